@@ -1,0 +1,31 @@
+import os
+
+import pytest
+
+# felloe's suites run against its installed wheel, in the main job; the projects are subjects, not tests.
+collect_ignore = ["runtime", "native", "projects"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _outside_influences():
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith("GITHUB_") or name == "WHEELYARD":
+                patch.delenv(name)
+        patch.setenv("WHEELYARD_PULL", "0")
+        yield
+
+
+@pytest.fixture(scope="session")
+def docker_client():
+    import docker
+
+    try:
+        client = docker.from_env(timeout=600)
+        client.ping()
+    except Exception as error:
+        if os.environ.get("REQUIRE_DOCKER"):
+            pytest.fail(f"REQUIRE_DOCKER is set and no container engine answers: {error}")
+        pytest.skip("needs a container engine, and none answers")
+    yield client
+    client.close()

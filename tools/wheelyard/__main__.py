@@ -1,0 +1,3 @@
+from wheelyard.cli.main import console_main
+
+console_main()

@@ -1,0 +1,1 @@
+"""Parsing and printing, one module a command. The only place that exits."""

@@ -1,0 +1,99 @@
+"""The entry point. A command's module is imported only when it is the one that runs.
+
+Each command is `wheelyard.cli.<name>`, with `configure(parser)` and `execute(arguments) -> exit code`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from wheelyard import __version__, errors
+
+COMMANDS = {
+    "run": "build images and wheels, audit them, and test them in clean containers",
+    "build": "the same as `run`, without the tests",
+    "image": "build the toolchain and test images only",
+    "test": "run the test step, on this project's wheels or those of another run",
+    "plan": "list the targets and their steps, running nothing",
+    "config": "show each setting and where its value came from",
+    "audit": "prove what is inside any wheel",
+    "pytest": "run a test suite in the current environment, sharded and crash-proof",
+    "merge": "join the output folders of shards and prove that they are whole",
+    "style": "run formatters and linters",
+    "release": "stage, verify and publish proven wheels",
+    "stale": "triage stale issues and pull requests on GitHub",
+    "init": "write settings for the project in this folder",
+    "doctor": "check the engine, disk, GPUs and toolkits of this machine",
+    "lock": "refresh the locked conda-forge packages",
+    "shell": "open the build or test environment of a target",
+    "bisect": "find the commit that broke a target or a test",
+    "cache": "show or prune what wheelyard keeps",
+}
+
+
+def _parser(chosen: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="wheelyard",
+        description="Build, prove and release CPU, CUDA and ROCm wheels and images.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"wheelyard {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            module = importlib.import_module(f"wheelyard.cli.{name}")
+            module.configure(command)
+            command.set_defaults(execute=module.execute)
+    return parser
+
+
+def _dispatch(words: Sequence[str]) -> int:
+    chosen = words[0] if words else None
+    if chosen and not chosen.startswith("-") and chosen not in COMMANDS:
+        raise errors.UsageError(
+            f"unknown command `{chosen}`{errors.did_you_mean(chosen, COMMANDS)}",
+            "`wheelyard --help` lists the commands.",
+        )
+    arguments = _parser(chosen).parse_args(words)
+    exit_code: int = arguments.execute(arguments)
+    sys.stdout.flush()
+    return exit_code
+
+
+def _explain(error: errors.WheelyardError) -> int:
+    print(f"wheelyard: error: {error.cause}", file=sys.stderr)
+    if error.remedy:
+        print(error.remedy, file=sys.stderr)
+    return error.exit_code
+
+
+def main(words: Sequence[str]) -> int:
+    try:
+        return _dispatch(words)
+    except errors.WheelyardError as error:
+        return _explain(error)
+    except KeyboardInterrupt:
+        print("wheelyard: interrupted", file=sys.stderr)
+        return errors.EXIT_INTERRUPTED
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`; Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return errors.EXIT_FAILED
+    except OSError as error:
+        return _explain(errors.from_os_error(error))
+
+
+def console_main() -> NoReturn:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""The typed settings, their layers, and where each value came from."""

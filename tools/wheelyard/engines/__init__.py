@@ -1,0 +1,1 @@
+"""Where commands run: in containers, or in folders on the host."""

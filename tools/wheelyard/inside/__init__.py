@@ -1,0 +1,1 @@
+"""Standalone programs that run inside build and test environments; none imports wheelyard."""

@@ -1,0 +1,1 @@
+"""Pure: settings become targets, and targets become steps."""

@@ -1,0 +1,104 @@
+"""`report.json`: what a run did and what it proved."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from wheelyard.errors import UsageError, WheelyardError
+from wheelyard.files import write_atomically
+
+FORMAT = 1
+FILE_NAME = "report.json"
+
+StepStatus = Literal["passed", "cached", "failed", "skipped"]
+Outcome = Literal["proven", "not-device-tested", "built", "partial", "failed", "blocked"]
+TestOutcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "flaky", "not-run"]
+
+
+class StepResult(msgspec.Struct, kw_only=True):
+    name: str
+    status: StepStatus
+    seconds: float = 0.0
+    started: float = 0.0  # seconds since the epoch
+    detail: str = ""  # why it ran again, failed or was skipped
+    log: str | None = None  # relative to the output folder, as all paths here are
+
+
+class Artifact(msgspec.Struct, kw_only=True):
+    path: str
+    sha256: str
+
+
+class TargetResult(msgspec.Struct, kw_only=True):
+    id: str
+    outcome: Outcome
+    python: str = ""
+    variant: str = ""
+    platform: str = ""
+    vendor: str | None = None  # "cuda" or "rocm"; none for a CPU variant
+    toolkit: str | None = None  # the vendor's release, such as "12.9"
+    archs: list[str] = []
+    profiles: list[str] = []
+    engine: str = ""
+    images: dict[str, str] = {}  # "toolchain" and "test" -> tag
+    name: str | None = None  # of the project, and its version, as the sdist has them
+    version: str | None = None
+    sdist: Artifact | None = None
+    wheel: str | None = None
+    sha256: str | None = None
+    artifacts: list[Artifact] = []
+    audit: dict[str, Any] | None = None  # the wheel's entry in `wheelyard audit --json`
+    detail: str = ""
+    steps: list[StepResult] = []
+
+
+class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True):
+    nodeid: str
+    outcome: TestOutcome
+    target: str = ""
+    seconds: float = 0.0
+    message: str = ""
+
+
+class Source(msgspec.Struct, kw_only=True):
+    commit: str | None = None
+    dirty: bool = False
+
+
+class Report(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    ok: bool
+    wheelyard: str = ""
+    source: Source | None = None
+    notes: list[str] = []
+    targets: list[TargetResult] = []
+    tests: list[TestResult] = []
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def write_report(report: Report, folder: Path) -> None:
+    write_atomically(folder / FILE_NAME, msgspec.json.format(msgspec.json.encode(report), indent=1) + b"\n")
+
+
+def read_report(folder: Path) -> Report:
+    path = folder / FILE_NAME
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder", "Name the output folder of a wheelyard run.")
+    if not path.is_file():
+        raise WheelyardError(f"{folder} holds no {FILE_NAME}", "Name the output folder of a finished run.")
+    content = path.read_bytes()
+    try:
+        found = msgspec.json.decode(content, type=_Header).format
+        if found > FORMAT:
+            raise UsageError(
+                f"{path} has format {found}, which a newer wheelyard wrote", "Upgrade wheelyard."
+            )
+        return msgspec.json.decode(content, type=Report)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise WheelyardError(f"{path} is damaged: {error}", "Run the job that wrote it again.") from error

@@ -1,0 +1,1 @@
+"""The executor, its steps, and the store that keeps their results."""

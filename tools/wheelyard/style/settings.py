@@ -1,0 +1,5 @@
+from wheelyard.config.table import Table
+
+
+class StyleSettings(Table, frozen=True):
+    pass

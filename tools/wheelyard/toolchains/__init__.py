@@ -1,0 +1,1 @@
+"""Toolchains as data: definitions, locks, and fetching what they name."""

@@ -1,0 +1,172 @@
+"""Solving, fetching and installing conda-forge packages, on the host, through py-rattler."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import re
+from collections.abc import Coroutine, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wheelyard.errors import UnusableEnvironment, UsageError, WheelyardError, disk_full
+from wheelyard.files import remove_tree
+from wheelyard.places import cache_folder
+from wheelyard.toolchains.lock import LockedEnvironment, LockedPackage
+
+if TYPE_CHECKING:
+    import rattler
+
+CHANNEL = "conda-forge"
+_SUBDIRS = {
+    "linux-x86_64": "linux-64",
+    "linux-aarch64": "linux-aarch64",
+    "darwin-x86_64": "osx-64",
+    "darwin-aarch64": "osx-arm64",
+}
+# What the oldest supported machine offers, so that a lock does not depend on who solved it.
+_VIRTUAL_PACKAGES = {
+    "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
+    "darwin": {"__unix": "0", "__osx": "13.0"},
+}
+_COMPLETE = ".wheelyard-complete"
+_Result = TypeVar("_Result")
+
+
+def channel_alias() -> str | None:
+    """The mirror that conda and mamba are set to use on this machine, if any."""
+    for variable in ("CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"):
+        if alias := os.environ.get(variable):
+            return alias
+    for name in (os.environ.get("CONDARC"), "~/.condarc", "~/.mambarc", "/etc/conda/.condarc"):
+        if name and os.path.isfile(path := os.path.expanduser(name)):
+            text = Path(path).read_text(errors="replace")
+            if found := re.search(r"""^channel_alias:\s*["']?([^\s"']+)""", text, re.MULTILINE):
+                return found[1]
+    return None
+
+
+def _channel(name: str) -> rattler.Channel:
+    import rattler
+
+    alias = channel_alias()
+    config = rattler.ChannelConfig(alias.rstrip("/") + "/") if alias else rattler.ChannelConfig()
+    return rattler.Channel(name, config)
+
+
+def _subdir(platform: str) -> rattler.Subdir:
+    import rattler
+
+    if platform not in _SUBDIRS:
+        raise UnusableEnvironment(
+            f"wheelyard cannot fetch conda-forge packages for {platform}", "On Windows, use WSL2."
+        )
+    return rattler.Subdir(_SUBDIRS[platform])
+
+
+def _explain(error: Exception) -> WheelyardError:
+    text = " ".join(re.sub(r"\w+://\S*/([^/\s)]*)", r"\1", str(error)).split())
+    if "No space left" in text:
+        return disk_full(f" ({cache_folder()})")
+    if "hash mismatch" in text.lower():
+        return UnusableEnvironment(
+            f"a download does not have its locked SHA-256: {text}",
+            "Nothing of it was kept. Try again; if it persists, check the mirror or proxy in between.",
+        )
+    return UnusableEnvironment(
+        f"could not fetch from {CHANNEL}: {text}",
+        "Check the network, HTTPS_PROXY and SSL_CERT_FILE, or name a mirror in CONDA_CHANNEL_ALIAS.",
+    )
+
+
+def _await(work: Coroutine[Any, Any, _Result]) -> _Result:
+    from rattler.exceptions import InvalidMatchSpecError, SolverError
+
+    try:
+        return asyncio.run(work)
+    except (SolverError, InvalidMatchSpecError) as error:
+        raise UsageError(
+            f"{CHANNEL} cannot satisfy the requested packages: {str(error).strip()}",
+            "Check the names and versions in the settings.",
+        ) from error
+    except Exception as error:  # rattler's errors share no base class
+        raise _explain(error) from error
+
+
+def solve(specs: Sequence[str], platform: str) -> LockedEnvironment:
+    """Find the newest packages that satisfy `specs` together."""
+    import rattler
+
+    virtual = [
+        rattler.GenericVirtualPackage(
+            rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+        )
+        for name, version in _VIRTUAL_PACKAGES.get(platform.partition("-")[0], {}).items()
+    ]
+    gateway = rattler.Gateway(cache_folder() / "conda" / "index", client=rattler.Client.default_client())
+    subdirs = [_subdir(platform), rattler.Subdir("noarch")]
+    records = _await(rattler.solve([_channel(CHANNEL)], specs, gateway, subdirs, virtual_packages=virtual))
+    packages = (
+        LockedPackage(CHANNEL, f"{record.subdir}/{record.file_name}", (record.sha256 or b"").hex())
+        for record in sorted(records, key=lambda each: each.file_name)
+    )
+    return LockedEnvironment(platform, tuple(specs), tuple(packages))
+
+
+def _record(package: LockedPackage) -> rattler.RepoDataRecord:
+    import rattler
+
+    subdir, _, file_name = package.file.partition("/")
+    name, version, build = package.name_version_build
+    base = _channel(package.channel).base_url
+    record = rattler.PackageRecord(
+        name, version, rattler.BuildString(build), 0, subdir, sha256=bytes.fromhex(package.sha256)
+    )
+    return rattler.RepoDataRecord(record, file_name, f"{base.rstrip('/')}/{package.file}", base)
+
+
+def install(environment: LockedEnvironment, folder: Path, prefix: str | None = None) -> None:
+    """Install into `folder`, checking every digest. `prefix` is where it will be used, if elsewhere."""
+    import rattler
+
+    _await(
+        rattler.install(
+            [_record(package) for package in environment.packages],
+            folder,
+            cache_dir=cache_folder() / "conda" / "packages",
+            platform=_subdir(environment.platform),
+            show_progress=False,
+            client=rattler.Client.default_client(),
+            alternative_target_prefix=prefix,
+        )
+    )
+    # These records name the mirror and the cache folder, which must not reach an image.
+    remove_tree(folder / "conda-meta")
+
+
+def prefix_path(environment: LockedEnvironment, parent: Path | None = None) -> Path:
+    return (parent or cache_folder() / "prefixes") / environment.digest[:20]
+
+
+def is_installed(environment: LockedEnvironment, parent: Path | None = None) -> bool:
+    return (prefix_path(environment, parent) / _COMPLETE).exists()
+
+
+def ensure_prefix(environment: LockedEnvironment, parent: Path | None = None) -> Path:
+    """The folder on the host that holds `environment`, installed on first use. Safe with runs at once."""
+    folder = prefix_path(environment, parent)
+    if is_installed(environment, parent):
+        return folder
+    import filelock
+
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        if not is_installed(environment, parent):
+            remove_tree(folder)
+            try:
+                install(environment, folder)
+            except BaseException:
+                remove_tree(folder)
+                raise
+            (folder / _COMPLETE).touch()
+    return folder

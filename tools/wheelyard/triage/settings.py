@@ -1,0 +1,5 @@
+from wheelyard.config.table import Table
+
+
+class StaleSettings(Table, frozen=True):
+    pass
