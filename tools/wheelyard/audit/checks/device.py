@@ -1,0 +1,108 @@
+"""Whether the wheel holds the device code that its variant promises."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+
+from wheelyard.audit import gpus
+from wheelyard.audit.model import Finding, Library
+from wheelyard.audit.policy import Policy, vendor_of_library
+from wheelyard.config.archs import Arch
+
+_NAMES = {"cuda": "CUDA", "rocm": "ROCm"}
+_HOW_TO_COMPILE = {
+    "cuda": "Make the build compile its .cu files: a build script that looks for a GPU often skips them "
+    "(PyTorch extensions need FORCE_CUDA=1 in `build.env`).",
+    "rocm": "Make the build compile its HIP sources with hipcc or CMake's HIP language.",
+}
+_HOW_TO_TARGET = {
+    "cuda": "Make the build take its architectures from CUDAARCHS or TORCH_CUDA_ARCH_LIST",
+    "rocm": "Make the build take its architectures from CMAKE_HIP_ARCHITECTURES or PYTORCH_ROCM_ARCH",
+}
+_NAMES_AN_ARCH = re.compile(r"(?<![a-z])(sm_?[0-9]{2,3}|gfx[0-9])")
+
+
+def _own(libraries: Sequence[Library]) -> list[Library]:
+    """A vendor's library says nothing about whether the project's kernels were compiled."""
+    return [
+        library
+        for library in libraries
+        if library.archs and not vendor_of_library(library.soname or library.path.rpartition("/")[2])
+    ]
+
+
+def _is_specialised(library: Library) -> bool:
+    """Whether it is meant for some GPUs only, as a lone cubin or a library of Hopper kernels is."""
+    return (
+        library.format == "device"
+        or bool(_NAMES_AN_ARCH.search(library.path))
+        or all(re.fullmatch(r"(sm|compute)_[0-9]+[af]", arch) for arch in library.archs)
+    )
+
+
+def code_groups(libraries: Sequence[Library], vendor: str) -> list[set[str]]:
+    """The sets of architectures that must each suit a GPU for all of the wheel to run on it."""
+    general, specialised = [], set()
+    for library in _own(libraries) or libraries:
+        archs = {arch for arch in library.archs if gpus.vendor_of(arch) == vendor}
+        if _is_specialised(library):
+            specialised |= archs
+        elif archs:
+            general.append(archs)
+    return general or ([specialised] if specialised else [])
+
+
+def _lacking(promised: Sequence[Arch], archs: Collection[str]) -> list[str]:
+    def has(arch: Arch) -> bool:
+        return arch.name in archs or (
+            arch.vendor == "rocm" and gpus.how_it_runs(archs, arch.name) == "native"
+        )
+
+    return [arch.name for arch in promised if not has(arch)]
+
+
+def check_device_code(wheel: str, libraries: Sequence[Library], policy: Policy) -> Iterator[Finding]:
+    if policy.vendor == "cpu":
+        for library in libraries:
+            if library.archs:
+                yield Finding(
+                    "unexpected-device-code",
+                    library.path,
+                    f"a CPU wheel holds device code ({', '.join(library.archs)})",
+                    "Switch the GPU backend off in this variant's `build.env`, or audit it as a GPU variant.",
+                )
+        return
+    for vendor in _NAMES:
+        promised = [arch for arch in policy.archs if arch.vendor == vendor]
+        if promised or vendor == policy.vendor:
+            yield from _check_vendor(wheel, libraries, vendor, promised)
+
+
+def _check_vendor(
+    wheel: str, libraries: Sequence[Library], vendor: str, promised: Sequence[Arch]
+) -> Iterator[Finding]:
+    holders = [each for each in _own(libraries) if any(gpus.vendor_of(arch) == vendor for arch in each.archs)]
+    if not holders:
+        native = [library.path for library in libraries if not library.bundled]
+        message = f"the wheel has no {_NAMES[vendor]} device code"
+        if promised:
+            message += f", though it promises {', '.join(arch.name for arch in promised)}"
+        if other := gpus.sort_archs(arch for library in _own(libraries) for arch in library.archs):
+            message += f"; it has {', '.join(other)}"
+        path = native[0] if len(native) == 1 else wheel
+        yield Finding("no-device-code", path, message, _HOW_TO_COMPILE[vendor])
+        return
+    everything = gpus.sort_archs(arch for library in holders for arch in library.archs)
+    subjects = [(library.path, library.archs) for library in holders if not _is_specialised(library)]
+    # A GPU-specific target, such as sm_90a, may be left to the library that specialises in it.
+    portable = [arch for arch in promised if arch.name[-1] not in "af" or arch.vendor == "rocm"]
+    demands = [arch for arch in promised if arch in portable or _lacking([arch], everything)]
+    for path, archs in subjects or [(holders[0].path if len(holders) == 1 else wheel, everything)]:
+        if lacking := _lacking(demands, archs):
+            yield Finding(
+                "missing-arch",
+                path,
+                f"it lacks the promised {', '.join(lacking)}; it has {', '.join(archs)}",
+                f"{_HOW_TO_TARGET[vendor]}, or change `archs`.",
+            )

@@ -1,0 +1,117 @@
+"""Whether the wheel's name, WHEEL and METADATA are valid and agree."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from email.message import Message
+from email.parser import HeaderParser
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.tags import Tag, parse_tag
+from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
+
+from wheelyard.audit.archive import Archive
+from wheelyard.audit.model import Finding
+
+_REBUILD = "Build the wheel again rather than renaming or editing it; `wheel tags` changes tags safely."
+_FIX_PROJECT = "Correct the project's metadata and build the wheel again."
+_MAX_HEADER_BYTES = 2 << 20
+
+
+@dataclass(frozen=True)
+class WheelName:
+    project: str
+    version: str
+    tags: frozenset[Tag]
+
+    @classmethod
+    def parse(cls, file_name: str) -> WheelName:
+        """Raises ValueError."""
+        project, version, _, tags = parse_wheel_filename(file_name)
+        return cls(project, str(version), tags)
+
+    def disagreement(self, project: str, version: str) -> str | None:
+        same_version = _canonical_version(version) == _canonical_version(self.version)
+        if canonicalize_name(project) == self.project and same_version:
+            return None
+        return f"it is for {project} {version}, but the file name says {self.project} {self.version}"
+
+
+def _canonical_version(version: str) -> str:
+    return canonicalize_version(version.strip()[:200])
+
+
+def dist_info_folders(archive: Archive) -> list[str]:
+    tops = {path.partition("/")[0] for path in archive.files if "/" in path}
+    return sorted(top for top in tops if top.endswith(".dist-info"))
+
+
+def check_metadata(archive: Archive, dist_info: str, name: WheelName | None) -> Iterator[Finding]:
+    project, _, version = dist_info.removesuffix(".dist-info").rpartition("-")
+    if name and (problem := name.disagreement(project, version)):
+        yield Finding("metadata", dist_info, problem, _REBUILD)
+    for file_name, check in (("WHEEL", _wheel_problems), ("METADATA", _core_problems)):
+        path = f"{dist_info}/{file_name}"
+        if path not in archive.files:
+            yield Finding("metadata", path, "it is missing", _REBUILD)
+            continue
+        try:
+            text = archive.read(path).decode()
+        except UnicodeDecodeError:
+            yield Finding("metadata", path, "it is not UTF-8", _FIX_PROJECT)
+            continue
+        headers = HeaderParser().parsestr(text[:_MAX_HEADER_BYTES])
+        for rule, message, remedy in check(headers, name):
+            yield Finding(rule, path, message, remedy)
+        if re.fullmatch(r"2\.([4-9]|[1-9][0-9])", headers.get("Metadata-Version", "")):
+            for licence in headers.get_all("License-File", []):
+                if f"{dist_info}/licenses/{licence}" not in archive.files:
+                    message = f"it names the licence file {licence}, which is not in {dist_info}/licenses"
+                    yield Finding("metadata", path, message, _FIX_PROJECT)
+
+
+def _wheel_problems(headers: Message, name: WheelName | None) -> Iterator[tuple[str, str, str]]:
+    if not headers.get("Wheel-Version", "").startswith("1."):
+        yield "metadata", "its Wheel-Version is missing or is not 1.x", _REBUILD
+    if headers.get("Root-Is-Purelib", "").strip().lower() not in ("true", "false"):
+        yield "metadata", "its Root-Is-Purelib is missing or is neither true nor false", _REBUILD
+    written = [line.strip()[:200] for line in headers.get_all("Tag", [])[:200]]
+    try:
+        tags = {tag for line in written for tag in parse_tag(line)}
+    except ValueError:
+        tags = set()
+    if name and tags != name.tags:
+        named = ", ".join(sorted(map(str, name.tags)))
+        yield (
+            "tags",
+            f"its tags are {', '.join(written) or 'missing'}, but the file name's are {named}",
+            _REBUILD,
+        )
+
+
+def _core_problems(headers: Message, name: WheelName | None) -> Iterator[tuple[str, str, str]]:
+    if absent := [key for key in ("Metadata-Version", "Name", "Version") if not headers.get(key)]:
+        yield "metadata", f"it has no {', '.join(absent)}", _FIX_PROJECT
+    elif name and (problem := name.disagreement(headers["Name"].strip(), headers["Version"])):
+        yield "metadata", problem, _REBUILD
+    for requirement in headers.get_all("Requires-Dist", []):
+        try:
+            Requirement(" ".join(requirement.split()))
+        except (InvalidRequirement, RecursionError):
+            yield "metadata", f"`Requires-Dist: {requirement}` is not a valid requirement", _FIX_PROJECT
+    written = headers.get("Requires-Python", "")
+    try:
+        pythons = SpecifierSet(written[:1000])
+    except InvalidSpecifier:
+        yield "metadata", f"`Requires-Python: {written}` is not a valid version range", _FIX_PROJECT
+        return
+    for interpreter in sorted(
+        {tag.interpreter for tag in name.tags if tag.abi.startswith("cp")} if name else ()
+    ):
+        found = re.fullmatch(r"cp([0-9])([0-9]+)", interpreter)
+        if found and not any(f"{found[1]}.{found[2]}.{patch}" in pythons for patch in range(50)):
+            message = f"it requires Python {written}, so no {interpreter} can install the wheel"
+            yield "metadata", message, "Build only for the Pythons that `requires-python` allows."

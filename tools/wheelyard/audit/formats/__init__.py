@@ -1,0 +1,1 @@
+"""Bounded readers for the binary formats that wheels hold."""

@@ -1,0 +1,30 @@
+"""What the audit knows of one native file, whatever its format."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from wheelyard.audit.formats.region import Region
+
+Format = Literal["elf", "mach-o", "pe", "device"]  # "device" is a file of GPU code alone
+MAX_LINK_RECORDS = 1024
+
+
+@dataclass
+class Binary:
+    format: Format
+    machines: list[str] = field(default_factory=list)  # as platform tags spell them
+    is_program: bool = False
+    soname: str | None = None
+    needed: list[str] = field(default_factory=list)
+    search_paths: list[str] = field(default_factory=list)
+    floors: dict[str, tuple[int, ...]] = field(default_factory=dict)  # "GLIBC" -> (2, 28); "macOS" -> (11, 0)
+    has_driver_interface: bool = False
+    archs: set[str] = field(default_factory=set)
+
+    def require(self, family: str, version: tuple[int, ...]) -> None:
+        self.floors[family] = max(version, self.floors.get(family, ()))
+
+
+Sections = dict[str, Region]

@@ -1,0 +1,169 @@
+"""Audit one wheel: read it once, describe it, and apply the rules."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from packaging.tags import Tag
+
+from wheelyard.audit import gpus
+from wheelyard.audit.archive import Archive, Refused, Scan, open_archive
+from wheelyard.audit.checks import device, linking, tags
+from wheelyard.audit.checks.metadata import WheelName, check_metadata, dist_info_folders
+from wheelyard.audit.checks.record import Record, check_members
+from wheelyard.audit.formats.binary import Binary
+from wheelyard.audit.licenses import attribute_licences, licence_files
+from wheelyard.audit.model import Finding, Library, Member, WheelAudit, dotted
+from wheelyard.audit.policy import Policy
+from wheelyard.config.units import format_size
+
+MAX_FINDINGS_OF_A_CHECK = 100
+
+_LARGEST_SHOWN = 5
+_MAX_MESSAGE = 1000
+_GRAFTED = re.compile(r"(\.libs|\.dylibs)/[^/]+$")
+_GET_IT_AGAIN = "Build or download the wheel again."
+
+
+def audit_wheel(path: Path | str, policy: Policy) -> WheelAudit:
+    """Whatever the file holds, the result is findings. Only a failure of this machine raises, as OSError."""
+    path = Path(path)
+    audit = WheelAudit(file=path.name.encode(errors="replace").decode(), size=path.stat().st_size)
+    try:
+        with open_archive(path) as archive:
+            _examine(archive, policy, audit)
+    except Refused as refusal:
+        _add(audit, [Finding("archive", refusal.path or audit.file, str(refusal), _GET_IT_AGAIN)])
+    _add(audit, _check_size(audit, policy))
+    audit.ok = not audit.findings
+    return audit
+
+
+def _add(audit: WheelAudit, findings: Iterable[Finding]) -> None:
+    remaining = iter(findings)
+    for finding in itertools.islice(remaining, MAX_FINDINGS_OF_A_CHECK):
+        audit.findings.append(
+            Finding(finding.rule, finding.path, finding.message[:_MAX_MESSAGE], finding.remedy)
+        )
+    if another := next(remaining, None):
+        audit.notes.append(f"only the first {MAX_FINDINGS_OF_A_CHECK} `{another.rule}` findings are listed")
+
+
+def _examine(archive: Archive, policy: Policy, audit: WheelAudit) -> None:
+    name = _parse_name(audit)
+    wheel_tags = name.tags if name else frozenset()
+    audit.tags = sorted(map(str, wheel_tags))
+    scan = _verify_contents(archive, name, audit)
+    loaded = tags.for_this_platform(scan.binaries, wheel_tags)
+    audit.needs = linking.resolve_needs(loaded, policy)
+    _describe(archive, scan.binaries, loaded, audit)
+
+    _add(audit, _check_damage(archive, scan))
+    if not scan.damaged:
+        _add(audit, _check_native(audit, wheel_tags, policy))
+    _add(audit, device.check_device_code(audit.file, audit.libraries, policy))
+    _add(audit, linking.check_bundled(scan.binaries, policy))
+    _add(audit, linking.check_needs(audit.needs, loaded))
+    _add(audit, linking.check_search_paths(loaded))
+    _add(audit, tags.check_platforms(audit.file, scan.binaries, wheel_tags))
+    _add(audit, tags.check_abi(loaded, wheel_tags))
+
+
+def _parse_name(audit: WheelAudit) -> WheelName | None:
+    try:
+        return WheelName.parse(audit.file)
+    except ValueError as error:
+        remedy = "Give it the name that it was built with: NAME-VERSION-PYTHON-ABI-PLATFORM.whl."
+        _add(audit, [Finding("metadata", audit.file, f"installers refuse its name: {error}", remedy)])
+        return None
+
+
+def _verify_contents(archive: Archive, name: WheelName | None, audit: WheelAudit) -> Scan:
+    _add(audit, check_members(archive))
+    folders = dist_info_folders(archive)
+    if len(folders) != 1:
+        message = f"it must have one .dist-info folder, and has {', '.join(folders) or 'none'}"
+        _add(audit, [Finding("metadata", audit.file, message, _GET_IT_AGAIN)])
+        return archive.scan({})
+    _add(audit, check_metadata(archive, folders[0], name))
+    record = Record(archive, folders[0])
+    scan = archive.scan(record.algorithms)
+    _add(audit, record.check(scan.digests))
+    return scan
+
+
+def _describe(
+    archive: Archive, binaries: Mapping[str, Binary], loaded: Mapping[str, Binary], audit: WheelAudit
+) -> None:
+    audit.unpacked_size = archive.unpacked_size
+    largest = heapq.nlargest(_LARGEST_SHOWN, archive.files.values(), key=lambda entry: entry.file_size)
+    audit.largest = [Member(entry.filename, entry.file_size, entry.compress_size) for entry in largest]
+    providers = {need.provider for need in audit.needs if need.source == "bundled"}
+    audit.libraries = [
+        Library(
+            path=path,
+            format=binary.format,
+            size=archive.files[path].file_size,
+            machines=binary.machines,
+            archs=gpus.sort_archs(binary.archs),
+            soname=binary.soname,
+            needed=binary.needed,
+            rpath=binary.search_paths,
+            floors=_floors([binary]),
+            bundled=path in providers or bool(_GRAFTED.search(path)),
+        )
+        for path, binary in sorted(binaries.items())
+    ]
+    audit.archs = gpus.sort_archs(arch for binary in binaries.values() for arch in binary.archs)
+    for vendor in ("cuda", "rocm"):
+        if groups := device.code_groups(audit.libraries, vendor):
+            audit.gpus.append(gpus.coverage(vendor, groups))
+    audit.floors = _floors(loaded.values())
+    audit.licenses = licence_files(archive)
+    attribute_licences(archive, audit.licenses, audit.libraries)
+    if unnamed := [each.path for each in audit.libraries if _GRAFTED.search(each.path) and not each.licenses]:
+        audit.notes.append(f"no licence file names {', '.join(unnamed)}")
+    if folders := linking.install_folders(loaded):
+        audit.notes.append(f"libraries are also looked for in {', '.join(folders)}")
+
+
+def _floors(binaries: Iterable[Binary]) -> dict[str, str]:
+    ascending = sorted(floor for binary in binaries for floor in binary.floors.items())
+    return {family: dotted(version) for family, version in ascending}
+
+
+def _check_damage(archive: Archive, scan: Scan) -> Iterator[Finding]:
+    for path, problem in scan.damaged.items():
+        yield Finding("corrupt-binary", path, f"the binary is corrupt: {problem}", _GET_IT_AGAIN)
+    for path in archive.files:
+        if tags.is_extension_module(path) and path not in scan.binaries and path not in scan.damaged:
+            message = "it is named as an extension module, but is not a shared library"
+            yield Finding("corrupt-binary", path, message, _GET_IT_AGAIN)
+
+
+def _check_native(audit: WheelAudit, wheel_tags: Iterable[Tag], policy: Policy) -> Iterator[Finding]:
+    tag_promises_it = any(
+        tag.abi != "none" or (policy.vendor is not None and tag.platform != "any") for tag in wheel_tags
+    )
+    if (policy.expect_native or tag_promises_it) and all(each.format == "device" for each in audit.libraries):
+        yield Finding(
+            "pure-python",
+            audit.file,
+            "the wheel is pure Python, where native code was expected",
+            "Look in the build log for an optional extension that failed, or sources missing from the sdist.",
+        )
+
+
+def _check_size(audit: WheelAudit, policy: Policy) -> Iterator[Finding]:
+    if policy.max_size is not None and audit.size > policy.max_size:
+        message = f"its size is {audit.size:,} bytes, over the limit of {policy.max_size:,}"
+        if audit.largest:
+            message += (
+                f"; its largest member is {audit.largest[0].path} ({format_size(audit.largest[0].size)})"
+            )
+        remedy = "Strip symbols, build fewer `archs`, leave vendor libraries out, or raise `audit.max-size`."
+        yield Finding("size", audit.file, message, remedy)

@@ -1,0 +1,111 @@
+"""`wheelyard audit`"""
+
+from __future__ import annotations
+
+import argparse
+import re
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from wheelyard.audit.model import AuditReport
+from wheelyard.audit.policy import Policy
+from wheelyard.audit.render import describe
+from wheelyard.audit.wheel import audit_wheel
+from wheelyard.config.archs import parse_archs
+from wheelyard.config.units import parse_size
+from wheelyard.errors import EXIT_FAILED, EXIT_OK, UsageError, did_you_mean
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("wheels", nargs="+", type=Path, metavar="WHEEL")
+    add("--variant", help="cpu, cuda* or rocm*: demand that vendor's device code, or none")
+    add("--archs", action="append", default=[], metavar="A,B", help="demand these; extra ones pass")
+    add("--max-size", metavar="SIZE", help="of the wheel file, such as 100MB")
+    add(
+        "--external",
+        action="append",
+        default=[],
+        metavar="GLOB=PACKAGE",
+        help="libraries that another package provides, such as 'libtorch*=torch'; may be repeated",
+    )
+    add(
+        "--bundle",
+        action="append",
+        default=[],
+        metavar="GLOB",
+        help="vendor libraries that may be in the wheel; may be repeated",
+    )
+    add("--expect-native", action="store_true", help="fail a wheel that is pure Python")
+    add("--json", action="store_true", help="print the result as JSON")
+
+
+def _items(lists: list[str]) -> list[str]:
+    return [item.strip() for text in lists for item in text.split(",") if item.strip()]
+
+
+def _vendor(variant: str | None) -> Literal["cuda", "rocm", "cpu"] | None:
+    if variant is None:
+        return None
+    name = variant.strip().lower()
+    if name == "cpu":
+        return "cpu"
+    if re.match(r"cuda|cu[0-9]", name):
+        return "cuda"
+    if name.startswith("rocm"):
+        return "rocm"
+    raise UsageError(
+        f"unknown variant `{variant}`{did_you_mean(name, ('cpu', 'cuda12', 'cuda13', 'rocm'))}",
+        "Use `cpu`, or a name that starts with `cuda` or `rocm`.",
+    )
+
+
+def _external(items: list[str]) -> dict[str, str]:
+    external = {}
+    for item in items:
+        pattern, _, package = (part.strip() for part in item.partition("="))
+        if not pattern or not package:
+            raise UsageError(f"--external {item} is not GLOB=PACKAGE", "Write it like 'libtorch*=torch'.")
+        external[pattern] = package
+    return external
+
+
+def _policy(arguments: argparse.Namespace) -> Policy:
+    try:
+        archs = parse_archs(_items(arguments.archs))
+        max_size = None if arguments.max_size is None else parse_size(arguments.max_size)
+    except ValueError as error:
+        raise UsageError(str(error)) from error
+    if arguments.archs and not archs:
+        raise UsageError("--archs names no architecture", "Write it like `--archs sm_80,compute_90`.")
+    vendor = _vendor(arguments.variant)
+    if stray := [arch.name for arch in archs if vendor not in (None, arch.vendor)]:
+        raise UsageError(
+            f"the variant `{arguments.variant}` cannot have {', '.join(stray)}",
+            "Correct --variant or --archs.",
+        )
+    return Policy(
+        vendor=vendor,
+        archs=archs,
+        max_size=max_size,
+        external=_external(_items(arguments.external)),
+        bundle=tuple(_items(arguments.bundle)),
+        expect_native=arguments.expect_native,
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    policy = _policy(arguments)
+    for path in arguments.wheels:
+        if not path.is_file():
+            cause = "is not a file" if path.exists() else "does not exist"
+            raise UsageError(f"{path} {cause}", "Name one or more wheels, such as dist/*.whl.")
+    audits = [audit_wheel(path, policy) for path in arguments.wheels]
+    report = AuditReport(ok=all(audit.ok for audit in audits), wheels=audits)
+    if arguments.json:
+        print(msgspec.json.format(msgspec.json.encode(report), indent=1).decode())
+    else:
+        print("\n\n".join(map(describe, audits)))
+    return EXIT_OK if report.ok else EXIT_FAILED
