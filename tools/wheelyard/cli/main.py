@@ -28,6 +28,7 @@ COMMANDS = {
     "merge": "join the output folders of shards and prove that they are whole",
     "style": "run formatters and linters",
     "release": "stage, verify and publish proven wheels",
+    "ci": "work out the matrix and the verdict of a GitHub workflow",
     "stale": "triage stale issues and pull requests on GitHub",
     "init": "write settings for the project in this folder",
     "doctor": "check the engine, disk, GPUs and toolkits of this machine",

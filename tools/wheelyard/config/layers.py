@@ -1,0 +1,142 @@
+"""Layers of settings, and their merge: scalars and lists replace, tables merge."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from wheelyard.config.model import Settings
+from wheelyard.config.toml import TOMLDecodeError, loads
+from wheelyard.config.validate import KeyPath, Shape, dotted, fields_of, find_problems, shape_of
+from wheelyard.errors import UsageError
+
+# Variables that wheelyard reads and that are not settings.
+_OTHER_VARIABLES = (
+    "WHEELYARD_CACHE_DIR",
+    "WHEELYARD_CUDA_PATHS",
+    "WHEELYARD_DEBIAN_MIRROR",
+    "WHEELYARD_NIGHTLY_DATE",
+)
+_BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
+    ("0", "false", "no", "off"), False
+)
+
+
+@dataclass(frozen=True)
+class Layer:
+    source: str  # a file, a variable or a flag
+    table: KeyPath  # where in that file
+    data: Mapping[str, Any]
+
+    @property
+    def origin(self) -> str:
+        return f"{self.source} [{dotted(self.table)}]" if self.table else self.source
+
+    def problems(self) -> list[str]:
+        found = find_problems(dict(self.data), shape_of(Settings))
+        return [f"{self.source}: {dotted(self.table + path)}: {message}" for path, message in found]
+
+
+@dataclass(frozen=True)
+class Merged:
+    settings: Settings
+    origins: Mapping[KeyPath, Layer]
+
+    def where(self, *path: str) -> str:
+        """The file and key that set a value, to start a message with."""
+        layer = self.origins.get(path)
+        return f"{layer.source}: {dotted(layer.table + path)}" if layer else dotted(path)
+
+    def entries(self) -> Iterator[tuple[str, Any, str]]:
+        """Each key, with its value and its origin."""
+        for path, value in _leaves(msgspec.to_builtins(self.settings), ()):
+            layer = self.origins.get(path)
+            yield dotted(path), value, layer.origin if layer else "default"
+
+
+def _leaves(value: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
+    if isinstance(value, Mapping) and (value or not path):
+        for key, item in value.items():
+            yield from _leaves(item, (*path, key))
+    else:
+        yield path, value
+
+
+def merge(layers: Iterable[Layer]) -> Merged:
+    data: dict[str, Any] = {}
+    origins: dict[KeyPath, Layer] = {}
+    for layer in layers:
+        for path, value in _leaves(layer.data, ()):
+            table = data
+            for key in path[:-1]:
+                table = table.setdefault(key, {})
+            if isinstance(value, Mapping):
+                table.setdefault(path[-1], {})
+            else:
+                table[path[-1]] = value
+                origins[path] = layer
+    try:
+        return Merged(msgspec.convert(data, Settings), origins)
+    except msgspec.ValidationError as error:
+        raise settings_error([str(error)]) from error
+
+
+def settings_error(problems: Iterable[str]) -> UsageError:
+    distinct = list(dict.fromkeys(problems))
+    remedy = "Correct the settings; `wheelyard config` shows them all."
+    if len(distinct) == 1:
+        return UsageError(distinct[0], remedy)
+    return UsageError(f"{len(distinct)} problems in the settings:\n  " + "\n  ".join(distinct), remedy)
+
+
+def layer_setting(source: str, path: KeyPath, value: object) -> Layer:
+    """A layer that sets one key."""
+    data = {path[-1]: value}
+    for key in reversed(path[:-1]):
+        data = {key: data}
+    return Layer(source, (), data)
+
+
+def _settable(table: type[msgspec.Struct], path: KeyPath) -> Iterator[tuple[KeyPath, Shape]]:
+    for name, shape in fields_of(table).items():
+        if shape.is_table:
+            yield from _settable(shape.bare, (*path, name))
+        else:
+            yield (*path, name), shape
+
+
+def _from_text(text: str, shape: Shape) -> object:
+    """The value that a variable's text stands for. What cannot be read stays text, for validation to name."""
+    if shape.bare is bool:
+        return _BOOLEANS.get(text.lower(), text)
+    if shape.container is tuple and not text.startswith("["):
+        return [word.strip() for word in text.split(",") if word.strip()]
+    if shape.bare in (int, float) or shape.container in (tuple, dict):
+        try:
+            return loads(f"value = {text}")["value"]
+        except TOMLDecodeError:
+            pass
+    return text
+
+
+def environment_layers(environ: Mapping[str, str]) -> tuple[list[Layer], list[str]]:
+    """A layer for each `WHEELYARD_*` variable that is set, and a problem for each that looks misspelt."""
+    given = {n: v.strip() for n, v in environ.items() if n.startswith("WHEELYARD_") and v.strip()}
+    known = {
+        "_".join(("wheelyard", *path)).replace("-", "_").upper(): (path, shape)
+        for path, shape in _settable(Settings, ())
+    }
+    layers, problems = [], []
+    for name, text in sorted(given.items()):
+        if name in known:
+            path, shape = known[name]
+            layers.append(layer_setting(name, path, _from_text(text, shape)))
+        elif name not in _OTHER_VARIABLES and (
+            close := difflib.get_close_matches(name, [*known, *_OTHER_VARIABLES], n=1, cutoff=0.9)
+        ):
+            problems.append(f"{name}: unknown variable (did you mean {close[0]}?)")
+    return layers, problems

@@ -1,0 +1,182 @@
+"""Finds a project's settings and sorts them into layers."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wheelyard.config.layers import Layer, Merged, environment_layers, merge, settings_error
+from wheelyard.config.model import Settings
+from wheelyard.config.toml import read_toml
+from wheelyard.config.validate import KeyPath, dotted
+from wheelyard.errors import UsageError, did_you_mean
+from wheelyard.places import definitions_folder
+
+PYTHON_NAME = re.compile(r"py(3)(\d+)")
+_SELECTOR_NAME = re.compile(r"[a-z][a-z0-9_.]*")  # joined by `-` into a target's id
+_PROFILE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
+_LAYER_TABLES = ("variant", "axis", "profile")
+# These decide which targets there are, or hold for a whole run, so one target's layer cannot set them.
+_WHOLE_RUN_KEYS = ("python", "variants", "exclude", "engine", "jobs", "pull", "registry", "offline", "cache")
+
+
+@dataclass
+class Project:
+    root: Path
+    base: list[Layer] = field(default_factory=list)
+    variants: dict[str, list[Layer]] = field(default_factory=dict)
+    axes: dict[str, dict[str, list[Layer]]] = field(default_factory=dict)
+    profiles: dict[str, list[Layer]] = field(default_factory=dict)
+    overrides: list[Layer] = field(default_factory=list)  # variables, then flags
+
+    def merged(
+        self, profiles: Sequence[str] = (), variant: str | None = None, axes: Mapping[str, str] | None = None
+    ) -> Merged:
+        layers = [*self.base, *(self.variants[variant] if variant else ())]
+        layers += [layer for axis, value in (axes or {}).items() for layer in self.axes[axis][value]]
+        layers += [layer for profile in profiles for layer in self.profiles[profile]]
+        return merge([*layers, *self.overrides])
+
+    def settings(self, profiles: Sequence[str] = ()) -> Settings:
+        return self.merged(profiles).settings
+
+
+def find_root(start: Path) -> Path:
+    """The nearest folder with wheelyard's settings, else the nearest with a package, within one checkout."""
+    package = None
+    for folder in (start, *start.parents):
+        if (folder / "wheelyard.toml").is_file():
+            return folder
+        if (folder / "pyproject.toml").is_file() or (folder / "setup.py").is_file():
+            settings = _pyproject_table(folder)
+            if settings is not None and (package is None or _names_package(settings, folder, package)):
+                return folder
+            package = package or folder
+        if (folder / ".git").exists():
+            break
+    return package or start
+
+
+def _names_package(settings: object, folder: Path, package: Path) -> bool:
+    return isinstance(settings, dict) and folder / str(settings.get("package", ".")) == package
+
+
+def _pyproject_table(root: Path) -> Any:
+    path = root / "pyproject.toml"
+    tool = read_toml(path).get("tool") if path.is_file() else None
+    return tool.get("wheelyard") if isinstance(tool, dict) else None
+
+
+def _project_file(root: Path) -> tuple[str, KeyPath, object]:
+    table = _pyproject_table(root)
+    if not (root / "wheelyard.toml").is_file():
+        return "pyproject.toml", ("tool", "wheelyard"), {} if table is None else table
+    if table is not None:
+        raise UsageError(
+            "there are settings in both wheelyard.toml and pyproject.toml", "Move them all to one of the two."
+        )
+    data = read_toml(root / "wheelyard.toml")
+    if "tool" in data:
+        raise UsageError(
+            "wheelyard.toml: tool: unknown setting",
+            "In this file the keys stand at the top, with no `[tool.wheelyard]`.",
+        )
+    return "wheelyard.toml", (), data
+
+
+class _Sorter:
+    """Takes a file apart into the project's layers, noting each problem on the way."""
+
+    def __init__(self, project: Project, source: str, problems: list[str]) -> None:
+        self.project = project
+        self.source = source
+        self.problems = problems
+
+    def add(self, path: KeyPath, data: object) -> None:
+        table = self._table(path, data)
+        for key in [key for key in table if key in ("profiles", "axes")]:
+            self._complain((*path, key), f"unknown setting{did_you_mean(key, _LAYER_TABLES)}")
+            del table[key]
+        variants, axes, profiles = (((*path, key), table.pop(key, {})) for key in _LAYER_TABLES)
+        self.project.base.append(Layer(self.source, path, table))
+        self._add_named(self.project.variants, *variants, _SELECTOR_NAME)
+        self._add_named(self.project.profiles, *profiles, _PROFILE_NAME)
+        for axis, values in self._table(*axes).items():
+            self._add_named(self.project.axes.setdefault(axis, {}), (*axes[0], axis), values, _SELECTOR_NAME)
+            if not values:
+                self._complain((*axes[0], axis), "an axis needs at least one value")
+
+    def _add_named(
+        self, layers: dict[str, list[Layer]], path: KeyPath, data: object, spelling: re.Pattern[str]
+    ) -> None:
+        for name, content in self._table(path, data).items():
+            if not spelling.fullmatch(name) or PYTHON_NAME.fullmatch(name):
+                self._complain(
+                    (*path, name), f"a name here must match {spelling.pattern} and not be a Python's"
+                )
+            table = self._table((*path, name), content)
+            for key in _WHOLE_RUN_KEYS if spelling is _SELECTOR_NAME else ():
+                if key in table:
+                    self._complain(
+                        (*path, name, key), "holds for a whole run; set it at the top or in a profile"
+                    )
+            layers.setdefault(name, []).append(Layer(self.source, (*path, name), table))
+
+    def _table(self, path: KeyPath, data: object) -> dict[str, Any]:
+        if isinstance(data, dict):
+            return dict(data)
+        self._complain(path, "expected a table")
+        return {}
+
+    def _complain(self, path: KeyPath, message: str) -> None:
+        self.problems.append(f"{self.source}: {dotted(path)}: {message}")
+
+
+def _all_layers(project: Project) -> Iterator[Layer]:
+    yield from project.base
+    for named in (project.variants, *project.axes.values(), project.profiles):
+        for layers in named.values():
+            yield from layers
+    yield from project.overrides
+
+
+def _name_problems(project: Project, layers: Sequence[Layer]) -> Iterator[str]:
+    """Names that are claimed twice, or used and not defined."""
+    claimed: set[str] = set()
+    for named in (project.variants, project.profiles, *project.axes.values()):
+        for name, (*_, layer) in named.items():
+            if name in claimed:
+                where = f"{layer.source}: {dotted(layer.table)}"
+                yield f"{where}: `{name}` already names a variant, a profile or an axis value"
+            claimed.add(name)
+    for layer in layers:
+        listed = layer.data.get("variants")
+        for name in listed if isinstance(listed, list) else ():
+            if isinstance(name, str) and name not in project.variants:
+                yield (
+                    f"{layer.source}: {dotted((*layer.table, 'variants'))}: unknown variant `{name}`"
+                    f"{did_you_mean(name, project.variants)}; known: {', '.join(sorted(project.variants))}"
+                )
+
+
+def load_project(
+    start: Path, flags: Sequence[Layer] = (), environ: Mapping[str, str] = os.environ
+) -> Project:
+    project = Project(find_root(start.resolve()))
+    variables, problems = environment_layers(environ)
+    for built_in in (definitions_folder() / "toolchains.toml", Path(__file__).with_name("builtin.toml")):
+        _Sorter(project, "built-in", problems).add((), read_toml(built_in))
+    source, path, data = _project_file(project.root)
+    _Sorter(project, source, problems).add(path, data)
+    project.overrides = [*variables, *flags]
+
+    written = [layer for layer in _all_layers(project) if layer.source != "built-in"]
+    problems += [problem for layer in written for problem in layer.problems()]
+    problems += _name_problems(project, written)
+    if problems:
+        raise settings_error(problems)
+    return project

@@ -1,0 +1,270 @@
+"""Every setting, declared once."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from wheelyard.config.archs import parse_archs
+from wheelyard.config.table import Table, doc
+from wheelyard.config.units import parse_size
+from wheelyard.release.settings import CiSettings, ReleaseSettings
+from wheelyard.style.settings import StyleSettings
+from wheelyard.triage.settings import StaleSettings
+
+PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
+RUNNING_PYTHON = "{}.{}".format(*sys.version_info)
+
+Words = tuple[str, ...]
+Variables = dict[str, str]
+Count = Annotated[int, msgspec.Meta(gt=0)]
+Seconds = Annotated[float, msgspec.Meta(gt=0)]
+
+
+def checked(description: str, check: Callable[[Any], object]) -> msgspec.Meta:
+    """A description, and a function that raises ValueError for a bad value."""
+    return doc(description, extra={"check": check})
+
+
+def _each_matches(pattern: str, expected: str) -> Callable[[Any], None]:
+    def check(value: str | Iterable[str]) -> None:
+        for text in [value] if isinstance(value, str) else value:
+            if not re.fullmatch(pattern, text):
+                raise ValueError(f"`{text}` is not {expected}")
+
+    return check
+
+
+def _check_pythons(versions: Words) -> None:
+    if not versions:
+        raise ValueError("name at least one Python")
+    _each_matches("|".join(map(re.escape, PYTHONS)), f"one of {', '.join(PYTHONS)}")(versions)
+
+
+def _check_requirements(requirements: Words) -> None:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    for text in requirements:
+        try:
+            Requirement(text)
+        except InvalidRequirement as error:
+            raise ValueError(f"`{text}` is not a requirement: {str(error).splitlines()[0]}") from None
+
+
+def _check_inside_project(paths: Words | str) -> None:
+    for path in [paths] if isinstance(paths, str) else paths:
+        if not path or path.startswith("/") or ".." in path.split("/"):
+            raise ValueError(f"`{path}` must be a path inside the project, relative to the settings file")
+
+
+_variable_names = _each_matches(r"[A-Za-z_][A-Za-z0-9_]*", "the name of an environment variable")
+_system_packages = _each_matches(r"[A-Za-z0-9][\w.+:~=-]*", "the name of a system package")
+_image_name = _each_matches(r"[A-Za-z0-9]([\w./:@-]|\{release\})*", "the name of an image")
+_release = _each_matches(r"\d+\.\d+", 'a release such as "12.4"')
+
+
+class Toolchain(Table, frozen=True):
+    vendor: Annotated[Literal["cuda", "rocm"] | None, doc("Whose GPUs it compiles for.")] = None
+    release: Annotated[str | None, checked("The vendor's release; `{release}` below.", _release)] = None
+    base: Annotated[str | None, checked("Base image. Unset: Debian trixie.", _image_name)] = None
+    system: Annotated[Words, checked("Packages for the base's package manager.", _system_packages)] = ()
+    conda: Annotated[
+        dict[str, Words],
+        checked(
+            "conda-forge specs by name. Each name is a layer, whose folder is `{name}` in `env`.",
+            _each_matches(r"(?!(python|tools|uv|packages|release)$)[a-z]+", "a free name of small letters"),
+        ),
+    ] = {}
+    env: Annotated[
+        Variables,
+        checked(
+            "Its environment. `CC`, `CXX`, `CUDA_HOME`, `HIPCXX` and `ROCM_PATH` name the compilers; "
+            "`PATH` goes ahead of the base's.",
+            _variable_names,
+        ),
+    ] = {}
+    archs: Annotated[Words, checked("The architectures built by default.", parse_archs)] = ()
+    known_archs: Annotated[
+        Words, checked("All that it can compile. Unset: the compiler is asked.", parse_archs)
+    ] = ()
+    manylinux: Annotated[str, doc("The oldest policy that its wheels meet, or `auto`.")] = "auto"
+    test_base: Annotated[str | None, checked("Base of its test image.", _image_name)] = None
+    test_system: Annotated[Words, checked("System packages of its test image.", _system_packages)] = ()
+    test_conda: Annotated[dict[str, Words], doc("As `conda`, for its test image.")] = {}
+    test_env: Annotated[Variables, checked("As `env`, for its test image.", _variable_names)] = {}
+    local: Annotated[bool, doc("Use the vendor's toolkit found on this machine (host engine).")] = False
+
+
+class Build(Table, frozen=True):
+    env: Annotated[Variables, checked("Variables for the sdist and wheel steps.", _variable_names)] = {}
+    requires: Annotated[
+        Words, checked("Added to, or pinning, the project's own build requirements.", _check_requirements)
+    ] = ()
+    isolation: Annotated[
+        bool,
+        doc(
+            "False: the build also sees pip and the project's run-time dependencies, and `requires` "
+            "overrides the project's own pins."
+        ),
+    ] = True
+    network: Annotated[bool, doc("Let the build reach the network.")] = False
+    before: Annotated[Words, doc("Shell commands run in the source, ahead of the sdist and the wheel.")] = ()
+    config_settings: Annotated[dict[str, str | Words], doc("Passed to the build backend.")] = {}
+    files: Annotated[
+        Words, checked("Paths outside `package` that its sdist needs.", _check_inside_project)
+    ] = ()
+    flags: Annotated[
+        dict[str, Words],
+        doc("Compiler flags by file pattern, for C, C++, CUDA and HIP. They come last, so they win."),
+    ] = {}
+    link_flags: Annotated[Words, doc("Flags for every link.")] = ()
+    debug: Annotated[bool, doc("Compile with symbols and assertions, and without optimisation.")] = False
+    sanitize: Annotated[
+        tuple[Literal["address", "undefined", "thread"], ...],
+        doc("Sanitizers for C and C++. The tests then run in the toolchain image."),
+    ] = ()
+    strip: Annotated[bool | None, doc("Strip symbols. Unset: yes, unless debugging was asked for.")] = None
+    static_cxx: Annotated[
+        bool | None,
+        doc("Link libstdc++ statically. Unset: yes, unless `external` libraries may share C++ objects."),
+    ] = None
+    manylinux: Annotated[
+        str | None,
+        checked(
+            "The policy that the wheel must meet, or `auto`. Unset: the toolchain's.",
+            _each_matches(r"auto|manylinux_\d+_\d+", "`auto` or a policy such as `manylinux_2_28`"),
+        ),
+    ] = None
+    once: Annotated[
+        bool, doc("Build one abi3 or `py3-none` wheel with the oldest Python, and test it on each.")
+    ] = False
+    base: Annotated[str | None, checked("A base image in place of the toolchain's.", _image_name)] = None
+    system: Annotated[Words, checked("More system packages.", _system_packages)] = ()
+    conda: Annotated[Words, doc("More conda-forge packages, such as libraries to link.")] = ()
+    artifacts: Annotated[
+        Words, doc("Patterns of files in the wheel that are also released as one archive per target.")
+    ] = ()
+    timeout: Annotated[int, doc("Seconds after which a build step is stopped.", gt=0)] = 4 * 3600
+
+
+class Audit(Table, frozen=True):
+    max_size: Annotated[str | None, checked("Limit on the wheel file, such as `100MB`.", parse_size)] = None
+    native: Annotated[
+        bool | None, doc("Demand native code. Unset: yes for a GPU variant or an sdist with native sources.")
+    ] = None
+
+
+class Tests(Table, frozen=True):
+    paths: Annotated[
+        Words | None,
+        checked(
+            "Copied beside the installed wheel and given to pytest. Unset: `tests` or `test`.",
+            _check_inside_project,
+        ),
+    ] = None
+    files: Annotated[Words, checked("More paths to copy, which hold no tests.", _check_inside_project)] = ()
+    requires: Annotated[Words, checked("What the tests need.", _check_requirements)] = ()
+    extras: Annotated[Words, doc("Extras of the wheel to install.")] = ()
+    groups: Annotated[Words, doc("Dependency groups to install.")] = ()
+    args: Annotated[Words, doc("Arguments for pytest.")] = ()
+    command: Annotated[str | None, doc("A shell command to run in place of pytest.")] = None
+    before: Annotated[Words, doc("Shell commands run ahead of the tests.")] = ()
+    env: Annotated[Variables, checked("Variables for the tests.", _variable_names)] = {}
+    gpu: Annotated[
+        Words, doc("Paths whose tests need a device, besides those marked `gpu`; `.` is all.")
+    ] = ()
+    require_device: Annotated[bool, doc("Fail a GPU variant whose GPU tests did not run.")] = False
+    workers: Annotated[int, doc("Processes that run tests at once.", gt=0)] = 1
+    workers_per_device: Annotated[int, doc("The most workers that share one GPU.", gt=0)] = 4
+    timeout: Annotated[Seconds | None, doc("Seconds after which one test is stopped.")] = None
+    step_timeout: Annotated[int, doc("Seconds after which the whole step is stopped.", gt=0)] = 4 * 3600
+    retries: Annotated[int, doc("Further tries of a failed test; a pass is then flaky.", ge=0)] = 0
+    collect_all: Annotated[bool, doc("Collect the whole suite in every shard, for hooks that need it.")] = (
+        False
+    )
+    coverage: Annotated[bool, doc("Measure the coverage of the package's Python code.")] = False
+    network: Annotated[bool, doc("Let the tests reach the network.")] = True
+    data_cache: Annotated[
+        Words,
+        checked("Variables that each name a folder kept between runs, for downloads.", _variable_names),
+    ] = ()
+    compiler: Annotated[bool, doc("Run in the toolchain image, for tests that compile.")] = False
+    base: Annotated[str | None, checked("Base of the test image.", _image_name)] = None
+    system: Annotated[Words, checked("System packages for the test image.", _system_packages)] = ()
+
+
+class CompilerCache(Table, frozen=True):
+    enabled: Annotated[bool, doc("Keep objects and Cython's output between builds.")] = True
+    max_size: Annotated[str, checked("Limit on the local objects.", parse_size)] = "5GB"
+    remote: Annotated[str | None, doc("ccache's `remote_storage`, shared by a team.")] = None
+    write: Annotated[bool, doc("Write to the remote storage as well as reading it.")] = False
+
+
+class Settings(Table, frozen=True):
+    package: Annotated[str, checked("Folder of the package to build.", _check_inside_project)] = "."
+    python: Annotated[Words, checked("Pythons to build for. Unset: the running one.", _check_pythons)] = (
+        RUNNING_PYTHON if RUNNING_PYTHON in PYTHONS else PYTHONS[-1],
+    )
+    variants: Annotated[Words, doc("Variants to build.", min_length=1)] = ("cpu",)
+    exclude: Annotated[Words, doc("Patterns of targets to leave out, such as `py310-cuda13*`.")] = ()
+    toolchain: Annotated[str | None, doc("The toolchain of a variant.")] = None
+    cuda: Annotated[str | None, checked("An exact CUDA release, such as `12.4`.", _release)] = None
+    cuda_libraries: Annotated[
+        Words,
+        checked(
+            "CUDA's libraries to build and test against, such as `cublas`.",
+            _each_matches(r"[a-z][a-z0-9]*", "a name such as `cublas`"),
+        ),
+    ] = ()
+    archs: Annotated[
+        Words | None,
+        checked("GPU architectures that the wheel promises. Unset: the toolchain's.", parse_archs),
+    ] = None
+    naming: Annotated[
+        Literal["none", "local", "suffix"],
+        doc("Tell variants apart not at all, as `1.2.0+cuda12`, or as `name-cuda12`."),
+    ] = "none"
+    label: Annotated[
+        str | None,
+        doc(
+            "Template of that label: `{variant}`, `{major}`, `{minor}` and each axis. Empty: no label. "
+            "Unset: the variant and the axis values."
+        ),
+    ] = None
+    nightly: Annotated[bool, doc("Stamp the version with `.devYYYYMMDD`.")] = False
+    external: Annotated[
+        dict[str, str], doc("Library pattern -> the package that provides it at run time.")
+    ] = {}
+    bundle: Annotated[Words, doc("Patterns of vendor libraries to copy into the wheel.")] = ()
+    index: Annotated[
+        str | None,
+        checked(
+            "A package index searched ahead of the usual one.",
+            _each_matches(r"https?://\S+", "an HTTP(S) URL"),
+        ),
+    ] = None
+    secrets: Annotated[
+        Words,
+        checked("Host variables that builds and tests get, kept out of logs and keys.", _variable_names),
+    ] = ()
+    engine: Annotated[
+        Literal["auto", "docker", "host"], doc("Where steps run. `auto` is Docker if it answers.")
+    ] = "auto"
+    pull: Annotated[bool, doc("Pull base images. False: bootstrap the default one from Debian.")] = True
+    registry: Annotated[
+        str | None, checked("Where prebuilt toolchain and test images are looked for.", _image_name)
+    ] = None
+    offline: Annotated[bool, doc("Download nothing; fail if something is not in the cache.")] = False
+    jobs: Annotated[Count | None, doc("Jobs at once. Unset: from the CPUs and memory.")] = None
+    cache: Annotated[bool, doc("Reuse the results of steps. False is `--force`.")] = True
+    ccache: CompilerCache = CompilerCache()
+    build: Build = Build()
+    audit: Audit = Audit()
+    test: Tests = Tests()
+    toolchains: Annotated[dict[str, Toolchain], doc("Toolchains by name.")] = {}
+    style: StyleSettings = msgspec.field(default_factory=StyleSettings)
+    stale: StaleSettings = msgspec.field(default_factory=StaleSettings)
+    ci: CiSettings = msgspec.field(default_factory=CiSettings)
+    release: ReleaseSettings = msgspec.field(default_factory=ReleaseSettings)

@@ -1,0 +1,75 @@
+"""`--with`: names that select targets, and names of profiles."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+
+from wheelyard.config.load import PYTHON_NAME, Project
+from wheelyard.config.model import PYTHONS
+from wheelyard.errors import UsageError, did_you_mean
+
+
+@dataclass
+class Selection:
+    pythons: list[str] = field(default_factory=list)
+    variants: list[str] = field(default_factory=list)
+    axes: dict[str, list[str]] = field(default_factory=dict)
+    profiles: list[str] = field(default_factory=list)
+    ids: list[Selection] = field(default_factory=list)  # each written like `py311-cuda12`
+
+    @property
+    def names_targets(self) -> bool:
+        return bool(self.pythons or self.variants or self.axes or self.ids)
+
+
+def python_name(version: str) -> str:
+    return "py" + version.replace(".", "")
+
+
+def split_names(text: str | None) -> list[str]:
+    """The names in a `--with` list; with no such flag, those in the variable `WHEELYARD`."""
+    written = os.environ.get("WHEELYARD", "") if text is None else text
+    return [name for word in written.split(",") if (name := word.strip().lower())]
+
+
+def _select(selection: Selection, name: str, project: Project) -> bool:
+    if found := PYTHON_NAME.fullmatch(name):
+        version = f"{found[1]}.{found[2]}"
+        if version not in PYTHONS:
+            raise UsageError(
+                f"`{name}` is not a supported Python", f"Choose from {', '.join(map(python_name, PYTHONS))}."
+            )
+        selection.pythons.append(version)
+    elif name in project.variants:
+        selection.variants.append(name)
+    elif axis := next((axis for axis, values in project.axes.items() if name in values), None):
+        selection.axes.setdefault(axis, []).append(name)
+    else:
+        return False
+    return True
+
+
+def parse_selection(project: Project, names: list[str]) -> Selection:
+    selection = Selection()
+    for name in names:
+        whole_id = Selection()
+        if name in project.profiles:
+            selection.profiles.append(name)
+        elif "-" in name and all(_select(whole_id, part, project) for part in name.split("-")):
+            selection.ids.append(whole_id)
+        elif not _select(selection, name, project):
+            raise _unknown_name(project, name)
+    return selection
+
+
+def _unknown_name(project: Project, name: str) -> UsageError:
+    groups = {
+        "Profiles": sorted(project.profiles),
+        "Variants": sorted(project.variants),
+        "Pythons": [python_name(version) for version in PYTHONS],
+        **{f"Axis {axis}": sorted(values) for axis, values in project.axes.items()},
+    }
+    suggestion = did_you_mean(name, [choice for group in groups.values() for choice in group])
+    listing = "\n".join(f"{title}: {', '.join(group)}" for title, group in groups.items())
+    return UsageError(f"unknown profile `{name}`{suggestion}", listing)

@@ -1,0 +1,90 @@
+"""A step's log: bounded in memory and on disk, with the host's proxies, mirrors and secrets blanked out."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import BinaryIO
+
+from wheelyard.files import remove_tree
+
+HEAD_BYTES = 20_000_000
+TAIL_BYTES = 1_000_000
+_LINE_BYTES = 65_536
+
+
+class Redactor:
+    def __init__(self, replacements: Mapping[str, str]) -> None:
+        longest_first = sorted(replacements.items(), key=lambda pair: -len(pair[0]))
+        self._pairs = [(os.fsencode(secret), name.encode()) for secret, name in longest_first if secret]
+
+    def __call__(self, data: bytes) -> bytes:
+        for secret, name in self._pairs:
+            data = data.replace(secret, name)
+        return data
+
+    def text(self, text: str) -> str:
+        return self(text.encode(errors="backslashreplace")).decode(errors="replace")
+
+
+class StepLog:
+    """The file appears with the first write, so a step that did nothing leaves none."""
+
+    def __init__(self, path: Path, redact: Redactor, on_status: Callable[[str], None] | None = None) -> None:
+        self.path = path
+        self._redact = redact
+        self._on_status = on_status
+        self._file: BinaryIO | None = None
+        self._unfinished_line = b""
+        self._tail = bytearray()
+        self._size = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return self._file is None and not self._unfinished_line
+
+    def status(self, text: str) -> None:
+        """Log what the step is doing now, and show it as progress."""
+        self.line(f"== {text}")
+        if self._on_status:
+            self._on_status(text)
+
+    def line(self, text: str) -> None:
+        self.write(text.encode(errors="backslashreplace") + b"\n")
+
+    def write(self, data: bytes) -> None:
+        # Whole lines only, so that a secret split across two reads is still found.
+        data = self._unfinished_line + data
+        end = data.rfind(b"\n") + 1
+        if len(data) - end > 2 * _LINE_BYTES:
+            data = self._redact(data)
+            end = len(data) - _LINE_BYTES
+        self._unfinished_line = data[end:]
+        if end:
+            self._append(self._redact(data[:end]))
+
+    def _append(self, data: bytes) -> None:
+        if self._file is None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            remove_tree(self.path)
+            self._file = self.path.open("wb")
+        self._file.write(data[: max(0, HEAD_BYTES - self._size)])
+        self._file.flush()
+        self._size += len(data)
+        self._tail += data
+        del self._tail[:-TAIL_BYTES]
+
+    def tail(self) -> str:
+        return (bytes(self._tail) + self._redact(self._unfinished_line)).decode(errors="replace")
+
+    def close(self) -> None:
+        if self._unfinished_line:
+            self.write(b"\n")
+        if self._file is None:
+            return
+        with self._file:
+            unwritten = max(0, self._size - HEAD_BYTES)
+            if unwritten > TAIL_BYTES:
+                self._file.write(f"\n[{unwritten - TAIL_BYTES:,} bytes of output left out]\n".encode())
+            self._file.write(self._tail[-unwritten:] if unwritten else b"")

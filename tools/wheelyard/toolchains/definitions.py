@@ -1,0 +1,149 @@
+"""From a toolchain's settings to the recipes of its two images. Pure: no lock is read here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import msgspec
+
+from wheelyard.config.model import Settings, Toolchain, Words
+
+# In every toolchain, whatever its base.
+INSTALLER = ("uv",)
+TOOLS = ("cmake", "ninja", "make", "ccache", "patchelf", "pkg-config", "git")
+
+# The newest gcc that each CUDA release accepts, from that release on.
+_HOST_COMPILERS = {(12, 0): "12", (12, 4): "13", (12, 8): "14"}
+_GCC = "14"
+# Compute capabilities, with the first release that has each and the first that has lost it.
+_CUDA_ARCHS: dict[tuple[tuple[int, int], tuple[int, int] | None], str] = {
+    ((12, 0), (13, 0)): "50 52 53 60 61 62 70 72",
+    ((12, 0), None): "75 80 86 87 89 90 90a",
+    ((12, 8), None): "100 100a 120 120a",
+    ((12, 8), (13, 0)): "101 101a",
+    ((12, 9), None): "100f 103 103a 103f 120f 121 121a 121f",
+    ((12, 9), (13, 0)): "101f",
+    ((13, 0), None): "88 110 110a 110f",
+}
+
+
+@dataclass(frozen=True)
+class ImageLayer:
+    """Either system packages, or conda prefixes by name."""
+
+    system: Words = ()
+    conda: Mapping[str, Words] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class ImageRecipe:
+    kind: str  # "toolchain" or "test"
+    platform: str
+    base: str | None  # none is Debian trixie
+    layers: tuple[ImageLayer, ...]
+    env: Mapping[str, str]  # `{name}` stands for the folder of that prefix
+    local_toolkit: str | None = None  # the vendor whose toolkit is taken from the host
+
+    @property
+    def conda_specs(self) -> list[Words]:
+        return [specs for layer in self.layers for specs in layer.conda.values()]
+
+
+def expand(template: str, values: Mapping[str, str]) -> str:
+    """Fill in each `{name}` that `values` has, and leave other braces alone."""
+    return re.sub(r"\{([\w-]+)\}", lambda found: values.get(found[1], found[0]), template)
+
+
+def _numbers(release: str) -> tuple[int, ...]:
+    return tuple(map(int, release.split(".")))
+
+
+def _cuda_archs(release: str) -> Words:
+    version = _numbers(release)
+    codes = [
+        code
+        for (first, lost), listed in _CUDA_ARCHS.items()
+        if first <= version and (lost is None or version < lost)
+        for code in listed.split()
+    ]
+    codes.sort(key=lambda code: (int(code.rstrip("af")), code))
+    return tuple(f"{kind}_{code}" for kind in ("sm", "compute") for code in codes)
+
+
+def resolve_toolchain(settings: Settings, name: str) -> Toolchain:
+    """The named toolchain with its release, host compiler and CUDA libraries filled in."""
+    toolchain = settings.toolchains[name]
+    is_cuda = toolchain.vendor == "cuda"
+    release = (settings.cuda if is_cuda else None) or toolchain.release
+    values = {"release": release or "", "gcc-release": _GCC}
+    known_archs = toolchain.known_archs
+    if is_cuda and release:
+        accepted = [gcc for first, gcc in _HOST_COMPILERS.items() if first <= _numbers(release)]
+        values["gcc-release"] = accepted[-1] if accepted else "11"
+        known_archs = known_archs or _cuda_archs(release)
+
+    def prefixes(conda: Mapping[str, Words], suffix: str) -> dict[str, Words]:
+        filled = {key: tuple(expand(spec, values) for spec in specs) for key, specs in conda.items()}
+        if "cuda" in filled:
+            filled["cuda"] += tuple(_cuda_package(library) + suffix for library in settings.cuda_libraries)
+        return filled
+
+    return msgspec.structs.replace(
+        toolchain,
+        release=release,
+        archs=tuple(arch for arch in toolchain.archs if not known_archs or arch in known_archs),
+        known_archs=known_archs,
+        base=toolchain.base and expand(toolchain.base, values),
+        test_base=toolchain.test_base and expand(toolchain.test_base, values),
+        conda=prefixes(toolchain.conda, "-dev"),
+        test_conda=prefixes(toolchain.test_conda, ""),
+    )
+
+
+def _cuda_package(library: str) -> str:
+    return f"cuda-{library}" if library in ("nvrtc", "cupti", "nvtx", "opencl") else f"lib{library}"
+
+
+def python_specs(python: str) -> Words:
+    # From 3.13 there is also a free-threaded build, which has another ABI.
+    return (f"python={python}", f"python_abi={python}=*_cp{python.replace('.', '')}")
+
+
+def _layers(*layers: ImageLayer) -> tuple[ImageLayer, ...]:
+    return tuple(layer for layer in layers if layer.system or layer.conda)
+
+
+def toolchain_image(settings: Settings, toolchain: Toolchain, python: str, platform: str) -> ImageRecipe:
+    """What most targets share comes first, so that they share its layers."""
+    build = settings.build
+    last = {"python": python_specs(python)} | ({"packages": build.conda} if build.conda else {})
+    layers = _layers(
+        ImageLayer(conda={"uv": INSTALLER, "tools": TOOLS}),
+        *(ImageLayer(conda={name: specs}) for name, specs in toolchain.conda.items()),
+        ImageLayer(system=toolchain.system),
+        ImageLayer(system=build.system),
+        ImageLayer(conda=last),
+    )
+    local = toolchain.vendor if toolchain.local else None
+    return ImageRecipe("toolchain", platform, build.base or toolchain.base, layers, toolchain.env, local)
+
+
+def clean_image(settings: Settings, toolchain: Toolchain, python: str, platform: str) -> ImageRecipe:
+    """The test image: Python, an installer and the vendor's run-time libraries, and no compiler."""
+    layers = _layers(
+        ImageLayer(conda={"uv": INSTALLER, "python": python_specs(python)}),
+        ImageLayer(system=toolchain.test_system),
+        ImageLayer(conda=toolchain.test_conda),
+        ImageLayer(system=settings.test.system),
+    )
+    local = toolchain.vendor if toolchain.local else None
+    base = settings.test.base or toolchain.test_base
+    return ImageRecipe("test", platform, base, layers, toolchain.test_env, local)
+
+
+def search_path(prefixes: Sequence[str], env: Mapping[str, str], inherited: str) -> str:
+    """`PATH` for an image: the toolchain's own, then its prefixes from last to first, then the base's."""
+    folders = [env.get("PATH"), *(f"{prefix}/bin" for prefix in reversed(prefixes)), inherited]
+    return ":".join(filter(None, folders))

@@ -1,0 +1,78 @@
+"""Finds the locked packages for a list of specs: in the project's lock, the built-in one, or the cache."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard.config.model import Words
+from wheelyard.errors import UnusableEnvironment, UsageError
+from wheelyard.files import sha256_json
+from wheelyard.places import definitions_folder
+from wheelyard.toolchains.definitions import ImageRecipe
+from wheelyard.toolchains.lock import LockedEnvironment, read_lock, write_lock
+
+PROJECT_LOCK = "wheelyard.lock"
+_Locks = dict[tuple[str, Words], LockedEnvironment]
+
+
+def built_in_lock() -> Path:
+    return definitions_folder() / "toolchains.lock"
+
+
+def read_locks(path: Path) -> _Locks:
+    return {(each.platform, each.specs): each for each in (read_lock(path) if path.is_file() else ())}
+
+
+def offline_error(missing: str) -> UnusableEnvironment:
+    return UnusableEnvironment(
+        f"offline, and {missing} is not on this machine", "Run once without the `offline` profile."
+    )
+
+
+@dataclass(frozen=True)
+class LockedImage:
+    recipe: ImageRecipe
+    locks: Mapping[Words, LockedEnvironment]
+
+    @property
+    def prefixes(self) -> dict[str, LockedEnvironment]:
+        return {
+            name: self.locks[specs] for layer in self.recipe.layers for name, specs in layer.conda.items()
+        }
+
+
+class LockBook:
+    """Specs that no lock covers are solved once and kept in the cache until `wheelyard lock`."""
+
+    def __init__(self, project_root: Path, cache: Path, *, offline: bool = False) -> None:
+        self._project_root = project_root
+        self._cache = cache
+        self._offline = offline
+        self._solving = threading.Lock()
+
+    @functools.cached_property
+    def _locks(self) -> _Locks:
+        return read_locks(built_in_lock()) | read_locks(self._project_root / PROJECT_LOCK)
+
+    def lock(self, recipe: ImageRecipe) -> LockedImage:
+        with self._solving:
+            return LockedImage(recipe, {s: self._environment(recipe.platform, s) for s in recipe.conda_specs})
+
+    def _environment(self, platform: str, specs: Words) -> LockedEnvironment:
+        if (platform, specs) in self._locks:
+            return self._locks[platform, specs]
+        path = self._cache / "solved" / f"{sha256_json([platform, specs])[:40]}.lock"
+        with contextlib.suppress(UsageError, KeyError):  # a damaged one is solved again
+            return read_locks(path)[platform, specs]
+        if self._offline:
+            raise offline_error(f"a solution for {', '.join(specs)}")
+        from wheelyard.toolchains import conda
+
+        solved = conda.solve(specs, platform)
+        write_lock(path, [solved])
+        return solved
