@@ -1,5 +1,68 @@
-from wheelyard.config.table import Table
+"""The `release` and `ci` tables of the settings."""
+
+from __future__ import annotations
+
+from typing import Annotated, Literal
+
+from wheelyard.config.table import Table, doc
+
+Channel = Literal["release", "nightly"]
+
+
+class DestinationSettings(Table, frozen=True):
+    url: Annotated[
+        str,
+        doc(
+            "A folder, a bucket (`s3://…`), `pypi`, an index's upload address, `github://OWNER/REPO` "
+            "or `oci://HOST/PREFIX`.",
+            min_length=1,
+        ),
+    ]
+    only: Annotated[
+        tuple[str, ...],
+        doc("Variants, kinds (`wheel`, `sdist`, `artifact`, `image`) or name patterns to send. Empty: all."),
+    ] = ()
+    channels: Annotated[
+        tuple[Channel, ...],
+        doc("What `publish` sends here when it has no `--to`. A `.dev` version is a nightly."),
+    ] = ("release",)
+    index: Annotated[
+        str | None, doc("For GitHub: a folder or bucket that gets static indexes linking to the assets.")
+    ] = None
+    simple: Annotated[
+        str | None,
+        doc("For a package index: its simple API, if that is not `simple/` beside the upload address."),
+    ] = None
 
 
 class ReleaseSettings(Table, frozen=True):
-    pass
+    allow_untested_devices: Annotated[
+        bool, doc("Stage GPU wheels that were never run on a GPU. The manifest labels them so.")
+    ] = False
+    sdist: Annotated[bool, doc("Whether a release holds the sdist.")] = True
+    tag: Annotated[str, doc("The git tag of a version.", pattern=r"^[^{}\s]*\{version\}[^{}\s]*$")] = (
+        "v{version}"
+    )
+    smoke: Annotated[
+        str | None,
+        doc("Python code that must succeed in a runtime image. Default: import the wheel's packages."),
+    ] = None
+    requires: Annotated[
+        tuple[str, ...], doc("Further packages for the `release` nox session, such as `s3fs` for a bucket.")
+    ] = ()
+    destination: Annotated[
+        dict[str, DestinationSettings], doc("Where `publish` sends a release, by a name of your choice.")
+    ] = {}
+
+
+class CiSettings(Table, frozen=True):
+    shards: Annotated[int, doc("The number of jobs that share the tests of one wheel.", ge=1, le=256)] = 2
+    runner: Annotated[str, doc("The runner label of build and test jobs.", min_length=1)] = "ubuntu-latest"
+    gpu_runner: Annotated[
+        dict[Literal["cuda", "rocm"], str],
+        doc("By vendor, the label of runners that have its GPU. Tests there fail if they find none."),
+    ] = {}
+    free_disk: Annotated[
+        tuple[str, ...] | None,
+        doc("Variants whose jobs first clear a hosted runner's preinstalled SDKs. Default: the GPU ones."),
+    ] = None

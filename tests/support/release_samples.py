@@ -1,0 +1,112 @@
+"""Small but real wheels and sdists, in output folders as a run leaves them."""
+
+import base64
+import gzip
+import hashlib
+import io
+import subprocess
+import tarfile
+import zipfile
+from pathlib import Path
+
+from wheelyard.cli.main import main
+from wheelyard.files import sha256_file
+from wheelyard.report import model
+
+COMMIT = "1234567890abcdef1234567890abcdef12345678"
+VARIANTS = ("cpu", "cuda12")
+
+
+def write_wheel(folder, name="tiny", version="1.0", tag="py3-none-any", files=None, metadata=""):
+    stem = f"{name.replace('-', '_')}-{version}"
+    pure = str(tag.endswith("any")).lower()
+    members = {
+        "tiny/__init__.py": f"BUILD = {version!r}\n".encode(),
+        **(files or {}),
+        f"{stem}.dist-info/METADATA": (
+            f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\nRequires-Python: >=3.10,<4\n{metadata}"
+        ).encode(),
+        f"{stem}.dist-info/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: {pure}\nTag: {tag}\n".encode(),
+    }
+    record = ""
+    for member, content in members.items():
+        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
+        record += f"{member},sha256={digest},{len(content)}\n"
+    members[f"{stem}.dist-info/RECORD"] = f"{record}{stem}.dist-info/RECORD,,\n".encode()
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{stem}-{tag}.whl"
+    with zipfile.ZipFile(path, "w") as archive:
+        for member, content in members.items():
+            archive.writestr(zipfile.ZipInfo(member), content)
+    return path
+
+
+def write_sdist(folder, version="1.0", source="", mtime=0):
+    path = folder / f"tiny-{version}.tar.gz"
+    members = {"PKG-INFO": f"Metadata-Version: 2.1\nName: tiny\nVersion: {version}\n", "tiny.py": source}
+    with gzip.GzipFile(path, "wb", mtime=0) as packed, tarfile.open(fileobj=packed, mode="w") as archive:
+        for member, text in members.items():
+            entry = tarfile.TarInfo(f"tiny-{version}/{member}")
+            entry.size, entry.mtime = len(text), mtime
+            archive.addfile(entry, io.BytesIO(text.encode()))
+    return path
+
+
+def artifact(folder, path):
+    return model.Artifact(path=path.relative_to(folder).as_posix(), sha256=sha256_file(path))
+
+
+def write_target(folder, variant, version="1.0", python="3.11", label=True, wheel=None, **fields):
+    name = f"py{python.replace('.', '')}-{variant}"
+    local = f"{version}+{variant}" if label else version
+    built = write_wheel(folder / name, **{"version": local, **(wheel or {})})
+    defaults = {
+        "id": name,
+        "outcome": "proven",
+        "python": python,
+        "variant": variant,
+        "platform": "linux-x86_64",
+        "name": "tiny",
+        "version": version,
+        "sdist": artifact(folder, write_sdist(folder / name, version)),
+        "wheel": f"{name}/{built.name}",
+        "sha256": sha256_file(built),
+    }
+    return model.TargetResult(**defaults | fields)
+
+
+def write_output(folder, targets, ok=True, commit=COMMIT, dirty=False, tests=None):
+    passes = [
+        model.TestResult(nodeid="tests/test_a.py::test_a", outcome="passed", target=t.id) for t in targets
+    ]
+    source = model.Source(commit=commit, dirty=dirty)
+    model.write_report(model.Report(ok=ok, source=source, targets=targets, tests=tests or passes), folder)
+    return folder
+
+
+def release(*words):
+    return main(["release", *map(str, words)])
+
+
+def staged(parent, version="1.0", variants=VARIANTS, salt="", commit=COMMIT, **options):
+    """A release folder. Another `salt` gives the same names other bytes."""
+    out, folder = parent / f"out-{version}{salt}", parent / f"release-{version}{salt}"
+    options.setdefault("wheel", {"files": {"tiny/salt.txt": salt.encode()}})
+    write_output(out, [write_target(out, variant, version, **options) for variant in variants], commit=commit)
+    assert release("stage", out, "--out", folder, "--with", ",".join(["py311", *variants])) == 0
+    return folder
+
+
+def snapshot(folder):
+    return {
+        path.relative_to(folder).as_posix(): (path.read_bytes(), path.stat().st_mtime_ns)
+        for path in Path(folder).rglob("*")
+        if path.is_file()
+    }
+
+
+def git(folder, *words, author="Author One <one@example.com>"):
+    name, _, address = author.rstrip(">").partition(" <")
+    settings = (f"user.name={name}", f"user.email={address}", "commit.gpgsign=false", "tag.gpgsign=false")
+    command = ["git", *(word for setting in settings for word in ("-c", setting)), *words]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()

@@ -1,0 +1,256 @@
+"""`wheelyard release`: stage, verify and publish proven wheels, and draft their notes."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wheelyard.errors import EXIT_OK, UsageError
+
+if TYPE_CHECKING:
+    from wheelyard.config.load import Project
+    from wheelyard.release.manifest import Manifest
+
+_PROJECT_FILES = ("pyproject.toml", "wheelyard.toml", "setup.py", "setup.cfg")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dry-run", action="store_true", help="make every check, and write nothing")
+    steps = parser.add_subparsers(metavar="STEP", required=True)
+    for name, summary, declare, perform in (
+        ("stage", "gather proven wheels into a release folder", _declare_stage, _stage),
+        ("verify", "check a release folder again, anywhere", _declare_release, _verify),
+        ("publish", "send a release to its destinations", _declare_publish, _publish),
+        ("images", "assemble a release's images on this engine, without pushing", _declare_images, _images),
+        ("notes", "draft release notes from git", _declare_notes, _notes),
+    ):
+        step = steps.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        declare(step)
+        step.add_argument(
+            "--dry-run",
+            action="store_true",
+            default=argparse.SUPPRESS,
+            help="make every check, and write nothing",
+        )
+        step.set_defaults(perform=perform)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    arguments.perform(arguments)
+    return EXIT_OK
+
+
+def _project() -> Project:
+    from wheelyard.config.load import load_project
+
+    return load_project(Path.cwd())
+
+
+def _say(line: str) -> None:
+    print(line, flush=True)
+
+
+def _words(lists: list[str]) -> list[str]:
+    return [word.strip() for text in lists for word in text.split(",") if word.strip()]
+
+
+def _show(manifest: Manifest) -> None:
+    from wheelyard.config.units import format_size
+
+    width = max(len(file.name) for file in manifest.files)
+    for file in manifest.payload:
+        print(f"  {file.name:<{width}}  {format_size(file.size):>9}  {file.proof or file.kind}")
+
+
+def _identify(manifest: Manifest) -> str:
+    source = f"commit {manifest.commit[:12]}" if manifest.commit else "no known commit"
+    return f"{manifest.name} {manifest.version} ({source})"
+
+
+def _declare_release(step: argparse.ArgumentParser) -> None:
+    step.add_argument("release", type=Path, metavar="RELEASE", help="a folder that `stage` wrote")
+
+
+def _declare_stage(step: argparse.ArgumentParser) -> None:
+    step.add_argument(
+        "folders",
+        nargs="+",
+        type=Path,
+        metavar="DIR",
+        help="output folders of runs and merges, and folders of macOS or Windows wheels",
+    )
+    step.add_argument("--out", type=Path, required=True, metavar="RELEASE", help="the folder to write")
+    step.add_argument(
+        "--with",
+        dest="names",
+        metavar="LIST",
+        help="the targets that must be there, as for `run` (default: those of the settings)",
+    )
+    step.add_argument(
+        "--allow-untested-devices", action="store_true", help="accept GPU wheels that never ran on a GPU"
+    )
+    step.add_argument(
+        "--unproven",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="PATH",
+        help="a wheel built elsewhere, or a folder of them, to add with the label `unproven`",
+    )
+    step.add_argument("--tag", help="refuse unless this is the git tag of the wheels' version")
+
+
+def _expected(project: Project, written: str | None, profiles: list[str]) -> list[str]:
+    """With no --with, the targets of the profiles that the wheels were built with."""
+    from wheelyard.plan.selection import split_names
+    from wheelyard.plan.targets import select_targets
+
+    names = split_names(written)
+    if not names and not any((project.root / name).is_file() for name in _PROJECT_FILES):
+        _say("There is no project here and no --with, so a missing target cannot be noticed.")
+        return []
+    names = names or [profile for profile in profiles if profile in project.profiles]
+    return [target.id for target in select_targets(project, names)]
+
+
+def _stage(arguments: argparse.Namespace) -> None:
+    from wheelyard.release.stage import StageRequest, stage
+
+    project = _project()
+    manifest = stage(
+        StageRequest(
+            folders=arguments.folders,
+            out=arguments.out,
+            settings=project.settings(),
+            expected=functools.partial(_expected, project, arguments.names),
+            allow_untested_devices=arguments.allow_untested_devices,
+            unproven=arguments.unproven,
+            tag=arguments.tag,
+            dry_run=arguments.dry_run,
+        )
+    )
+    _say(f"{'Would stage' if arguments.dry_run else 'Staged'} {_identify(manifest)} in {arguments.out}:")
+    _show(manifest)
+
+
+def _verify(arguments: argparse.Namespace) -> None:
+    from wheelyard.release.verify import verify
+
+    manifest = verify(arguments.release).manifest
+    _say(f"Verified {_identify(manifest)}:")
+    _show(manifest)
+
+
+def _declare_only(step: argparse.ArgumentParser) -> None:
+    step.add_argument(
+        "--only",
+        action="append",
+        default=[],
+        metavar="LIST",
+        help="variants, kinds (wheel, sdist, artifact, image) or name patterns, comma-separated",
+    )
+
+
+def _declare_publish(step: argparse.ArgumentParser) -> None:
+    _declare_release(step)
+    step.add_argument(
+        "--to",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="a folder, s3://…, pypi, an index's upload address, github://OWNER/REPO, oci://HOST/PREFIX, "
+        "or a name from the settings; may be repeated (default: the destinations in the settings)",
+    )
+    _declare_only(step)
+    step.add_argument("--index", metavar="URL", help="a folder or bucket for indexes of the GitHub assets")
+    step.add_argument("--simple", metavar="URL", help="the package index's simple API, if it is elsewhere")
+    step.add_argument("--notes", type=Path, metavar="FILE", help="the text of a new GitHub release")
+
+
+def _read_notes(path: Path) -> str:
+    if not path.is_file():
+        raise UsageError(f"{path} is not a file", "Write it with `wheelyard release notes --out FILE`.")
+    content = path.read_bytes()
+    try:
+        return content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UsageError(f"{path} is not UTF-8: {error}", "Save it as UTF-8.") from error
+
+
+def _publish(arguments: argparse.Namespace) -> None:
+    from wheelyard.release.publish import PublishRequest, publish
+    from wheelyard.release.verify import verify
+
+    settings = _project().settings()
+    request = PublishRequest(
+        release=verify(arguments.release),
+        settings=settings.release,
+        to=arguments.to,
+        only=_words(arguments.only),
+        index=arguments.index,
+        simple=arguments.simple,
+        notes=_read_notes(arguments.notes) if arguments.notes else None,
+        image_registry=settings.registry,
+        dry_run=arguments.dry_run,
+    )
+    writes = publish(request, _say)
+    identity = _identify(request.release.manifest)
+    if arguments.dry_run:
+        _say(f"Dry run of {identity}: nothing was written.")
+    else:
+        _say(f"Published {identity}." if writes else f"Nothing to do for {identity}.")
+
+
+def _declare_images(step: argparse.ArgumentParser) -> None:
+    _declare_release(step)
+    _declare_only(step)
+
+
+def _images(arguments: argparse.Namespace) -> None:
+    from wheelyard.release import images
+    from wheelyard.release.publish import image_labels, select
+    from wheelyard.release.verify import verify
+
+    settings = _project().settings()
+    release = verify(arguments.release)
+    for name in sorted(select(image_labels(release.manifest), _words(arguments.only), strict=True)):
+        image = images.describe(release.manifest, name, release.folder)
+        images.check_can_be_made(image)
+        if not arguments.dry_run:
+            images.assemble(image, settings.release, settings.registry)
+        _say(f"{'Would assemble' if arguments.dry_run else 'Assembled'} {image.local_name}")
+
+
+def _declare_notes(step: argparse.ArgumentParser) -> None:
+    step.add_argument("release", nargs="?", type=Path, metavar="RELEASE", help="the staged release, if any")
+    step.add_argument("--since", metavar="REF", help="where to start (default: the last final version's tag)")
+    step.add_argument(
+        "--previous",
+        metavar="URL",
+        help="the last release's manifest, or where it was published (default: look in the destinations)",
+    )
+    step.add_argument("--out", type=Path, metavar="FILE", help="write here and not to standard output")
+
+
+def _notes(arguments: argparse.Namespace) -> None:
+    from wheelyard.files import write_atomically
+    from wheelyard.release.manifest import read_manifest
+    from wheelyard.release.notes import draft_notes
+    from wheelyard.release.previous import previous_manifest
+
+    project = _project()
+    settings = project.settings().release
+    if arguments.previous and not arguments.release:
+        raise UsageError("--previous needs a release to compare with", "Name the staged release too.")
+    current = read_manifest(arguments.release) if arguments.release else None
+    previous = previous_manifest(current, settings, arguments.previous) if current else None
+    if previous is None:
+        print("No two manifests to compare, so dropped support is not listed.", file=sys.stderr)
+    text = draft_notes(project.root, settings.tag, arguments.since, current, previous)
+    if arguments.out and not arguments.dry_run:
+        write_atomically(arguments.out, text)
+    else:
+        print(text, end="")

@@ -1,0 +1,1 @@
+"""The places that a release is published to, one module each."""

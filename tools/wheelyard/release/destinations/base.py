@@ -1,0 +1,84 @@
+"""What all destinations share.
+
+A destination reads its present state, refuses what it cannot take, and returns the writes that are still
+needed. Nothing is written until every destination has answered; then the writes run phase by phase.
+"""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+from packaging.version import InvalidVersion, Version
+
+from wheelyard.errors import UnusableEnvironment, WheelyardError
+from wheelyard.release.manifest import Manifest, ReleaseFile
+from wheelyard.release.settings import DestinationSettings, ReleaseSettings
+
+TIMEOUT_SECONDS = 120
+
+
+class Phase(enum.IntEnum):
+    PREPARE = enum.auto()  # on this machine only
+    UPLOAD = enum.auto()
+    ANNOUNCE = enum.auto()  # cannot be taken back, so it waits for every other upload
+    INDEX = enum.auto()
+    LATEST = enum.auto()
+
+
+@dataclass(frozen=True)
+class Write:
+    phase: Phase
+    description: str
+    perform: Callable[[], object]
+
+
+@dataclass(frozen=True)
+class Shipment:
+    """The part of a verified release that is bound for one destination."""
+
+    folder: Path
+    manifest: Manifest
+    files: tuple[ReleaseFile, ...]  # the records come last, and the manifest last of all
+    images: tuple[str, ...]  # such as `cuda12-runtime`
+    destination: DestinationSettings
+    settings: ReleaseSettings
+    notes: str | None = None
+    image_registry: str | None = None  # where the toolchain and test images can be pulled from
+
+
+def becomes_latest(version: str, current: str | None, where: str) -> bool:
+    if Version(version).is_prerelease:
+        return False
+    try:
+        return current is None or Version(version) > Version(current)
+    except InvalidVersion:
+        raise WheelyardError(
+            f"{where} should name a version, but says {(current or '')[:60]!r}",
+            "It was not written by wheelyard. Remove it, or publish somewhere else.",
+        ) from None
+
+
+def refuse_other_bytes(name: str, where: str) -> NoReturn:
+    raise WheelyardError(
+        f"{name} is already at {where} with different contents",
+        "A published file is never replaced. Release the change under a new version.",
+    )
+
+
+def without_secrets(text: object) -> str:
+    """Libraries quote URLs in their errors, and a URL can hold a password or a signature."""
+    line = " ".join(str(text).split())
+    line = re.sub(r"(?<=://)[^/\s]*@", "", line)
+    return re.sub(r"\?[\w.-]+=\S*", "", line)[:500]
+
+
+def unreachable(where: str, error: Exception) -> UnusableEnvironment:
+    return UnusableEnvironment(
+        f"cannot reach {where}: {without_secrets(error)}",
+        "Check the address, the network and any proxy, then run the same command again.",
+    )

@@ -1,0 +1,128 @@
+"""A folder or bucket: `<version>/`, one static index for each variant, and `latest`."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.parse import quote
+
+from packaging.utils import parse_wheel_filename
+
+from wheelyard.errors import WheelyardError
+from wheelyard.release import indexes
+from wheelyard.release.destinations.base import Phase, Shipment, Write, becomes_latest, refuse_other_bytes
+from wheelyard.release.destinations.storage import Storage
+from wheelyard.release.manifest import MANIFEST, ReleaseFile
+
+LATEST = "latest"
+_Entry = TypeVar("_Entry")
+
+
+def plan(shipment: Shipment) -> list[Write]:
+    storage = Storage(shipment.destination.url)
+    version = shipment.manifest.version
+    writes = [
+        Write(
+            Phase.UPLOAD, f"upload {version}/{file.name}", functools.partial(_upload, storage, shipment, file)
+        )
+        for file in shipment.files
+        if not _is_there(storage, version, file)
+    ]
+    return writes + plan_site(storage, shipment, lambda file: f"../../../{quote(version)}/{quote(file.name)}")
+
+
+def _is_there(storage: Storage, version: str, file: ReleaseFile) -> bool:
+    found = storage.sha256(f"{version}/{file.name}")
+    if found and found != file.sha256:
+        refuse_other_bytes(file.name, f"{storage.url}/{version}")
+    return found is not None
+
+
+def _upload(storage: Storage, shipment: Shipment, file: ReleaseFile) -> None:
+    version = shipment.manifest.version
+    with storage.exclusive():
+        if not _is_there(storage, version, file):
+            storage.upload(shipment.folder / file.name, f"{version}/{file.name}")
+
+
+def plan_site(storage: Storage, shipment: Shipment, address: Callable[[ReleaseFile], str]) -> list[Write]:
+    """The indexes and `latest`. Each is worked out again when its turn comes, from what is there by then."""
+    by_variant: dict[str, list[ReleaseFile]] = defaultdict(list)
+    for file in shipment.files:
+        for variant in file.variants if file.kind == "wheel" else ():
+            by_variant[variant].append(file)
+    version = shipment.manifest.version
+    parts: list[tuple[Phase, str, Callable[[], dict[str, bytes]]]] = [
+        (Phase.INDEX, f"index simple/{name}/", functools.partial(_pages, storage, name, wheels, address))
+        for name, wheels in sorted(by_variant.items())
+    ]
+    parts.append((Phase.LATEST, f"move latest to {version}", functools.partial(_latest, storage, version)))
+    return [
+        Write(phase, description, functools.partial(_write_all, storage, changes))
+        for phase, description, changes in parts
+        if changes()
+    ]
+
+
+def _write_all(storage: Storage, changes: Callable[[], dict[str, bytes]]) -> None:
+    with storage.exclusive():
+        for name, content in changes().items():
+            storage.write(name, content)
+
+
+def _latest_version(storage: Storage) -> str | None:
+    content = storage.read(LATEST)
+    return None if content is None else content.decode("utf-8-sig", "replace").strip()
+
+
+def latest_manifest(url: str) -> bytes | None:
+    storage = Storage(url)
+    version = _latest_version(storage)
+    return storage.read(f"{version}/{MANIFEST}") if version else None
+
+
+def _latest(storage: Storage, version: str) -> dict[str, bytes]:
+    moves = becomes_latest(version, _latest_version(storage), f"{storage.url}/{LATEST}")
+    return {LATEST: f"{version}\n".encode()} if moves else {}
+
+
+def _listed(storage: Storage, folder: str, parse: Callable[[bytes], list[_Entry]]) -> list[_Entry]:
+    content = storage.read(f"{folder}/index.json")
+    if content is None:
+        if storage.read(f"{folder}/index.html") is not None:
+            raise WheelyardError(
+                f"{storage.url}/{folder} has an index.html but no index.json, so its links would be lost",
+                "Restore index.json, or publish to another folder.",
+            )
+        return []
+    try:
+        return parse(content)
+    except (ValueError, RecursionError) as error:
+        raise WheelyardError(
+            f"{storage.url}/{folder}/index.json is damaged: {error}",
+            "Restore it; or remove both index files there and publish each version again.",
+        ) from error
+
+
+def _pages(
+    storage: Storage, variant: str, wheels: list[ReleaseFile], address: Callable[[ReleaseFile], str]
+) -> dict[str, bytes]:
+    """The pages of one variant that must change, in an order that never links to a missing one."""
+    root = f"simple/{variant}"
+    projects: dict[str, list[ReleaseFile]] = defaultdict(list)
+    for wheel in wheels:
+        projects[parse_wheel_filename(wheel.name)[0]].append(wheel)
+    pages = {}
+    for project, files in sorted(projects.items()):
+        links = {link.filename: link for link in _listed(storage, f"{root}/{project}", indexes.parse_project)}
+        for file in files:
+            link = indexes.Link(file.name, address(file), file.sha256, file.size, file.requires_python)
+            if links.setdefault(file.name, link).sha256 != file.sha256:
+                refuse_other_bytes(file.name, f"{storage.url}/{root}")
+        for name, content in indexes.project_pages(project, links.values()).items():
+            pages[f"{root}/{project}/{name}"] = content
+    for name, content in indexes.root_pages([*_listed(storage, root, indexes.parse_root), *projects]).items():
+        pages[f"{root}/{name}"] = content
+    return {name: content for name, content in pages.items() if storage.read(name) != content}

@@ -1,0 +1,257 @@
+"""GitHub Releases. A release stays a draft, which users cannot see, until all its assets are whole."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import os
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import github
+import requests
+from github.GitRelease import GitRelease
+from github.GitReleaseAsset import GitReleaseAsset
+from packaging.version import InvalidVersion, Version
+
+from wheelyard.errors import UnusableEnvironment, UsageError, WheelyardError
+from wheelyard.release.destinations import folder
+from wheelyard.release.destinations.base import (
+    TIMEOUT_SECONDS,
+    Phase,
+    Shipment,
+    Write,
+    becomes_latest,
+    refuse_other_bytes,
+    unreachable,
+    without_secrets,
+)
+from wheelyard.release.destinations.storage import Storage
+from wheelyard.release.manifest import MANIFEST, ReleaseFile
+
+MAX_ASSET_BYTES = 2**31 - 1
+MAX_ASSETS = 1000
+MAX_NOTES_CHARACTERS = 125_000
+SECONDS_BETWEEN_WRITES = 1.0
+_UPLOAD_ATTEMPTS = 3
+
+
+def _connect() -> github.Github:
+    token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+    if not re.fullmatch(r"[!-~]+", token):
+        raise UnusableEnvironment(
+            "publishing to GitHub needs a token", "Set GITHUB_TOKEN to one that may write `contents`."
+        )
+    return github.Github(
+        auth=github.Auth.Token(token),
+        base_url=(os.environ.get("GITHUB_API_URL") or github.Consts.DEFAULT_BASE_URL).rstrip("/"),
+        timeout=TIMEOUT_SECONDS,
+        per_page=100,
+        # Only rate limits are waited out: after a 5xx a write may have happened, and must not be repeated.
+        retry=github.GithubRetry(total=5, connect=1, read=0, status_forcelist=[429], allowed_methods=None),
+        seconds_between_requests=0,
+        seconds_between_writes=SECONDS_BETWEEN_WRITES,
+    )
+
+
+@contextlib.contextmanager
+def _explained(where: str) -> Iterator[None]:
+    try:
+        yield
+    except github.GithubException as error:
+        message = error.data.get("message") if isinstance(error.data, dict) else error.data
+        denied = error.status in (401, 403, 404)
+        raise WheelyardError(
+            f"{where} answered {error.status}: {without_secrets(message)}",
+            "Check the repository's name, and that GITHUB_TOKEN may write `contents`."
+            if denied
+            else "Run the same command again; it goes on where it stopped.",
+        ) from error
+    except requests.RequestException as error:
+        raise unreachable(where, error) from error
+
+
+def _digest(asset: GitReleaseAsset) -> str:
+    if stated := asset.raw_data.get("digest"):
+        return str(stated).removeprefix("sha256:")
+    digest = hashlib.sha256()
+    for block in asset.download_asset(chunk_size=1 << 20)[2]:
+        digest.update(block)
+    return digest.hexdigest()
+
+
+class _Release:
+    def __init__(self, shipment: Shipment, repository: str) -> None:
+        self._shipment = shipment
+        self._manifest = shipment.manifest
+        self.where = f"github://{repository}"
+        self.tag = shipment.settings.tag.format(version=self._manifest.version)
+        self._repository = _connect().get_repo(repository)
+        # Only the list includes drafts.
+        self._known = list(self._repository.get_releases())
+        matches = [release for release in self._known if release.tag_name == self.tag]
+        self.found: GitRelease | None = min(matches, key=lambda release: release.draft, default=None)
+        self._assets = self._list_assets()
+
+    @property
+    def _release(self) -> GitRelease:
+        assert self.found is not None
+        return self.found
+
+    def _list_assets(self) -> dict[str, GitReleaseAsset]:
+        return {asset.name: asset for asset in self.found.get_assets()} if self.found else {}
+
+    def _commit(self, reference: str) -> str | None:
+        try:
+            return self._repository.get_commit(reference).complete().sha
+        except github.GithubException as error:
+            if error.status in (404, 422):
+                return None
+            raise
+
+    @functools.cached_property
+    def commit(self) -> str | None:
+        """What was built, if this repository has it; wheels are often hosted apart from their source."""
+        return self._commit(self._manifest.commit) if self._manifest.commit else None
+
+    def check_tag(self) -> None:
+        tagged = self._commit(f"tags/{self.tag}") if self.commit else None
+        if self.commit and tagged and tagged != self.commit:
+            raise WheelyardError(
+                f"the tag {self.tag} is at {tagged[:12]}, but this release was built from {self.commit[:12]}",
+                "Build the tagged commit, or release under a new version.",
+            )
+
+    def holds(self, file: ReleaseFile) -> bool:
+        asset = self._assets.get(file.name)
+        if asset is None or asset.state != "uploaded":
+            return False
+        if asset.size != file.size or _digest(asset) != file.sha256:
+            refuse_other_bytes(file.name, f"{self.where} {self.tag}")
+        return True
+
+    def address(self, file: ReleaseFile) -> str:
+        asset = self._assets.get(file.name)
+        return asset.browser_download_url if asset else ""
+
+    def create_draft(self) -> None:
+        self.found = self._repository.create_git_release(
+            self.tag,
+            f"{self._manifest.name} {self._manifest.version}",
+            self._shipment.notes or "",
+            draft=True,
+            prerelease=Version(self._manifest.version).is_prerelease,
+            target_commitish=self.commit or github.GithubObject.NotSet,
+            make_latest="false",
+        )
+
+    def upload(self, file: ReleaseFile) -> None:
+        for attempts_left in reversed(range(_UPLOAD_ATTEMPTS)):
+            if remnant := self._assets.pop(file.name, None):
+                # A broken upload leaves an entry with no content, which blocks the name.
+                remnant.delete_asset()
+            try:
+                self._send(self._shipment.folder / file.name)
+            except github.GithubException as error:
+                if error.status < 500 or not attempts_left:
+                    raise
+                self._assets = self._list_assets()
+            if self.holds(file):
+                return
+        raise WheelyardError(
+            f"{self.where} did not keep {file.name} under that name", "Look at the release's assets."
+        )
+
+    def _send(self, path: Path) -> None:
+        asset = self._release.upload_asset(str(path), content_type="application/octet-stream")
+        self._assets[asset.name] = asset
+
+    def _update(self, make_latest: str) -> None:
+        release = self._release
+        self.found = release.update_release(
+            release.name or self.tag,
+            release.body or "",
+            draft=False,
+            prerelease=release.prerelease,
+            make_latest=make_latest,
+        )
+
+    def announce(self) -> None:
+        self._update(make_latest="false")
+        # An asset's address changes when its release stops being a draft.
+        self._assets = self._list_assets()
+
+    def make_latest(self) -> None:
+        self._update(make_latest="true")
+
+    def should_be_latest(self) -> bool:
+        """Compares with all published releases: the one marked latest may have a tag of another form."""
+        if self.found and self.found.prerelease:
+            return False
+        with contextlib.suppress(github.UnknownObjectException):
+            if self._repository.get_latest_release().tag_name == self.tag:
+                return False
+        before, _, after = self._shipment.settings.tag.partition("{version}")
+        others = []
+        for release in self._known:
+            if release.tag_name != self.tag and not (release.draft or release.prerelease):
+                with contextlib.suppress(InvalidVersion):
+                    others.append(Version(release.tag_name.removeprefix(before).removesuffix(after)))
+        return becomes_latest(self._manifest.version, str(max(others)) if others else None, self.where)
+
+
+def _check_limits(shipment: Shipment) -> None:
+    for file in shipment.files:
+        if file.size > MAX_ASSET_BYTES or "!" in file.name:
+            reason = "would be renamed" if "!" in file.name else "is over the limit of 2 GiB"
+            raise WheelyardError(f"on GitHub, {file.name} {reason}", "Leave it out there with `only`.")
+    if len(shipment.files) > MAX_ASSETS:
+        raise WheelyardError(f"a GitHub release holds at most {MAX_ASSETS} files", "Narrow it with `only`.")
+    if len(shipment.notes or "") > MAX_NOTES_CHARACTERS:
+        raise UsageError(f"GitHub takes notes of at most {MAX_NOTES_CHARACTERS} characters", "Shorten them.")
+
+
+def _repository_name(url: str) -> str:
+    name = url.removeprefix("github://").strip("/") or os.environ.get("GITHUB_REPOSITORY", "")
+    if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", name):
+        raise UsageError(
+            f"{url} names no repository",
+            "Write github://OWNER/REPO, or github:// with GITHUB_REPOSITORY set.",
+        )
+    return name
+
+
+def latest_manifest(url: str) -> bytes | None:
+    with _explained(url), contextlib.suppress(github.UnknownObjectException):
+        for asset in _connect().get_repo(_repository_name(url)).get_latest_release().get_assets():
+            if asset.name == MANIFEST:
+                return b"".join(asset.download_asset(chunk_size=1 << 20)[2])
+    return None
+
+
+def plan(shipment: Shipment) -> list[Write]:
+    name = _repository_name(shipment.destination.url)
+    _check_limits(shipment)
+    where = f"github://{name}"
+    writes = []
+
+    def add(phase: Phase, description: str, perform: Callable[[], None]) -> None:
+        writes.append(Write(phase, description, _explained(where)(perform)))
+
+    with _explained(where):
+        release = _Release(shipment, name)
+        release.check_tag()
+        if release.found is None:
+            add(Phase.UPLOAD, f"create the draft {release.tag}", release.create_draft)
+        for file in shipment.files:
+            if not release.holds(file):
+                add(Phase.UPLOAD, f"upload {file.name}", functools.partial(release.upload, file))
+        if release.found is None or release.found.draft:
+            add(Phase.ANNOUNCE, f"publish {release.tag}", release.announce)
+        if release.should_be_latest():
+            add(Phase.LATEST, f"mark {release.tag} as latest", release.make_latest)
+    if shipment.destination.index:
+        writes += folder.plan_site(Storage(shipment.destination.index), shipment, release.address)
+    return writes

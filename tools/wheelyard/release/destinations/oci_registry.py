@@ -1,0 +1,131 @@
+"""An OCI registry: a repository for each image, and one that holds the release's files as an artifact."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from typing import Any
+
+from wheelyard.errors import UsageError, WheelyardError
+from wheelyard.release import images
+from wheelyard.release.destinations.base import Phase, Shipment, Write, becomes_latest, refuse_other_bytes
+from wheelyard.release.destinations.registry_api import OCI_MANIFEST, Repository, Stored, blob_digest
+
+_HOST = r"localhost(:\d{1,5})?|[a-z0-9-]+(\.[a-z0-9-]+)+(:\d{1,5})?|[a-z0-9-]+:\d{1,5}"
+_PART = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
+_ARTIFACT_TYPE = "application/vnd.wheelyard.release.v1"
+_EMPTY_CONFIG = b"{}"
+
+
+def split_address(url: str) -> tuple[str, str]:
+    """The host and the prefix, in lower case: GitHub's owners may have capitals, and image names may not."""
+    found = re.fullmatch(rf"oci://(?P<host>{_HOST})(?P<prefix>(/{_PART})*)/?", url.lower())
+    if not found:
+        raise UsageError(
+            f"{url} is not a registry's address",
+            "Write oci://HOST/PREFIX, with no tag, such as oci://registry.example.com/team.",
+        )
+    return found["host"], found["prefix"]
+
+
+def plan(shipment: Shipment) -> list[Write]:
+    host, prefix = split_address(shipment.destination.url)
+    manifest = shipment.manifest
+    tag = images.version_tag(manifest)
+    writes = []
+    repositories = []
+    for name in shipment.images:
+        image = images.describe(manifest, name, shipment.folder)
+        repository = Repository(host, f"{prefix}/{image.repository}".lstrip("/"))
+        repositories.append(repository)
+        writes += _plan_image(shipment, image, repository, tag)
+    if shipment.files:
+        repository = Repository(host, f"{prefix}/{manifest.name}-files".lstrip("/"))
+        repositories.append(repository)
+        writes += _plan_files(shipment, repository, tag)
+    for repository in repositories:
+        if _is_newest(repository, manifest.version):
+            move = functools.partial(_move_latest, repository, manifest.version, tag)
+            writes.append(Write(Phase.LATEST, f"move {repository.name}:latest to {tag}", move))
+    return writes
+
+
+def _plan_image(shipment: Shipment, image: images.Image, repository: Repository, tag: str) -> list[Write]:
+    """Layers are not reproducible, so an image is known by the inputs that its label records."""
+    if stored := repository.manifest(tag):
+        if repository.labels(stored).get(images.INPUTS_LABEL) != image.labels[images.INPUTS_LABEL]:
+            refuse_other_bytes(f"the tag {tag}", repository.name)
+        return []
+    images.check_can_be_made(image)
+    assemble = functools.partial(images.assemble, image, shipment.settings, shipment.image_registry)
+    push = functools.partial(_push, image, repository, tag)
+    return [
+        Write(Phase.PREPARE, f"assemble {image.local_name}", assemble),
+        Write(Phase.UPLOAD, f"push {repository.name}:{tag}", push),
+    ]
+
+
+def _push(image: images.Image, repository: Repository, tag: str) -> None:
+    images.push(image, repository.name, tag)
+    if repository.manifest(tag) is None:
+        raise WheelyardError(
+            f"the engine pushed {repository.name}:{tag}, but the registry does not have it",
+            "Check that the engine and this machine mean the same registry by that address.",
+        )
+
+
+def _plan_files(shipment: Shipment, repository: Repository, tag: str) -> list[Write]:
+    stored = repository.manifest(tag)
+    if stored and stored.fields.get("artifactType") != _ARTIFACT_TYPE:
+        refuse_other_bytes(f"the tag {tag}", repository.name)
+    layers: dict[str, Any] = {
+        layer["annotations"][images.TITLE_LABEL]: layer
+        for layer in (stored.fields["layers"] if stored else ())
+    }
+    writes = []
+    for file in shipment.files:
+        digest = f"sha256:{file.sha256}"
+        if file.name not in layers:
+            layers[file.name] = {
+                "mediaType": "application/octet-stream",
+                "digest": digest,
+                "size": file.size,
+                "annotations": {images.TITLE_LABEL: file.name},
+            }
+            upload = functools.partial(repository.put_blob, digest, shipment.folder / file.name)
+            writes.append(Write(Phase.UPLOAD, f"upload {file.name}", upload))
+        elif layers[file.name]["digest"] != digest:
+            refuse_other_bytes(file.name, f"{repository.name}:{tag}")
+    if writes:
+        listing = functools.partial(_put_listing, shipment, repository, tag, layers)
+        writes.append(Write(Phase.UPLOAD, f"list the files as {repository.name}:{tag}", listing))
+    return writes
+
+
+def _put_listing(shipment: Shipment, repository: Repository, tag: str, layers: dict[str, Any]) -> None:
+    empty = blob_digest(_EMPTY_CONFIG)
+    repository.put_blob(empty, _EMPTY_CONFIG)
+    document = {
+        "schemaVersion": 2,
+        "mediaType": OCI_MANIFEST,
+        "artifactType": _ARTIFACT_TYPE,
+        "config": {"mediaType": "application/vnd.oci.empty.v1+json", "digest": empty, "size": 2},
+        "layers": [layers[name] for name in sorted(layers)],
+        "annotations": {images.VERSION_LABEL: shipment.manifest.version},
+    }
+    repository.put_manifest(tag, Stored(OCI_MANIFEST, json.dumps(document).encode()))
+
+
+def _is_newest(repository: Repository, version: str) -> bool:
+    stored = repository.manifest("latest")
+    current = repository.labels(stored).get(images.VERSION_LABEL, "") if stored else None
+    return becomes_latest(version, current, f"the version label of {repository.name}:latest")
+
+
+def _move_latest(repository: Repository, version: str, tag: str) -> None:
+    stored = repository.manifest(tag)
+    if stored is None:
+        raise WheelyardError(f"{repository.name}:{tag} has gone from the registry", "Publish again.")
+    if _is_newest(repository, version):
+        repository.put_manifest("latest", stored)

@@ -1,0 +1,15 @@
+"""The libraries that only releasing needs come with `wheelyard[release]`."""
+
+from __future__ import annotations
+
+import importlib.util
+
+from wheelyard.errors import UnusableEnvironment
+
+
+def require(module: str, purpose: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise UnusableEnvironment(
+            f"{purpose} needs the Python package `{module}`, which is not installed",
+            "Install wheelyard with its release extra: pip install 'wheelyard[release]'",
+        )

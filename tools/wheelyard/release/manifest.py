@@ -1,0 +1,141 @@
+"""`manifest.json`: the files of a release, and what was proven about each.
+
+It holds no clock time and no path, so staging the same outputs again gives the same bytes.
+"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+from packaging.version import InvalidVersion, Version
+
+from wheelyard.config.archs import Vendor, parse_archs
+from wheelyard.errors import UsageError, WheelyardError
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+CHECKSUMS = "SHA256SUMS"
+SBOM = "sbom.cdx.json"
+PROVENANCE = "provenance.intoto.json"
+
+# These become parts of paths, URLs and pages at every destination.
+NAME_PATTERN = r"\A[A-Za-z0-9_][A-Za-z0-9_.+!-]{0,239}\Z"
+Name = Annotated[str, msgspec.Meta(pattern=NAME_PATTERN)]
+Digest = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+
+Kind = Literal["wheel", "sdist", "artifact", "record"]
+Proof = Literal["proven", "not-device-tested", "unproven"]
+
+
+class ReleaseFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    name: Name
+    kind: Kind
+    sha256: Digest
+    size: int
+    variants: tuple[Name, ...] = ()  # several, where they built the very same file
+    proof: Proof | None = None  # of a wheel
+    requires_python: str | None = None
+
+
+class ReleaseTarget(msgspec.Struct, frozen=True, kw_only=True):
+    id: Name
+    outcome: Literal["proven", "not-device-tested"]
+    python: str
+    variant: Name
+    platform: str
+    vendor: Vendor | None
+    toolkit: str | None
+    archs: tuple[str, ...]
+    profiles: tuple[str, ...]
+    engine: str
+    images: dict[str, str]
+    wheel: Name
+    sha256: Digest  # of the wheel that the tests ran on
+    tests: dict[str, int]  # outcome -> count
+
+    def __post_init__(self) -> None:
+        parse_archs(self.archs)
+
+    @property
+    def flavour(self) -> str:
+        """The id without its Python: the variant, and the values of any further axes."""
+        return self.id.partition("-")[2] or self.variant
+
+    @property
+    def python_order(self) -> tuple[int, ...]:
+        return tuple(int(part) for part in self.python.split(".") if part.isdecimal())
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+    name: Name
+    version: Name
+    commit: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{7,64}\Z")] | None
+    wheelyard: str
+    targets: tuple[ReleaseTarget, ...]
+    files: tuple[ReleaseFile, ...]
+    # What the audit was told to allow, so that `verify` can repeat it without the project's settings.
+    external: dict[str, str] = {}
+    bundle: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        try:
+            Version(self.version)
+        except InvalidVersion:
+            raise ValueError(f"`{self.version}` is not a version") from None
+
+    @property
+    def payload(self) -> tuple[ReleaseFile, ...]:
+        """The files that the records describe."""
+        return tuple(file for file in self.files if file.kind != "record")
+
+    @property
+    def wheels(self) -> tuple[ReleaseFile, ...]:
+        return tuple(file for file in self.files if file.kind == "wheel")
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def encode_json(value: object) -> bytes:
+    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
+
+
+def read_manifest(path: Path) -> Manifest:
+    """`path` is a manifest or the folder that holds one."""
+    if not path.exists():
+        raise UsageError(f"{path} does not exist", "Name a folder that `wheelyard release stage` wrote.")
+    if path.is_dir():
+        path = path / MANIFEST
+        if not path.is_file():
+            raise WheelyardError(
+                f"{path.parent} holds no {MANIFEST}", "Name a folder that `wheelyard release stage` wrote."
+            )
+    return decode_manifest(path.read_bytes(), str(path))
+
+
+def decode_manifest(content: bytes, path: str) -> Manifest:
+    try:
+        found = msgspec.json.decode(content, type=_Header).format
+        if found > FORMAT:
+            raise UsageError(
+                f"{path} has format {found}, which a newer wheelyard wrote", "Upgrade wheelyard."
+            )
+        return msgspec.json.decode(content, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise WheelyardError(f"{path} is damaged: {error}", "Stage the release again.") from error
+
+
+def checksums_text(digests: dict[str, str]) -> str:
+    """What `sha256sum --check` reads."""
+    return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests))
+
+
+def refuse(what: str, problems: list[str], remedy: str = "") -> None:
+    """Report all problems together, if there are any."""
+    if problems:
+        lines = "".join(f"\n  - {problem}" for problem in dict.fromkeys(problems))
+        raise WheelyardError(f"{what}:{lines}", remedy)

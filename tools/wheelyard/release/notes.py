@@ -1,0 +1,200 @@
+"""`release notes`: a draft in Markdown, from the commits since the last release and from two manifests."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from wheelyard.errors import UnusableEnvironment, UsageError
+from wheelyard.release.manifest import Manifest, ReleaseTarget
+
+BREAKING, FEATURES, FIXES, DEPRECATIONS, OTHER = SECTIONS = (
+    "Breaking changes",
+    "Features",
+    "Fixes",
+    "Deprecations",
+    "Other changes",
+)
+_HOUSEKEEPING = {"build", "chore", "ci", "docs", "refactor", "style", "test", "tests"}
+_TYPES = {"feat": FEATURES, "feature": FEATURES, "fix": FIXES, "deprecate": DEPRECATIONS, "perf": OTHER}
+_CONVENTIONAL = re.compile(r"(?P<type>[a-z]+)(\((?P<scope>[^)]*)\))?(?P<breaking>!)?:\s+(?P<text>.+)", re.I)
+_OPENING_WORDS = {
+    BREAKING: r"break(ing)?",
+    FEATURES: r"add(s|ed)?|implement(s|ed)?|introduce[sd]?|support(s|ed)?",
+    FIXES: r"fix(es|ed)?|correct(s|ed)?|repair(s|ed)?",
+}
+_FOOTER = re.compile(r"^BREAKING[ -]CHANGES?:\s*(.+?)(?=\n\n|\n[\w-]+: |\Z)", re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Commit:
+    hash: str
+    people: tuple[str, ...]
+    subject: str
+    body: str
+
+
+def _git(root: Path, *words: str, stdin: str = "") -> str:
+    try:
+        done = subprocess.run(
+            ["git", "-C", str(root), *words],
+            input=stdin,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except FileNotFoundError:
+        raise UnusableEnvironment("release notes need git, which is not installed", "Install git.") from None
+    if done.returncode:
+        reason = next(iter(done.stderr.splitlines()), "it failed").removeprefix("fatal: ")
+        raise UsageError(
+            f"git {words[0]}: {reason}", "Run this in the project's clone, with its whole history and tags."
+        )
+    return done.stdout
+
+
+def _resolve(root: Path, reference: str) -> str:
+    try:
+        return _git(root, "rev-parse", "--verify", "--end-of-options", f"{reference}^{{commit}}").strip()
+    except UsageError as error:
+        raise UsageError(f"cannot find the commit `{reference}` ({error.cause})", error.remedy) from None
+
+
+def _last_tag(root: Path, until: str, template: str) -> str | None:
+    """The newest final version before `until`, so that a release's notes cover its pre-releases too."""
+    before, _, after = template.partition("{version}")
+    finals = {}
+    for tag in _git(root, "tag", "--merged", until, "--no-contains", until, f"{before}*{after}").split():
+        try:
+            version = Version(tag.removeprefix(before).removesuffix(after))
+        except InvalidVersion:
+            continue
+        if not version.is_prerelease:
+            finals[version] = tag
+    return finals[max(finals)] if finals else None
+
+
+def _read_commits(root: Path, since: str | None, until: str) -> list[Commit]:
+    layout = "%h%n%aN <%aE>%n%(trailers:key=Co-authored-by,valueonly,unfold,separator=%x1f)%n%s%n%b"
+    span = f"{since}..{until}" if since else until
+    options = ("--no-merges", "--reverse", "--no-show-signature", "--encoding=UTF-8", "-z")
+    commits = []
+    for entry in filter(None, _git(root, "log", *options, f"--format={layout}", span, "--").split("\0")):
+        short, author, helpers, subject, body = entry.split("\n", 4)
+        commits.append(Commit(short, (author, *filter(None, helpers.split("\x1f"))), subject, body))
+    return commits
+
+
+def _text(words: str) -> str:
+    """Keeps a commit's words from becoming markup or a mention. Code spans are inert, and stay."""
+    pieces = re.split(r"((?<!`)`[^`]+`(?!`))", " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", words).split()))
+    for position in range(0, len(pieces), 2):
+        escaped = re.sub(r"[\\`*_\[\]<>&~|]", r"\\\g<0>", pieces[position])
+        pieces[position] = re.sub(r"@(?=\w)", "@&#8203;", escaped)
+    return re.sub(r"^(\d*)([#+.)-])", r"\1\\\2", "".join(pieces))
+
+
+def classify(commit: Commit) -> tuple[str, str] | None:
+    """The section and the text of a commit, or nothing for housekeeping."""
+    form = _CONVENTIONAL.fullmatch(commit.subject)
+    kind = form["type"].lower() if form else ""
+    text = commit.subject
+    if form and (kind in _TYPES or kind in _HOUSEKEEPING):
+        text = f"{form['scope']}: {form['text']}" if form["scope"] else form["text"]
+    if footer := _FOOTER.search(commit.body):
+        return BREAKING, f"{text.rstrip('.')}. {footer[1]}"
+    if form and form["breaking"]:
+        return BREAKING, text
+    if re.match(r"deprecat", form["text"] if form else text, re.I) or kind.startswith("deprecat"):
+        return DEPRECATIONS, text
+    if kind in _HOUSEKEEPING:
+        return None
+    if kind in _TYPES:
+        return _TYPES[kind], text
+    opening = (name for name, words in _OPENING_WORDS.items() if re.match(rf"({words})\b", text, re.I))
+    return next(opening, OTHER), text
+
+
+def _by_flavour(manifest: Manifest) -> dict[str, list[ReleaseTarget]]:
+    groups = defaultdict(list)
+    for target in sorted(manifest.targets, key=lambda each: each.python_order):
+        groups[target.flavour].append(target)
+    return groups
+
+
+def _toolkits(targets: Iterable[ReleaseTarget]) -> list[str]:
+    vendors = {"cuda": "CUDA", "rocm": "ROCm"}
+    return [f"{vendors.get(t.vendor or '', 'Toolkit')} {t.toolkit}" for t in targets if t.toolkit]
+
+
+def _supported(targets: list[ReleaseTarget]) -> list[str]:
+    return [
+        *(f"Python {target.python}" for target in targets),
+        *(f"The platform `{target.platform}`" for target in targets),
+        *_toolkits(targets),
+        *(f"The GPU architecture `{arch}`" for target in targets for arch in target.archs),
+    ]
+
+
+def dropped_support(previous: Manifest, current: Manifest) -> list[str]:
+    now = _by_flavour(current)
+    lines = []
+    losers = defaultdict(list)
+    for flavour, targets in _by_flavour(previous).items():
+        if flavour not in now:
+            toolkits = "".join(f" ({toolkit})" for toolkit in dict.fromkeys(_toolkits(targets)))
+            lines.append(f"The variant `{flavour}`{toolkits} is dropped.")
+            continue
+        for feature in dict.fromkeys(_supported(targets)):
+            if feature not in _supported(now[flavour]):
+                losers[feature].append(f"`{flavour}`")
+    return lines + [f"{feature} is dropped from {', '.join(names)}." for feature, names in losers.items()]
+
+
+def _contributors(root: Path, commits: list[Commit]) -> list[str]:
+    people = {person for commit in commits for person in commit.people}
+    addressed = {person for person in people if re.fullmatch(r"[^<>]*<[^<>]*>", person)}
+    mapped = _git(root, "check-mailmap", "--stdin", stdin="".join(f"{each}\n" for each in addressed))
+    names = {person.partition("<")[0].strip() for person in (*mapped.splitlines(), *(people - addressed))}
+    return sorted((name for name in names if name and not name.endswith("[bot]")), key=str.casefold)
+
+
+def draft_notes(
+    root: Path,
+    tag_template: str,
+    since: str | None = None,
+    current: Manifest | None = None,
+    previous: Manifest | None = None,
+) -> str:
+    until = _resolve(root, current.commit if current and current.commit else "HEAD")
+    since = since or (previous.commit if previous else None) or _last_tag(root, until, tag_template)
+    if since is None and _git(root, "rev-parse", "--is-shallow-repository").strip() == "true":
+        raise UsageError(
+            "this clone is shallow, so the notes would miss commits", "Run `git fetch --unshallow --tags`."
+        )
+    commits = _read_commits(root, _resolve(root, since) if since else None, until)
+    sections: dict[str, list[str]] = {name: [] for name in SECTIONS}
+    if previous and current:
+        sections[BREAKING] += dropped_support(previous, current)
+    for commit in commits:
+        if entry := classify(commit):
+            sections[entry[0]].append(f"{_text(entry[1])} ({commit.hash})")
+
+    blocks = [f"# {current.name} {current.version}" if current else "# Release notes"]
+    for name, lines in sections.items():
+        if lines:
+            blocks += [f"## {name}", "\n".join(f"- {line}" for line in lines)]
+    if len(blocks) == 1:
+        blocks.append("No changes that users would notice.")
+    if weaker := [file for file in (current.wheels if current else ()) if file.proof != "proven"]:
+        reasons = {"not-device-tested": "was never run on a GPU", "unproven": "was built elsewhere"}
+        blocks += ["## Not proven", "\n".join(f"- `{f.name}` {reasons[str(f.proof)]}." for f in weaker)]
+    if names := _contributors(root, commits):
+        blocks += ["## Thanks", f"To our contributors: {', '.join(map(_text, names))}."]
+    return "\n\n".join(blocks) + "\n"

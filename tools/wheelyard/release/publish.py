@@ -1,0 +1,169 @@
+"""`release publish`: asks every destination what it still needs, then writes in a safe order."""
+
+from __future__ import annotations
+
+import fnmatch
+import importlib
+import os
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from types import ModuleType
+
+import msgspec
+from packaging.version import Version
+
+from wheelyard.errors import UsageError, did_you_mean
+from wheelyard.release import extras
+from wheelyard.release.destinations.base import Shipment, Write
+from wheelyard.release.manifest import MANIFEST, Manifest
+from wheelyard.release.settings import DestinationSettings, ReleaseSettings
+from wheelyard.release.verify import Release
+
+IMAGE_KINDS = ("runtime", "devel")
+
+
+@dataclass(frozen=True)
+class _Kind:
+    pattern: str  # of its URLs
+    module: str  # in `destinations`, with `plan(shipment)` and perhaps `latest_manifest(url)`
+    libraries: tuple[str, ...] = ()
+    option: str | None = None  # the setting that only this kind understands
+    takes_images: bool = False
+
+
+_KINDS = (
+    _Kind(r"https?://.*|pypi://.*|pypi|testpypi", "package_index", ("twine",), option="simple"),
+    _Kind(r"github://.*", "github_release", ("github", "fsspec"), option="index"),
+    _Kind(r"oci://.*", "oci_registry", takes_images=True),
+    _Kind(r".*", "folder", ("fsspec",)),
+)
+
+
+@dataclass(frozen=True)
+class PublishRequest:
+    release: Release
+    settings: ReleaseSettings
+    to: Sequence[str] = ()  # URLs, or names from the settings
+    only: Sequence[str] = ()
+    index: str | None = None
+    simple: str | None = None
+    notes: str | None = None
+    image_registry: str | None = None
+    dry_run: bool = False
+
+
+def _kind(url: str) -> _Kind:
+    return next(kind for kind in _KINDS if re.fullmatch(kind.pattern, url, re.DOTALL))
+
+
+def destination_module(url: str) -> ModuleType:
+    kind = _kind(url)
+    for library in kind.libraries:
+        extras.require(library, f"the destination {url}")
+    return importlib.import_module(f"wheelyard.release.destinations.{kind.module}")
+
+
+def configured(settings: ReleaseSettings, channel: str) -> list[DestinationSettings]:
+    """A workflow's project that names no destination releases to its own repository."""
+    named = list(settings.destination.values())
+    if not named and os.environ.get("GITHUB_ACTIONS") == "true":
+        named = [DestinationSettings(url="github://")]
+    return [each for each in named if channel in each.channels]
+
+
+def _checked(destination: DestinationSettings) -> DestinationSettings:
+    for url in filter(None, (destination.url, destination.index, destination.simple)):
+        if re.search(r"://[^/]*:[^/]*@|^https?://[^/]*@", url):
+            raise UsageError(
+                "a destination's address holds credentials, which would show in logs and process lists",
+                "Leave them where that service's own tools look, such as TWINE_PASSWORD or ~/.pypirc.",
+            )
+    for option in ("index", "simple"):
+        if getattr(destination, option) and _kind(destination.url).option != option:
+            raise UsageError(f"`{option}` means nothing for {destination.url}", "Remove it.")
+    return destination
+
+
+def _destinations(request: PublishRequest) -> list[DestinationSettings]:
+    if any(not word.strip() for word in request.to):
+        raise UsageError("--to is empty", "Name a folder, a URL or a destination from the settings.")
+    channel = "nightly" if Version(request.release.manifest.version).is_devrelease else "release"
+    named = [request.settings.destination.get(word) or DestinationSettings(url=word) for word in request.to]
+    chosen = list(dict.fromkeys(named)) or configured(request.settings, channel)
+    if not chosen:
+        raise UsageError(
+            f"there is no destination for a {channel}",
+            "Name one with --to, or in the table `release.destination.NAME` of the settings.",
+        )
+    if request.only:
+        chosen = [msgspec.structs.replace(each, only=tuple(request.only)) for each in chosen]
+    for option, value in (("index", request.index), ("simple", request.simple)):
+        if value is None:
+            continue
+        takers = [position for position, each in enumerate(chosen) if _kind(each.url).option == option]
+        if len(takers) != 1:
+            needed = "github:// destination" if option == "index" else "package index"
+            raise UsageError(f"--{option} needs exactly one {needed}", "With several, use the settings.")
+        chosen[takers[0]] = msgspec.structs.replace(chosen[takers[0]], **{option: value})
+    return [_checked(each) for each in chosen]
+
+
+def image_labels(manifest: Manifest) -> dict[str, set[str]]:
+    """Each image that this release can have, such as `cuda12-runtime`, with its kind and variant."""
+    return {f"{t.flavour}-{kind}": {"image", t.variant} for t in manifest.targets for kind in IMAGE_KINDS}
+
+
+def select(labels: dict[str, set[str]], terms: Sequence[str], strict: bool) -> set[str]:
+    """The names that match any term, by a label (variant or kind) or as a pattern; with no term, all."""
+    chosen = set() if terms else set(labels)
+    for term in terms:
+        matches = {name for name in labels if term in labels[name] or fnmatch.fnmatchcase(name, term)}
+        if strict and not matches:
+            known = sorted(set().union(*labels.values()))
+            raise UsageError(
+                f"`{term}` matches nothing that can go there{did_you_mean(term, known)}",
+                f"Use a pattern of names, or one of: {', '.join(known)}.",
+            )
+        chosen |= matches
+    return chosen
+
+
+def _shipment(request: PublishRequest, destination: DestinationSettings) -> Shipment:
+    release = request.release
+    labels = {file.name: {file.kind, *file.variants} for file in release.manifest.payload}
+    images = image_labels(release.manifest) if _kind(destination.url).takes_images else {}
+    labels |= images
+    # The settings serve releases of any width, so there a term may match nothing, as long as another does.
+    chosen = select(labels, destination.only, strict=bool(request.only))
+    chosen = chosen or select(labels, destination.only, strict=True)
+    files = [file for file in release.files if file.name in chosen]
+    if files:
+        records = (file for file in release.files if file.kind == "record")
+        files += sorted(records, key=lambda file: file.name == MANIFEST)
+    return Shipment(
+        folder=release.folder,
+        manifest=release.manifest,
+        files=tuple(files),
+        images=tuple(name for name in images if name in chosen),
+        destination=destination,
+        settings=request.settings,
+        notes=request.notes,
+        image_registry=request.image_registry,
+    )
+
+
+def publish(request: PublishRequest, say: Callable[[str], None]) -> int:
+    """Returns the number of writes that were made, or that a dry run would make."""
+    shipments = [_shipment(request, destination) for destination in _destinations(request)]
+    pending: list[tuple[str, Write]] = []
+    for shipment in shipments:
+        writes: list[Write] = destination_module(shipment.destination.url).plan(shipment)
+        pending += [(shipment.destination.url, write) for write in writes]
+        if not writes:
+            say(f"{shipment.destination.url}: already up to date")
+    for url, write in sorted(pending, key=lambda each: each[1].phase):
+        say(f"{url}: {'would ' if request.dry_run else ''}{write.description}")
+        if not request.dry_run:
+            write.perform()
+    return len(pending)

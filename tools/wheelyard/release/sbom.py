@@ -1,0 +1,93 @@
+"""The CycloneDX bill of materials: each file, the libraries inside each wheel, and what it requires."""
+
+from __future__ import annotations
+
+import json
+import re
+import uuid
+from pathlib import Path, PurePosixPath
+
+from cyclonedx.model import HashAlgorithm, HashType, Property
+from cyclonedx.model.bom import Bom
+from cyclonedx.model.component import Component, ComponentType
+from cyclonedx.output.json import JsonV1Dot6
+from packageurl import PackageURL
+
+from wheelyard.audit.policy import original_name
+from wheelyard.files import sha256_json
+from wheelyard.release import archives
+from wheelyard.release.manifest import Manifest, ReleaseFile
+
+# Where auditwheel, delvewheel and delocate put the libraries that they copy into a wheel.
+_BUNDLE_FOLDER = re.compile(r"(^|/)[^/]*\.(libs|dylibs)/")
+
+
+def _hashes(digest: str) -> list[HashType]:
+    return [HashType(alg=HashAlgorithm.SHA_256, content=digest)]
+
+
+def _library(wheel: str, member: str, digest: str) -> Component:
+    file_name = PurePosixPath(member).name
+    bundled = bool(_BUNDLE_FOLDER.search(member))
+    soname_version = re.search(r"\.so\.([\d.]+)$", file_name)
+    return Component(
+        type=ComponentType.LIBRARY,
+        bom_ref=f"{wheel}/{member}",
+        name=original_name(file_name),
+        version=soname_version[1] if soname_version else None,
+        hashes=_hashes(digest),
+        properties=[
+            Property(name="wheelyard:path", value=member),
+            Property(name="wheelyard:bundled", value=str(bundled).lower()),
+        ],
+    )
+
+
+def _wheel(file: ReleaseFile, path: Path) -> Component:
+    facts = archives.read_wheel(path)
+    return Component(
+        type=ComponentType.LIBRARY,
+        bom_ref=file.name,
+        name=facts.name,
+        version=str(facts.version),
+        purl=PackageURL("pypi", None, facts.name, str(facts.version), {"file_name": file.name}),
+        hashes=_hashes(file.sha256),
+        properties=[
+            Property(name="wheelyard:proof", value=file.proof),
+            *(Property(name="wheelyard:requires", value=requirement) for requirement in facts.requires),
+        ],
+        components=[
+            _library(file.name, member, digest) for member, digest in archives.shared_libraries(path).items()
+        ],
+    )
+
+
+def _plain_file(file: ReleaseFile) -> Component:
+    return Component(type=ComponentType.FILE, bom_ref=file.name, name=file.name, hashes=_hashes(file.sha256))
+
+
+def bill_of_materials(manifest: Manifest, folder: Path) -> bytes:
+    content = sha256_json([file.sha256 for file in manifest.payload])
+    bom = Bom(serial_number=uuid.uuid5(uuid.NAMESPACE_URL, f"urn:sha256:{content}"))
+    project = Component(
+        type=ComponentType.LIBRARY,
+        bom_ref="project",
+        name=manifest.name,
+        version=manifest.version,
+        purl=PackageURL("pypi", None, manifest.name, manifest.version),
+    )
+    bom.metadata.component = project
+    bom.metadata.tools.components.add(
+        Component(
+            type=ComponentType.APPLICATION, bom_ref="wheelyard", name="wheelyard", version=manifest.wheelyard
+        )
+    )
+    files = [_wheel(f, folder / f.name) if f.kind == "wheel" else _plain_file(f) for f in manifest.payload]
+    bom.components.update(files)
+    bom.register_dependency(project, files)
+    for component in files:
+        bom.register_dependency(component, component.components)
+    document = json.loads(JsonV1Dot6(bom).output_as_string())
+    # The library always writes the present time, which would make each staging a different release.
+    del document["metadata"]["timestamp"]
+    return json.dumps(document, indent=1, sort_keys=True).encode() + b"\n"

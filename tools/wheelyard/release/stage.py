@@ -1,0 +1,286 @@
+"""`release stage`: from output folders to one flat folder of files and the records that describe them."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+from packaging.utils import canonicalize_name
+
+from wheelyard import __version__
+from wheelyard.audit.model import WheelAudit
+from wheelyard.audit.policy import original_name, vendor_of_library
+from wheelyard.config.model import Settings
+from wheelyard.errors import UsageError, WheelyardError
+from wheelyard.files import partial_path, remove_tree, sha256_file
+from wheelyard.release import archives, extras, provenance
+from wheelyard.release import manifest as records
+from wheelyard.release.evidence import (
+    Evidence,
+    Expectation,
+    ProvenTarget,
+    checked_path,
+    gather,
+    public_version,
+)
+from wheelyard.release.manifest import Kind, Manifest, ReleaseFile, ReleaseTarget
+from wheelyard.release.verify import verify
+from wheelyard.report.model import FILE_NAME as REPORT
+
+
+@dataclass(frozen=True)
+class StageRequest:
+    folders: Sequence[Path]
+    out: Path
+    settings: Settings
+    expected: Expectation
+    unproven: Sequence[Path] = ()  # wheels built elsewhere, or folders of them
+    tag: str | None = None  # the git tag that started the release
+    allow_untested_devices: bool = False
+    dry_run: bool = False
+
+
+class _Draft:
+    """A release folder being filled, in which one name holds one content."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.files: dict[str, ReleaseFile] = {}
+        self._sources: dict[str, Path] = {}
+
+    def add(self, source: Path, kind: Kind, variants: tuple[str, ...] = (), **details: Any) -> None:
+        name, digest = source.name, sha256_file(source)
+        if not re.match(records.NAME_PATTERN, name):
+            raise WheelyardError(f"{source} has a name that indexes cannot carry", "Rename it.")
+        if earlier := self.files.get(name):
+            if earlier.sha256 != digest:
+                raise WheelyardError(
+                    f"two different files are bound for the name {name}: {self._sources[name]} and {source}",
+                    'Tell variants apart with the setting `naming = "local"` or `"suffix"` and build again, '
+                    "or stage them as separate releases.",
+                )
+            shared = tuple(sorted({*earlier.variants, *variants}))
+            self.files[name] = msgspec.structs.replace(earlier, variants=shared)
+            return
+        if source.parent != self.folder:
+            shutil.copyfile(source, self.folder / name)
+        self._sources[name] = source
+        self.files[name] = ReleaseFile(
+            name=name, kind=kind, sha256=digest, size=source.stat().st_size, variants=variants, **details
+        )
+
+    def add_record(self, name: str, content: bytes) -> None:
+        (self.folder / name).write_bytes(content)
+        self.add(self.folder / name, "record")
+
+    def listing(self) -> tuple[ReleaseFile, ...]:
+        return tuple(self.files[name] for name in sorted(self.files))
+
+
+def _wheels_at(path: Path) -> list[Path]:
+    if not path.exists():
+        raise UsageError(f"{path} does not exist", "Name a wheel or a folder of wheels.")
+    wheels = sorted(path.glob("*.whl")) if path.is_dir() else [path]
+    if not wheels:
+        raise WheelyardError(f"{path} holds no wheel", "Name a wheel or a folder of wheels.")
+    return wheels
+
+
+def _is_from_another_system(path: Path) -> bool:
+    """A Linux wheel with no report has more likely lost it, so that one joins only through --unproven."""
+    if (path / REPORT).exists():
+        return False
+    wheels = list(path.glob("*.whl")) if path.is_dir() else [path]
+    pattern = r".*-(macosx|win|ios|android)[^-]*\.whl"
+    return bool(wheels) and all(re.fullmatch(pattern, wheel.name) for wheel in wheels)
+
+
+def _damaged_report(proven: ProvenTarget, error: Exception) -> WheelyardError:
+    return WheelyardError(
+        f"the report in {proven.folder} is damaged: {error}", "Run the job that wrote it again."
+    )
+
+
+def _describe(proven: ProvenTarget) -> ReleaseTarget:
+    build = proven.build
+    fields = {name: getattr(build, name, None) for name in ReleaseTarget.__struct_fields__}
+    fields |= {"outcome": proven.outcome, "wheel": proven.wheel.name, "tests": proven.tests}
+    fields |= {"sha256": sha256_file(proven.wheel)}
+    try:
+        return msgspec.convert(fields, ReleaseTarget)
+    except msgspec.ValidationError as error:
+        raise _damaged_report(proven, error) from error
+
+
+def _add_sdist(draft: _Draft, targets: Sequence[ProvenTarget]) -> None:
+    paths = []
+    for target in targets:
+        if target.build.sdist is None:
+            raise WheelyardError(
+                f"{target.build.id} has no sdist in {target.folder}",
+                "Add the output folder of its build, or set `release.sdist = false`.",
+            )
+        paths.append(checked_path(target.folder, target.build.sdist))
+    first, *others = {sha256_file(path): path for path in paths}.values()
+    contents = archives.sdist_contents(first)
+    for other in others:
+        if differing := sorted(contents.items() ^ archives.sdist_contents(other).items()):
+            raise WheelyardError(
+                f"the wheels come from different sdists: {first} and {other} differ in {differing[0][0]}",
+                "Make the sdist independent of the target, or set `release.sdist = false`.",
+            )
+    draft.add(first, "sdist")
+
+
+def _artifact_name(target: str, path: str) -> str:
+    parts = PurePosixPath(path).parts
+    for prefix in ((target, "artifacts"), (target,)):
+        if parts[: len(prefix)] == prefix and len(parts) > len(prefix):
+            return "/".join(parts[len(prefix) :])
+    return parts[-1]
+
+
+def _add_artifacts(draft: _Draft, manifest: Manifest, evidence: Evidence) -> None:
+    """One archive for each flavour and platform, from the build for its oldest Python."""
+    pairs = sorted(zip(manifest.targets, evidence.targets, strict=True), key=lambda p: p[0].python_order)
+    for target, proven in pairs:
+        stem = "-".join(filter(None, (manifest.name, manifest.version, target.flavour, target.platform)))
+        archive = draft.folder / re.sub(r"[^\w.+!-]", "_", f"{stem}.tar.gz")
+        if proven.build.artifacts and not archive.exists():
+            members = {
+                f"{stem}/{_artifact_name(target.id, each.path)}": checked_path(proven.folder, each)
+                for each in proven.build.artifacts
+            }
+            archives.pack(members, archive)
+            draft.add(archive, "artifact", (target.variant,))
+
+
+def _add_unproven(draft: _Draft, manifest: Manifest, wheel: Path) -> None:
+    """Its variant is the one that its local version or suffix names, and otherwise the CPU one."""
+    facts = archives.read_wheel(wheel)
+    label = f"{facts.name.removeprefix(manifest.name)}-{facts.version.local or ''}"
+    words = canonicalize_name(f"-{label}-")
+    named = [t.variant for t in manifest.targets if f"-{canonicalize_name(t.variant)}-" in words]
+    plain = [t.variant for t in manifest.targets if t.vendor is None]
+    variant = max(named, key=len) if named else next(iter(plain), "cpu")
+    draft.add(wheel, "wheel", (variant,), proof="unproven", requires_python=facts.requires_python)
+
+
+def _allowed_libraries(settings: Settings, evidence: Evidence) -> tuple[dict[str, str], tuple[str, ...]]:
+    """The project's `external` and `bundle`, and what a variant's own settings let through its audit."""
+    external, bundle = dict(settings.external), set(settings.bundle)
+    for target in evidence.targets:
+        try:
+            audit = msgspec.convert(target.build.audit or {"file": ""}, WheelAudit)
+        except msgspec.ValidationError as error:
+            raise _damaged_report(target, error) from error
+        external |= {need.name: need.provider or "" for need in audit.needs if need.source == "external"}
+        names = (original_name(PurePosixPath(library.path).name) for library in audit.libraries)
+        bundle |= {name for name in names if vendor_of_library(name)}
+    return dict(sorted(external.items())), tuple(sorted(bundle))
+
+
+def _fill(draft: _Draft, request: StageRequest, evidence: Evidence, unproven: Sequence[Path]) -> None:
+    from wheelyard.release.sbom import bill_of_materials
+
+    first = evidence.targets[0]
+    facts = archives.read_wheel(first.wheel)
+    external, bundle = _allowed_libraries(request.settings, evidence)
+    manifest = Manifest(
+        name=canonicalize_name(first.build.name or facts.name),
+        version=public_version(first.build.version or str(facts.version)),
+        commit=evidence.commit,
+        wheelyard=__version__,
+        targets=tuple(_describe(target) for target in evidence.targets),
+        files=(),
+        external=external,
+        bundle=bundle,
+    )
+    _check_tag(request, manifest.version)
+    # The weaker label comes first, so that it is the one kept where two targets share a wheel.
+    for target in sorted(evidence.targets, key=lambda each: each.outcome == "proven"):
+        needs = archives.read_wheel(target.wheel).requires_python
+        draft.add(target.wheel, "wheel", (target.build.variant,), proof=target.outcome, requires_python=needs)
+    for wheel in unproven:
+        _add_unproven(draft, manifest, wheel)
+    if request.settings.release.sdist:
+        _add_sdist(draft, evidence.targets)
+    _add_artifacts(draft, manifest, evidence)
+
+    manifest = msgspec.structs.replace(manifest, files=draft.listing())
+    draft.add_record(records.SBOM, bill_of_materials(manifest, draft.folder))
+    draft.add_record(records.PROVENANCE, records.encode_json(provenance.statement(manifest)))
+    manifest = msgspec.structs.replace(manifest, files=draft.listing())
+    draft.add_record(records.MANIFEST, records.encode_json(manifest))
+    digests = {file.name: file.sha256 for file in draft.listing()}
+    draft.add_record(records.CHECKSUMS, records.checksums_text(digests).encode())
+
+
+def _check_tag(request: StageRequest, version: str) -> None:
+    wanted = request.settings.release.tag.format(version=version)
+    if request.tag and request.tag != wanted:
+        raise WheelyardError(
+            f"the tag is {request.tag}, but the wheels have version {version}, whose tag is {wanted}",
+            "Change the project's version and tag that commit, or change the setting `release.tag`.",
+        )
+
+
+def _check_replaceable(out: Path) -> None:
+    """Only an earlier staging is ever replaced."""
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise UsageError(f"{out} is not a folder", "Give --out a new or empty folder.")
+    known = set()
+    if (out / records.MANIFEST).is_file():
+        try:
+            listed = records.read_manifest(out).files
+            known = {records.MANIFEST, records.CHECKSUMS, *(file.name for file in listed)}
+        except WheelyardError:
+            pass
+    if others := sorted(path.name for path in out.iterdir() if path.name not in known):
+        raise UsageError(
+            f"{out} holds {others[0]}, which is not part of a staged release",
+            "Give --out a new or empty folder.",
+        )
+
+
+def stage(request: StageRequest) -> Manifest:
+    """Write the release whole or not at all. A dry run makes every check, in a temporary folder."""
+    extras.require("cyclonedx", "staging a release")
+    elsewhere = [path for path in request.folders if _is_from_another_system(path)]
+    outputs = [path for path in request.folders if path not in elsewhere]
+    if not outputs:
+        raise WheelyardError(
+            "a release needs at least one wheel that wheelyard proved", "Add the output folder of a run."
+        )
+    unproven = [wheel for path in (*elsewhere, *request.unproven) for wheel in _wheels_at(path)]
+    out = request.out.resolve()
+    _check_replaceable(out)
+    allowed = request.allow_untested_devices or request.settings.release.allow_untested_devices
+    evidence = gather(outputs, request.expected, allowed)
+
+    folder = Path(tempfile.mkdtemp(prefix="wheelyard-")) if request.dry_run else partial_path(out)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _fill(_Draft(folder), request, evidence, unproven)
+        manifest = verify(folder, heading="these outputs cannot be released").manifest
+        if not request.dry_run:
+            _move_into_place(folder, out)
+    finally:
+        remove_tree(folder)
+    return manifest
+
+
+def _move_into_place(folder: Path, out: Path) -> None:
+    retired = partial_path(out)
+    if out.exists():
+        out.rename(retired)
+    folder.rename(out)
+    remove_tree(retired)

@@ -1,0 +1,130 @@
+"""`release verify`: checks a staged or downloaded release again, with no project, engine or network."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from wheelyard.audit.policy import Policy
+from wheelyard.audit.wheel import audit_wheel
+from wheelyard.config.archs import parse_archs
+from wheelyard.errors import WheelyardError
+from wheelyard.files import sha256_file
+from wheelyard.release import archives, provenance
+from wheelyard.release import manifest as records
+from wheelyard.release.manifest import Manifest, ReleaseFile
+
+
+@dataclass(frozen=True)
+class Release:
+    """A folder that passed `verify`."""
+
+    folder: Path
+    manifest: Manifest
+    files: tuple[ReleaseFile, ...]  # those of the manifest, the manifest itself and the checksums
+
+
+def _unlisted_record(path: Path) -> ReleaseFile:
+    return ReleaseFile(name=path.name, kind="record", sha256=sha256_file(path), size=path.stat().st_size)
+
+
+def _file_problems(folder: Path, manifest: Manifest) -> Iterator[str]:
+    digests = {file.name: file.sha256 for file in manifest.files}
+    if len(digests) != len(manifest.files):
+        yield "the manifest lists one name twice"
+    for file in manifest.files:
+        path = folder / file.name
+        if not path.is_file():
+            yield f"{file.name} is missing"
+        elif path.stat().st_size != file.size or sha256_file(path) != file.sha256:
+            yield f"{file.name} does not have the size and SHA-256 digest that the manifest gives it"
+    for name in (records.SBOM, records.PROVENANCE):
+        if name not in digests:
+            yield f"the manifest lists no {name}"
+    digests[records.MANIFEST] = sha256_file(folder / records.MANIFEST)
+    checksums = folder / records.CHECKSUMS
+    if not checksums.is_file():
+        yield f"{records.CHECKSUMS} is missing"
+    elif checksums.read_bytes() != records.checksums_text(digests).encode():
+        yield f"{records.CHECKSUMS} and {records.MANIFEST} disagree; one of them was changed"
+    for path in sorted(folder.iterdir()):
+        if path.name not in digests and path != checksums and not path.name.startswith("."):
+            yield f"{path.name} is not in the manifest"
+
+
+def _proof_problems(manifest: Manifest) -> Iterator[str]:
+    wheels = {file.name: file for file in manifest.wheels}
+    if not manifest.targets:
+        yield "the manifest lists no target"
+    for target in manifest.targets:
+        file = wheels.get(target.wheel)
+        if file is None or file.sha256 != target.sha256 or target.variant not in file.variants:
+            yield f"{target.id}: the wheel that was tested is not in the release"
+        if target.tests.get("failed") or target.tests.get("error"):
+            yield f"{target.id} has failed tests"
+    for file in wheels.values():
+        outcomes = {target.outcome for target in manifest.targets if target.wheel == file.name}
+        earned = "not-device-tested" if "not-device-tested" in outcomes else next(iter(outcomes), "unproven")
+        if file.proof != earned:
+            yield f"{file.name} is labelled `{file.proof}`, but is `{earned}`"
+
+
+def _wheel_problems(path: Path, manifest: Manifest) -> Iterator[str]:
+    facts = archives.read_wheel(path)
+    if facts.name != manifest.name and not facts.name.startswith(f"{manifest.name}-"):
+        yield f"mixed projects: {path.name} is not a wheel of {manifest.name}"
+    if facts.version.public != manifest.version:
+        yield f"mixed versions: {path.name} is not version {manifest.version}"
+    promises = {(target.vendor, target.archs) for target in manifest.targets if target.wheel == path.name}
+    for vendor, archs in promises or [(None, ())]:
+        policy = Policy(vendor, parse_archs(archs), external=manifest.external, bundle=manifest.bundle)
+        for finding in audit_wheel(path, policy).findings:
+            yield f"{path.name} fails the audit: {finding.path}: {finding.message}"
+
+
+def _load_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise WheelyardError(f"{path} is damaged: {error}", "Stage the release again.") from error
+
+
+def _listed_digests(component: Any) -> Iterator[tuple[str, str]]:
+    for each in component.get("components", ()):
+        yield from ((each["bom-ref"], digest["content"]) for digest in each.get("hashes", ()))
+        yield from _listed_digests(each)
+
+
+def _record_problems(folder: Path, manifest: Manifest) -> Iterator[str]:
+    if _load_json(folder / records.PROVENANCE) != provenance.statement(manifest):
+        yield f"{records.PROVENANCE} does not describe this release"
+    try:
+        listed = dict(_listed_digests(_load_json(folder / records.SBOM)))
+    except (AttributeError, KeyError, TypeError):
+        listed = {}
+    wanted = {file.name: file.sha256 for file in manifest.payload}
+    for wheel in manifest.wheels:
+        libraries = archives.shared_libraries(folder / wheel.name)
+        wanted |= {f"{wheel.name}/{member}": digest for member, digest in libraries.items()}
+    for name, digest in wanted.items():
+        if listed.get(name) != digest:
+            yield f"{records.SBOM} does not cover {name}"
+
+
+def verify(folder: Path, heading: str | None = None) -> Release:
+    manifest = records.read_manifest(folder)
+    if not folder.is_dir():
+        folder = folder.parent
+    remedy = "" if heading else "Download or stage the release again."
+    heading = heading or f"{folder} is not a whole release"
+    # What is inside the files is only worth reading once they are known to be the right ones.
+    records.refuse(heading, list(_file_problems(folder, manifest)), remedy)
+    problems = [*_proof_problems(manifest), *_record_problems(folder, manifest)]
+    for wheel in manifest.wheels:
+        problems += _wheel_problems(folder / wheel.name, manifest)
+    records.refuse(heading, problems, remedy)
+    unlisted = (_unlisted_record(folder / name) for name in (records.CHECKSUMS, records.MANIFEST))
+    return Release(folder, manifest, (*manifest.files, *unlisted))
