@@ -1,0 +1,137 @@
+"""Installing tools on first use, from the locks beside this file."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from wheelyard.errors import UnusableEnvironment, UsageError
+from wheelyard.files import remove_tree, write_atomically
+from wheelyard.places import cache_folder, host_platform
+from wheelyard.style.tools import BUILT_IN, Source
+
+LOCKS = Path(__file__).parent / "locks"
+_CONDA_LOCK = LOCKS / "conda.json"
+_PLATFORMS = ("linux-x86_64", "linux-aarch64", "darwin-x86_64", "darwin-aarch64")
+_OLDEST_PYTHON = "3.10"
+_COMPLETE = ".wheelyard-complete"
+
+
+def _pypi_lock(source: Source) -> Path:
+    return LOCKS / f"{source.packages[0]}.txt"
+
+
+def identity(source: Source) -> str:
+    """A digest that changes whenever the installed programs would. It needs no installation."""
+    parts = [source.registry, *source.packages, host_platform()]
+    if source.registry == "pypi":
+        parts += [sys.version, sys.base_prefix]
+    if source.locked:
+        parts.append((_pypi_lock(source) if source.registry == "pypi" else _CONDA_LOCK).read_text())
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def ensure_installed(source: Source) -> Path:
+    """The folder that holds the source's programs. Safe with several runs at once."""
+    folder = cache_folder() / "style" / "tools" / identity(source)
+    if not (folder / _COMPLETE).exists():
+        import filelock
+
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(folder.with_suffix(".lock")):
+            if not (folder / _COMPLETE).exists():
+                sys.stderr.write(f"wheelyard: fetching {', '.join(source.packages)}\n")
+                remove_tree(folder)
+                (_install_pypi if source.registry == "pypi" else _install_conda)(source, folder)
+                (folder / _COMPLETE).touch()
+    return next(folder.glob(source.programs), folder / "bin")
+
+
+def _uv(purpose: str, folder: Path, *words: str) -> str:
+    from uv import find_uv_bin
+
+    # Run outside the project, whose `[tool.uv]` must not change what a lock installs.
+    done = subprocess.run(
+        [find_uv_bin(), "--color=never", "--no-python-downloads", *words],
+        cwd=folder,
+        env={"UV_NATIVE_TLS": "1"} | dict(os.environ),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if done.returncode:
+        raise UnusableEnvironment(
+            f"could not {purpose}: {done.stderr.strip()}",
+            "Check the version, the network, HTTPS_PROXY and SSL_CERT_FILE; UV_DEFAULT_INDEX names a mirror.",
+        )
+    return done.stdout
+
+
+def _install_pypi(source: Source, folder: Path) -> None:
+    purpose = f"fetch {source.packages[0]}"
+    _uv(purpose, folder.parent, "venv", "--no-project", "--python", sys.executable, str(folder))
+    wanted = ("--require-hashes", "-r", str(_pypi_lock(source))) if source.locked else source.packages
+    _uv(purpose, folder.parent, "pip", "install", "--python", str(folder), *wanted)
+
+
+def _install_conda(source: Source, folder: Path) -> None:
+    from wheelyard.toolchains import conda, lock
+
+    platform = host_platform()
+    if not source.locked:
+        conda.install(conda.solve(source.packages, platform), folder)
+        return
+    locked = [each for each in lock.read_lock(_CONDA_LOCK) if each.specs == source.packages]
+    environment = next((each for each in locked if each.platform == platform), None)
+    if environment is None:
+        # A platform that has no lock gets the same versions, in its own builds.
+        pins = [f"{name}=={locked[0].version_of(name)}" for name in source.packages]
+        try:
+            environment = conda.solve(pins, platform)
+        except UsageError as error:
+            raise UnusableEnvironment(
+                f"conda-forge has no {' or '.join(pins)} for {platform}",
+                "Give the tool another `conda` or `pypi` version in the settings, or disable it.",
+            ) from error
+    conda.install(environment, folder)
+
+
+def refresh_locks() -> list[Path]:
+    """Lock the newest release of every built-in tool, and return the files written."""
+    from wheelyard.toolchains import conda, lock
+
+    written, environments = [_CONDA_LOCK], []
+    for source in dict.fromkeys(tool.source for tool in BUILT_IN if tool.source):
+        if source.registry == "pypi":
+            write_atomically(_pypi_lock(source), _resolve_pypi(source))
+            written.append(_pypi_lock(source))
+            continue
+        first = conda.solve(source.packages, _PLATFORMS[0])
+        environments.append(first)
+        pins = [f"{name}=={first.version_of(name)}" for name in source.packages]
+        for platform in _PLATFORMS[1:]:
+            try:
+                packages = conda.solve(pins, platform).packages
+            except (UsageError, UnusableEnvironment):
+                sys.stderr.write(f"wheelyard: no lock of {', '.join(pins)} for {platform}\n")
+            else:
+                environments.append(lock.LockedEnvironment(platform, source.packages, packages))
+    lock.write_lock(_CONDA_LOCK, environments)
+    return written
+
+
+def _resolve_pypi(source: Source) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "wanted.in").write_text("\n".join(source.packages))
+        return _uv(
+            f"lock {source.packages[0]}",
+            Path(scratch),
+            *("pip", "compile", "wanted.in", "--universal", "--python-version", _OLDEST_PYTHON),
+            *("--generate-hashes", "--no-header", "--no-annotate", "--refresh"),
+            "--fork-strategy=fewest",  # one version for every Python, so that a team gets one verdict
+        )

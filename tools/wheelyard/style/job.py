@@ -1,0 +1,102 @@
+"""`wheelyard style`, from choosing the files to the result."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelyard.config.load import load_project
+from wheelyard.errors import UsageError
+from wheelyard.style import fixes
+from wheelyard.style.base import find_base
+from wheelyard.style.cache import Cache
+from wheelyard.style.checker import Checker
+from wheelyard.style.repository import Repository, find_top
+from wheelyard.style.results import StyleResult
+from wheelyard.style.settings import StyleSettings
+from wheelyard.style.sources import Sources, excluder
+from wheelyard.style.tools import chosen_tools
+from wheelyard.style.whole import WholeChecks
+
+
+class Scope(NamedTuple):
+    paths: list[str]
+    description: str
+    is_named: bool = False  # by the user, who then wants to hear of no other file
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+class StyleJob:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.resolve()
+        top = find_top(self._folder)
+        project = load_project(self._folder)
+        root = project.root.resolve()
+        self._settings = project.settings().style
+        if top and root != top and (top not in root.parents or self._settings == StyleSettings()):
+            # The same result from every folder, unless a project inside has style settings of its own.
+            root, self._settings = top, load_project(top).settings().style
+        self.repository = Repository(root, top)
+        self._tools = chosen_tools(self._settings)
+        self._without_excluded = excluder(self._settings.exclude)
+
+    def everything(self, reason: str = "") -> Scope:
+        paths = self._without_excluded(self.repository.paths)
+        return Scope(paths, f"all {count(len(paths), 'file')}{reason and f', because {reason}'}")
+
+    def changes(self, asked_base: str | None) -> Scope:
+        base = find_base(self.repository, asked_base)
+        if base.commit is None:
+            return self.everything(base.description)
+        changed = self._without_excluded(self.repository.changed_since(base.commit))
+        paths = [path for path in changed if (self.repository.root / path).is_file()]
+        return Scope(paths, f"{count(len(paths), 'file')} changed since {base.description}")
+
+    def named(self, names: Sequence[str]) -> Scope:
+        found = sorted({path for name in names for path in self._expand(name)})
+        paths = self._without_excluded(found)
+        excluded = f" (and not {len(found) - len(paths)} that `style.exclude` lists)" * (paths != found)
+        return Scope(paths, f"{count(len(paths), 'named file')}{excluded}", is_named=True)
+
+    def narrow_to_changes(self, named: Scope, asked_base: str) -> Scope:
+        changes = self.changes(asked_base)
+        paths = sorted(set(named.paths).intersection(changes.paths))
+        return Scope(paths, f"{count(len(paths), 'named file')} among {changes.description}", is_named=True)
+
+    def _expand(self, name: str) -> list[str]:
+        root = self.repository.root
+        if not name or not os.path.exists(self._folder / name):
+            raise UsageError(f"`{name}` does not exist", "Name files or folders of this repository.")
+        place = (self._folder / name).resolve()
+        if not place.is_relative_to(root):
+            raise UsageError(f"`{name}` is outside {root}", "Run wheelyard in the repository that holds it.")
+        relative = place.relative_to(root).as_posix()
+        if not place.is_dir():
+            return [relative]
+        inside = [path for path in self.repository.paths if place == root or path.startswith(f"{relative}/")]
+        if not inside:
+            raise UsageError(f"`{name}` holds no file that git does not ignore", "Name the files themselves.")
+        return inside
+
+    def run(self, scope: Scope, fix: bool) -> StyleResult:
+        root, all_paths = self.repository.root, self.repository.paths
+        cache, sources = Cache(root), Sources(root)
+        try:
+            result = Checker(self._tools, sources, all_paths, cache).check(scope.paths)
+            if fix and result.suggested:
+                fixed = [each.path for each in result.suggested if fixes.apply(root, each)]
+                # The verdict is about the files as they are now.
+                sources = Sources(root)
+                result = Checker(self._tools, sources, all_paths, cache).check(scope.paths)
+                result.fixed = fixed
+            paths = scope.paths if scope.is_named else self._without_excluded(all_paths)
+            whole = WholeChecks(self.repository, sources, cache)
+            result.tools += whole.run(self._settings, paths, is_everything=not scope.is_named)
+        finally:
+            cache.save()
+        return result

@@ -1,0 +1,100 @@
+"""Reading the files to check, and saying which tool reads which."""
+
+from __future__ import annotations
+
+import errno
+import fnmatch
+import os
+import re
+import stat
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from wheelyard.errors import UsageError
+from wheelyard.style.tools import Tool
+
+MAX_BYTES = 32 << 20
+_BINARY_PROBE = 8000  # as in git: a NUL among the first bytes makes a file binary
+_ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
+_SUFFIX = re.compile(r"\*[^*?\[/]*")
+_INTERPRETER = re.compile(rb"#![ \t]*(?:\S*/)?(?:env[ \t]+(?:-\S+[ \t]+)*)?([a-z]+)[\d.]*(?:\s|$)")
+
+
+def read_text_file(path: str, limit: int = MAX_BYTES + 1) -> bytes | None:
+    """Up to `limit` bytes, or None for what is binary, deleted, a link or a folder."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    except OSError as error:
+        if error.errno in _ABSENT:
+            return None
+        raise
+    try:
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        content = os.read(descriptor, min(_BINARY_PROBE, limit))
+        if b"\0" in content:
+            return None
+        wanted = min(status.st_size, limit)
+        while len(content) < wanted and (block := os.read(descriptor, wanted - len(content))):
+            content += block
+        return content
+    finally:
+        os.close(descriptor)
+
+
+def excluder(patterns: Sequence[str]) -> Callable[[Iterable[str]], list[str]]:
+    """A function that drops the paths that `.gitignore` patterns match."""
+    if not patterns:
+        return list
+    import pathspec
+
+    try:
+        spec = pathspec.GitIgnoreSpec.from_lines(patterns)
+    except (ValueError, re.error) as error:
+        raise UsageError(f"a bad pattern in `exclude`: {error}", "Write it as in `.gitignore`.") from error
+    return lambda paths: [path for path in paths if not spec.match_file(path.replace("\n", "?"))]
+
+
+class Sources:
+    """The content of the text files under a folder, each read once."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self._folder = os.path.join(root, "")
+        self._contents: dict[str, bytes | None] = {}
+
+    def content(self, path: str) -> bytes | None:
+        if path not in self._contents:
+            self._contents[path] = read_text_file(self._folder + path)
+        return self._contents[path]
+
+    def __getitem__(self, path: str) -> bytes:
+        return self.content(path) or b""
+
+    def is_unchanged(self, path: str) -> bool:
+        return read_text_file(self._folder + path) == self.content(path)
+
+    def _interpreter(self, path: str) -> str:
+        found = _INTERPRETER.match(read_text_file(self._folder + path, 200) or b"")
+        return found[1].decode() if found else ""
+
+    def assign(self, tools: Sequence[Tool], paths: Sequence[str]) -> dict[str, list[str]]:
+        """The paths that each tool would read, going by name and `#!` line."""
+        names = [path.rpartition("/")[2] for path in paths]
+        named = list(zip(paths, names, strict=True))
+        scripts = {path: self._interpreter(path) for path, name in named if "." not in name[1:]}
+        assigned = {}
+        for tool in tools:
+            found = {path for path, interpreter in scripts.items() if interpreter in tool.interpreters}
+            # Nearly every glob is a suffix, which is many times faster to test as such.
+            suffixes = tuple(glob[1:] for glob in tool.files if _SUFFIX.fullmatch(glob))
+            found.update(path for path in paths if path.endswith(suffixes))
+            for glob in tool.files:
+                if "/" in glob:
+                    found.update(fnmatch.filter(paths, glob.removeprefix("./").removeprefix("/")))
+                elif not _SUFFIX.fullmatch(glob):
+                    matching = set(fnmatch.filter(names, glob))
+                    found.update(path for path, name in named if name in matching)
+            assigned[tool.name] = excluder(tool.exclude)(sorted(found))
+        return assigned

@@ -1,0 +1,135 @@
+"""Checks of the repository as a whole, which a change can break in files that it did not touch."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from urllib.parse import unquote
+
+from wheelyard.style.cache import Cache
+from wheelyard.style.keys import digest
+from wheelyard.style.repository import Repository
+from wheelyard.style.results import Finding, ToolResult
+from wheelyard.style.settings import StyleSettings, ToolSettings
+from wheelyard.style.sources import Sources, excluder, read_text_file
+
+_Problem = tuple[str, int, int, str]  # path, line, column, message
+_MARKDOWN = (".md", ".markdown", ".MD")
+_LICENCE = re.compile(r"([\w.]+-)?(un)?licen[cs]es?([._-].*)?|copying([\d._-].*)?", re.IGNORECASE)
+# `=======` alone is also how reStructuredText and Markdown underline a title.
+_CONFLICT_MARKER = re.compile(rb"^(?:\xef\xbb\xbf)?(<{7}|>{7})(?: |\r?$)", re.MULTILINE)
+_NOT_RELATIVE = re.compile(r"[a-zA-Z][a-zA-Z\d+.-]*:|//|[#?]|$")
+
+
+class WholeChecks:
+    def __init__(self, repository: Repository, sources: Sources, cache: Cache) -> None:
+        self._repository = repository
+        self._sources = sources
+        self._cache = cache
+
+    def run(self, settings: StyleSettings, paths: Sequence[str], is_everything: bool) -> list[ToolResult]:
+        checks: dict[str, tuple[Callable[[Sequence[str]], Iterator[_Problem]], Sequence[str]]] = {
+            "case-conflicts": (self._case_conflicts, paths),
+            "conflict-markers": (self._conflict_markers, paths),
+            "dead-links": (self._dead_links, [path for path in paths if path.endswith(_MARKDOWN)]),
+        }
+        results = []
+        for name, (check, candidates) in checks.items():
+            if name not in settings.disable:
+                read = excluder(settings.tool.get(name, ToolSettings()).exclude)(candidates)
+                findings = [Finding(*problem[:3], name, problem[3]) for problem in check(read)]
+                results.append(ToolResult(name, len(read), findings=findings))
+        if is_everything and "licence" not in settings.disable:
+            results.append(self._licence())
+        return results
+
+    def _exists(self, path: str) -> bool:
+        return os.path.lexists(os.path.join(self._repository.root, path))
+
+    @cached_property
+    def _entries(self) -> set[str]:
+        """Every file and folder that a clone would have."""
+        entries = set(self._repository.paths)
+        for folder in {path.rpartition("/")[0] for path in entries}:
+            while folder and folder not in entries:
+                entries.add(folder)
+                folder = folder.rpartition("/")[0]
+        return entries
+
+    def _case_conflicts(self, paths: Sequence[str]) -> Iterator[_Problem]:
+        first_spelling: dict[str, str] = {}
+        clashes = []
+        for entry in self._entries:
+            # macOS also takes the composed and decomposed forms of a letter for the same name.
+            folded = entry.lower() if entry.isascii() else unicodedata.normalize("NFC", entry).casefold()
+            if (other := first_spelling.setdefault(folded, entry)) != entry:
+                clashes.append((folded, other, entry))
+        for folded in sorted({clash[0] for clash in clashes}):
+            spellings = {name for clash in clashes if clash[0] == folded for name in clash[1:]}
+            spellings = set(filter(self._exists, spellings))
+            for name in sorted(spellings, reverse=True) if len(spellings) > 1 else ():
+                if path := next((each for each in paths if f"{each}/".startswith(f"{name}/")), None):
+                    others = ", ".join(f"`{other}`" for other in sorted(spellings - {name}))
+                    yield path, 1, 1, f"`{name}` differs only by case from {others}; rename one"
+                    break
+
+    def _conflict_markers(self, paths: Sequence[str]) -> Iterator[_Problem]:
+        suspects = set(self._repository.may_contain("<" * 7, ">" * 7))
+        for path in suspects.intersection(paths):
+            content = read_text_file(os.path.join(self._repository.root, path)) or b""
+            line, position = 1, 0
+            for marker in _CONFLICT_MARKER.finditer(content):
+                line += content.count(b"\n", position, marker.start())
+                position = marker.start()
+                yield path, line, 1, f"conflict marker `{marker[1].decode()}`"
+
+    def _dead_links(self, paths: Sequence[str]) -> Iterator[_Problem]:
+        for path in paths:
+            content = self._sources[path]
+            key = digest(content)
+            if key not in self._cache.links:
+                from wheelyard.style.links import find_links
+
+                self._cache.links[key] = find_links(content)
+            for line, column, destination in self._cache.links[key]:
+                if not _NOT_RELATIVE.match(destination) and (why := self._why_dead(path, destination)):
+                    yield path, line, column, f"dead link `{unquote(destination)}`: {why}"
+
+    def _why_dead(self, source: str, destination: str) -> str:
+        prefix = self._repository.prefix
+        name = unquote(re.split("[#?]", destination)[0], errors="surrogateescape")
+        folder = "" if name.startswith("/") else posixpath.dirname(prefix + source)
+        from_top = posixpath.normpath(posixpath.join(folder, name.lstrip("/")))
+        if re.match(r"\.\./\.\./(issues|pulls?|wiki|releases|actions|discussions|security)\b", from_top):
+            return ""  # GitHub's way to link to the repository's own pages
+        if f"{from_top}/".startswith("../"):
+            return "it leads out of the repository"
+        if not os.path.exists(os.path.join(self._repository.top or self._repository.root, from_top)):
+            return "there is no such file"
+        if from_top == "." or not from_top.startswith(prefix):
+            return ""
+        target = from_top.removeprefix(prefix)
+        if target in self._entries or self._is_behind_link_or_submodule(target):
+            return ""
+        return "git ignores that file, or spells its name otherwise"
+
+    def _is_behind_link_or_submodule(self, target: str) -> bool:
+        while target and target not in self._entries:
+            target = target.rpartition("/")[0]
+        return target in self._repository.paths
+
+    def _licence(self) -> ToolResult:
+        repository = self._repository
+        folders = {repository.root, repository.top or repository.root}
+        found = [
+            entry
+            for folder in folders
+            for entry in folder.iterdir()
+            if _LICENCE.fullmatch(entry.name) and entry.exists() and entry.stat().st_size
+        ]
+        missing = Finding("LICENSE", 1, 1, "licence", "there is no licence file; add LICENSE or COPYING")
+        return ToolResult("licence", len(found), findings=[] if found else [missing])
