@@ -1,0 +1,1 @@
+blank_issues_enabled: true
