@@ -61,6 +61,9 @@ class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     target: str = ""
     seconds: float = 0.0
     message: str = ""
+    details: str = ""  # of a failure: its traceback or stack, and its output
+    file: str = ""  # and where it is
+    line: int = 0
 
 
 class Source(msgspec.Struct, kw_only=True):
@@ -74,6 +77,7 @@ class Report(msgspec.Struct, kw_only=True):
     wheelyard: str = ""
     source: Source | None = None
     notes: list[str] = []
+    problems: list[str] = []  # reasons to fail that are no test's and no target's
     targets: list[TargetResult] = []
     tests: list[TestResult] = []
 

@@ -1,0 +1,39 @@
+"""`wheelyard merge`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from wheelyard import errors
+from wheelyard.report.closing import closing_lines
+from wheelyard.testing.merge import merge
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folders",
+        nargs="+",
+        type=Path,
+        metavar="DIR",
+        help="an output folder, or a folder that holds several",
+    )
+    parser.add_argument(
+        "--expect",
+        action="append",
+        default=[],
+        metavar="ID,ID",
+        help="targets that must be there, with their tests",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("wheelyard-out"), metavar="DIR", help="default: %(default)s"
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    if arguments.out.exists() and not arguments.out.is_dir():
+        raise errors.UsageError(f"{arguments.out} is not a folder", "Name a folder with --out.")
+    names = (name.strip() for listed in arguments.expect for name in listed.split(","))
+    report = merge(arguments.folders, arguments.out, list(dict.fromkeys(filter(None, names))))
+    print(*closing_lines(report, arguments.out), sep="\n")
+    return errors.EXIT_OK if report.ok else errors.EXIT_FAILED

@@ -1,0 +1,142 @@
+"""`.bats` files as pytest items. bats-core runs each file once, and each item waits for its line of TAP."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from .tap import TapResult, TapStream
+
+_DECLARATION = re.compile(
+    r"\s*@test\s+['\"]?(?P<name>.*?)['\"]?\s+\{(\s.*)?$"
+    r"|\s*(function\s+)?(?P<function>[^\s()]+)\s*(\(\))?\s+\{\s+#\s*@test\s*$"
+)
+
+
+class BatsPlugin:
+    def __init__(self, program: str | None) -> None:
+        self._program = program
+
+    def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> BatsFile | None:
+        if file_path.suffix != ".bats":
+            return None
+        return BatsFile.from_parent(parent, path=file_path, program=self._program)
+
+
+def _description(name: str) -> str | None:
+    """What bash makes of a declared name, or None if only bash can tell."""
+    try:
+        words = shlex.split(f'"{name}"')
+    except ValueError:
+        return None
+    return words[0] if len(words) == 1 and not re.search(r"[$`]", name) else None
+
+
+class BatsFile(pytest.File):
+    def __init__(self, *, program: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._program = shutil.which(program or "bats")
+        self._tests: list[BatsTest] = []
+        self._numbers: dict[BatsTest, int] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stream: TapStream | None = None
+
+    def collect(self) -> Iterator[BatsTest]:
+        count = self._count()
+        lines = self.path.read_text(encoding="utf-8", errors="replace").split("\n")
+        declared = [
+            (found["name"] or found["function"], number)
+            for number, line in enumerate(lines)
+            if (found := _DECLARATION.match(line))
+        ]
+        if len(declared) == count:
+            self._tests = [self._test(name, line, _description(name)) for name, line in declared]
+        else:  # some are made while the file loads, and bats tells their names only as they run
+            self._tests = [self._test(f"test {number + 1}", 0, None) for number in range(count)]
+        yield from self._tests
+
+    def _test(self, name: str, line: int, description: str | None) -> BatsTest:
+        return BatsTest.from_parent(self, name=name, line=line, description=description)
+
+    def _count(self) -> int:
+        if not self._program:
+            raise self.CollectError(
+                "bats is missing: install bats-core, name it with --bats, or pass --fetch-bats"
+            )
+        answer = subprocess.run(
+            [self._program, "--count", str(self.path)],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            check=False,
+        )
+        count = "".join(answer.stdout.split()[-1:])
+        if answer.returncode or not count.isdigit():
+            raise self.CollectError(f"bats cannot read this file:\n{answer.stdout}{answer.stderr}")
+        return int(count)
+
+    def _start(self) -> TapStream:
+        selected = set(self.session.items)
+        tests = [test for test in self._tests if test in selected]
+        command = [str(self._program), "--tap", "--print-output-on-failure"]
+        if len(tests) < len(self._tests) and all(test.description for test in tests):
+            names = (re.sub(r"([][\\.^$*+?(){}|])", r"\\\1", test.description or "") for test in tests)
+            command += ["--filter", f"^({'|'.join(names)})$"]
+        else:
+            tests = self._tests
+        self._numbers = {test: number for number, test in enumerate(tests, 1)}
+        self._process = subprocess.Popen(
+            [*command, str(self.path)],
+            cwd=self.config.invocation_params.dir,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        assert self._process.stdout
+        return TapStream(self._process.stdout.fileno(), len(tests))
+
+    def result_of(self, test: BatsTest) -> TapResult:
+        if self._stream is None:
+            self._stream = self._start()
+        return self._stream.result(self._numbers[test])
+
+    def teardown(self) -> None:
+        process, self._process = self._process, None
+        if process is None or self._stream is None:
+            return
+        with process:
+            if self.session.shouldfail or self.session.shouldstop:
+                process.terminate()
+                return
+            trouble = self._stream.finish()
+        if trouble or (process.returncode and not self._stream.saw_failure):
+            message = trouble or f"bats exited with code {process.returncode}\n{self._stream.preamble}"
+            pytest.fail(message, pytrace=False)
+
+
+class BatsTest(pytest.Item):
+    parent: BatsFile
+
+    def __init__(self, *, line: int, description: str | None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.description = description
+        self._line = line
+
+    def runtest(self) -> None:
+        result = self.parent.result_of(self)
+        if not result.ok:
+            pytest.fail("\n".join([result.title, *result.output]), pytrace=False)
+        self.add_report_section("call", "output", "\n".join(result.output))
+        if result.skip is not None:
+            raise pytest.skip.Exception(result.skip or "skipped", _use_item_location=True)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, self._line, self.name

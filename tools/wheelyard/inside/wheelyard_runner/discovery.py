@@ -1,0 +1,59 @@
+"""pytest's own discovery of files, taken as far as it goes without importing a test module."""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import ModuleType
+
+import pytest
+
+Node = pytest.Item | pytest.Collector
+
+
+class Discovery:
+    def __init__(self, session: pytest.Session) -> None:
+        self._session = session
+        self._conftests: dict[Path, ModuleType | None] = {}
+
+    def expand(self, nodes: Iterable[Node]) -> Iterator[Node]:
+        """Replace each folder by what pytest finds in it, in pytest's order."""
+        for node in nodes:
+            if not isinstance(node, pytest.Directory):
+                self._conftests[node.path] = sys.modules.get("conftest")
+                yield node
+                continue
+            report, repeated = self._session._collect_one_node(node)
+            if report.passed:
+                yield from self.expand(report.result)
+            if not repeated:
+                node.ihook.pytest_collectreport(report=report)
+
+    def restore_conftest(self, path: Path) -> None:
+        """`import conftest` gives the one loaded last, and discovery has loaded them all by now."""
+        if module := self._conftests.get(path):
+            sys.modules["conftest"] = module
+
+
+def size_and_checksum(path: Path) -> tuple[int, int]:
+    """Of a file's content, whichever line ends its checkout has."""
+    try:
+        with open(path, "rb", buffering=0) as stream:
+            content = stream.read().replace(b"\r\n", b"\n")
+    except OSError:
+        return 0, 0  # collecting it will say what is wrong
+    return len(content), zlib.crc32(content)
+
+
+def filters(config: pytest.Config) -> dict[str, str]:
+    """The options that choose tests: pytest's, and the switches that the suite itself defines."""
+    names = ["keyword", "markexpr", "deselect", "doctestmodules", "keepduplicates", "lf"]
+    for option in config._parser._anonymous.options:
+        if isinstance(config.getoption(option.dest, None), bool) or option.attrs().get("choices"):
+            names.append(option.dest)
+    chosen = {name: str(value) for name in names if (value := config.getoption(name, None))}
+    if node_ids := sorted(arg.rpartition("/")[2] for arg in config.args if "::" in arg):
+        chosen["node ids"] = " ".join(node_ids)
+    return chosen

@@ -1,0 +1,65 @@
+"""Proof that the tests imported the installed wheel, and not a copy of its source."""
+
+from __future__ import annotations
+
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator, Sequence
+from types import ModuleType
+
+# Wheels ship these by mistake, and the suite's own folder of that name is meant to win.
+_SUITE_NAMES = frozenset({"test", "tests", "conftest"})
+_REMEDY = (
+    "Keep the package's source out of the test paths and of pytest's `pythonpath`; "
+    "run tests that live inside the package with `--pyargs`."
+)
+
+
+def _folders(paths: Sequence[str]) -> tuple[str, ...]:
+    return tuple(os.path.join(os.path.realpath(path), "") for path in paths)
+
+
+def _files() -> dict[str, str]:
+    found = {}
+    for name, module in sorted(sys.modules.copy().items()):
+        if issubclass(type(module), ModuleType):
+            # Not getattr, which would wake a lazy module.
+            file = object.__getattribute__(module, "__dict__").get("__file__")
+            if isinstance(file, str) and os.path.isabs(file):
+                found[name] = file
+    return found
+
+
+def stray_imports(wheel_modules: Sequence[str], forbidden_folders: Sequence[str]) -> Iterator[str]:
+    """A message for each top-level module that came from the wrong place."""
+    if not (wheel_modules or forbidden_folders):
+        return
+    installed = _folders([sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
+    allowed = _folders([sys.prefix, sys.base_prefix, os.path.dirname(__file__)])
+    forbidden = _folders(forbidden_folders)
+    files = _files()
+    named = set()
+    for name, file in files.items():
+        top = name.partition(".")[0]
+        if top in named or file.startswith(installed):
+            continue
+        real = os.path.realpath(file)
+        if top in wheel_modules and not real.startswith(installed) and _belongs_to_wheel(name, installed):
+            named.add(top)
+            yield f"`{name}` was imported from {file}, not from the installed wheel. {_REMEDY}"
+        elif real.startswith(forbidden) and not real.startswith(allowed):
+            named.add(top)
+            yield f"`{name}` was imported from {file}, in a folder that tests may not import from. {_REMEDY}"
+
+
+def _belongs_to_wheel(name: str, installed: Sequence[str]) -> bool:
+    """With `--import-mode=importlib`, copied test modules take names inside the installed package."""
+    parts = name.split(".")
+    if _SUITE_NAMES.intersection(parts) or parts[-1].startswith("test_") or parts[-1].endswith("_test"):
+        return False
+    if len(parts) == 1:
+        return True
+    places = (os.path.join(folder, *parts[:-1]) for folder in installed)
+    entries = (entry for place in places if os.path.isdir(place) for entry in os.listdir(place))
+    return any(entry.partition(".")[0] == parts[-1] for entry in entries)

@@ -1,0 +1,39 @@
+"""The pytest process that the supervisor starts."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from .lastwords import last_words
+from .orders import read_orders
+
+
+def main(folder: str) -> int:
+    journal = last_words(folder).journal
+    orders = read_orders(folder)
+    if os.getppid() != orders["supervisor"]:
+        return 1
+    job = orders["job"]
+    needed = ["pytest", *["xdist"] * (job["workers"] > 1), *["coverage"] * bool(job["coverage"])]
+    if missing := _missing(needed):
+        journal.write("refused", "environment", f"{sys.executable} lacks {missing}; install it there")
+        return 3
+    import pytest
+
+    if pytest.version_tuple < (8,):
+        journal.write("refused", "environment", f"pytest {pytest.__version__} is too old; 8.0 is needed")
+        return 3
+    from .plugin import Refusals
+
+    arguments = ["-p", f"{__package__}.plugin", f"--wheelyard-round={folder}", *job["args"], *job["paths"]]
+    sys.argv = ["pytest", *job["args"], *job["paths"]]
+    status = int(pytest.main(arguments, plugins=[Refusals(journal)]))
+    journal.write("returned", status)
+    return status
+
+
+def _missing(modules: list[str]) -> str:
+    from importlib.util import find_spec
+
+    return ", ".join(name.replace("xdist", "pytest-xdist") for name in modules if not find_spec(name))

@@ -1,0 +1,109 @@
+"""The supervisor's account of a shard: which tests it owes, and what became of each.
+
+Every entry goes straight to `results.jsonl`, so that even a killed supervisor leaves what had finished.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TextIO
+
+from .orders import FORMAT
+
+NO_DEVICE = "needs a GPU, and there is none"
+Key = tuple[str, str]  # the file, and the key of a test or the node id of a collector
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class Failure(NamedTuple):
+    attempts: int
+    verdict: dict[str, Any]
+
+
+class Ledger:
+    def __init__(self, stream: TextIO, has_device: bool) -> None:
+        self.positions: dict[Key, int] | None = None  # the shard's tests, once they are collected
+        self.done: set[Key] = set()
+        self.failures: dict[Key, Failure] = {}
+        self.collectors: dict[Key, dict[str, Any]] = {}
+        self.broken: list[Key] = []
+        self.problems: list[str] = []
+        self.retrying = False
+        self._stream = stream
+        self._has_device = has_device
+        self._count = 0
+        self.write("start", format=FORMAT, time=time.time())
+
+    def write(self, record: str, **fields: object) -> None:
+        self._stream.write(_encode({"record": record, **fields}) + "\n")
+        self._count += 1
+
+    def flush(self) -> None:
+        self._stream.flush()
+
+    def close(self, interrupted: bool, reason: str) -> None:
+        """`reason` says why any tests that are still owed did not run."""
+        self.write("end", time=time.time(), records=self._count, interrupted=interrupted, reason=reason)
+
+    def problem(self, message: str, details: str = "", kind: str = "suite") -> None:
+        """A reason to fail that is no single test's."""
+        if message not in self.problems:
+            self.problems.append(message)
+            self.write("problem", message=message, details=details, kind=kind)
+
+    def collected(self, tests: list[list[Any]], **fields: object) -> None:
+        self.positions = {(file, key): position for file, key, position, _, _ in tests}
+        self.write(
+            "collection", tests=[(file, key, unit, gpu) for file, key, _, unit, gpu in tests], **fields
+        )
+        for file, key, _, _, gpu in tests:
+            if gpu and not self._has_device:
+                self.result((file, key), 0.0, {"outcome": "not-run", "message": NO_DEVICE, "no_device": True})
+
+    def collector(self, key: Key, gpu: bool, verdict: dict[str, Any]) -> None:
+        if key in self.collectors:  # every worker says so
+            return
+        if gpu and not self._has_device:
+            message = f"{NO_DEVICE}; importing it gave: {verdict['message']}"
+            verdict = {**verdict, "outcome": "not-run", "message": message, "no_device": True}
+        self.collectors[key] = verdict
+        self.write("collector", file=key[0], key=key[1], gpu=gpu, **verdict)
+
+    def result(self, key: Key, seconds: float, verdict: dict[str, Any]) -> None:
+        earlier = self.failures.get(key) if self.retrying else None
+        if earlier:
+            self._retried(key, seconds, verdict, earlier)
+        elif key in self.done:
+            self.problem(f"{key[1]} was run more than once")
+        else:
+            self.done.add(key)
+            if verdict["outcome"] in ("failed", "error"):
+                self.failures[key] = Failure(1, verdict)
+            self.write("result", file=key[0], key=key[1], seconds=seconds, **verdict)
+
+    def _retried(self, key: Key, seconds: float, verdict: dict[str, Any], earlier: Failure) -> None:
+        if verdict["outcome"] not in ("passed", "flaky"):  # the first failure stands, even against a skip
+            return
+        del self.failures[key]
+        message = f"passed on attempt {earlier.attempts}, after: {earlier.verdict['message']}"
+        flaky = {**earlier.verdict, "outcome": "flaky", "message": message}
+        self.write("result", file=key[0], key=key[1], seconds=seconds, attempt=earlier.attempts, **flaky)
+
+    def count_attempt(self, key: Key) -> None:
+        self.failures[key] = self.failures[key]._replace(attempts=self.failures[key].attempts + 1)
+
+    @property
+    def owed(self) -> list[Key]:
+        return [key for key in self.positions or () if key not in self.done]
+
+    @property
+    def failed(self) -> int:
+        return len(self.failures) + sum(each["outcome"] == "error" for each in self.collectors.values())
+
+    def by_file(self, keys: Iterable[Key]) -> dict[str, dict[str, int]]:
+        files: dict[str, dict[str, int]] = {}
+        for file, key in keys:
+            files.setdefault(file, {})[key] = (self.positions or {}).get((file, key), -1)
+        return files

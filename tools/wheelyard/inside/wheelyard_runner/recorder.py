@@ -1,0 +1,64 @@
+"""Writes the start and the result of each test to the journal, in the process that runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+from time import perf_counter
+
+import pytest
+
+from . import verdicts
+from .imports import stray_imports
+from .journal import Journal, shortened
+from .orders import Orders
+from .selection import Selection
+
+
+class Recorder:
+    def __init__(self, selection: Selection, orders: Orders, journal: Journal) -> None:
+        self._selection = selection
+        self._job = orders["job"]
+        self._journal = journal
+        self._reports: list[pytest.TestReport] = []
+        self._clock = perf_counter  # out of reach of libraries that freeze time in every module
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        identity = self._selection.identities.get(item)
+        if identity is None:
+            self._journal.write("problem", shortened(f"{item.nodeid} was run, but never collected"))
+            return (yield)
+        self._reports = []
+        self._journal.write("running", identity.file, identity.key, item.location[1])
+        started = self._clock()
+        handled = yield
+        self._journal.write("result", round(self._clock() - started, 5), verdicts.of_test(self._reports))
+        return handled
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        self._reports.append(report)
+        if report.outcome == "failed":  # said at once, in case the teardown kills the process
+            self._journal.write("failing", verdicts.describe([report], report))
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtestloop(self) -> Generator[None, object, object]:
+        self._check_imports()
+        self._journal.write("waiting")
+        return (yield)
+
+    def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        self._journal.write("stopped", shortened(excinfo.exconly()))
+
+    def pytest_internalerror(self, excrepr: object) -> None:
+        self._journal.write("failing", shortened(str(excrepr)))
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        self._check_imports()
+        self._journal.write("finishing", session.testsfailed)
+        return (yield)
+
+    def _check_imports(self) -> None:
+        for message in stray_imports(self._job["wheel_modules"], self._job["forbidden_folders"]):
+            self._journal.write("problem", shortened(message))

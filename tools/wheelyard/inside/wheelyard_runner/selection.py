@@ -1,0 +1,210 @@
+"""Narrows pytest's collection to this shard's tests, or to those that an earlier process left."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Generator
+from time import perf_counter
+
+import pytest
+
+from .bats import BatsFile, BatsTest
+from .discovery import Discovery, Node, filters, size_and_checksum
+from .identity import FileNames, Identity, matches, name_in_file, unit_of
+from .journal import Journal, printable
+from .orders import Orders
+from .planner import Placement, SourceFile, deal_units, function_of, plan_files
+from .verdicts import of_collector
+
+
+class Selection:
+    def __init__(self, config: pytest.Config, folder: str, orders: Orders, journal: Journal) -> None:
+        self.identities: dict[pytest.Item, Identity] = {}
+        self._config = config
+        self._folder = folder
+        self._job = orders["job"]
+        self._wanted = orders["wanted"]
+        self._broken = {tuple(each) for each in orders["broken"]}
+        self._journal = journal
+        self._shard = self._job["shard"]["index"]
+        self._worker: str | None = getattr(config, "workerinput", {}).get("workerid")
+        self._names = FileNames(config.rootpath)
+        self._discovery: Discovery | None = None
+        self._plan: dict[str, Placement] = {}
+        self._positions: dict[pytest.Item, int] = {}
+        self._counts: Counter[object] = Counter()
+        self._import_seconds: dict[str, float] = {}
+        self._unusual: list[tuple[str, pytest.Collector, pytest.CollectReport]] = []
+        self._complete = False
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_make_collect_report")
+    def pytest_watch_collector(
+        self, collector: pytest.Collector
+    ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+        if isinstance(collector, pytest.Session):
+            report = yield
+            self._narrow_files(collector, report)
+            return report
+        file = self._names.of(collector.path)
+        if self._discovery:
+            self._discovery.restore_conftest(collector.path)
+        self._journal.write("collecting", file, printable(collector.nodeid), self._named_gpu(file, collector))
+        started = perf_counter()
+        report = yield
+        if not isinstance(collector, pytest.Directory):
+            # The first file pays for importing the package under test, as every shard's first file will.
+            seconds = perf_counter() - started if self._import_seconds else 0.0
+            self._import_seconds[file] = self._import_seconds.get(file, 0.0) + seconds
+        self._journal.write("idle")
+        if not report.passed:
+            self._unusual.append((file, collector, report))
+        return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_make_collect_report(self, collector: pytest.Collector) -> pytest.CollectReport | None:
+        if self._broken and (self._names.of(collector.path), printable(collector.nodeid)) in self._broken:
+            return pytest.CollectReport(collector.nodeid, "passed", None, [])
+        return None
+
+    def _narrow_files(self, session: pytest.Session, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._unusual.append((".", session, report))
+            return
+        # A node id in a file that cannot be imported is that file's error, and must not stop the others.
+        troubled = {*(file for file, _, _ in self._unusual), *(file for file, _ in self._broken)}
+        session._notfound[:] = [each for each in session._notfound if not self._under(each[0], troubled)]
+        if self._wanted is None and self._job["shard"]["count"] == 1:
+            return
+        self._discovery = Discovery(session)
+        nodes = [(self._names.of(node.path), node) for node in self._discovery.expand(report.result)]
+        if self._wanted is None:
+            self._make_plan(dict(nodes))
+            mine = {file for file, placement in self._plan.items() if self._shard in placement.shards}
+        else:
+            mine = set(self._wanted)
+        report.result = [node for file, node in nodes if file in mine or self._job["collect_all"]]
+
+    def _under(self, argument: str, troubled: set[str]) -> bool:
+        file = self._names.of(self._config.rootpath / argument.partition("::")[0])
+        return any(file == each or file.startswith(f"{each}/") for each in troubled)
+
+    def _make_plan(self, nodes: dict[str, Node]) -> None:
+        contents = {file: size_and_checksum(node.path) for file, node in nodes.items()}
+        files = [
+            SourceFile(file, contents[file][0], not isinstance(node, BatsFile | BatsTest))
+            for file, node in nodes.items()
+        ]
+        self._plan = plan_files(files, self._job["timings"], self._job["shard"]["count"])
+        if self._leads:
+            planned = {file: [contents[file][1], each.shards] for file, each in self._plan.items()}
+            self._journal.write("plan", planned, filters(self._config))
+
+    @property
+    def _leads(self) -> bool:
+        return self._wanted is None and self._worker in (None, "gw0")
+
+    def _named_gpu(self, file: str, node: Node) -> bool:
+        return bool(self._job["gpu"]) and matches(self._job["gpu"], (file, node.nodeid))
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._positions[item] = self._counts[item.path]
+        self._counts[item.path] += 1
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_collection_modifyitems(self) -> None:
+        self._complete = True
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_collection_finish(self, session: pytest.Session) -> Generator[None, None, None]:
+        if self._wanted is None:
+            self._report_collectors()
+        if self._complete:
+            self._complete = False
+            self._narrow_tests(session)
+        return (yield)
+
+    def _report_collectors(self) -> None:
+        for file, collector, report in self._unusual:
+            owner = self._plan[file].shards[0] if file in self._plan else 1
+            if owner == self._shard:
+                gpu = self._named_gpu(file, collector)
+                self._journal.write("collector", file, printable(collector.nodeid), gpu, of_collector(report))
+
+    def _identify(self, items: list[pytest.Item]) -> dict[str, dict[pytest.Item, Identity]]:
+        files: dict[str, dict[pytest.Item, Identity]] = defaultdict(dict)
+        seen: Counter[tuple[str, str]] = Counter()
+        for item in sorted(items, key=lambda each: self._positions.get(each, -1)):
+            file, key = self._names.of(item.path), printable(item.nodeid)
+            seen[file, key] += 1
+            if seen[file, key] > 1:
+                key = f"{key}\0{seen[file, key]}"
+            gpu = item.get_closest_marker("gpu") is not None or self._named_gpu(file, item)
+            files[file][item] = Identity(file, key, self._positions.get(item, -1), unit_of(item, key), gpu)
+        return files
+
+    def _narrow_tests(self, session: pytest.Session) -> None:
+        files = self._identify(session.items)
+        for file, tests in files.items():
+            self.identities |= self._share(file, tests) if self._wanted is None else self._left(file, tests)
+        if self._leads:
+            self._report_collection(files)
+        runnable = {item for item, each in self.identities.items() if self._job["devices"] or not each.gpu}
+        if dropped := [item for item in session.items if item not in runnable]:
+            self._config.hook.pytest_deselected(items=dropped)
+            session.items[:] = [item for item in session.items if item in runnable]
+        if self._worker:
+            self._describe_to_controller(session.items)
+
+    def _share(self, file: str, tests: dict[pytest.Item, Identity]) -> dict[pytest.Item, Identity]:
+        placement = self._plan.get(file)
+        if placement is None:  # not sharded, or a test that a hook made up
+            return tests if self._shard == 1 else {}
+        shards = deal_units(placement, [each.unit for each in tests.values()])
+        return {item: tests[item] for item, shard in zip(tests, shards, strict=True) if shard == self._shard}
+
+    def _left(self, file: str, tests: dict[pytest.Item, Identity]) -> dict[pytest.Item, Identity]:
+        wanted = (self._wanted or {}).get(file, {})
+        found = {item: each for item, each in tests.items() if each.key in wanted}
+        present = {each.key for each in found.values()}
+        lost = {position: key for key, position in wanted.items() if key not in present}
+        for item, each in tests.items():
+            key = lost.get(each.position)
+            if key and item not in found and _function(key) == _function(each.key):
+                found[item] = each._replace(key=key)
+                self._journal.write("renamed", key, each.key)
+        return found
+
+    def _report_collection(self, files: dict[str, dict[pytest.Item, Identity]]) -> None:
+        split = {
+            file: [each.key for each in files.get(file, {}).values()]
+            for file, placement in self._plan.items()
+            if len(placement.shards) > 1 and self._shard in placement.shards
+        }
+        whole_suite = files if self._job["collect_all"] and self._plan else {}
+        outline = {
+            file: Counter(_function(each.key) for each in tests.values())
+            for file, tests in whole_suite.items()
+        }
+        imports = {
+            file: round(seconds, 4)
+            for file, seconds in self._import_seconds.items()
+            if file not in self._plan or self._plan[file].shards[0] == self._shard
+        }
+        self._journal.write("collected", list(self.identities.values()), split, outline, imports)
+
+    def _describe_to_controller(self, items: list[pytest.Item]) -> None:
+        rows = []
+        for item in items:
+            identity = self.identities[item]
+            mark = item.get_closest_marker("xdist_group")
+            group = mark and str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
+            rows.append(
+                (identity.file, identity.key, "" if isinstance(item, BatsTest) else identity.unit, group)
+            )
+        with open(f"{self._folder}/{self._worker}.collection", "w", encoding="utf-8") as stream:
+            json.dump(rows, stream)
+
+
+def _function(key: str) -> str:
+    return function_of(name_in_file(key))

@@ -1,0 +1,33 @@
+"""The last lines that `wheelyard pytest` and `wheelyard merge` print."""
+
+from __future__ import annotations
+
+from collections import Counter
+from pathlib import Path
+
+from wheelyard.report.model import Report
+from wheelyard.report.text import one_line
+from wheelyard.testing.results import summarize
+
+_MOST_LINES = 50
+
+
+def closing_lines(report: Report, out: Path) -> list[str]:
+    lines = list(report.notes)
+    for outcome in ("flaky", "error", "failed"):
+        tests = [test for test in report.tests if test.outcome == outcome]
+        for test in tests[:_MOST_LINES]:
+            name = one_line(f"{test.target} {test.nodeid}", 1000)
+            lines.append(f"{outcome.upper()} {name} - {one_line(test.message)}")
+        if len(tests) > _MOST_LINES:
+            lines.append(f"{outcome.upper()} and {len(tests) - _MOST_LINES} more")
+    lines += (f"wheelyard: error: {one_line(problem, 4000)}" for problem in report.problems)
+    lines += (
+        f"{target.id}: {target.outcome} {one_line(target.detail, 4000)}".rstrip() for target in report.targets
+    )
+    verdict = "ok" if report.ok else "NOT OK"
+    lines.append(f"wheelyard: {verdict} ({summarize(report.tests)}); the report is {out / 'report.html'}")
+    counts = Counter(test.outcome for test in report.tests)
+    skipped = counts["skipped"] + counts["xfailed"] + counts["not-run"]
+    plain = f"{counts['passed'] + counts['xpassed']} passed, {counts['failed'] + counts['error']} failed"
+    return [*lines, f"{plain}, {skipped} skipped" if skipped else plain]

@@ -1,0 +1,106 @@
+"""The job summary and the annotations of GitHub Actions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from wheelyard.report.model import Report, TestResult
+from wheelyard.report.text import one_line, visible
+from wheelyard.report.troubles import Trouble
+from wheelyard.testing.results import summarize
+
+# GitHub shows ten annotations of a kind for each step, and drops a summary of more than 1 MiB.
+_ANNOTATIONS = 10
+_SUMMARY_FAILURES = 30
+_DETAILS_LIMIT = 3000
+
+
+def _data(text: str) -> str:
+    # The runner still obeys the older `##[command]` form anywhere in a line.
+    return visible(text).replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A").replace("##[", "## [")
+
+
+def _annotation(level: str, message: str, **properties: object) -> str:
+    escaped = {
+        key: _data(str(value)).replace(":", "%3A").replace(",", "%2C")
+        for key, value in properties.items()
+        if value
+    }
+    listed = ",".join(f"{key}={value}" for key, value in escaped.items())
+    return f"::{level} {listed}::{_data(message[:_DETAILS_LIMIT])}"
+
+
+def _title(target: str, name: str) -> str:
+    return f"{target}: {name}" if target else name
+
+
+def _with_outcome(report: Report, *outcomes: str) -> list[TestResult]:
+    return [test for test in report.tests if test.outcome in outcomes]
+
+
+def annotation_lines(report: Report, troubles: Sequence[Trouble], folder: str = "") -> list[str]:
+    """`folder` is the working folder's path in the repository, with a final slash."""
+
+    def of_test(level: str, test: TestResult) -> str:
+        title = one_line(_title(test.target, test.nodeid))
+        return _annotation(
+            level, test.message, file=test.file and folder + test.file, line=test.line, title=title
+        )
+
+    errors = [_annotation("error", each.message, title=each.target or "wheelyard") for each in troubles]
+    errors += (of_test("error", test) for test in _with_outcome(report, "failed", "error")[:_ANNOTATIONS])
+    flaky = [of_test("warning", test) for test in _with_outcome(report, "flaky")[:_ANNOTATIONS]]
+    return errors[:_ANNOTATIONS] + flaky
+
+
+def _code(text: str) -> str:
+    """In a code span nothing is markup, a link or a mention."""
+    line = one_line(text, 500)
+    ticks = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
+    return f"{ticks} {line} {ticks}" if line else ""
+
+
+def _block(text: str) -> str:
+    text = visible(text if len(text) <= _DETAILS_LIMIT else f"…{text[-_DETAILS_LIMIT:]}")
+    fence = "`" * max(3, max(map(len, re.findall("`+", text)), default=0) + 1)
+    return f"<details><summary>Output</summary>\n\n{fence}text\n{text}\n{fence}\n\n</details>\n"
+
+
+def _targets(report: Report) -> Iterator[str]:
+    yield "| target | outcome | tests | wheel |\n|---|---|---|---|"
+    for target in report.targets:
+        tests = summarize(test for test in report.tests if test.target == target.id)
+        cells = (_code(target.id), target.outcome, tests, _code((target.wheel or "").rpartition("/")[2]))
+        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+    yield ""
+
+
+def summary(report: Report, troubles: Sequence[Trouble]) -> str:
+    lines = [f"## wheelyard: {'passed' if report.ok else 'failed'}\n", f"{summarize(report.tests)}\n"]
+    if report.targets:
+        lines += _targets(report)
+    entries = [("problem", each.target, each.message, each.details) for each in troubles]
+    tests = _with_outcome(report, "failed", "error") + _with_outcome(report, "flaky")
+    entries += (
+        (test.outcome, _title(test.target, test.nodeid), test.message, test.details) for test in tests
+    )
+    for kind, title, message, details in entries[:_SUMMARY_FAILURES]:
+        lines.append(f"**{kind}** {_code(title)} {_code(message)}\n")
+        if details:
+            lines.append(_block(details))
+    if len(entries) > _SUMMARY_FAILURES:
+        lines.append(f"{len(entries) - _SUMMARY_FAILURES} more are in `report.html`.\n")
+    return "\n".join(lines) + "\n"
+
+
+def publish(report: Report, troubles: Sequence[Trouble], environment: Mapping[str, str]) -> None:
+    if environment.get("GITHUB_ACTIONS") == "true":
+        workspace, here = Path(environment.get("GITHUB_WORKSPACE", ".")).resolve(), Path.cwd()
+        folder = f"{here.relative_to(workspace)}/" if workspace in here.parents else ""
+        for line in annotation_lines(report, troubles, folder):
+            print(line)
+    if path := environment.get("GITHUB_STEP_SUMMARY"):
+        with open(path, "a", encoding="utf-8") as stream:
+            stream.write(summary(report, troubles))

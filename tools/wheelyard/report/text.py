@@ -1,0 +1,41 @@
+"""Keeps test names and output as text, in each language that a report is written in."""
+
+from __future__ import annotations
+
+import re
+
+# What XML forbids, the other controls, and the marks that reorder text on screen.
+_UNPRINTABLE = re.compile(
+    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_NEEDS_ESCAPE = re.compile(r"[^ !#-%(-;=?-~]")
+
+
+def visible(text: str) -> str:
+    """With each control character spelt as pytest's own JUnit report spells it, such as `#x1B`."""
+    return _UNPRINTABLE.sub(lambda found: f"#x{ord(found[0]):02X}", text)
+
+
+def one_line(text: str, limit: int = 200) -> str:
+    line = visible("".join(text.strip().splitlines()[:1]))
+    return line if len(line) <= limit else f"{line[: limit - 1]}…"
+
+
+def markup(text: str) -> str:
+    """For the content of an XML or HTML element."""
+    return (
+        visible(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")
+    )
+
+
+def attribute(text: str) -> str:
+    """For an XML or HTML attribute in double quotes."""
+    if not _NEEDS_ESCAPE.search(text):
+        return text
+    return markup(text).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    return "{} min {:02} s".format(*divmod(round(seconds), 60))

@@ -1,0 +1,57 @@
+"""Everything that failed a run other than a test, in one list for the reports."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from wheelyard.report.model import Report, TargetResult
+from wheelyard.testing.results import SuiteResult
+
+_LOG_BYTES = 8000
+
+
+class Trouble(NamedTuple):
+    target: str
+    message: str
+    details: str = ""
+
+
+def _end_of_log(folder: Path, log: str | None) -> str:
+    path = (folder / (log or "")).resolve()
+    if not (log and path.is_relative_to(folder.resolve()) and path.is_file()):
+        return ""
+    with path.open("rb") as stream:
+        stream.seek(max(0, os.fstat(stream.fileno()).st_size - _LOG_BYTES))
+        return stream.read().decode(errors="replace")
+
+
+def _of_target(target: TargetResult, suite: SuiteResult | None, folder: Path) -> list[Trouble]:
+    if target.outcome not in ("failed", "blocked"):
+        return []
+    explained = suite is not None and not suite.ok
+    steps = [
+        Trouble(
+            target.id,
+            f"the {step.name} step failed: {step.detail}".removesuffix(": "),
+            _end_of_log(folder, step.log),
+        )
+        for step in target.steps
+        if step.status == "failed" and not (step.name == "test" and explained)
+    ]
+    return steps if steps or explained else [Trouble(target.id, target.detail or target.outcome)]
+
+
+def find_troubles(report: Report, suites: Mapping[str, SuiteResult], folder: Path) -> list[Trouble]:
+    troubles = [
+        Trouble(name, each.message, each.details) for name in suites for each in suites[name].problems
+    ]
+    known = {trouble.message for trouble in troubles}
+    troubles += (Trouble("", message) for message in report.problems if message not in known)
+    for target in report.targets:
+        troubles += _of_target(target, suites.get(target.id), folder)
+    if not (report.ok or troubles or any(test.outcome in ("failed", "error") for test in report.tests)):
+        troubles.append(Trouble("", "the run did not pass; see run.log"))
+    return troubles
