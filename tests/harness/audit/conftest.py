@@ -31,16 +31,16 @@ class Compilers:
 
     def __init__(self, folder):
         self.folder = folder
-        self.nvidia, llvm = map(ensure_prefix, self._environments())
+        self.nvidia, llvm = self.prefix("cuda-nvcc"), self.prefix("lld=22")
         self._path = os.pathsep.join([str(self.nvidia / "bin"), str(llvm / "bin"), os.defpath])
         self._numbers = itertools.count()
         for name in ("c", "cuda", "hip", "darwin", "windows"):
             setattr(self, name, functools.cache(getattr(self, name)))
 
     @staticmethod
-    def _environments():
+    def prefix(spec):
         locked = read_lock(Path(__file__).with_name("compilers.lock"))
-        return [next(each for each in locked if each.version_of(tool)) for tool in ("cuda-nvcc", "lld")]
+        return ensure_prefix(next(environment for environment in locked if spec in environment.specs))
 
     def run(self, *command, env=None):
         environment = {"PATH": self._path, **(env or {})}
@@ -115,8 +115,8 @@ class Compilers:
         self.run("lld-link", "-dll", "-noentry", f"-out:{output}", compiled.name, library.name)
         return output
 
-    def cuobjdump_archs(self, path):
-        found = re.findall(r"\.sm_(\w+)\.(cubin|ptx)", self.run("cuobjdump", "-all", "-lelf", "-lptx", path))
+    def cuobjdump_archs(self, path, tool="cuobjdump"):
+        found = re.findall(r"\.sm_(\w+)\.(cubin|ptx)", self.run(tool, "-all", "-lelf", "-lptx", path))
         return {f"{'sm' if kind == 'cubin' else 'compute'}_{number}" for number, kind in found}
 
     def llvm_archs(self, path):

@@ -38,11 +38,12 @@ def dynamic_entries(path):
 def test_bitsandbytes_has_both_vendors_code(tmp_path, compilers):
     result = fetch(tmp_path, BITSANDBYTES, "manylinux_2_24_x86_64")
     assert len(result.libraries) == 16
+    cuobjdump = compilers.prefix("cuda-version=12.9") / "bin/cuobjdump"  # 13.2's rejects some CUDA 12.1 code
     for library in result.libraries:
         path = tmp_path / library.path
         assert (library.needed, library.rpath) == dynamic_entries(path)
         if "_cuda" in library.path:
-            assert set(library.archs) == compilers.cuobjdump_archs(path) > {"sm_80"}
+            assert set(library.archs) == compilers.cuobjdump_archs(path, cuobjdump) > {"sm_80"}
         elif "_rocm" in library.path:
             assert set(library.archs) == compilers.llvm_archs(path) > {"gfx942"}
         else:

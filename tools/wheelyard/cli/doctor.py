@@ -1,0 +1,42 @@
+"""`wheelyard doctor`"""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import msgspec
+
+from wheelyard.doctor.diagnose import SETTINGS, diagnose
+from wheelyard.doctor.model import Check
+from wheelyard.errors import EXIT_ENVIRONMENT, EXIT_OK, EXIT_USAGE
+from wheelyard.plan.selection import split_names
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--with", dest="names", metavar="LIST", help="the variants and profiles to check")
+    parser.add_argument("--engine", choices=("auto", "docker", "host"), help="the engine to check")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def _lines(checks: Sequence[Check]) -> Iterator[str]:
+    width = max(len(check.subject) for check in checks)
+    for check in checks:
+        head = f"{check.status:<9}{check.subject:<{width + 2}}"
+        for line in [*check.summary.splitlines(), *check.details, *check.remedy.splitlines()]:
+            yield head + line
+            head = " " * len(head)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    diagnosis = diagnose(Path.cwd(), split_names(arguments.names), arguments.engine)
+    problems = [check.subject for check in diagnosis.checks if check.status == "problem"]
+    if arguments.json:
+        print(msgspec.json.format(msgspec.json.encode(diagnosis), indent=1).decode())
+    else:
+        print("\n".join(_lines(diagnosis.checks)))
+        print(f"\nFix before a run: {', '.join(problems)}." if problems else "\nNothing here stops a run.")
+    if SETTINGS in problems:
+        return EXIT_USAGE
+    return EXIT_ENVIRONMENT if problems else EXIT_OK

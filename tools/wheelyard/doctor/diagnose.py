@@ -1,0 +1,76 @@
+"""Every check, in the order that `wheelyard doctor` shows them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from wheelyard.config.load import Project, load_project
+from wheelyard.config.model import Settings
+from wheelyard.doctor import machine
+from wheelyard.doctor.model import Check, Diagnosis
+from wheelyard.doctor.toolkits import check_search
+from wheelyard.doctor.variants import check_variant
+from wheelyard.engines.gpus import Gpu, find_gpus
+from wheelyard.errors import UsageError
+from wheelyard.places import cache_folder, host_platform
+from wheelyard.plan.selection import parse_selection, python_name
+from wheelyard.plan.targets import select_targets
+from wheelyard.run.resources import measure
+from wheelyard.toolchains import discovery
+
+SETTINGS = "settings"
+
+
+def diagnose(
+    start: Path,
+    names: Sequence[str] = (),
+    engine: str | None = None,
+    environ: Mapping[str, str] = os.environ,
+    root: Path = Path("/"),
+) -> Diagnosis:
+    """`names` are those of `--with`. Bad settings are one more check, so that the rest is still reported."""
+    gpus = [*find_gpus("cuda", environ, root), *find_gpus("rocm", environ, root)]
+    toolkits = {"cuda": discovery.find_cuda(environ, root), "rocm": discovery.find_rocm(environ, root)}
+    settings = Settings()
+    try:
+        project = load_project(start, environ=environ)
+        settings = project.settings(parse_selection(project, list(names)).profiles)
+        variants = list(_check_variants(project, names, gpus, toolkits))
+    except UsageError as error:
+        variants = [Check(SETTINGS, "problem", error.cause, error.remedy)]
+
+    engine_check, engine_info = machine.check_engine(engine or settings.engine)
+    checks = [machine.check_platform(host_platform()), engine_check]
+    checks.append(machine.check_disk("disk", cache_folder(), written=True))
+    if os.path.isdir(images := engine_info.get("DockerRootDir", "")):
+        checks.append(machine.check_disk("disk", Path(images), written=False))
+    checks.append(machine.check_memory(measure(root)))
+    checks += machine.check_gpus(gpus, engine_info, environ, root)
+    checks += check_search(toolkits["cuda"], is_toolkit=True)
+    shown = () if toolkits["cuda"].found else toolkits["cuda"].searched
+    for library in discovery.CUDA_LIBRARIES:
+        search = discovery.find_cuda_library(library, environ, root)
+        checks += check_search(search, is_toolkit=False, searched_before=shown)
+        shown = shown if search.found else shown or search.searched
+    checks += check_search(toolkits["rocm"], is_toolkit=True)
+    checks += variants
+    return Diagnosis(ok=all(check.status != "problem" for check in checks), checks=checks)
+
+
+def _check_variants(
+    project: Project, names: Sequence[str], gpus: Sequence[Gpu], toolkits: Mapping[str, discovery.Search]
+) -> Iterator[Check]:
+    selected = {target.variant: target for target in select_targets(project, names)}
+    selection = parse_selection(project, list(names))
+    python = python_name(next(iter(selected.values())).python)
+    for variant in project.variants:
+        if variant in selected:
+            yield check_variant(selected[variant], gpus, toolkits, listed=True)
+        elif not selection.names_targets:
+            try:
+                target = select_targets(project, [python, variant, *selection.profiles])[0]
+            except UsageError:  # the project's `archs` or `exclude` rule this variant out
+                continue
+            yield check_variant(target, gpus, toolkits, listed=False)

@@ -1,0 +1,123 @@
+"""The platform, the engine, disk, memory and GPUs."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from wheelyard.config.units import format_size
+from wheelyard.doctor.model import Check
+from wheelyard.engines.connect import connect_docker
+from wheelyard.engines.gpus import VISIBLE_VARIABLES, Gpu
+from wheelyard.errors import UnusableEnvironment
+from wheelyard.run.resources import DEVICE_COMPILER_MEMORY, Resources
+
+_LEAST_DISK, _COMFORTABLE_DISK = 2 * 10**9, 15 * 10**9  # one CPU toolchain; all the built-in ones
+_NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
+
+
+def check_platform(platform: str) -> Check:
+    if platform == "linux-x86_64":
+        return Check("platform", "ok", platform)
+    if platform.startswith("win"):
+        return Check("platform", "problem", f"{platform}: builds need Linux", "Run wheelyard in WSL2.")
+    return Check(
+        "platform",
+        "warning",
+        f"{platform} is untested, and the toolchains are for linux-x86_64",
+        "Use a Docker engine that can run linux/amd64 images; no GPU reaches the tests.",
+    )
+
+
+def check_engine(setting: str) -> tuple[Check, dict[str, Any]]:
+    """With the engine's own description, if one answers."""
+    if setting == "host":
+        return Check("engine", "ok", "the host, as the settings ask"), {}
+    try:
+        with connect_docker() as client:
+            client.timeout = 30
+            info: dict[str, Any] = client.info()
+    except (UnusableEnvironment, OSError) as error:
+        remedy = getattr(error, "remedy", "Restart Docker.")
+        if setting == "docker":
+            return Check("engine", "problem", str(error), remedy), {}
+        return Check("engine", "warning", f"{error}, so builds run on the host", remedy), {}
+    summary = f"Docker {info.get('ServerVersion')} ({info.get('OSType')}/{info.get('Architecture')})"
+    if info.get("OSType") != "linux":
+        return Check("engine", "problem", summary, "Switch Docker to Linux containers."), info
+    return Check("engine", "ok", summary), info
+
+
+def check_disk(subject: str, folder: Path, *, written: bool) -> Check:
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    if written and not (existing.is_dir() and os.access(existing, os.W_OK)):
+        remedy = "Fix its permissions, or move the cache with WHEELYARD_CACHE_DIR."
+        return Check(subject, "problem", f"{folder} cannot be written", remedy)
+    free = shutil.disk_usage(existing).free
+    summary = f"{format_size(free)} free for {folder}"
+    if free >= _COMFORTABLE_DISK:
+        return Check(subject, "ok", summary)
+    remedy = f"Free {format_size(_COMFORTABLE_DISK)}; `wheelyard cache prune` removes what wheelyard made."
+    return Check(subject, "problem" if free < _LEAST_DISK else "warning", summary, remedy)
+
+
+def check_memory(resources: Resources) -> Check:
+    memory = "an unknown amount" if resources.memory is None else format_size(resources.memory)
+    jobs = f"{resources.jobs(device_code=False)} jobs, {resources.jobs(device_code=True)} with GPU code"
+    summary = f"{memory} available and {resources.cpus} CPUs: {jobs}"
+    if resources.memory is not None and resources.memory < DEVICE_COMPILER_MEMORY:
+        each = format_size(DEVICE_COMPILER_MEMORY)
+        remedy = f"One nvcc or hipcc can take {each}: free memory, or raise its limit."
+        return Check("memory", "warning", summary, remedy)
+    return Check("memory", "ok", summary)
+
+
+def _nvidia_smi_complaint() -> str | None:
+    try:
+        done = subprocess.run(["nvidia-smi", "-L"], capture_output=True, errors="replace", timeout=30)
+    except FileNotFoundError:
+        return None
+    except (OSError, subprocess.SubprocessError) as error:
+        return str(error)
+    return " ".join((done.stdout + done.stderr).split())[:300] if done.returncode else None
+
+
+def check_gpus(
+    gpus: Sequence[Gpu], engine: Mapping[str, Any], environ: Mapping[str, str], root: Path
+) -> Iterator[Check]:
+    for gpu in gpus:
+        yield Check("GPU", "ok", f"{gpu.index}: {gpu.name} ({gpu.arch})")
+    if not gpus:
+        hiding = tuple(
+            f"{name} is `{environ[name]}`" for name in VISIBLE_VARIABLES.values() if name in environ
+        )
+        yield Check(
+            "GPU", "absent", "none; GPU variants still build, and end `not-device-tested`", "", hiding
+        )
+    vendors = {gpu.vendor: gpu for gpu in gpus}
+    if "cuda" in vendors:
+        yield Check("driver", "ok", f"NVIDIA {vendors['cuda'].driver}")
+        if (
+            engine
+            and "nvidia" not in engine.get("Runtimes", {})
+            and not any(map(shutil.which, _NVIDIA_HOOKS))
+        ):
+            remedy = "Install the NVIDIA Container Toolkit and restart Docker, or use --engine host."
+            yield Check("driver", "warning", "Docker has no way to pass NVIDIA GPUs to a container", remedy)
+    elif complaint := _nvidia_smi_complaint():
+        yield Check(
+            "driver", "warning", f"nvidia-smi fails: {complaint}", "Reboot, or reinstall NVIDIA's driver."
+        )
+    elif not gpus:
+        yield Check("driver", "absent", "none in use")
+    if "rocm" in vendors:
+        if os.access(root / "dev/kfd", os.R_OK | os.W_OK):
+            yield Check("driver", "ok", "amdgpu")
+        else:
+            yield Check(
+                "driver", "warning", "/dev/kfd cannot be opened", "Join the `render` and `video` groups."
+            )
