@@ -1,0 +1,156 @@
+"""What `init` writes, and what it never touches."""
+
+import errno
+import os
+import pty
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from wheelyard.errors import UsageError
+from wheelyard.onboard import answers
+
+PYPROJECT = (
+    '# Keep me.\n[project]\nname = "demo"   # and me\nversion = "1.0"\n\n[tool.ruff]\nfix = true # last'
+)
+
+
+@pytest.mark.parametrize(
+    "original",
+    [PYPROJECT.encode(), PYPROJECT.replace("\n", "\r\n").encode("utf-8-sig") + b"\r\n"],
+    ids=["no final newline", "CRLF and BOM"],
+)
+def test_pyproject_is_only_added_to(subject, original):
+    path = subject.root / "pyproject.toml"
+    path.write_bytes(original)
+    path.chmod(0o640)
+    subject.init(None)
+    content = path.read_bytes()
+    assert content.startswith(original) and b"[tool.wheelyard]" in content
+    assert content.count(b"\r\n") in (0, content.count(b"\n")) and path.stat().st_mode & 0o777 == 0o640
+    assert [target.variant for target in subject.targets()] == ["cpu"]
+
+
+@pytest.mark.parametrize("files", [{"setup.py": "setup()"}, {"pyproject.toml": "tool = { ruff = {} }\n"}])
+def test_settings_get_their_own_file_where_pyproject_cannot_take_them(subject, files):
+    subject.init(None, files, ["--no-workflows", "--python", "3.12"])
+    assert {path.name for path in subject.snapshot()} == {*files, "wheelyard.toml", "noxfile.py"}
+    assert [target.id for target in subject.targets()] == ["py312-cpu"]
+
+
+def test_nothing_is_overwritten(subject):
+    mine = {"noxfile.py": "import nox\n", ".github/workflows/ci.yml": "name: mine\n"}
+    subject.init(files=mine)
+    assert all((subject.root / name).read_text() == text for name, text in mine.items())
+    assert "add to noxfile.py: from wheelyard.sessions import register" in subject.output
+    first = subject.snapshot()
+    subject.init(None, flags=["--variants", "rocm"])
+    assert subject.snapshot() == first and "change nothing" in subject.output
+
+
+def test_the_noxfile_gives_sessions(subject):
+    subject.init()
+    listing = subprocess.run([sys.executable, "-m", "nox", "-l"], capture_output=True, text=True, check=True)
+    assert "style" in listing.stdout
+
+
+def test_workflows_follow_the_repository(subject, monkeypatch):
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    subprocess.run([*git, "init", "-q", "-b", "master"], check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "first"], check=True)
+    subject.init(files={"inner/setup.py": ""})
+    assert any(b"branches: [master]" in content for content in subject.snapshot().values())
+    monkeypatch.chdir("inner")
+    assert "only at the top" in subject.init(None).output and not Path(".github").exists()
+
+
+def test_an_actions_stale_step_becomes_rules(subject):
+    step = "{uses: actions/stale@v9, with: {only-labels: needs-info, delete-branch: true}}"
+    subject.init(files={".github/workflows/old.yml": f"jobs: {{stale: {{steps: [{step}]}}}}"})
+    assert subject.settings().stale.rule and "delete-branch" in subject.left_out
+
+
+@pytest.mark.parametrize(
+    ("pyproject", "flags", "message"),
+    [
+        (None, [], "no pyproject.toml or setup.py"),
+        ("[broken", [], "not valid TOML"),
+        ('requires-python = "three"', [], "not a version range"),
+        ('requires-python = "<3.9"', [], "needs Python <3.9"),
+        ('requires-python = ">=3.12"', ["--python", "3.11"], "Choose from 3.12, 3.13, 3.14"),
+        ("", ["--variants", "cuda"], "did you mean `cuda13`"),
+        ("", ["--variants", ","], "name a variant"),
+        ('[tool.cibuildwheel]\nbefore-all = "apt-get install +"', [], "Nothing was written"),
+    ],
+)
+def test_bad_input_writes_nothing(subject, pyproject, flags, message):
+    assert message in subject.init(pyproject, flags=flags, exits=2).output
+    assert all(
+        path.name == "pyproject.toml" and b"wheelyard" not in text
+        for path, text in subject.snapshot().items()
+    )
+
+
+def test_a_dry_run_and_a_full_disk_change_nothing(subject, monkeypatch):
+    assert "[tool.wheelyard]" in subject.init(flags=["--dry-run"]).output
+    before = subject.snapshot()
+    assert len(before) == 1
+    write = Path.write_bytes
+
+    def fill_up(path, content):
+        if "noxfile" in path.name:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", fill_up)
+    assert "disk is full" in subject.init(None, exits=3).output
+    assert subject.snapshot() == before
+
+
+def on_a_terminal(subject, typed):
+    subject.write({"pyproject.toml": PYPROJECT})
+    ours, theirs = pty.openpty()
+    os.write(ours, typed.encode())
+    command = [sys.executable, "-m", "wheelyard", "init"]
+    process = subprocess.Popen(command, stdin=theirs, stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal, pytest.raises(OSError):  # how Linux reports the end
+        while True:
+            shown += terminal.read(4096)
+    return process.wait(), shown.decode()
+
+
+def test_a_terminal_is_asked_again_after_a_bad_answer(subject):
+    code, shown = on_a_terminal(subject, "3.1\n PY312, 3.13\nCUDA12 cpu\nno\n")
+    assert code == 0 and "Variants [cpu]: " in shown and "`3.1` is not a Python" in shown
+    assert [target.id for target in subject.targets("cuda12")] == ["py312-cuda12", "py313-cuda12"]
+    assert not (subject.root / ".github").exists()
+
+
+def test_end_of_input_takes_the_defaults(subject):
+    code, shown = on_a_terminal(subject, "3.13\n\x04")
+    assert code == 0 and "Write GitHub workflows" not in shown
+    assert [target.id for target in subject.targets()] == ["py313-cpu"]
+
+
+def test_three_bad_answers_end_it_with_nothing_written(subject):
+    code, shown = on_a_terminal(subject, "\ntpu\ntpu\ntpu\n")
+    assert code == 2 and "no valid answer in 3 tries" in shown
+    assert list(subject.snapshot().values()) == [PYPROJECT.encode()]
+
+
+def test_a_pipe_is_never_asked(subject):
+    subject.write({"pyproject.toml": PYPROJECT})
+    command = [sys.executable, "-m", "wheelyard", "init"]
+    done = subprocess.run(command, input="nonsense\n" * 5, capture_output=True, text=True, check=True)
+    assert "Variants" not in done.stdout
+
+
+def test_native_windows_refuses_gpu_variants():
+    assert answers.parse_variants("cpu", "win32-x86_64") == ["cpu"]
+    with pytest.raises(UsageError) as refusal:
+        answers.parse_variants("cpu,cuda12", "win32-x86_64")
+    assert "WSL2" in refusal.value.remedy

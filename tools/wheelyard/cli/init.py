@@ -1,0 +1,47 @@
+"""`wheelyard init`"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+
+from wheelyard.errors import EXIT_OK
+from wheelyard.onboard.answers import Interview
+from wheelyard.onboard.prepare import Given, prepare
+from wheelyard.onboard.survey import survey_project
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--python", metavar="LIST", help="the Pythons to build for, such as 3.12,3.13")
+    add("--variants", metavar="LIST", help="from cpu, cuda12, cuda13 and rocm")
+    add("--workflows", action=argparse.BooleanOptionalAction, help="write GitHub workflows (default: yes)")
+    add("--yes", "-y", action="store_true", help="ask nothing, even on a terminal")
+    add("--dry-run", action="store_true", help="show the settings and write nothing")
+
+
+def _list(title: str, items: list[str]) -> None:
+    if items:
+        print(f"\n{title}:", *(f"  - {' '.join(item.split())}" for item in items), sep="\n")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    survey = survey_project(Path.cwd())
+    print(f"Found a {survey.backend} project with {', '.join(survey.languages) or 'no native'} sources.")
+    asks = not arguments.yes and sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
+    given = Given(arguments.python, arguments.variants, arguments.workflows)
+    changes, draft = prepare(survey, given, Interview(input if asks else None, print))
+    if draft.values:
+        print(
+            "\n" + draft.to_toml(("tool", "wheelyard") if "pyproject.toml" in changes.files else ()), end=""
+        )
+    if not arguments.dry_run:
+        changes.write()
+    _list("Would write" if arguments.dry_run else "Wrote", list(changes.files))
+    _list("Left as they were", changes.kept)
+    _list("Not carried over", draft.left_out)
+    _list("To check", draft.notes)
+    if not arguments.dry_run:
+        print("\nNext: wheelyard run")
+    return EXIT_OK

@@ -1,0 +1,100 @@
+"""The files that `init` writes: all worked out and checked first, and none over another."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelyard.config.load import load_project
+from wheelyard.config.toml import TOMLDecodeError, loads
+from wheelyard.errors import UsageError
+from wheelyard.files import partial_path
+from wheelyard.onboard.data import dig, read_text
+from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.survey import Survey
+from wheelyard.plan.targets import select_targets
+
+NOXFILE = """from wheelyard.sessions import register
+
+register()
+"""
+
+
+@dataclass
+class Changes:
+    root: Path
+    files: dict[str, bytes] = field(default_factory=dict)
+    kept: list[str] = field(default_factory=list)
+
+    def create(self, name: str, text: str) -> None:
+        path = self.root / name
+        if os.path.lexists(path) or any(parent.is_file() for parent in path.parents):
+            self.kept.append(name)
+        else:
+            self.files[name] = text.encode()
+
+    def write(self) -> None:
+        """All files are complete before any is moved to its place, so a full disk changes nothing."""
+        staged: dict[Path, Path] = {}
+        try:
+            for name, content in self.files.items():
+                path = (self.root / name).resolve()
+                path.parent.mkdir(parents=True, exist_ok=True)
+                partial = staged[path] = partial_path(path)
+                partial.write_bytes(content)
+                if path.exists():
+                    shutil.copymode(path, partial)
+            for path, partial in staged.items():
+                partial.replace(path)
+        finally:
+            for partial in staged.values():
+                partial.unlink(missing_ok=True)
+
+
+def settings_file(survey: Survey) -> str | None:
+    """The file that already has wheelyard's settings."""
+    if os.path.lexists(survey.root / "wheelyard.toml"):
+        return "wheelyard.toml"
+    return None if dig(survey.pyproject, "tool", "wheelyard") is None else "pyproject.toml"
+
+
+def _appended(original: bytes, draft: Draft) -> bytes | None:
+    """Nothing of the file is rewritten, so its comments, spacing and line endings stay."""
+    newline = b"\r\n" if b"\r\n" in original else b"\n"
+    gap = newline if original.endswith(b"\n") else newline * 2
+    content = original + gap + draft.to_toml(("tool", "wheelyard")).encode().replace(b"\n", newline)
+    try:
+        loads(content.decode("utf-8-sig"))
+    except TOMLDecodeError:  # `tool` is an inline table, which cannot be added to
+        return None
+    return content
+
+
+def add_settings(changes: Changes, draft: Draft) -> None:
+    # A pyproject.toml is not created, since that alone changes how pip builds a project.
+    pyproject = changes.root / "pyproject.toml"
+    content = _appended(pyproject.read_bytes(), draft) if pyproject.is_file() else None
+    name = "pyproject.toml" if content else "wheelyard.toml"
+    changes.files[name] = content or draft.to_toml(()).encode()
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, name).write_bytes(changes.files[name])
+        try:
+            project = load_project(Path(folder), environ={})
+            for profiles in ([], ["release"]):
+                select_targets(project, profiles)
+        except UsageError as error:
+            raise UsageError(
+                f"the settings worked out from this project are not valid: {error.cause}",
+                "Nothing was written. Correct what that came from, or write the settings by hand.",
+            ) from error
+
+
+def add_noxfile(changes: Changes, draft: Draft) -> None:
+    changes.create("noxfile.py", NOXFILE)
+    if "noxfile.py" in changes.kept and "wheelyard" not in read_text(changes.root / "noxfile.py"):
+        draft.notes.append(
+            "For wheelyard's nox sessions, add to noxfile.py: " + NOXFILE.replace("\n\n", "; ").strip()
+        )

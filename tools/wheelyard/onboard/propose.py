@@ -1,0 +1,92 @@
+"""From a survey and a few choices to a draft of the settings."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from wheelyard.config.model import RUNNING_PYTHON
+from wheelyard.onboard import cibuildwheel, pytorch, suite, switches
+from wheelyard.onboard.data import dig, parse_requirement, texts
+from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.pytorch import Torch
+from wheelyard.onboard.survey import Survey
+
+# What a setup.py commonly imports before any requirement of its own is known.
+_BUILD_IMPORTS = {
+    "Cython": "cython",
+    "numpy": "numpy",
+    "pybind11": "pybind11",
+    "cffi": "cffi",
+    "packaging": "packaging",
+    "wheel": "wheel",
+    "skbuild": "scikit-build",
+    "setuptools_scm": "setuptools-scm",
+    "setuptools_rust": "setuptools-rust",
+}
+_OTHER_COMPILERS = {"Fortran": "gfortran", "Rust": "rust"}
+
+
+@dataclass(frozen=True)
+class Choices:
+    pythons: list[str]
+    variants: list[str]
+    torch: Torch | None
+
+
+def suggest(survey: Survey) -> Choices:
+    """One Python for everyday runs, unless the project has listed its own."""
+    pythons, are_listed = cibuildwheel.selected_pythons(survey)
+    if not are_listed:
+        pythons = [RUNNING_PYTHON if RUNNING_PYTHON in pythons else pythons[0]]
+    torch = pytorch.choose_torch(survey, pythons[0]) if pytorch.is_extension(survey) else None
+    cuda_variant = "cuda13" if torch and torch.cuda_major >= 13 else "cuda12"
+    return Choices(pythons, switches.suggest_variants(survey, cuda_variant), torch)
+
+
+def _serves_every_python(survey: Survey) -> bool:
+    stable = dig(survey.pyproject, "tool", "scikit-build", "wheel", "py-api")
+    stable = stable or dig(survey.setup_cfg, "bdist_wheel", "py_limited_api")
+    stable = stable or dig(survey.setup.arguments, "options", "bdist_wheel", "py_limited_api")
+    if since := re.fullmatch(r"cp3([0-9]{1,2})", str(stable)):
+        return int(since[1]) <= int(survey.pythons[0].partition(".")[2])
+    return (
+        stable in ("py3", "py2.py3") or dig(survey.pyproject, "tool", "meson-python", "limited-api") is True
+    )
+
+
+def _set_up_build(survey: Survey, draft: Draft) -> None:
+    if not survey.build_requires:
+        imported = {name.partition(".")[0] for name in survey.setup.imports}
+        needed = [package for module, package in _BUILD_IMPORTS.items() if module in imported]
+        early = texts(survey.setup.arguments.get("setup_requires"))
+        draft.extend("build.requires", [*needed, *filter(parse_requirement, early)], "What setup.py needs.")
+    if _serves_every_python(survey):
+        draft.set("build.once", True, "One wheel serves every Python.")
+    for language, package in _OTHER_COMPILERS.items():
+        if language in survey.languages:
+            draft.notes.append(
+                f"There are {language} sources; if they are built, add `{package}` to `build.conda`."
+            )
+    if re.search(r"FetchContent_Declare|CPMAddPackage", survey.text("CMakeLists.txt"), re.IGNORECASE):
+        draft.notes.append("CMake may download; builds have no network unless `build.network = true`.")
+
+
+def propose(survey: Survey, choices: Choices) -> Draft:
+    draft = Draft()
+    supported, _ = cibuildwheel.selected_pythons(survey)
+    draft.set("python", choices.pythons)
+    draft.set("variants", choices.variants)
+    if len(choices.variants) > 1:
+        draft.set(
+            "naming", "local", "Wheels are versioned like 1.0+cuda12. PyPI refuses that, and takes `suffix`."
+        )
+    cibuildwheel.carry_over(survey, supported, draft)
+    _set_up_build(survey, draft)
+    switches.set_switches(survey, choices.variants, draft)
+    suite.set_up(survey, choices.variants, draft)
+    if choices.torch:
+        pytorch.set_up(choices.torch, choices.variants, draft)
+    if not set(supported) <= set(choices.pythons):
+        draft.set("profile.release.python", sorted({*supported, *choices.pythons}))
+    return draft

@@ -1,0 +1,99 @@
+"""PyTorch extensions: one release of torch for every step, and the CUDA that it is built for."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+from dataclasses import dataclass
+
+from packaging.specifiers import SpecifierSet
+
+from wheelyard.onboard.data import requirements_named
+from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.survey import Survey
+
+# torch brings its own OpenMP, and a second one in the process would ignore torch's count of threads.
+EXTERNAL = dict.fromkeys(("libtorch*", "libc10*", "libshm*", "libgomp*"), "torch")
+
+_NEWEST_KNOWN_MINOR = 16
+_FIRST_WITH_CUDA_13 = (2, 11)
+_RESOLVE_SECONDS = 90
+_BUILDS_WITH_TORCH = re.compile(
+    r"torch\.utils\.cpp_extension|import cpp_extension|find_package\s*\(\s*Torch\b"
+)
+
+
+@dataclass(frozen=True)
+class Torch:
+    release: str  # such as "2.16"
+    cuda_major: int
+    requirement: str
+    is_confirmed: bool  # by the package index
+
+
+def is_extension(survey: Survey) -> bool:
+    return bool(_BUILDS_WITH_TORCH.search(survey.text("setup.py", "CMakeLists.txt")))
+
+
+def _resolve(requirement: str, python: str) -> str:
+    """The pins that an install would get, or nothing if the index cannot say."""
+    from uv import find_uv_bin
+
+    command = [find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-header", "--no-annotate", "--no-build"]
+    command += [
+        "--no-python-downloads",
+        f"--python-version={python}",
+        "--python-platform=x86_64-manylinux_2_28",
+    ]
+    try:
+        done = subprocess.run(
+            command, input=requirement, capture_output=True, text=True, timeout=_RESOLVE_SECONDS
+        )
+    except (OSError, subprocess.SubprocessError):
+        return ""
+    return done.stdout
+
+
+def choose_torch(survey: Survey, python: str) -> Torch:
+    """The newest release that the project allows."""
+    allowed = SpecifierSet()
+    for requirement in requirements_named("torch", [*survey.build_requires, *survey.dependencies]):
+        if requirement.marker is None:
+            allowed &= requirement.specifier
+    pins = _resolve(f"torch{allowed}", python)
+    if found := re.search(r"^torch==([0-9]+)\.([0-9]+)", pins, re.MULTILINE):
+        release = int(found[1]), int(found[2])
+    else:
+        known = [(2, minor) for minor in range(_NEWEST_KNOWN_MINOR, -1, -1)]
+        fitting = (each for each in known if any(f"2.{each[1]}.{patch}" in allowed for patch in range(4)))
+        release = next(fitting, known[0])
+    runtime = re.search(r"^nvidia-cuda-runtime[\w-]*==([0-9]+)", pins, re.MULTILINE)
+    cuda_major = int(runtime[1]) if runtime else 13 if release >= _FIRST_WITH_CUDA_13 else 12
+    name = f"{release[0]}.{release[1]}"
+    exact = [str(each) for each in allowed if each.operator == "==" and each.version.startswith(f"{name}.")]
+    return Torch(name, cuda_major, f"torch{exact[0]}" if exact else f"torch=={name}.*", found is not None)
+
+
+def set_up(torch: Torch, variants: list[str], draft: Draft) -> None:
+    """After all else, since a list in the axis replaces the project's."""
+    draft.update("external", EXTERNAL)
+    draft.set("build.isolation", False)
+    value = f"axis.torch.torch{torch.release.replace('.', '')}"
+    for step in ("build", "test"):
+        shared = [
+            each
+            for each in draft.values.pop((step, "requires"), [])
+            if not requirements_named("torch", [each])
+        ]
+        draft.set(f"{value}.{step}.requires", [torch.requirement, *shared])
+    if not torch.is_confirmed:
+        draft.notes.append(
+            f"The package index did not say which torch is newest; check {torch.requirement}, "
+            f"and that it is built for CUDA {torch.cuda_major}."
+        )
+    for variant in variants:
+        if variant not in ("cpu", f"cuda{torch.cuda_major}"):
+            draft.notes.append(
+                f"PyPI's torch {torch.release} is for CUDA {torch.cuda_major}; "
+                f"set `variant.{variant}.index` to PyTorch's index for {variant}."
+            )

@@ -1,0 +1,128 @@
+"""Where a project's tests are, what they need, and which of them need a GPU."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+
+from wheelyard.onboard import commands
+from wheelyard.onboard.data import dig, read_text, requirements_named, texts
+from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.survey import Survey, read_ini
+
+_USUAL_FOLDERS = ("tests", "test")
+_TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
+_REQUIREMENTS_FILE = re.compile(
+    r"(tests?|testing)[/_-]requirements\.txt|requirements[/_-](tests?|testing)\.(txt|in)"
+)
+_NAMES_A_GPU = re.compile(r"(^|[/_])(gpu|cuda|hip|rocm)([/_.]|$)")
+
+
+def _configured_paths(survey: Survey) -> list[str]:
+    pytest = dig(survey.pyproject, "tool", "pytest")
+    written = (
+        dig(read_ini(survey.root / "pytest.ini"), "pytest", "testpaths")
+        or dig(pytest, "testpaths")
+        or dig(pytest, "ini_options", "testpaths")
+        or dig(read_ini(survey.root / "tox.ini"), "pytest", "testpaths")
+        or dig(survey.setup_cfg, "tool:pytest", "testpaths")
+    )
+    names = written.split() if isinstance(written, str) else texts(written)
+    return [path for name in names if (path := commands.existing_path(name, survey.root)) and path != "."]
+
+
+def _test_files(survey: Survey, below: Sequence[str]) -> list[PurePosixPath]:
+    return [
+        path
+        for path in survey.files
+        if _TEST_FILE.fullmatch(path.name) and any(path.is_relative_to(folder) for folder in below)
+    ]
+
+
+def _packages(survey: Survey) -> dict[str, str]:
+    """Folder -> name, for each top-level package."""
+    folders = {path.parent for path in survey.sources if path.name == "__init__.py"}
+    return {
+        str(folder): folder.name
+        for folder in sorted(folders)
+        if str(folder.parent) in (".", "src", "lib", "python") and folder.name
+    }
+
+
+def _locate(survey: Survey, draft: Draft) -> None:
+    packages = _packages(survey)
+    inside = [name for folder, name in packages.items() if _test_files(survey, [folder])]
+    configured = [
+        path
+        for path in _configured_paths(survey)
+        if not any(PurePosixPath(path).is_relative_to(folder) for folder in packages)
+    ]
+    usual = [folder for folder in _USUAL_FOLDERS if (survey.root / folder).is_dir()]
+    loose = [str(path) for path in survey.files if len(path.parts) == 1 and _TEST_FILE.fullmatch(path.name)]
+    nested = [f"{parent}/{name}" for parent in ("python", "src") for name in _USUAL_FOLDERS]
+    with_tests = [path for path in configured or [*usual, *nested] if _test_files(survey, [path])]
+    if with_tests or (not inside and (loose or usual)):
+        draft.set("test.paths", with_tests or loose or usual[:1])
+    elif inside:
+        draft.set("test.paths", [], "The tests are inside the wheel.")
+        draft.set("test.args", [*draft.get("test.args", ()), "--pyargs", *inside])
+    else:
+        draft.notes.append("No tests were found, so a run ends `built`; name them in `test.paths`.")
+
+
+def _add_support_files(survey: Survey, draft: Draft) -> None:
+    """A test file is no use without the data, helpers and conftest.py that lie around it."""
+    paths = [PurePosixPath(path) for path in draft.get("test.paths", ())]
+    packages = _packages(survey)
+    around = [path.parts[0] for path in paths if len(path.parts) > 1 and path.parts[0] in _USUAL_FOLDERS]
+    files = [PurePosixPath(path) for path in [*draft.values.pop(("test", "files"), ()), *around]]
+    needed = (str(file) for file in files if not any(file.is_relative_to(path) for path in paths))
+    draft.extend("test.files", (path for path in needed if path not in packages))
+
+
+def _add_requirements(survey: Survey, draft: Draft) -> None:
+    sources = {"test.groups": survey.groups, "test.extras": survey.extras}
+    for names in (("test", "tests", "testing"), ("dev", "develop")):
+        for key, declared in sources.items():
+            for name in names:
+                if name in declared and (
+                    name.startswith("test") or requirements_named("pytest", declared[name])
+                ):
+                    draft.set(key, [name])
+                    return
+        for path in survey.files:
+            if _REQUIREMENTS_FILE.fullmatch(str(path)):
+                if (requirements := commands.read_requirements(survey.root / path)) is not None:
+                    draft.extend("test.requires", requirements, f"From {path}.")
+                    return
+                draft.left_out.append(
+                    f"{path}: it is more than plain requirements; list those in `test.requires`"
+                )
+    listed = texts(survey.setup.arguments.get("tests_require"))
+    draft.extend("test.requires", commands.expand_requirements(listed, survey.root) or ())
+
+
+def _name_gpu_tests(survey: Survey, variants: Sequence[str], draft: Draft) -> None:
+    files = _test_files(survey, draft.get("test.paths", ()))
+    if any("mark.gpu" in read_text(survey.root / path) for path in files):
+        return
+    if named := [str(path) for path in files if _NAMES_A_GPU.search(str(path))]:
+        draft.set("test.gpu", named, "These need a device, to judge by their names.")
+    elif "cpu" not in variants:
+        draft.set("test.gpu", ["."], "The whole suite is taken to need a device.")
+    else:
+        draft.notes.append("No test is marked `gpu`; list the files that need a device in `test.gpu`.")
+
+
+def set_up(survey: Survey, variants: Sequence[str], draft: Draft) -> None:
+    """Fills in what cibuildwheel's settings did not."""
+    if draft.get("test.command") is None and draft.get("test.paths") is None:
+        _locate(survey, draft)
+    _add_support_files(survey, draft)
+    if draft.get("test.command") is None and draft.get("test.paths") is None:
+        return
+    if not any(draft.get(f"test.{key}") for key in ("requires", "extras", "groups")):
+        _add_requirements(survey, draft)
+    if draft.get("test.command") is None and any(variant != "cpu" for variant in variants):
+        _name_gpu_tests(survey, variants, draft)

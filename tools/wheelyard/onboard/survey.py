@@ -1,0 +1,153 @@
+"""The facts about a project that its files state. None of its code is run."""
+
+from __future__ import annotations
+
+import configparser
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from wheelyard.config.model import PYTHONS
+from wheelyard.config.toml import read_toml
+from wheelyard.errors import UsageError
+from wheelyard.onboard.data import dig, read_text, table_at, texts
+from wheelyard.onboard.setup_script import SetupScript, read_setup_script
+
+MAX_FILES = 200_000
+
+_BACKENDS = {
+    "setuptools": "setuptools",
+    "scikit_build_core": "scikit-build-core",
+    "mesonpy": "meson-python",
+    "maturin": "maturin",
+}
+_NOT_SOURCES = re.compile(r"\..*|build|_skbuild|dist|node_modules|__pycache__|wheelyard-out|.*\.egg-info")
+_NOT_THE_PACKAGE = re.compile(r"docs?|examples?|samples?|tutorials?|bench(marks?)?|tests?|testing")
+_VENDORED = re.compile(r"third[_-]?party|3rd[_-]?party|extern(al)?|vendor(ed)?|subprojects|deps")
+_LANGUAGES = {".c": "C", ".cc": "C++", ".cpp": "C++", ".cxx": "C++", ".pyx": "Cython", ".cu": "CUDA"}
+_LANGUAGES |= {".hip": "HIP", ".f90": "Fortran", ".f": "Fortran", ".rs": "Rust"}
+
+
+@dataclass(frozen=True)
+class Survey:
+    root: Path
+    pyproject: dict[str, Any]
+    setup: SetupScript
+    setup_cfg: dict[str, dict[str, str]]
+    files: tuple[PurePosixPath, ...]
+
+    @property
+    def backend(self) -> str:
+        declared = str(dig(self.pyproject, "build-system", "build-backend") or "setuptools")
+        return _BACKENDS.get(declared.partition(".")[0], declared)
+
+    @property
+    def build_requires(self) -> list[str]:
+        return texts(dig(self.pyproject, "build-system", "requires"))
+
+    @property
+    def dependencies(self) -> list[str]:
+        return [
+            *texts(dig(self.pyproject, "project", "dependencies")),
+            *texts(self.setup.arguments.get("install_requires")),
+            *str(dig(self.setup_cfg, "options", "install_requires") or "").splitlines(),
+        ]
+
+    @property
+    def extras(self) -> dict[str, list[str]]:
+        configured = self.setup_cfg.get("options.extras_require", {})
+        declared = table_at(self.setup.arguments, "extras_require")
+        declared = declared | table_at(self.pyproject, "project", "optional-dependencies")
+        extras = {name: text.splitlines() for name, text in configured.items()}
+        return extras | {name: texts(value) for name, value in declared.items()}
+
+    @property
+    def groups(self) -> dict[str, list[str]]:
+        return {name: texts(value) for name, value in table_at(self.pyproject, "dependency-groups").items()}
+
+    @cached_property
+    def pythons(self) -> list[str]:
+        """Those that both the project and wheelyard support."""
+        written = (
+            dig(self.pyproject, "project", "requires-python")
+            or self.setup.arguments.get("python_requires")
+            or dig(self.setup_cfg, "options", "python_requires")
+            or ""
+        )
+        try:
+            allowed = SpecifierSet(str(written))
+        except InvalidSpecifier:
+            raise UsageError(
+                f"the project's `requires-python` is `{written}`, which is not a version range",
+                'Write it like ">=3.10".',
+            ) from None
+        pythons = [python for python in PYTHONS if any(f"{python}.{patch}" in allowed for patch in (0, 99))]
+        if not pythons:
+            raise UsageError(
+                f"the project needs Python {written}", f"wheelyard builds for {', '.join(PYTHONS)}."
+            )
+        return pythons
+
+    @cached_property
+    def sources(self) -> list[PurePosixPath]:
+        """The files of the package itself."""
+        return [
+            path
+            for path in self.files
+            if not any(
+                _NOT_THE_PACKAGE.fullmatch(part) or _VENDORED.fullmatch(part) for part in path.parts[:-1]
+            )
+        ]
+
+    @cached_property
+    def languages(self) -> list[str]:
+        suffixes = {path.suffix.lower() for path in self.sources}
+        return list(dict.fromkeys(name for suffix, name in _LANGUAGES.items() if suffix in suffixes))
+
+    def text(self, *names: str) -> str:
+        """The content of the package's files that have one of these names."""
+        return "\n".join(read_text(self.root / path) for path in self.sources if path.name in names)
+
+
+def _walk(root: Path) -> Iterator[PurePosixPath]:
+    count = 0
+    for parent, folders, names in os.walk(root):
+        if parent != str(root) and ("pyvenv.cfg" in names or "conda-meta" in folders):
+            folders.clear()
+            continue
+        folders[:] = sorted(folder for folder in folders if not _NOT_SOURCES.fullmatch(folder))
+        relative = PurePosixPath(Path(parent).relative_to(root).as_posix())
+        yield from (relative / name for name in sorted(names))
+        count += len(names)
+        if count > MAX_FILES:
+            return
+
+
+def read_ini(path: Path) -> dict[str, dict[str, str]]:
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        parser.read_string(read_text(path))
+    except configparser.Error as error:
+        raise UsageError(f"{path} cannot be read: {error.message.splitlines()[0]}", "Correct it.") from error
+    return {name: dict(parser[name]) for name in parser.sections()}
+
+
+def survey_project(root: Path) -> Survey:
+    pyproject = root / "pyproject.toml"
+    if not pyproject.is_file() and not (root / "setup.py").is_file():
+        raise UsageError(
+            f"{root} has no pyproject.toml or setup.py", "Run `wheelyard init` in the folder of the package."
+        )
+    return Survey(
+        root=root,
+        pyproject=read_toml(pyproject) if pyproject.is_file() else {},
+        setup=read_setup_script(read_text(root / "setup.py")),
+        setup_cfg=read_ini(root / "setup.cfg"),
+        files=tuple(_walk(root)),
+    )

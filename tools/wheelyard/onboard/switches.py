@@ -1,0 +1,94 @@
+"""The GPU variants that a project has sources for, and the switches in its build that turn them on."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from wheelyard.onboard.data import texts
+from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.survey import Survey
+
+_VENDOR_WORDS = {"cuda": "CUDA|GPU", "rocm": "HIP|ROCM"}
+_OFF = ("", "0", "off", "false", "no", "none", "disabled")
+# A build that has one of these decides for itself, by whether it finds the compiler.
+_OPTIONAL = re.compile(
+    r"check_language\s*\(\s*(CUDA|HIP)|add_languages\s*\(\s*'cuda'[^)]*required\s*:\s*false"
+    r"|which\(\s*['\"](nvcc|hipcc)|\bCppExtension\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Switch:
+    name: str
+    kind: Literal["variable", "cmake", "meson"]
+    vendor: str
+    is_on: bool  # by default
+    forbids: bool = False  # as NO_CUDA does
+    values: tuple[str, str] = ("0", "1")
+
+
+def _switch(
+    name: str, kind: Literal["variable", "cmake", "meson"], default: object, *values: str
+) -> Switch | None:
+    for vendor, word in _VENDOR_WORDS.items():
+        verbs = r"(\w+_)?(USE|WITH|ENABLE|BUILD|FORCE)_" if kind == "variable" else r"(\w+_)?"
+        forbids = bool(re.fullmatch(rf"(\w+_)?(NO|DISABLE|WITHOUT|SKIP)_({word})(_BUILD)?", name, re.I))
+        if forbids or ("ONLY" not in name and re.fullmatch(rf"{verbs}({word})(_EXT)?", name, re.I)):
+            off, on = values or ("0", "1")
+            return Switch(name, kind, vendor, str(default).lower() not in _OFF, forbids, (off, on))
+    return None
+
+
+def _declared(survey: Survey) -> Iterator[Switch | None]:
+    for name, default in survey.setup.variables.items():
+        yield _switch(name, "variable", default)
+    if survey.backend == "scikit-build-core":
+        option = r"""^\s*option\s*\(\s*(\w+)\s+"[^"]*"\s*([^\s)]*)"""
+        for name, default in re.findall(option, survey.text("CMakeLists.txt"), re.I | re.M):
+            yield _switch(name, "cmake", default, "OFF", "ON")
+    if survey.backend == "meson-python":
+        options = survey.text("meson.options", "meson_options.txt")
+        for name, rest in re.findall(r"^option\s*\(\s*'(\w+)'([^)]*)", options, re.M):
+            default = re.search(r"value\s*:\s*'?(\w+)", rest)
+            if kind := re.search(r"type\s*:\s*'(boolean|feature)'", rest):
+                values = ("false", "true") if kind[1] == "boolean" else ("disabled", "enabled")
+                yield _switch(name, "meson", default[1] if default else "auto", *values)
+
+
+def find_switches(survey: Survey) -> list[Switch]:
+    return list(dict.fromkeys(filter(None, _declared(survey))))
+
+
+def suggest_variants(survey: Survey, cuda_variant: str) -> list[str]:
+    gpu = [
+        name for name, language in ((cuda_variant, "CUDA"), ("rocm", "HIP")) if language in survey.languages
+    ]
+    build_files = survey.text("setup.py", "CMakeLists.txt", "meson.build")
+    builds_without = not gpu or find_switches(survey) or _OPTIONAL.search(build_files)
+    return ["cpu", *gpu] if builds_without else gpu
+
+
+def set_switches(survey: Survey, variants: Sequence[str], draft: Draft) -> None:
+    switches = find_switches(survey)
+    for variant in variants:
+        build = f"variant.{variant}.build"
+        for switch in switches:
+            wanted = variant.startswith(switch.vendor) != switch.forbids
+            # Many scripts take any value of a variable for yes, so one that is off by default stays unset.
+            if not wanted and not switch.is_on:
+                continue
+            value = switch.values[wanted]
+            if switch.kind == "variable":
+                draft.update(f"{build}.env", {switch.name: value})
+            elif switch.kind == "cmake":
+                draft.update(f"{build}.config-settings", {f"cmake.define.{switch.name}": value})
+            else:
+                earlier = draft.get(f"{build}.config-settings") or draft.get("build.config-settings", {})
+                arguments = [*texts(earlier.get("setup-args")), f"-D{switch.name}={value}"]
+                draft.update(f"{build}.config-settings", {"setup-args": arguments})
+    if "cpu" not in variants and not switches:
+        draft.notes.append("Nothing in the build turns its GPU code off; add `cpu` to `variants` if it can.")
