@@ -12,6 +12,7 @@ from wheelyard.release.destinations import github_release
 _PRELOADED = (
     "s3fs",
     "wheelyard.config.load",
+    "wheelyard.release.destinations.oci_registry",
     "wheelyard.release.destinations.package_index",
     "wheelyard.release.publish",
 )

@@ -15,10 +15,11 @@ import threading
 import time
 from pathlib import Path
 
+import filelock
 import requests
 
-from wheelyard.places import host_platform
-from wheelyard.toolchains import conda
+from wheelyard.places import cache_folder, host_platform
+from wheelyard.toolchains import conda, debian
 
 
 @functools.cache
@@ -151,3 +152,28 @@ class Launcher:
             tripwire.moment = 0
         assert status in (0, -signal.SIGKILL)
         return status != 0
+
+
+@functools.cache
+def _registry_program():
+    folder = cache_folder() / "debian" / "docker-registry"
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder.with_suffix(".lock")):
+        if not folder.exists():
+            debian.unpack_host_packages(["docker-registry"], folder, lambda output: print(output.decode()))
+    return folder / "usr/bin/docker-registry"
+
+
+@contextlib.contextmanager
+def docker_registry(home, auth=None):
+    """Debian's registry. Yields its port."""
+    port = free_port()
+    settings = {
+        "version": "0.1",
+        "storage": {"filesystem": {"rootdirectory": str(home / "data")}},
+        "http": {"addr": f"127.0.0.1:{port}"},
+    }
+    (home / "config.yml").write_text(json.dumps(settings | ({"auth": auth} if auth else {})))
+    command = [_registry_program(), "serve", home / "config.yml"]
+    with running(command, f"http://127.0.0.1:{port}/v2/", home / "log"):
+        yield port

@@ -184,16 +184,14 @@ def _publish(arguments: argparse.Namespace) -> None:
     from wheelyard.release.publish import PublishRequest, publish
     from wheelyard.release.verify import verify
 
-    settings = _project().settings()
     request = PublishRequest(
         release=verify(arguments.release),
-        settings=settings.release,
+        project=_project(),
         to=arguments.to,
         only=_words(arguments.only),
         index=arguments.index,
         simple=arguments.simple,
         notes=_read_notes(arguments.notes) if arguments.notes else None,
-        image_registry=settings.registry,
         dry_run=arguments.dry_run,
     )
     writes = publish(request, _say)
@@ -214,13 +212,13 @@ def _images(arguments: argparse.Namespace) -> None:
     from wheelyard.release.publish import image_labels, select
     from wheelyard.release.verify import verify
 
-    settings = _project().settings()
+    project = _project()
     release = verify(arguments.release)
     for name in sorted(select(image_labels(release.manifest), _words(arguments.only), strict=True)):
         image = images.describe(release.manifest, name, release.folder)
-        images.check_can_be_made(image)
+        images.check_can_be_made(image, project)
         if not arguments.dry_run:
-            images.assemble(image, settings.release, settings.registry)
+            images.assemble(image, project)
         _say(f"{'Would assemble' if arguments.dry_run else 'Assembled'} {image.local_name}")
 
 

@@ -22,6 +22,7 @@ from wheelyard.errors import WheelyardError
 
 MAX_METADATA_BYTES = 16 << 20
 _LIBRARY = re.compile(r"\.(so(\.[\w.]+)?|dylib|dll)$", re.IGNORECASE)
+_SOURCE_LABELS = ("source", "source code", "repository")
 # 1980, the oldest time that every archive format can hold.
 _FIXED_TIME = 315532800
 
@@ -33,6 +34,9 @@ class WheelFacts:
     platforms: frozenset[str]
     requires_python: str | None
     requires: tuple[str, ...]
+    summary: str | None
+    license: str | None  # an SPDX expression
+    source: str | None  # the address of its repository
 
 
 @contextlib.contextmanager
@@ -72,12 +76,16 @@ def read_wheel(path: Path) -> WheelFacts:
         stated = (headers.get("Name", ""), headers.get("Version", ""))
         if (canonicalize_name(stated[0]), Version(stated[1])) != (name, version):
             raise zipfile.BadZipFile(f"its metadata says {' '.join(stated)}")
+    links = (link.partition(",") for link in headers.get_all("Project-URL", ()))
     return WheelFacts(
         name=name,
         version=version,
         platforms=frozenset(tag.platform for tag in tags),
         requires_python=headers.get("Requires-Python"),
         requires=tuple(headers.get_all("Requires-Dist", ())),
+        summary=headers.get("Summary"),
+        license=headers.get("License-Expression"),
+        source=next((url.strip() for label, _, url in links if label.lower() in _SOURCE_LABELS), None),
     )
 
 

@@ -13,6 +13,7 @@ from types import ModuleType
 import msgspec
 from packaging.version import Version
 
+from wheelyard.config.load import Project
 from wheelyard.errors import UsageError, did_you_mean
 from wheelyard.release import extras
 from wheelyard.release.destinations.base import Shipment, Write
@@ -43,13 +44,12 @@ _KINDS = (
 @dataclass(frozen=True)
 class PublishRequest:
     release: Release
-    settings: ReleaseSettings
+    project: Project
     to: Sequence[str] = ()  # URLs, or names from the settings
     only: Sequence[str] = ()
     index: str | None = None
     simple: str | None = None
     notes: str | None = None
-    image_registry: str | None = None
     dry_run: bool = False
 
 
@@ -88,9 +88,10 @@ def _checked(destination: DestinationSettings) -> DestinationSettings:
 def _destinations(request: PublishRequest) -> list[DestinationSettings]:
     if any(not word.strip() for word in request.to):
         raise UsageError("--to is empty", "Name a folder, a URL or a destination from the settings.")
+    settings = request.project.settings().release
     channel = "nightly" if Version(request.release.manifest.version).is_devrelease else "release"
-    named = [request.settings.destination.get(word) or DestinationSettings(url=word) for word in request.to]
-    chosen = list(dict.fromkeys(named)) or configured(request.settings, channel)
+    named = [settings.destination.get(word) or DestinationSettings(url=word) for word in request.to]
+    chosen = list(dict.fromkeys(named)) or configured(settings, channel)
     if not chosen:
         raise UsageError(
             f"there is no destination for a {channel}",
@@ -147,9 +148,8 @@ def _shipment(request: PublishRequest, destination: DestinationSettings) -> Ship
         files=tuple(files),
         images=tuple(name for name in images if name in chosen),
         destination=destination,
-        settings=request.settings,
+        project=request.project,
         notes=request.notes,
-        image_registry=request.image_registry,
     )
 
 

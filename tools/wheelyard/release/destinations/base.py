@@ -15,9 +15,10 @@ from typing import NoReturn
 
 from packaging.version import InvalidVersion, Version
 
+from wheelyard.config.load import Project
 from wheelyard.errors import UnusableEnvironment, WheelyardError
 from wheelyard.release.manifest import Manifest, ReleaseFile
-from wheelyard.release.settings import DestinationSettings, ReleaseSettings
+from wheelyard.release.settings import DestinationSettings
 
 TIMEOUT_SECONDS = 120
 
@@ -46,9 +47,8 @@ class Shipment:
     files: tuple[ReleaseFile, ...]  # the records come last, and the manifest last of all
     images: tuple[str, ...]  # such as `cuda12-runtime`
     destination: DestinationSettings
-    settings: ReleaseSettings
+    project: Project
     notes: str | None = None
-    image_registry: str | None = None  # where the toolchain and test images can be pulled from
 
 
 def becomes_latest(version: str, current: str | None, where: str) -> bool:

@@ -87,7 +87,8 @@ class _Release:
         self._shipment = shipment
         self._manifest = shipment.manifest
         self.where = f"github://{repository}"
-        self.tag = shipment.settings.tag.format(version=self._manifest.version)
+        self._tag_template = shipment.project.settings().release.tag
+        self.tag = self._tag_template.format(version=self._manifest.version)
         self._repository = _connect().get_repo(repository)
         # Only the list includes drafts.
         self._known = list(self._repository.get_releases())
@@ -193,7 +194,7 @@ class _Release:
         with contextlib.suppress(github.UnknownObjectException):
             if self._repository.get_latest_release().tag_name == self.tag:
                 return False
-        before, _, after = self._shipment.settings.tag.partition("{version}")
+        before, _, after = self._tag_template.partition("{version}")
         others = []
         for release in self._known:
             if release.tag_name != self.tag and not (release.draft or release.prerelease):

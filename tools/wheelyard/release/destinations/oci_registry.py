@@ -33,22 +33,19 @@ def plan(shipment: Shipment) -> list[Write]:
     host, prefix = split_address(shipment.destination.url)
     manifest = shipment.manifest
     tag = images.version_tag(manifest)
-    writes = []
-    repositories = []
+    parts: list[tuple[Repository, list[Write]]] = []
     for name in shipment.images:
         image = images.describe(manifest, name, shipment.folder)
         repository = Repository(host, f"{prefix}/{image.repository}".lstrip("/"))
-        repositories.append(repository)
-        writes += _plan_image(shipment, image, repository, tag)
+        parts.append((repository, _plan_image(shipment, image, repository, tag)))
     if shipment.files:
         repository = Repository(host, f"{prefix}/{manifest.name}-files".lstrip("/"))
-        repositories.append(repository)
-        writes += _plan_files(shipment, repository, tag)
-    for repository in repositories:
-        if _is_newest(repository, manifest.version):
+        parts.append((repository, _plan_files(shipment, repository, tag)))
+    for repository, writes in parts:
+        if _latest_should_move(repository, manifest.version, None if writes else repository.manifest(tag)):
             move = functools.partial(_move_latest, repository, manifest.version, tag)
             writes.append(Write(Phase.LATEST, f"move {repository.name}:latest to {tag}", move))
-    return writes
+    return [write for _, writes in parts for write in writes]
 
 
 def _plan_image(shipment: Shipment, image: images.Image, repository: Repository, tag: str) -> list[Write]:
@@ -57,8 +54,8 @@ def _plan_image(shipment: Shipment, image: images.Image, repository: Repository,
         if repository.labels(stored).get(images.INPUTS_LABEL) != image.labels[images.INPUTS_LABEL]:
             refuse_other_bytes(f"the tag {tag}", repository.name)
         return []
-    images.check_can_be_made(image)
-    assemble = functools.partial(images.assemble, image, shipment.settings, shipment.image_registry)
+    images.check_can_be_made(image, shipment.project)
+    assemble = functools.partial(images.assemble, image, shipment.project)
     push = functools.partial(_push, image, repository, tag)
     return [
         Write(Phase.PREPARE, f"assemble {image.local_name}", assemble),
@@ -67,7 +64,7 @@ def _plan_image(shipment: Shipment, image: images.Image, repository: Repository,
 
 
 def _push(image: images.Image, repository: Repository, tag: str) -> None:
-    images.push(image, repository.name, tag)
+    images.push(image, repository.name)
     if repository.manifest(tag) is None:
         raise WheelyardError(
             f"the engine pushed {repository.name}:{tag}, but the registry does not have it",
@@ -117,9 +114,12 @@ def _put_listing(shipment: Shipment, repository: Repository, tag: str, layers: d
     repository.put_manifest(tag, Stored(OCI_MANIFEST, json.dumps(document).encode()))
 
 
-def _is_newest(repository: Repository, version: str) -> bool:
-    stored = repository.manifest("latest")
-    current = repository.labels(stored).get(images.VERSION_LABEL, "") if stored else None
+def _latest_should_move(repository: Repository, version: str, wanted: Stored | None) -> bool:
+    """It also follows its own version when more files join that."""
+    latest = repository.manifest("latest")
+    current = repository.labels(latest).get(images.VERSION_LABEL, "") if latest else None
+    if current == version:
+        return latest != wanted
     return becomes_latest(version, current, f"the version label of {repository.name}:latest")
 
 
@@ -127,5 +127,5 @@ def _move_latest(repository: Repository, version: str, tag: str) -> None:
     stored = repository.manifest(tag)
     if stored is None:
         raise WheelyardError(f"{repository.name}:{tag} has gone from the registry", "Publish again.")
-    if _is_newest(repository, version):
+    if _latest_should_move(repository, version, stored):
         repository.put_manifest("latest", stored)

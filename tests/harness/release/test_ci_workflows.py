@@ -1,0 +1,194 @@
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from release_samples import git
+from release_servers import conda_program
+from wheelyard.cli.main import COMMANDS, main
+from wheelyard.release import runner
+from wheelyard.release.workflows import workflow_files
+from wheelyard.testing.timings import read_timings
+
+REPOSITORY = Path(__file__).parents[3]
+OURS = workflow_files("tools/nox", sessions=["lint", "tests"])
+
+
+def documents(files):
+    return {Path(name).name: yaml.safe_load(text) for name, text in files.items() if "/workflows/" in name}
+
+
+def steps(files):
+    for document in map(yaml.safe_load, files.values()):
+        for holder in (*document.get("jobs", {}).values(), document.get("runs", {})):
+            yield from holder.get("steps", ())
+
+
+def test_this_repositorys_workflows_are_the_templates():
+    assert {name: (REPOSITORY / name).read_text() for name in OURS} == OURS
+
+
+@pytest.mark.parametrize("files", [OURS, workflow_files(branch="release/1.x")], ids=["ours", "init's"])
+def test_actionlint_and_zizmor_are_clean(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(text)
+    git(".", "init")
+    actionlint = conda_program("actionlint", "actionlint", "shellcheck")
+    subprocess.run([actionlint, "-shellcheck", actionlint.with_name("shellcheck")], check=True)
+    zizmor = Path(sys.executable).with_name("zizmor")
+    subprocess.run([zizmor, "--offline", "--strict-collection", "--persona=pedantic", "."], check=True)
+
+
+def test_steps_only_call_nox_and_hold_no_expression():
+    scripts = [step["run"] for step in steps(OURS) if "run" in step]
+    assert len(scripts) > 15
+    for line in (line for script in scripts for line in script.splitlines()):
+        program, _, session, *rest = shlex.split(line)
+        assert program == "tools/nox" and session in (*COMMANDS, "$SESSION") and "${{" not in line
+        assert not {"&&", "||", "|", ";"} & set(rest)
+
+
+def test_actions_are_pinned_and_jobs_are_bounded():
+    for used in (step["uses"] for step in steps(workflow_files()) if "uses" in step):
+        assert re.fullmatch(r"\./\.github/actions/\w+|[\w/-]+@[0-9a-f]{40}", used)
+    for workflow in documents(OURS).values():
+        assert workflow["permissions"] == {}
+        assert all("uses" in job or job["timeout-minutes"] for job in workflow["jobs"].values())
+
+
+@pytest.mark.parametrize("files", [OURS, workflow_files()], ids=["ours", "init's"])
+def test_the_gate_needs_every_job_and_a_pull_request_writes_nothing(files):
+    workflows = documents(files)
+    jobs = workflows["ci.yml"]["jobs"]
+    gate = jobs["gate"]
+    assert gate["if"] == "always()"
+    assert (
+        set(gate["needs"]) == set(jobs) - {"gate"} == set(gate["steps"][-1]["run"].split("gate ")[1].split())
+    )
+    for job in (*jobs.values(), *workflows["wheels.yml"]["jobs"].values()):
+        assert set(job["permissions"].values()) == {"read"}
+
+
+@pytest.mark.parametrize(
+    ("results", "code"),
+    [
+        ({"style": "success", "wheels": "success"}, 0),
+        ({"style": "success", "wheels": "failure"}, 1),
+        ({"style": "success", "wheels": "cancelled"}, 1),
+        ({"style": "success", "wheels": "skipped"}, 1),
+        ({"style": "success", "wheels": "success", "more": "failure"}, 1),
+        ({"style": "success"}, 1),
+        ({}, 1),
+        (None, 2),
+    ],
+)
+def test_the_gate_passes_only_if_every_job_succeeded(monkeypatch, results, code):
+    needs = results and {name: {"result": result, "outputs": {}} for name, result in results.items()}
+    monkeypatch.setenv("NEEDS", json.dumps(needs))
+    assert main(["ci", "gate", "style", "wheels"]) == code
+
+
+@pytest.fixture
+def plan(tmp_path, monkeypatch):
+    def outputs(settings, *words):
+        Path("wheelyard.toml").write_text(
+            f'python = ["3.11", "3.12"]\nvariants = ["cpu", "cuda12"]\n{settings}'
+        )
+        path = tmp_path / "outputs"
+        path.write_text("")
+        monkeypatch.setenv("GITHUB_OUTPUT", str(path))
+        assert main(["ci", "plan", *words]) == 0
+        found = {
+            name: value for name, _, value in re.findall(r"([\w-]+)<<(\w+)\n(.*)\n\2\n", path.read_text())
+        }
+        return found | {name: json.loads(found[name]) for name in ("builds", "tests")}
+
+    return outputs
+
+
+def test_each_wheel_is_built_once_and_tested_in_shards(plan):
+    outputs = plan("ci.shards = 3\nvariant.cuda12.ci.shards = 1", "--with", " PY311, debug,")
+    assert [(job["with"], job["free-disk"]) for job in outputs["builds"]] == [
+        ("py311-cpu,debug", ""),
+        ("py311-cuda12,debug", "true"),
+    ]
+    assert [(job["build"], job["shard"]) for job in outputs["tests"]] == [
+        *(("py311-cpu", f"{number}/3") for number in (1, 2, 3)),
+        ("py311-cuda12", "1/1"),
+    ]
+    assert outputs["targets"] == "py311-cpu,py311-cuda12"
+    assert len({job["name"] for job in outputs["tests"]}) == 4
+
+
+def test_pythons_that_share_a_wheel_share_its_build_job(plan):
+    outputs = plan("build.once = true", "--with", "cpu")
+    assert [job["with"] for job in outputs["builds"]] == ["py311-cpu,py312-cpu"]
+    assert {job["build"] for job in outputs["tests"]} == {"py311-cpu"}
+
+
+def test_a_release_restores_no_compiler_cache(plan):
+    assert all(job["ccache"] for job in plan("")["builds"])
+    assert not any(job["ccache"] for job in plan("", "--with", "release")["builds"])
+
+
+@pytest.mark.parametrize(("head", "runner_label"), [("acme/tiny", "a100"), ("fork/tiny", "ubuntu-latest")])
+def test_gpu_tests_go_to_their_runner_unless_a_fork_asks(plan, tmp_path, monkeypatch, head, runner_label):
+    ends = {"head": {"repo": {"full_name": head}}, "base": {"repo": {"full_name": "acme/tiny"}}}
+    (tmp_path / "event.json").write_text(json.dumps({"pull_request": ends}))
+    monkeypatch.setenv("GITHUB_EVENT_PATH", str(tmp_path / "event.json"))
+    outputs = plan('ci = { shards = 1, gpu-runner.cuda = "a100" }', "--with", "py311")
+    assert [(job["runner"], bool(job["require-device"])) for job in outputs["tests"]] == [
+        ("ubuntu-latest", False),
+        (runner_label, runner_label == "a100"),
+    ]
+    assert {job["runner"] for job in outputs["builds"]} == {"ubuntu-latest"}
+
+
+def test_what_is_published_follows_the_channel(plan, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    assert plan("", "--with", "release")["publishes"] and not plan("", "--with", "nightly")["publishes"]
+    settings = (
+        'registry = "cache.example.com/a"\n'
+        'release.destination.images = { url = "oci://Images.example.com/a", channels = ["nightly"] }'
+    )
+    nightly = plan(settings, "--with", "nightly")
+    assert (nightly["registry"], nightly["publish-registry"]) == ("cache.example.com", "images.example.com")
+    assert nightly["publishes"] and re.fullmatch(r"\d{8}", nightly["date"])
+    assert not plan(settings, "--with", "release")["publishes"]
+
+
+def test_more_jobs_than_github_allows_are_refused(capsys):
+    Path("wheelyard.toml").write_text('variants = ["cpu", "rocm"]\nci.shards = 129')
+    assert main(["ci", "plan"]) == 2
+    assert "258 test jobs" in capsys.readouterr().err
+
+
+def test_the_first_run_gets_empty_timings_and_later_ones_keep_theirs(plan, tmp_path):
+    path = tmp_path / "merged" / "timings.json"
+    plan("", "--timings", str(path))
+    assert read_timings(path) == {}
+    path.write_text('{"format": 1, "variants": {"cpu": {"test_a.py": {"seconds": 2}}}}')
+    plan("", "--timings", str(path))
+    assert read_timings(path, "cpu")["test_a.py"].seconds == 2
+
+
+def test_disk_is_freed_only_as_needed_and_only_on_githubs_own_runners(tmp_path):
+    spare = tmp_path / "sdk"
+    (spare / "large").mkdir(parents=True)
+    assert runner.free_disk([spare], enough=0, as_root=()) == [] and spare.exists()
+    assert runner.free_disk([tmp_path / "absent", spare], enough=2**70, as_root=()) == [spare]
+    assert not os.path.exists(spare)
+    assert runner.is_disposable({"RUNNER_ENVIRONMENT": "github-hosted"})
+    for environ in (
+        {},
+        {"RUNNER_ENVIRONMENT": "self-hosted"},
+        {"RUNNER_ENVIRONMENT": "github-hosted", "ACT": "1"},
+    ):
+        assert not runner.is_disposable(environ)

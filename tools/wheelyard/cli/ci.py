@@ -1,0 +1,77 @@
+"""`wheelyard ci`: the logic of the GitHub workflows, which hold none themselves."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+from wheelyard.errors import EXIT_OK, UsageError, WheelyardError
+from wheelyard.places import cache_folder
+from wheelyard.release import runner
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    steps = parser.add_subparsers(metavar="STEP", required=True)
+    plan = steps.add_parser("plan", help="work out the build and test jobs", allow_abbrev=False)
+    plan.add_argument("--with", dest="names", metavar="LIST", help="targets and profiles, as for `run`")
+    plan.add_argument(
+        "--timings", type=Path, metavar="FILE", help="the shards' timings; written empty if it is not there"
+    )
+    plan.set_defaults(perform=_plan)
+    prepare = steps.add_parser("prepare", help="say where the compiler cache is", allow_abbrev=False)
+    prepare.add_argument(
+        "--free-disk", action="store_true", help="on a runner of GitHub's own, remove preinstalled SDKs"
+    )
+    prepare.set_defaults(perform=_prepare)
+    gate = steps.add_parser("gate", help="fail unless every job in $NEEDS succeeded", allow_abbrev=False)
+    gate.add_argument("jobs", nargs="+", metavar="JOB", help="the jobs that must be among them")
+    gate.set_defaults(perform=_gate)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    arguments.perform(arguments)
+    return EXIT_OK
+
+
+def _plan(arguments: argparse.Namespace) -> None:
+    from wheelyard.config.load import load_project
+    from wheelyard.plan.selection import split_names
+    from wheelyard.release.matrix import is_from_a_fork, plan_jobs
+    from wheelyard.testing.timings import read_timings, write_timings
+
+    names = split_names(arguments.names)
+    outputs = plan_jobs(load_project(Path.cwd()), names, use_gpu_runners=not is_from_a_fork())
+    if arguments.timings and arguments.timings.exists():
+        try:
+            read_timings(arguments.timings)
+        except UsageError as error:
+            raise UsageError(error.cause, "Delete the workflow's `wheelyard-timings` caches.") from error
+    elif arguments.timings:
+        write_timings({}, arguments.timings)
+    runner.write_outputs(outputs)
+    matrices = {name: json.loads(outputs[name]) for name in ("builds", "tests")}
+    print(json.dumps(outputs | matrices, indent=1))
+
+
+def _prepare(arguments: argparse.Namespace) -> None:
+    if arguments.free_disk and runner.is_disposable():
+        for folder in runner.free_disk():
+            print(f"Removed {folder}")
+    elif arguments.free_disk:
+        print("This is not one of GitHub's own runners, so nothing is removed.")
+    compiler_cache = cache_folder() / "ccache"
+    runner.write_outputs({"ccache": str(compiler_cache)})
+    print(f"The compiler cache is {compiler_cache}")
+
+
+def _gate(arguments: argparse.Namespace) -> None:
+    results = runner.job_results(os.environ.get("NEEDS", ""), arguments.jobs)
+    for name, result in results.items():
+        print(f"{name}: {result}", flush=True)
+    if unproven := [name for name, result in results.items() if result != "success"]:
+        raise WheelyardError(
+            f"not every job succeeded: {', '.join(unproven)}",
+            "Open those jobs; a skipped one proved nothing.",
+        )

@@ -1,0 +1,41 @@
+"""The GitHub workflows that `wheelyard init` writes. This repository's own come from the same templates."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+_TEMPLATES = Path(__file__).with_name("templates")
+
+
+def _optional(text: str, name: str, keep: bool) -> str:
+    """Keep or drop the lines between `# <name>` and `# </name>`."""
+    block = re.compile(rf"^ *# <{name}>\n(.*?)^ *# </{name}>\n", re.MULTILINE | re.DOTALL)
+    return block.sub(lambda found: found[1] if keep else "", text)
+
+
+def _yaml_word(word: str) -> str:
+    plain = re.fullmatch(r"[a-z][\w./-]*", word) and word not in ("true", "false", "null", "yes", "no", "on")
+    return word if plain else json.dumps(word)
+
+
+def workflow_files(nox: str = "nox", branch: str = "main", sessions: Sequence[str] = ()) -> dict[str, str]:
+    """The files by their path in a repository.
+
+    `nox` is the command that starts nox; any other than the default is taken to install nox itself.
+    `sessions` are further nox sessions that a pull request must pass.
+    """
+    files = {}
+    for path in sorted(_TEMPLATES.rglob("*.yml")):
+        text = _optional(path.read_text(encoding="utf-8"), "install", keep=nox == "nox")
+        text = _optional(text, "sessions", keep=bool(sessions))
+        if sessions:
+            text = text.replace("[SESSIONS]", f"[{', '.join(map(_yaml_word, sessions))}]")
+            text = text.replace("[style, wheels]", "[style, sessions, wheels]")
+            text = text.replace("gate style wheels", "gate style sessions wheels")
+        text = text.replace("branches: [main]", f"branches: [{_yaml_word(branch)}]")
+        text = re.sub(r"(?<!name: )nox -s ", lambda _: f"{nox} -s ", text)
+        files[f".github/{path.relative_to(_TEMPLATES).as_posix()}"] = text
+    return files
