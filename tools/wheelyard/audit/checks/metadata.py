@@ -19,6 +19,7 @@ from wheelyard.audit.model import Finding
 _REBUILD = "Build the wheel again rather than renaming or editing it; `wheel tags` changes tags safely."
 _FIX_PROJECT = "Correct the project's metadata and build the wheel again."
 _MAX_HEADER_BYTES = 2 << 20
+_MAX_TAG_DOTS = 12  # the parts of a compressed tag multiply
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def _wheel_problems(headers: Message, name: WheelName | None) -> Iterator[tuple[
         yield "metadata", "its Root-Is-Purelib is missing or is neither true nor false", _REBUILD
     written = [line.strip()[:200] for line in headers.get_all("Tag", [])[:200]]
     try:
-        tags = {tag for line in written for tag in parse_tag(line)}
+        tags = {tag for line in written if line.count(".") <= _MAX_TAG_DOTS for tag in parse_tag(line)}
     except ValueError:
         tags = set()
     if name and tags != name.tags:

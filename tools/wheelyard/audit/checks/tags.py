@@ -37,10 +37,15 @@ class _Platform:
     ceilings: dict[str, tuple[int, ...]] = field(default_factory=dict)
 
 
+def _modern(tag: str) -> str:
+    family, separator, rest = tag.partition("_")
+    return _LEGACY.get(family, family) + separator + rest
+
+
 def _platform(tag: str) -> _Platform | None:
     """Nothing for a platform whose rules are not known here."""
     family, _, rest = tag.partition("_")
-    if found := _VERSIONED.fullmatch(f"{_LEGACY.get(family, family)}_{rest}"):
+    if found := _VERSIONED.fullmatch(_modern(tag)):
         version, machines = (int(found[2]), int(found[3])), _MACHINES.get(found[4], [found[4]])
         if found[1] == "macosx":
             return _Platform(tag, "mach-o", machines, {"macOS": version})
@@ -66,7 +71,7 @@ def for_this_platform(binaries: Mapping[str, Binary], tags: Collection[Tag]) -> 
 
 def check_platforms(wheel: str, binaries: Mapping[str, Binary], tags: Collection[Tag]) -> Iterator[Finding]:
     own = for_this_platform(binaries, tags)
-    for name in sorted({tag.platform for tag in tags}):
+    for name in sorted({_modern(tag.platform) for tag in tags}):
         if name == "any" and own:
             remedy = "Make the build backend give it a platform tag."
             yield Finding("tags", next(iter(own)), "it is native code, in a wheel tagged `any`", remedy)
