@@ -148,13 +148,12 @@ def test_a_pytorch_extension_gets_the_newest_torch_and_its_cuda(subject, tmp_pat
     publish(tmp_path, "torch", "2.30.0", "Requires-Dist: nvidia-cuda-runtime-cu12==12.8.90\n")
     publish(tmp_path, "nvidia_cuda_runtime_cu12", "12.8.90")
     monkeypatch.setenv("UV_FIND_LINKS", str(tmp_path))
-    table = '[tool.cibuildwheel]\ntest-requires = ["numpy", "torch"]'
+    table = '[tool.cibuildwheel]\nbefore-build = "pip install numpy torch"'
     subject.init(table, {"setup.py": TORCH_SETUP, "csrc/k.cu": "", "test/test_a.py": ""})
     cpu, cuda = subject.targets()
     assert (cpu.id[5:], cuda.id[5:]) == ("-cpu-torch230", "-cuda12-torch230")
     assert (cpu.settings.build.env, cuda.settings.build.env) == ({}, {"FORCE_CUDA": "1"})
-    assert cuda.settings.build.requires == ("torch==2.30.*",) and not cuda.settings.build.isolation
-    assert cuda.settings.test.requires == ("torch==2.30.*", "numpy")
+    assert cuda.settings.build.requires == ("torch==2.30.*", "numpy") and not cuda.settings.build.isolation
     assert cuda.settings.external["libtorch*"] == cuda.settings.external["libc10*"] == "torch"
 
 

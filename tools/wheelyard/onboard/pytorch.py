@@ -78,14 +78,13 @@ def set_up(torch: Torch, variants: list[str], draft: Draft) -> None:
     """After all else, since a list in the axis replaces the project's."""
     draft.update("external", EXTERNAL)
     draft.set("build.isolation", False)
-    value = f"axis.torch.torch{torch.release.replace('.', '')}"
-    for step in ("build", "test"):
-        shared = [
-            each
-            for each in draft.values.pop((step, "requires"), [])
-            if not requirements_named("torch", [each])
-        ]
-        draft.set(f"{value}.{step}.requires", [torch.requirement, *shared])
+    shared = draft.values.pop(("build", "requires"), [])
+    others = [each for each in shared if not requirements_named("torch", [each])]
+    draft.set(
+        f"axis.torch.torch{torch.release.replace('.', '')}.build.requires",
+        [torch.requirement, *others],
+        "The tests get the very release that the build had.",
+    )
     if not torch.is_confirmed:
         draft.notes.append(
             f"The package index did not say which torch is newest; check {torch.requirement}, "
