@@ -86,7 +86,8 @@ class Batch:
         return [path for path in paths if path not in ignored]
 
     def _screen(self, paths: list[str]) -> None:
-        while paths and self._tool.screen:
+        # tombi, for one, takes `[a].toml` for a glob, and passes when it matches nothing.
+        while paths and self._tool.screen and is_plain(paths[0]):
             output = self._run(self._tool.screen, paths)
             if output.code == 0:
                 self._verdicts.passed += paths
@@ -103,10 +104,12 @@ class Batch:
         verdicts = self._verdicts
         while paths:
             output = self._run(self._tool.check, paths)
-            if output.code == 0:
+            findings = self._findings(self._tool.gave_up, output.text, paths) if self._tool.gave_up else []
+            if output.code == 0 and not findings:
                 verdicts.passed += paths
                 return
-            findings = self._findings(output.text, paths) if output.code > 0 else []
+            if output.code > 0:
+                findings += self._findings(self._tool.findings, output.text, paths)
             if not findings:
                 self._isolate(paths, output)
                 return
@@ -123,12 +126,12 @@ class Batch:
             self._check(paths[: len(paths) // 2])
             self._check(paths[len(paths) // 2 :])
 
-    def _findings(self, text: str, paths: list[str]) -> list[Finding]:
+    def _findings(self, pattern: str, text: str, paths: list[str]) -> list[Finding]:
         odd = None if is_plain(paths[0]) else paths[0]
         if odd:
             text = text.replace(odd, "FILE")
         known, findings = set(paths), []
-        for match in re.finditer(self._tool.findings, text, re.MULTILINE):
+        for match in re.finditer(pattern, text, re.MULTILINE):
             found = match.groupdict()
             path = odd or self._path_of(found["file"])
             if path in known:

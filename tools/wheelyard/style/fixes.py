@@ -32,6 +32,9 @@ class Rewriter:
 
     def __init__(self, path: str, original: bytes, processes: Processes) -> None:
         self._path = path
+        # The name only chooses the language and the config, and some tools refuse one that is not UTF-8.
+        folder, name = os.path.split(f"./{path}")
+        self._argument = f"{folder}/{name.encode(errors='replace').decode()}"
         self._original = original
         self._processes = processes
         self._outputs: dict[tuple[str, bytes], bytes | None] = {}
@@ -69,7 +72,7 @@ class Rewriter:
 
     def _format(self, tool: Tool, content: bytes) -> bytes | None:
         if (tool.name, content) not in self._outputs:
-            command = [word.replace("{file}", f"./{self._path}") for word in tool.format]
+            command = [word.replace("{file}", self._argument) for word in tool.format]
             try:
                 formatted = self._accept(tool, content, self._processes.run(tool, command, content))
             except ToolBroke as error:

@@ -21,6 +21,7 @@ TIME_LIMIT = 600
 # Variables that would change a fetched tool's verdict behind the cache's back.
 _INFLUENCES = ("PYTHON", "RUFF_", "SHELLCHECK_", "BUILDIFIER_", "ZIZMOR_", "TOMBI_", "SHFMT_")
 _COLOUR_SWITCHES = ("FORCE_COLOR", "CLICOLOR_FORCE")
+_STACK = re.compile(r"Traceback \(most recent call last\):\n(?: .*\n)*|Stack backtrace:(?:\n .*)*")
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -39,7 +40,8 @@ class Output(NamedTuple):
 
     def explain(self) -> str:
         ending = f"was killed by signal {-self.code}" if self.code < 0 else f"exited with {self.code}"
-        lines = self.text.partition("Stack backtrace:")[0].strip().splitlines()
+        # A tool's own stack tells its user nothing. What stands before and after it does.
+        lines = _STACK.sub("", self.text).strip().splitlines()
         if len(lines) > 16:
             lines = [*lines[:6], "...", *lines[-9:]]
         return "\n".join([ending, *(f"    {line[:500]}" for line in lines)])

@@ -38,6 +38,7 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     lists_read: _Words = ()  # takes file names and prints those that its config lets it read
     lists_ignored: _Words = ()  # or those that its config hides
     findings: str = _GCC  # how `check` prints one
+    gave_up: str = ""  # how it prints that it could not read a file, though it then exits with 0
     needs_utf8: bool = False  # it would pass any other file unread
     only_if_config: str = ""  # runs only where a config file matches this
 
@@ -62,6 +63,7 @@ _RUFF = Tool(
 )
 _RUFF_CHECK = ("ruff", "check", "--no-cache", "--force-exclude", "--output-format=concise")
 _RUFF_FORMAT = ("ruff", "format", "--no-cache", "--force-exclude")
+# Its commands clear `-format`: with one set, even by its config, it always exits with 0.
 _BUILDIFIER = Tool(
     name="buildifier",
     source=Source("conda", ("buildifier",)),
@@ -93,6 +95,7 @@ BUILT_IN = (
         source=Source("pypi", ("cython-lint",)),
         files=("*.pyx", "*.pxd", "*.pxi"),
         check=("cython-lint",),
+        gave_up=r"^Skipping file (?P<file>.+?), as it (?P<message>cannot be parsed.*)$",
         needs_utf8=True,
         config=(".cython-lint.toml", "pyproject.toml", "setup.cfg", "tox.ini"),
         user_config=("pycodestyle",),
@@ -122,15 +125,15 @@ BUILT_IN = (
     msgspec.structs.replace(
         _BUILDIFIER,
         name="buildifier-lint",
-        check=("buildifier", "-mode=check", "-lint=warn", "-format=text"),
-        format=("buildifier", "-mode=fix", "-lint=fix", "-path={file}"),
+        check=("buildifier", "-mode=check", "-lint=warn", "-format="),
+        format=("buildifier", "-mode=fix", "-lint=fix", "-format=", "-path={file}"),
         findings=r"^(?P<file>.+?)(?::(?P<line>\d+):(?:(?P<column>\d+):)?| #) (?P<message>.+)$",
         only_if_config=r'"lint"\s*:\s*"(warn|fix)"',
     ),
     msgspec.structs.replace(
         _BUILDIFIER,
-        format=("buildifier", "-mode=fix", "-lint=off", "-path={file}"),
-        screen=("buildifier", "-mode=check", "-lint=off"),
+        format=("buildifier", "-mode=fix", "-lint=off", "-format=", "-path={file}"),
+        screen=("buildifier", "-mode=check", "-lint=off", "-format="),
     ),
     Tool(
         name="shfmt",

@@ -6,6 +6,7 @@ import os
 import posixpath
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote
@@ -19,7 +20,8 @@ from wheelyard.style.sources import Sources, excluder, read_text_file
 
 _Problem = tuple[str, int, int, str]  # path, line, column, message
 _MARKDOWN = (".md", ".markdown", ".MD")
-_LICENCE = re.compile(r"([\w.]+-)?(un)?licen[cs]es?([._-].*)?|copying([\d._-].*)?", re.IGNORECASE)
+_LICENCE = re.compile(r"(mit-|un)?licen[cs]es?([._-].*)?|copying([\d._-].*)?", re.IGNORECASE)
+_CODE = (".py", ".pyi", ".sh", ".toml", ".yml", ".yaml", ".json")  # as in `license_check.py`
 # `=======` alone is also how reStructuredText and Markdown underline a title.
 _CONFLICT_MARKER = re.compile(rb"^(?:\xef\xbb\xbf)?(<{7}|>{7})(?: |\r?$)", re.MULTILINE)
 _NOT_RELATIVE = re.compile(r"[a-zA-Z][a-zA-Z\d+.-]*:|//|[#?]|$")
@@ -47,8 +49,10 @@ class WholeChecks:
             results.append(self._licence())
         return results
 
-    def _exists(self, path: str) -> bool:
-        return os.path.lexists(os.path.join(self._repository.root, path))
+    def _first_file(self, entry: str, paths: Sequence[str]) -> str | None:
+        """A file that is `entry` or is inside it, and has not been deleted."""
+        inside = (path for path in paths if f"{path}/".startswith(f"{entry}/"))
+        return next((path for path in inside if os.path.lexists(self._repository.root / path)), None)
 
     @cached_property
     def _entries(self) -> set[str]:
@@ -61,21 +65,16 @@ class WholeChecks:
         return entries
 
     def _case_conflicts(self, paths: Sequence[str]) -> Iterator[_Problem]:
-        first_spelling: dict[str, str] = {}
-        clashes = []
+        groups: dict[str, list[str]] = defaultdict(list)
         for entry in self._entries:
             # macOS also takes the composed and decomposed forms of a letter for the same name.
-            folded = entry.lower() if entry.isascii() else unicodedata.normalize("NFC", entry).casefold()
-            if (other := first_spelling.setdefault(folded, entry)) != entry:
-                clashes.append((folded, other, entry))
-        for folded in sorted({clash[0] for clash in clashes}):
-            spellings = {name for clash in clashes if clash[0] == folded for name in clash[1:]}
-            spellings = set(filter(self._exists, spellings))
-            for name in sorted(spellings, reverse=True) if len(spellings) > 1 else ():
-                if path := next((each for each in paths if f"{each}/".startswith(f"{name}/")), None):
-                    others = ", ".join(f"`{other}`" for other in sorted(spellings - {name}))
-                    yield path, 1, 1, f"`{name}` differs only by case from {others}; rename one"
-                    break
+            groups[unicodedata.normalize("NFC", entry).casefold()].append(entry)
+        for group in (group for group in groups.values() if len(group) > 1):
+            spellings = sorted(name for name in group if self._first_file(name, self._repository.paths))
+            checked = (self._first_file(name, paths) for name in reversed(spellings))
+            if len(spellings) > 1 and (path := next(filter(None, checked), None)):
+                names = " and ".join(f"`{name}`" for name in spellings)
+                yield path, 1, 1, f"{names} differ only by case; rename one"
 
     def _conflict_markers(self, paths: Sequence[str]) -> Iterator[_Problem]:
         suspects = set(self._repository.may_contain("<" * 7, ">" * 7))
@@ -129,7 +128,8 @@ class WholeChecks:
             entry
             for folder in folders
             for entry in folder.iterdir()
-            if _LICENCE.fullmatch(entry.name) and entry.exists() and entry.stat().st_size
+            if _LICENCE.fullmatch(entry.name) and entry.suffix not in _CODE
+            if entry.exists() and entry.stat().st_size
         ]
         missing = Finding("LICENSE", 1, 1, "licence", "there is no licence file; add LICENSE or COPYING")
         return ToolResult("licence", len(found), findings=[] if found else [missing])
