@@ -58,13 +58,15 @@ def draw_up(items: Sequence[Item], settings: StaleSettings, now: datetime, reque
 
     # A new order each day, so that a budget that runs out does not leave the same items every time.
     today = now.toordinal()
-    for group in (due, answered):
+    for group in (due, answered, doubtful):
         random.Random(today).shuffle(group)
     allowance = max(_FEWEST_TURNS, _QUIET_RUN_REQUESTS - requests_made - _cost([*due, *answered]))
-    period = max(1, math.ceil(_cost(doubtful) / allowance))
+    # Turns go by number, which keeps them fair as items come and go but uneven, hence the room to spare.
+    period = 1 if _cost(doubtful) <= allowance else math.ceil(1.5 * _cost(doubtful) / allowance)
     agenda.to_visit = [*due, *answered]
-    for position, item in enumerate(doubtful):
-        if position % period == today % period:
+    for item in doubtful:
+        if item.number % period == today % period and allowance > 0:
+            allowance -= _cost([item])
             agenda.to_visit.append(item)
         else:
             reason = f"updated {days(now - item.updated_at)} ago; its timeline is read every {period} days"

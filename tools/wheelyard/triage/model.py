@@ -28,6 +28,7 @@ class Item:
     is_draft: bool = False
     is_locked: bool = False
     is_open: bool = True
+    repository: str = ""
 
     def label_like(self, *names: str) -> str | None:
         """The item's own spelling of one of `names`."""

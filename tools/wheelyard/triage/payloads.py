@@ -23,7 +23,7 @@ _KINDS = {
     "labeled": Kind.LABELED,
     "unlabeled": Kind.UNLABELED,
 }
-_COMMENT_GROUPS = ("line-commented", "commit-commented")
+_COMMENT_GROUPS = ("line_commented", "commit_commented")
 _WITH_A_ROLE = (None, "OWNER", "MEMBER", "COLLABORATOR")
 
 
@@ -54,10 +54,11 @@ class _Issue(msgspec.Struct):
     pull_request: dict[str, Any] | None = None
     draft: bool | None = None
     locked: bool = False
+    repository_url: str = ""
 
 
 class _GitIdentity(msgspec.Struct):
-    date: _Time
+    date: _Time | None = None
     name: str = ""
     email: str = ""
 
@@ -107,6 +108,7 @@ class Decoder:
             is_pull_request=issue.pull_request is not None,
             is_draft=bool(issue.draft),
             is_locked=issue.locked,
+            repository=issue.repository_url,
             is_open=issue.state == "open",
         )
 
@@ -115,7 +117,7 @@ class Decoder:
         events: list[Event] = []
         remarks = list(review_comments)
         for entry in msgspec.convert(entries, list[dict[str, Any]]):
-            name = str(entry.get("event"))
+            name = str(entry.get("event")).replace("-", "_")  # GitHub documents both spellings
             if name in _COMMENT_GROUPS:
                 remarks += msgspec.convert(entry.get("comments") or [], list)
             elif name in _KINDS and (event := self._event(_KINDS[name], entry)):
@@ -133,7 +135,8 @@ class Decoder:
             # A person who amends a bot's commit is active; a bot that rebases a person's commit is not.
             maker = makers[0] if makers[-1].name == "GitHub" else makers[-1]
             actor = Actor(maker.name, self._is_bot_name(maker.name) or self._is_bot_name(maker.email))
-            return Event(kind, makers[-1].date, actor, commit=entry.sha)
+            made = makers[-1].date or makers[0].date
+            return Event(kind, made, actor, commit=entry.sha) if made else None
         at = entry.submitted_at or entry.created_at
         if at is None:
             return None  # a review that is still being written

@@ -58,7 +58,7 @@ class Tracker:
     def reread(self, item: Item) -> Item:
         with self._decoding():
             fresh = self._decoder.item(self.client.get(self._path(item)))
-        if (fresh.number, fresh.created_at) != (item.number, item.created_at):
+        if (fresh.number, fresh.repository) != (item.number, item.repository):
             raise Rejected(410, "it was transferred")
         return fresh
 
