@@ -11,6 +11,7 @@ import yaml
 
 from release_samples import git
 from release_servers import conda_program
+from wheelyard import __version__
 from wheelyard.cli.main import COMMANDS, main
 from wheelyard.release import runner
 from wheelyard.release.workflows import workflow_files
@@ -44,6 +45,30 @@ def test_actionlint_and_zizmor_are_clean(files):
     subprocess.run([actionlint, "-shellcheck", actionlint.with_name("shellcheck")], check=True)
     zizmor = Path(sys.executable).with_name("zizmor")
     subprocess.run([zizmor, "--offline", "--strict-collection", "--persona=pedantic", "."], check=True)
+
+
+@pytest.mark.parametrize(
+    ("origin", "requirement"),
+    [
+        (None, f"wheelyard=={__version__}"),
+        ({"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "c0"}}, f"wheelyard=={__version__}"),
+        (
+            {"url": "https://example.com/a", "vcs_info": {"vcs": "git", "commit_id": "c0"}},
+            "wheelyard @ git+https://example.com/a@c0",
+        ),
+    ],
+)
+def test_another_project_installs_the_wheelyard_that_wrote_its_workflows(
+    tmp_path, monkeypatch, origin, requirement
+):
+    installed = tmp_path / "wheelyard-0.dist-info"
+    installed.mkdir()
+    (installed / "METADATA").write_text("Name: wheelyard\nVersion: 0\n")
+    if origin:
+        (installed / "direct_url.json").write_text(json.dumps(origin))
+    monkeypatch.syspath_prepend(tmp_path)
+    installs = [step for step in steps(workflow_files()) if "pip install" in step.get("run", "")]
+    assert [step["env"]["REQUIREMENT"] for step in installs] == [requirement]
 
 
 def test_steps_only_call_nox_and_hold_no_expression():

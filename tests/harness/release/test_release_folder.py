@@ -158,6 +158,8 @@ def test_what_someone_else_wrote_is_not_overwritten(tmp_path, site, capsys, name
         ([], "no destination"),
         (["--to", ""], "empty"),
         (["--to", "nosuch://a"], "not a destination"),
+        (["--to", "s3:/bucket"], "not an address"),
+        (["--to", "PyPI"], "did you mean `pypi`"),
         (["--to", "a", "--index", "b"], "--index needs"),
         (["--to", "github://"], "names no repository"),
         (["--to", "oci://team/name"], "not a registry's address"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import fnmatch
 import importlib
 import os
@@ -79,18 +80,32 @@ def _checked(destination: DestinationSettings) -> DestinationSettings:
                 "a destination's address holds credentials, which would show in logs and process lists",
                 "Leave them where that service's own tools look, such as TWINE_PASSWORD or ~/.pypirc.",
             )
+        if re.match(r"\s*[A-Za-z][\w+]+:", url) and not re.match(r"[a-z][a-z0-9+]+(://|::)", url):
+            raise UsageError(f"`{url}` is not an address", "Write it like s3://bucket, in lower case.")
     for option in ("index", "simple"):
         if getattr(destination, option) and _kind(destination.url).option != option:
             raise UsageError(f"`{option}` means nothing for {destination.url}", "Remove it.")
     return destination
 
 
-def _destinations(request: PublishRequest) -> list[DestinationSettings]:
-    if any(not word.strip() for word in request.to):
+def _named(word: str, settings: ReleaseSettings) -> DestinationSettings:
+    """Whatever is not understood would be taken for a folder, so a near miss is stopped here."""
+    if word in settings.destination:
+        return settings.destination[word]
+    if not word.strip():
         raise UsageError("--to is empty", "Name a folder, a URL or a destination from the settings.")
+    names = [*settings.destination, "pypi", "testpypi"]
+    is_bare = word not in names and "/" not in word and not os.path.isdir(word)
+    if is_bare and (close := difflib.get_close_matches(word.lower(), names, n=1, cutoff=0.8)):
+        suggestion = f" (did you mean `{close[0]}`?)"
+        raise UsageError(f"unknown destination `{word}`{suggestion}", f"For a new folder, write ./{word}")
+    return DestinationSettings(url=word)
+
+
+def _destinations(request: PublishRequest) -> list[DestinationSettings]:
     settings = request.project.settings().release
     channel = "nightly" if Version(request.release.manifest.version).is_devrelease else "release"
-    named = [settings.destination.get(word) or DestinationSettings(url=word) for word in request.to]
+    named = [_named(word, settings) for word in request.to]
     chosen = list(dict.fromkeys(named)) or configured(settings, channel)
     if not chosen:
         raise UsageError(

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
+
+from wheelyard import __version__
 
 _TEMPLATES = Path(__file__).with_name("templates")
 
@@ -21,10 +24,21 @@ def _yaml_word(word: str) -> str:
     return word if plain else json.dumps(word)
 
 
+def _own_requirement() -> str:
+    """This very wheelyard: the commit that it was installed from, or else its version."""
+    try:
+        origin = json.loads(importlib.metadata.distribution("wheelyard").read_text("direct_url.json") or "{}")
+    except importlib.metadata.PackageNotFoundError:
+        origin = {}
+    if (source := origin.get("vcs_info")) and not origin["url"].startswith("file:"):
+        return f"wheelyard @ {source['vcs']}+{origin['url']}@{source['commit_id']}"
+    return f"wheelyard=={__version__}"
+
+
 def workflow_files(nox: str = "nox", branch: str = "main", sessions: Sequence[str] = ()) -> dict[str, str]:
     """The files by their path in a repository.
 
-    `nox` is the command that starts nox; any other than the default is taken to install nox itself.
+    `nox` is the command that starts nox; any other than the default is taken to install nox and wheelyard itself.
     `sessions` are further nox sessions that a pull request must pass.
     """
     files = {}
@@ -36,6 +50,7 @@ def workflow_files(nox: str = "nox", branch: str = "main", sessions: Sequence[st
             text = text.replace("[style, wheels]", "[style, sessions, wheels]")
             text = text.replace("gate style wheels", "gate style sessions wheels")
         text = text.replace("branches: [main]", f"branches: [{_yaml_word(branch)}]")
+        text = text.replace("REQUIREMENT: wheelyard", f"REQUIREMENT: {json.dumps(_own_requirement())}")
         text = re.sub(r"(?<!name: )nox -s ", lambda _: f"{nox} -s ", text)
         files[f".github/{path.relative_to(_TEMPLATES).as_posix()}"] = text
     return files

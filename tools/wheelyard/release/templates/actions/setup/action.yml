@@ -19,8 +19,10 @@ runs:
       with:
         python-version: "3.12"
     # <install>
-    - run: python -m pip install nox
+    - run: python -m pip install nox "$REQUIREMENT"
       shell: bash
+      env:
+        REQUIREMENT: wheelyard # where it comes from; change this to upgrade
     # </install>
     # The job's own token is only ever sent to GitHub.
     - if: inputs.registry != '' && (inputs.registry-password != '' || startsWith(inputs.registry, 'ghcr.'))
