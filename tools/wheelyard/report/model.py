@@ -50,6 +50,7 @@ class TargetResult(msgspec.Struct, kw_only=True):
     wheel: str | None = None
     sha256: str | None = None
     artifacts: list[Artifact] = []
+    build_requirements: dict[str, str] = {}  # name -> version
     audit: dict[str, Any] | None = None  # the wheel's entry in `wheelyard audit --json`
     detail: str = ""
     steps: list[StepResult] = []

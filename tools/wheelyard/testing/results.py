@@ -150,7 +150,7 @@ def _account(recording: Recording, suite: SuiteResult, collectors: set[tuple[str
     yield from recording.problems
     if recording.damage:
         yield Problem(recording.damage)
-    for collector in recording.collectors:
+    for collector in {(each.file, each.key): each for each in recording.collectors}.values():
         if (
             collector.file,
             collector.key,

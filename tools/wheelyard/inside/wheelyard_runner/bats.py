@@ -63,7 +63,7 @@ class BatsFile(pytest.File):
         yield from self._tests
 
     def _test(self, name: str, line: int, description: str | None) -> BatsTest:
-        return BatsTest.from_parent(self, name=name, line=line, description=description)
+        return BatsTest.from_parent(self, name=description or name, line=line, description=description)
 
     def _count(self) -> int:
         if not self._program:

@@ -63,7 +63,9 @@ class Ledger:
                 self.result((file, key), 0.0, {"outcome": "not-run", "message": NO_DEVICE, "no_device": True})
 
     def collector(self, key: Key, gpu: bool, verdict: dict[str, Any]) -> None:
-        if key in self.collectors:  # every worker says so
+        known = self.collectors.get(key)
+        # Every worker says the same, and a file can have two collectors, of which the worse counts.
+        if known and not (known["outcome"] == "skipped" and verdict["outcome"] == "error"):
             return
         if gpu and not self._has_device:
             message = f"{NO_DEVICE}; importing it gave: {verdict['message']}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 from collections.abc import Generator
 
@@ -15,6 +16,7 @@ from .recorder import Recorder
 from .selection import Selection
 
 _ORDERS = pytest.StashKey[Orders]()
+_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class Refusals:
@@ -93,6 +95,18 @@ def pytest_configure(config: pytest.Config) -> None:
     for part in (BatsPlugin(orders["job"]["bats"]), selection, Recorder(selection, orders, words.journal)):
         config.pluginmanager.register(part)
     words.journal.write("configured", "tester", config.option.maxfail)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Generator[None, object, object]:
+    """Nearly all that collection allocates stays alive, so looking for garbage in it is wasted."""
+    usual = gc.get_threshold()
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    try:
+        return (yield)
+    finally:
+        if gc.get_threshold()[0] == _ALLOCATIONS_PER_COLLECTION:  # else the suite has chosen its own
+            gc.set_threshold(*usual)
 
 
 @pytest.hookimpl(trylast=True)
