@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from wheelyard.errors import UnusableEnvironment
 
@@ -22,7 +22,7 @@ def connect_docker() -> docker.APIClient:
 
     address = "its default socket"
     try:
-        arguments = kwargs_from_env()
+        arguments: dict[str, Any] = dict(kwargs_from_env())
         name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
         if "base_url" not in arguments and name != "default":
             context = ContextAPI.get_context(name)

@@ -27,7 +27,7 @@ def _explain(error: docker.errors.APIError) -> UnusableEnvironment:
     if missing := re.search(r"bind source path does not exist: (.*)", text):
         return UnusableEnvironment(
             f"the Docker engine does not share this machine's files ({missing[1]})",
-            "Set WHEELYARD_CACHE_DIR to a folder that the engine sees at the same path, or use --engine host.",
+            "Set WHEELYARD_CACHE_DIR to a folder that the engine sees at that path, or use --engine host.",
         )
     if "could not select device driver" in text:
         return UnusableEnvironment(
@@ -76,7 +76,7 @@ class Containers:
         self._stop_if_closed()
         name = f"{owner.run_name()}-{next(self._numbers)}"
         host_config = self.client.create_host_config(
-            log_config={"type": "none"},  # output is read as it comes, so the engine need not store it
+            log_config=docker.types.LogConfig(type="none"),  # output is read as it comes, and not stored
             security_opt=["label=disable"],  # SELinux would deny the mounts
             userns_mode="host",
             **host,

@@ -14,7 +14,6 @@ import time
 from wheelyard.engines.options import EngineOptions
 from wheelyard.engines.protocol import Cancelled, Command, Exit, Image, Mount
 from wheelyard.engines.reaper import Reaper, kill_group
-from wheelyard.errors import UnusableEnvironment
 from wheelyard.files import sha256_json
 from wheelyard.places import host_platform
 from wheelyard.run.logs import StepLog
@@ -31,14 +30,11 @@ def _local_toolkit(vendor: str) -> dict[str, str]:
     from wheelyard.toolchains import discovery
 
     search = discovery.find_cuda(os.environ) if vendor == "cuda" else discovery.find_rocm(os.environ)
-    if search.root is None or search.compiler is None:
-        raise UnusableEnvironment(
-            f"no {vendor} compiler was found on this machine", "`wheelyard doctor` says where it looked."
-        )
+    toolkit = search.require()
     env = {name: os.environ[name] for name in ("CC", "CXX") if name in os.environ}
-    env |= {"CUDA_HOME" if vendor == "cuda" else "ROCM_PATH": str(search.root)}
-    env |= {"LD_LIBRARY_PATH": f"{search.root}/lib64:{search.root}/lib", "PATH": str(search.compiler.parent)}
-    return env | {"TOOLKIT_VERSION": str(search.version)}
+    env |= {"CUDA_HOME" if vendor == "cuda" else "ROCM_PATH": str(toolkit.root)}
+    env |= {"LD_LIBRARY_PATH": f"{toolkit.root}/lib64:{toolkit.root}/lib", "PATH": f"{toolkit.root}/bin"}
+    return env | {"TOOLKIT_VERSION": str(toolkit.version)}
 
 
 class HostEngine:

@@ -162,7 +162,7 @@ class Images:
 
     def _inspect(self, name: str) -> dict[str, Any] | None:
         try:
-            return self._client.inspect_image(name)
+            return dict(self._client.inspect_image(name))
         except docker.errors.NotFound:
             return None
 

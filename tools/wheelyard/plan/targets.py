@@ -7,6 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from wheelyard.config.archs import Arch, parse_archs
 from wheelyard.config.layers import Merged, settings_error
@@ -44,6 +45,15 @@ class Target:
     def selector(self) -> str:
         """The `--with` list that selects this target alone."""
         return ",".join((python_name(self.python), self.variant, *self.axes.values(), *self.profiles))
+
+    def entries(self) -> Iterator[tuple[str, Any, str]]:
+        """Each setting with its value and origin, less the toolchains that this target does not use."""
+        own = f"toolchains.{self.settings.toolchain}."
+        for key, value, origin in self.merged.entries():
+            if key == "archs" and value is None and self.archs:
+                yield key, [arch.name for arch in self.archs], "the toolchain's default"
+            elif key.startswith(own) or not key.startswith("toolchains."):
+                yield key, value, origin
 
     @property
     def build_image(self) -> ImageRecipe:

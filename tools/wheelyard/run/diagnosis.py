@@ -26,7 +26,7 @@ _NETWORK = re.compile(
 def explain_exit(
     ended: Exit, log: StepLog, doing: str, *, network: bool = False, section: str = "build"
 ) -> None:
-    """Raise the error that fits a failed command. `network` says whether it was allowed to use one."""
+    """Raise the error that fits a failed command. `network` says whether it had one."""
     if ended.code == 0 and not ended.timed_out:
         return
     output = log.tail()[-50_000:]

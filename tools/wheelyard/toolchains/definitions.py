@@ -108,7 +108,7 @@ def _cuda_package(library: str) -> str:
 
 def python_specs(python: str) -> Words:
     # From 3.13 there is also a free-threaded build, which has another ABI.
-    return (f"python={python}", f"python_abi={python}=*_cp{python.replace('.', '')}")
+    return (f"python={python}", f"python_abi {python}.* *_cp{python.replace('.', '')}")
 
 
 def _layers(*layers: ImageLayer) -> tuple[ImageLayer, ...]:

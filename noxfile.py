@@ -1,0 +1,70 @@
+"""`nox` runs the main job, and `nox -l` lists the others. `tools/nox` does the same with no nox installed."""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import nox
+
+sys.dont_write_bytecode = True
+sys.path.insert(0, str(Path(__file__).parent / "tools"))
+import devenv
+from wheelyard.sessions import register
+
+register(devenv.ensure)
+
+
+def _run(session: nox.Session, group: str, *arguments: str) -> None:
+    """Run Python with a dependency group installed."""
+    python = devenv.ensure(
+        group, nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), group)
+    )
+    env = {"PATH": f"{devenv.BIN}{os.pathsep}{os.environ['PATH']}", "WHEELYARD_PULL": "0"}
+    env |= {"RUFF_CACHE_DIR": str(devenv.HOME / "ruff"), "MYPY_CACHE_DIR": str(devenv.HOME / "mypy")}
+    session.run(python, *arguments, env=env, external=True)
+
+
+def _pytest(session: nox.Session, *default: str) -> None:
+    out = f"--out=wheelyard-out/{session.name}"
+    runner = ("-m", "wheelyard", "pytest", out, "--fetch-bats", "--timeout=1500")
+    _run(session, "tests", *runner, "--", "-p", "no:cacheprovider", *(session.posargs or default))
+
+
+@nox.session(python=False, default=False)
+def lint(session: nox.Session) -> None:
+    """Run ruff on all code, and strict mypy on the source."""
+    _run(session, "lint", "-m", "ruff", "check", ".", "tools/nox")
+    _run(session, "lint", "-m", "ruff", "format", "--check", ".", "tools/nox")
+    _run(session, "lint", "-m", "mypy")
+
+
+@nox.session(python=False, default=False)
+def tests(session: nox.Session) -> None:
+    """Run wheelyard's own tests. Those that need Docker skip without it, unless REQUIRE_DOCKER is set."""
+    _pytest(session, "tests/harness", "tests/shell")
+
+
+@nox.session(python=False, default=False)
+def slow(session: nox.Session) -> None:
+    """Run the long tests, then felloe with its parts switched off and under the sanitizers."""
+    _pytest(session, "tests/harness", "-m", "slow")
+    for profiles in () if session.posargs else ("native", "no-blas,no-filesystem", "asan", "tsan"):
+        out = f"--out=wheelyard-out/{profiles.partition(',')[0]}"
+        _run(session, "tests", "-m", "wheelyard", "run", f"--with=cpu,{profiles}", out)
+
+
+@nox.session(python=False, default=False)
+def wild(session: nox.Session) -> None:
+    """Fetch other people's packages from the index, and take each through `init` and `run`."""
+    _run(session, "tests", "-m", "pytest", "-p", "no:cacheprovider", "-s", "tests/wild", *session.posargs)
+
+
+@nox.session(python=False, default=False)
+def bench(session: nox.Session) -> None:
+    """Measure wheelyard and felloe beside their peers: -- [loop|sharding|style|felloe] [ARGS]."""
+    names = session.posargs[:1] or ["loop", "sharding", "style", "felloe"]
+    for name in names:
+        script = "felloe_wheel" if name == "felloe" else name
+        _run(session, "bench", f"tools/benchmarks/{script}.py", *session.posargs[1:])

@@ -1,0 +1,3 @@
+from cythonic._sums import triangle
+
+__all__ = ["triangle"]

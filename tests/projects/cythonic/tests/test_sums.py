@@ -1,0 +1,5 @@
+import cythonic
+
+
+def test_triangle():
+    assert cythonic.triangle(4) == 10

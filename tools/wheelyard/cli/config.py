@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any
+
+from wheelyard.cli import common
+from wheelyard.cli.tables import print_table
+from wheelyard.plan.targets import select_targets
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_selection(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _print(title: str, entries: dict[str, dict[str, Any]]) -> None:
+    rows = [
+        (
+            f"{key} = {'(unset)' if e['value'] is None else json.dumps(e['value'], ensure_ascii=False)}",
+            f"# {e['origin']}",
+        )
+        for key, e in entries.items()
+    ]
+    print_table((title, ""), rows, widest=60)
+    print()
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    targets = select_targets(common.project_of(arguments), common.selected_names(arguments))
+    settings = {
+        target.id: {key: {"value": value, "origin": origin} for key, value, origin in target.entries()}
+        for target in targets
+    }
+    if arguments.json:
+        listed = [{"id": name, "settings": entries} for name, entries in settings.items()]
+        print(json.dumps({"format": 1, "targets": listed}, indent=2))
+        return 0
+    shared = {
+        key: entry
+        for key, entry in settings[targets[0].id].items()
+        if all(entries.get(key) == entry for entries in settings.values())
+    }
+    _print(f"[{', '.join(settings)}]", shared)
+    for name, entries in settings.items() if len(settings) > 1 else ():
+        _print(f"[{name}]", {key: entry for key, entry in entries.items() if key not in shared})
+    return 0

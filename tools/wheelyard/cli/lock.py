@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+import argparse
+
+from wheelyard.cli import common
+from wheelyard.toolchains import refresh
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_selection(parser)
+    parser.add_argument(
+        "--built-in",
+        action="store_true",
+        help="refresh the locks that ship with wheelyard, in its own checkout",
+    )
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    project = common.project_of(arguments)
+    if arguments.built_in:
+        lines = refresh.refresh_built_in(project)
+    else:
+        lines = refresh.refresh_project(project, common.selected_names(arguments))
+    for line in lines:
+        print(line, flush=True)
+    return 0

@@ -1,0 +1,45 @@
+from __future__ import annotations
+
+import argparse
+import json
+from typing import Any
+
+from wheelyard.cli import common
+from wheelyard.cli.tables import print_table
+from wheelyard.plan.targets import STEPS, Target, select_targets
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_selection(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def _record(target: Target) -> dict[str, Any]:
+    return {
+        "id": target.id,
+        "platform": target.platform,
+        "python": target.python,
+        "variant": target.variant,
+        "axes": dict(target.axes),
+        "profiles": list(target.profiles),
+        "with": target.selector,
+        "toolchain": target.settings.toolchain,
+        "vendor": target.toolchain.vendor,
+        "toolkit": target.toolchain.release,
+        "archs": [arch.name for arch in target.archs],
+        "steps": list(STEPS),
+    }
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    targets = select_targets(common.project_of(arguments), common.selected_names(arguments))
+    if arguments.json:
+        print(json.dumps({"format": 1, "targets": [_record(target) for target in targets]}, indent=2))
+        return 0
+    rows = [
+        (t.id, f"{t.settings.toolchain} {t.toolchain.release or ''}", " ".join(arch.name for arch in t.archs))
+        for t in targets
+    ]
+    print_table(("target", "toolchain", "architectures"), rows)
+    print(f"\nEach goes through: {' -> '.join(STEPS)}")
+    return 0

@@ -1,0 +1,234 @@
+"""Puts a wrapper in front of each compiler, and names the wrappers where build systems look."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from .common import StepError, ask, phase, prepend
+from .jobs import FIXED_WORK, BuildJob
+
+_HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
+_HOST_FLAG = re.compile(
+    r"-(O.*|g(\d|gdb.*|dwarf.*)|f(?!tz|mad).+|m(?!axr|64).+|W(?!error$|no-deprecated-gpu).+)"
+)
+
+
+@dataclass(frozen=True)
+class Compiler:
+    language: str  # "host", "cuda" or "hip"
+    argv: list[str]
+    names: tuple[str, ...]
+
+
+def _find(command: str) -> list[str]:
+    program, *arguments = shlex.split(command) or [""]
+    found = shutil.which(program)
+    return [found, *arguments] if found else []
+
+
+def _compilers(job: BuildJob) -> Iterator[Compiler]:
+    environ = os.environ
+    # A C++ compiler is not needed by every project, so only one that was named has to be there.
+    for variable, names in (("CC", ("gcc", "cc")), ("CXX", ("g++", "c++"))):
+        if argv := _find(environ.get(variable, names[1])):
+            is_clang = "clang" in Path(argv[0]).name
+            yield Compiler("host", argv, names[1:] if is_clang else names)
+        elif variable in environ:
+            raise StepError(f"the toolchain has no `{environ[variable]}`, which {variable} names")
+    if job.vendor == "cuda":
+        nvcc = _find(shlex.quote(f"{environ['CUDA_HOME']}/bin/nvcc") if "CUDA_HOME" in environ else "nvcc")
+        if not nvcc:
+            raise StepError("the toolchain has no nvcc; set CUDA_HOME in its `env`")
+        yield Compiler("cuda", nvcc, ("nvcc",))
+    if job.vendor == "rocm":
+        rocm = environ.setdefault("ROCM_PATH", "/opt/rocm")
+        extra = shlex.split(environ.pop("HIPFLAGS", ""))
+        clang = _find(environ.get("HIPCXX", shlex.quote(f"{rocm}/llvm/bin/clang++")))
+        if not clang:
+            raise StepError("the toolchain has no clang for HIP; set HIPCXX or ROCM_PATH in its `env`")
+        yield Compiler("hip", [*clang, *extra], ("hipclang++",))
+        if hipcc := _find(shlex.quote(f"{rocm}/bin/hipcc")):
+            yield Compiler("hip", [*hipcc, *extra], ("hipcc",))
+
+
+def _case_pattern(pattern: str) -> str:
+    """A shell pattern in which only `*` and `?` are special. One with no folder matches in any."""
+    parts = re.split(r"(\*+|\?)", pattern.removeprefix("./").replace("**/", "*"))
+    glob = "".join(part[0] if index % 2 else part and shlex.quote(part) for index, part in enumerate(parts))
+    return glob if "/" in pattern else f"{glob}|*/{glob}"
+
+
+def _spell(flags: list[str], compiler: Compiler) -> str:
+    """nvcc does not know gcc's flags, and refuses a second -O, so those go to its host compiler."""
+    if compiler.language != "cuda":
+        return shlex.join(flags)
+    return shlex.join(
+        f"-Xcompiler={flag}" if _HOST_FLAG.fullmatch(flag) and not before.startswith("-X") else flag
+        for before, flag in itertools.pairwise(["", *flags])
+    )
+
+
+def _flag_lines(work: Path, job: BuildJob, compiler: Compiler) -> Iterator[str]:
+    flags = [*job.common_flags, *(job.host_flags if compiler.language == "host" else ())]
+    if str(work) != FIXED_WORK:
+        flags.append(f"-ffile-prefix-map={work}={FIXED_WORK}")
+    yield f'set -- "$@" {_spell(flags, compiler)}'
+    if compiler.language != "host":
+        yield f'[ -n "$has_arch" ] || [ -z "$source" ] || set -- "$@" {shlex.join(job.default_arch_flags)}'
+    if job.flags:
+        package = shlex.quote(str(work / job.package))
+        yield f'file=$(realpath -m --relative-to={package} -- "${{source:-.}}")'
+    for index, (pattern, own) in enumerate(job.flags.items()):
+        mark = shlex.quote(str(work / f"matched/{index}"))
+        yield f'case $file in {_case_pattern(pattern)}) : >{mark}; set -- "$@" {_spell(own, compiler)} ;; esac'
+
+
+def _identity(job: BuildJob, compiler: Compiler) -> str:
+    """A locked compiler is its packages. Any other may change under the same image tag."""
+    identity = job.identities["host" if compiler.language == "host" else "device"]
+    if any(compiler.argv[0].startswith(f"{prefix}/") for prefix in job.prefixes.values()):
+        return identity
+    status = os.stat(compiler.argv[0])
+    return f"{job.identities['device']}-{status.st_size}-{status.st_mtime_ns}"
+
+
+def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
+    real = shlex.join(compiler.argv)
+    first, last = [], list(job.link_flags)
+    if compiler.language == "cuda":  # nvcc links through the host compiler's wrapper
+        last = []
+    elif job.static_cxx:
+        first, last = [f"-L{work}/static-cxx"], ["-Wl,--exclude-libs,libstdc++.a", *last]
+    kind = {"cuda": "nvcc", "hip": "clang"}.get(compiler.language, "auto")
+    cache = f"CCACHE_COMPILERTYPE={kind} CCACHE_COMPILERCHECK=string:{_identity(job, compiler)}"
+    functions = [
+        f"cached={'1' if job.cache else ''}",
+        f'real() {{ exec {real} "$@"; }}',
+        f'linker() {{ real {shlex.join(first)} "$@" {shlex.join(last)}; }}',
+        f'through_cache() {{ export {cache}; exec ccache {real} "$@"; }}',
+        "with_flags() {\n    next=$1\n    shift",
+        *(f"    {line}" for line in _flag_lines(work, job, compiler)),
+        '    "$next" "$@"\n}',
+    ]
+    return Path(__file__).with_name("compiler.sh").read_text().replace("# @functions@", "\n".join(functions))
+
+
+def _link_all(source: Path, destination: Path, except_for: tuple[str, ...]) -> None:
+    destination.mkdir(exist_ok=True)
+    for child in source.iterdir():
+        if child.name not in except_for and not (destination / child.name).exists():
+            (destination / child.name).symlink_to(child)
+
+
+def _cuda_home(work: Path, nvcc: Path) -> Path:
+    """The toolkit in NVIDIA's own layout, with the wrapper as its nvcc."""
+    root, home = nvcc.parent.parent, work / "cuda"
+    _link_all(root, home, ("bin", "include", "lib", "lib64"))
+    _link_all(root / "bin", home / "bin", ("nvcc", "nvcc.profile"))
+    (home / "bin/nvcc").symlink_to(work / "bin/nvcc")
+    target = next(root.glob("targets/*-linux"), root)
+    (home / "include").symlink_to(target / "include")
+    (home / "lib64").symlink_to(target / "lib64" if (target / "lib64").is_dir() else target / "lib")
+    return home
+
+
+def _check_architectures(work: Path, job: BuildJob, compiler: Compiler) -> None:
+    phase(work, "checking the GPU architectures against the compiler")
+    if compiler.language == "cuda":
+        known = [
+            name for kind in ("code", "arch") for name in ask(*compiler.argv, f"--list-gpu-{kind}").split()
+        ]
+        unknown = [arch for arch in job.archs_to_check if arch.rstrip("af") not in known]
+    else:
+        trial = [*compiler.argv, "-###", "-nogpulib", "-nogpuinc", "-x", "hip", "-c", os.devnull]
+        results = {
+            a: subprocess.run([*trial, f"--offload-arch={a}"], capture_output=True)
+            for a in job.archs_to_check
+        }
+        unknown = [
+            arch for arch, result in results.items() if result.returncode or b"error:" in result.stderr
+        ]
+    if unknown:
+        raise StepError(f"this toolchain cannot compile {', '.join(unknown)}; change `archs`")
+
+
+def _set_up_cache(work: Path, job: BuildJob, cache: str) -> None:
+    os.environ.update(
+        CCACHE_DIR=cache,
+        CCACHE_TEMPDIR=str(work / "tmp"),
+        CCACHE_DEPEND="1",
+        CCACHE_NOINODECACHE="1",  # inodes are reused from one fresh tree to the next
+        CCACHE_EXTRAFILES=str(work / "headers.txt"),
+        CCACHE_STATSLOG=str(work / "cache.log"),
+    )
+    if str(work) != FIXED_WORK:
+        os.environ.update(CCACHE_BASEDIR=str(work), CCACHE_NOHASHDIR="1")
+    list_headers(work)
+    for site_packages in work.glob("env/lib/python*/site-packages"):
+        if (site_packages / "Cython").is_dir():
+            shutil.copy(Path(__file__).with_name("cython_cache.py"), site_packages / "_wheelyard_cython.py")
+            arguments = (f"{cache}/cython", str(work), job.identities["environment"])
+            line = f"import _wheelyard_cython; _wheelyard_cython.install{arguments!a}\n"
+            (site_packages / "_wheelyard_cython.pth").write_text(line)
+
+
+def list_headers(work: Path) -> None:
+    """Part of every object's key: a new header may hide one that an earlier build read."""
+    names = [
+        os.path.relpath(os.path.join(parent, name), work)
+        for folder in ("src", "prefix")
+        for parent, _, files in os.walk(work / folder)
+        for name in files
+        if os.path.splitext(name)[1] in _HEADER_SUFFIXES and "/.git" not in parent
+    ]
+    (work / "headers.txt").write_bytes(os.fsencode("\n".join(sorted(names))))
+
+
+def set_up(work: Path, job: BuildJob) -> None:
+    compilers = list(_compilers(job))
+    wrappers = work / "bin"
+    for folder in (wrappers, work / "matched", work / "static-cxx"):
+        folder.mkdir()
+    for compiler in compilers:
+        for name in compiler.names:
+            (wrappers / name).write_text(_wrapper(work, job, compiler))
+            (wrappers / name).chmod(0o755)
+        if job.static_cxx and "c++" in compiler.names:
+            # Ahead of the shared library on the search path, so that an explicit -lstdc++ finds it too.
+            archive = Path(ask(*compiler.argv, "-print-file-name=libstdc++.a"))
+            if archive.is_file():
+                (work / "static-cxx/libstdc++.a").symlink_to(archive)
+        if compiler.language == "cuda":
+            home = str(_cuda_home(work, Path(compiler.argv[0]).resolve()))
+            os.environ.update(CUDA_HOME=home, CUDA_PATH=home, CUDAToolkit_ROOT=home)
+        if job.archs_to_check and compiler.names in (("nvcc",), ("hipclang++",)):
+            _check_architectures(work, job, compiler)
+    variables = {"CC": "cc", "CXX": "c++", "CUDACXX": "nvcc", "CUDAHOSTCXX": "c++", "HIPCXX": "hipclang++"}
+    os.environ.update(
+        {v: str(wrappers / name) for v, name in variables.items() if (wrappers / name).exists()}
+    )
+    # Python's own link command would add its prefix's library folder and an old linker.
+    os.environ.setdefault("LDSHARED", f"{wrappers}/cc -pthread -shared")
+    os.environ.setdefault("LDCXXSHARED", f"{wrappers}/c++ -pthread -shared")
+    prepend("PATH", [wrappers])
+    if job.cache:
+        _set_up_cache(work, job, job.cache)
+
+
+def summarize(work: Path, job: BuildJob) -> None:
+    for index, pattern in enumerate(job.flags):
+        if not (work / f"matched/{index}").exists():
+            print(f"note: no compiled file matches `{pattern}` in build.flags")
+    if (work / "cache.log").exists():
+        counts = collections.Counter((work / "cache.log").read_text(errors="replace").split())
+        hits = counts["direct_cache_hit"] + counts["preprocessed_cache_hit"]
+        print(f"compiler cache: {hits} hits, {counts['cache_miss']} misses")

@@ -1,0 +1,131 @@
+"""What a target's settings mean for its build: variables, flags, libraries and names. Pure."""
+
+from __future__ import annotations
+
+import re
+
+from wheelyard.audit import policy
+from wheelyard.config import archs
+from wheelyard.config.units import parse_size
+from wheelyard.plan.targets import Target
+
+_SANITIZER_LIBRARIES = {"address": "libasan.so*", "undefined": "libubsan.so*", "thread": "libtsan.so*"}
+_JOB_VARIABLES = (
+    "CMAKE_BUILD_PARALLEL_LEVEL",
+    "MAX_JOBS",
+    "NPY_NUM_BUILD_JOBS",
+    "CARGO_BUILD_JOBS",
+    "MESON_NUM_PROCESSES",
+)
+
+
+def strips(target: Target) -> bool:
+    build = target.settings.build
+    flags = [flag for listed in build.flags.values() for flag in listed]
+    debugging = (
+        build.debug or build.sanitize or any(re.fullmatch(r"-g([1-3]|gdb.*|dwarf.*)?|-G", f) for f in flags)
+    )
+    return not debugging if build.strip is None else build.strip
+
+
+def links_cxx_statically(target: Target) -> bool:
+    chosen = target.settings.build.static_cxx
+    return not target.settings.external if chosen is None else chosen
+
+
+def manylinux_policy(target: Target) -> str:
+    """A shared libstdc++ of this compiler's age is newer than the toolchain's policy allows."""
+    promised = target.toolchain.manylinux if links_cxx_statically(target) else "auto"
+    name = target.settings.build.manylinux or promised
+    return name if name == "auto" else f"{name}_{target.platform.partition('-')[2]}"
+
+
+def _vendor_variables(target: Target) -> dict[str, str]:
+    if target.toolchain.vendor == "cuda":
+        return {
+            "CUDAARCHS": archs.cmake_cuda_architectures(target.archs),
+            "TORCH_CUDA_ARCH_LIST": archs.torch_cuda_arch_list(target.archs),
+            "NVCC_GENCODE": archs.nvcc_gencode(target.archs),
+            "FORCE_CUDA": "1",  # PyTorch extensions otherwise look for a device, and build without kernels
+        }
+    if target.toolchain.vendor == "rocm":
+        names = [arch.name for arch in target.archs]
+        listed = dict.fromkeys(
+            ("AMDGPU_TARGETS", "GPU_TARGETS", "HIPARCHS", "PYTORCH_ROCM_ARCH"), ";".join(names)
+        )
+        cmake = f"-DCMAKE_HIP_ARCHITECTURES={';'.join(names)}"
+        return listed | {"HCC_AMDGPU_TARGET": ",".join(names), "CMAKE_ARGS": cmake, "FORCE_CUDA": "1"}
+    return {}
+
+
+def build_variables(target: Target) -> dict[str, str]:
+    """What build systems look for, with the settings' own variables on top."""
+    variables = {"PYTHONHASHSEED": "0", **_vendor_variables(target)}
+    if not strips(target):
+        variables["SKBUILD_INSTALL_STRIP"] = "false"
+    return variables | target.settings.build.env
+
+
+def job_variables(jobs: int) -> dict[str, str]:
+    """Never part of a key: the number of jobs does not change what is built."""
+    return dict.fromkeys(_JOB_VARIABLES, str(jobs)) | {"MAKEFLAGS": f"-j{jobs}"}
+
+
+def default_arch_flags(target: Target) -> list[str]:
+    """For a device compiler that a build calls with no architecture."""
+    if target.toolchain.vendor == "cuda":
+        return archs.nvcc_gencode(target.archs).split()
+    return [f"--offload-arch={arch.name}" for arch in target.archs]
+
+
+def common_flags(target: Target) -> list[str]:
+    return ["-g", "-O0", "-UNDEBUG"] if target.settings.build.debug else []
+
+
+def host_flags(target: Target) -> list[str]:
+    sanitizers = ",".join(target.settings.build.sanitize)
+    return [f"-fsanitize={sanitizers}", "-fno-omit-frame-pointer", "-g1"] if sanitizers else []
+
+
+def external_libraries(target: Target) -> dict[str, str]:
+    sanitizers = {_SANITIZER_LIBRARIES[name]: "the toolchain" for name in target.settings.build.sanitize}
+    return target.settings.external | sanitizers
+
+
+def not_bundled(target: Target) -> list[str]:
+    bundle = target.settings.bundle
+    vendor = [p for p in policy.VENDOR_LIBRARIES if not _is_asked_for(p, bundle)]
+    external = [form for p in external_libraries(target) for form in (p, f"{p}.*")]
+    return [*policy.DRIVER_LIBRARIES, *vendor, *external]
+
+
+def _is_asked_for(pattern: str, bundle: tuple[str, ...]) -> bool:
+    stems = tuple(each.partition(".so")[0] for each in bundle)
+    return bool(stems) and policy.matching_pattern(pattern.removesuffix("*"), stems) is not None
+
+
+def audit_policy(target: Target, *, has_native_sources: bool) -> policy.Policy:
+    settings = target.settings
+    native = settings.audit.native
+    return policy.Policy(
+        vendor=target.toolchain.vendor or "cpu",
+        archs=target.archs,
+        max_size=parse_size(settings.audit.max_size) if settings.audit.max_size else None,
+        external=external_libraries(target),
+        bundle=settings.bundle,
+        expect_native=bool(target.toolchain.vendor or has_native_sources) if native is None else native,
+    )
+
+
+def nightly_version(version: str, day: str) -> str:
+    """`1.2.0.dev20260131`. It replaces any development and local part, which would defeat the ordering."""
+    return f"{re.sub(r'[.]dev[0-9]+$', '', version.partition('+')[0])}.dev{day}"
+
+
+def wheel_identity(target: Target, name: str, version: str) -> tuple[str, str]:
+    """The name and version under which this target's wheel is tested and shipped."""
+    if not target.label:
+        return name, version
+    if target.settings.naming == "suffix":
+        return f"{name}-{target.label.replace('.', '-')}", version
+    return name, f"{version}{'.' if '+' in version else '+'}{target.label}"

@@ -1,0 +1,108 @@
+"""An empty working folder at a fixed path, in which one of the programs of `inside/` runs once."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from wheelyard.engines.gpus import Gpu
+from wheelyard.engines.protocol import Command, Exit, Image, Mount
+from wheelyard.errors import UsageError
+from wheelyard.files import remove_tree, sha256_file, sha256_json
+from wheelyard.inside.wheelyard_steps.jobs import FIXED_WORK, JOB_FILE, PHASE_FILE
+from wheelyard.places import inside_folder
+from wheelyard.run.context import Run
+from wheelyard.run.logs import StepLog
+
+_START = "import sys; sys.path.append(sys.argv[1]); from wheelyard_steps.main import main; main(sys.argv[2])"
+
+
+@functools.cache
+def code_digest(*folders: str) -> str:
+    """Of the parts of wheelyard that decide a step's result, so that an upgrade reruns it."""
+    package = inside_folder().parent
+    paths = [
+        path for folder in folders for path in (package / folder).iterdir() if path.suffix in (".py", ".sh")
+    ]
+    return sha256_json({str(path.relative_to(package)): sha256_file(path) for path in paths})[:20]
+
+
+def secrets(names: Sequence[str]) -> dict[str, str]:
+    if missing := [name for name in names if name not in os.environ]:
+        raise UsageError(
+            f"`secrets` names {', '.join(missing)}, which is not set", "Export it, even if empty."
+        )
+    return {name: os.environ[name] for name in names}
+
+
+class Workspace:
+    def __init__(self, run: Run, image: Image, host: Path) -> None:
+        self._run = run
+        self._image = image
+        self._mounts: list[Mount] = []
+        self.host = host
+        self.path = self.mount(Mount(host, FIXED_WORK, writable=True))
+        self.inside = self.mount(Mount(inside_folder(), "/wheelyard/inside"))
+        for name in ("home", "tmp", "out"):
+            (host / name).mkdir()
+
+    def mount(self, mount: Mount) -> str:
+        if mount.writable:
+            mount.host.mkdir(parents=True, exist_ok=True)
+        if mount not in self._mounts:
+            self._mounts.append(mount)
+        return self._run.engine.locate(mount)
+
+    def command(
+        self,
+        step: str,
+        job: Any,
+        *,
+        env: Mapping[str, str] | None = None,
+        python: str | None = None,
+        network: bool = False,
+        gpus: Sequence[Gpu] = (),
+        timeout: float | None = None,
+    ) -> Command:
+        (self.host / JOB_FILE).write_text(json.dumps(dataclasses.asdict(job)))
+        variables = {"HOME": f"{self.path}/home", "TMPDIR": f"{self.path}/tmp", "PYTHONUNBUFFERED": "1"}
+        variables |= {"USER": "wheelyard", "LOGNAME": "wheelyard"}  # the caller has no account in the image
+        # Above the working folder on the host there may be some other repository.
+        variables["GIT_CEILING_DIRECTORIES"] = self.path
+        network = network and not self._run.settings.offline
+        variables |= self._run.downloads.env(self.mount) if network else {"UV_OFFLINE": "1"}
+        python = python or f"{self._image.prefixes['python']}/bin/python"
+        argv = [python, "-I", "-B", "-u", "-c", _START, self.inside, step]
+        return Command(
+            self._image, argv, self.path, variables | dict(env or {}), self._mounts, network, gpus, timeout
+        )
+
+    def execute(self, command: Command, log: StepLog) -> Exit:
+        return self._run.engine.run(command, log)
+
+    @property
+    def doing(self) -> str:
+        """What the step was doing when it ended."""
+        path = self.host / PHASE_FILE
+        return (path.read_text() if path.is_file() else "") or "starting the step"
+
+    def collect(self, folder: Path) -> None:
+        for path in (self.host / "out").iterdir():
+            shutil.move(path, folder / path.name)
+
+
+@contextlib.contextmanager
+def workspace(run: Run, image: Image) -> Iterator[Workspace]:
+    folder = Path(tempfile.mkdtemp(prefix="", dir=run.scratch))
+    try:
+        yield Workspace(run, image, folder)
+    finally:
+        remove_tree(folder)

@@ -1,0 +1,62 @@
+"""nox sessions that forward to the command line. A project's noxfile.py is two lines:
+
+from wheelyard.sessions import register
+register()
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from wheelyard.cli.main import COMMANDS
+
+if TYPE_CHECKING:
+    import nox
+
+__all__ = ["register"]
+
+_FORWARDED = ("run", "build", "image", "test", "plan", "merge", "style", "release", "stale", "ci", "cache")
+_RELEASE = "from wheelyard.sessions import _release; _release()"
+
+
+def register(python: Callable[[], str] = lambda: sys.executable) -> None:
+    """Add a session for each job; `run` is the default. `python` gives an interpreter that has wheelyard."""
+    import nox
+
+    # nox would die of SIGTERM and leave the run going; it passes an interrupt on.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+    def add(command: str) -> None:
+        def forward(session: nox.Session) -> None:
+            program = ("-c", _RELEASE) if command == "release" else ("-m", "wheelyard", command)
+            session.run(python(), *program, *session.posargs, log=False, external=True)
+
+        summary = COMMANDS[command]
+        forward.__doc__ = f"{summary[0].upper()}{summary[1:]}."
+        nox.session(forward, name=command, python=False, default=command == "run")
+
+    for command in _FORWARDED:
+        add(command)
+
+
+def _release() -> None:
+    """Run `wheelyard release` with its optional libraries laid over this environment."""
+    import importlib.metadata
+
+    from uv import find_uv_bin
+
+    from wheelyard.config.load import load_project
+    from wheelyard.errors import WheelyardError
+
+    declared = importlib.metadata.requires("wheelyard") or ()
+    needed = [line.partition(";")[0] for line in declared if "release" in line.partition(";")[2]]
+    with contextlib.suppress(WheelyardError):  # the command itself explains bad settings
+        needed += load_project(Path.cwd()).settings().release.requires
+    overlay = ["run", "--quiet", "--no-project", "--python", sys.executable, *(f"--with={n}" for n in needed)]
+    os.execv(find_uv_bin(), ["uv", *overlay, "python", "-m", "wheelyard", "release", *sys.argv[1:]])
