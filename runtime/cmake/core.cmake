@@ -1,0 +1,47 @@
+# libfelloe. Its objects depend on neither Python nor the backend, so a compiler cache shares them between variants.
+find_package(Threads REQUIRED)
+find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp REQUIRED)
+find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+
+add_library(felloe_options INTERFACE)
+target_include_directories(felloe_options INTERFACE include src)
+target_include_directories(felloe_options SYSTEM INTERFACE ${XSIMD_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR})
+target_compile_options(felloe_options INTERFACE -Wall -Wextra -fno-plt -ffunction-sections -fdata-sections)
+
+function(felloe_add_loops table)
+  add_library(${table} OBJECT src/cpu/loops.cc)
+  target_link_libraries(${table} PRIVATE felloe_options)
+  target_compile_definitions(${table} PRIVATE FL_LOOPS=${table})
+  # Without contraction, arithmetic rounds alike on every processor.
+  target_compile_options(
+    ${table}
+    PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3> -fno-math-errno -fno-trapping-math -ffp-contract=off ${ARGN}
+  )
+  target_link_libraries(felloe PRIVATE $<TARGET_OBJECTS:${table}>)
+  add_dependencies(felloe ${table})
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS src/*/*.cc)
+list(FILTER sources EXCLUDE REGEX "/src/(fs/[a-z_]+|cpu/loops)\\.cc$")
+if(FELLOE_FILESYSTEM)
+  list(APPEND sources src/fs/block_cache.cc src/fs/local.cc src/fs/registry.cc)
+else()
+  list(APPEND sources src/fs/absent.cc)
+endif()
+
+add_library(felloe SHARED ${sources})
+target_link_libraries(felloe PRIVATE felloe_options Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(felloe INTERFACE include)
+# The baseline comes first: where both hold a copy of an inline function, the linker keeps the first.
+felloe_add_loops(kBaselineLoops)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  felloe_add_loops(kAvx2Loops -mavx2 -mfma)
+endif()
+
+# nodelete: the thread pool's code must stay mapped.
+set(exports ${PROJECT_SOURCE_DIR}/src/api/exports.map)
+target_link_options(felloe PRIVATE LINKER:--version-script=${exports},--gc-sections,-Bsymbolic,-z,nodelete)
+set_target_properties(felloe PROPERTIES LINK_DEPENDS ${exports})
+
+install(TARGETS felloe LIBRARY DESTINATION ${FELLOE_LIBRARY_DIR})
+install(FILES include/felloe.h DESTINATION felloe/include)

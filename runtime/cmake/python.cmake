@@ -1,0 +1,21 @@
+# The Cython modules, which see only felloe.h.
+set(package ${PROJECT_SOURCE_DIR}/python/felloe)
+file(GLOB declarations CONFIGURE_DEPENDS ${package}/*.pxd ${package}/*.pxi)
+
+foreach(module _core _flow _files)
+  add_custom_command(
+    OUTPUT ${module}.c
+    COMMAND
+      ${Python_EXECUTABLE} -m cython -3 --no-c-in-traceback -X binding=False,auto_pickle=False
+      felloe/${module}.pyx -o ${PROJECT_BINARY_DIR}/${module}.c
+    WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/python
+    DEPENDS ${package}/${module}.pyx ${declarations}
+    VERBATIM
+  )
+  python_add_library(${module} MODULE WITH_SOABI ${PROJECT_BINARY_DIR}/${module}.c)
+  target_link_libraries(${module} PRIVATE felloe)
+  target_include_directories(${module} SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
+  target_compile_options(${module} PRIVATE -fno-plt)
+  set_target_properties(${module} PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  install(TARGETS ${module} LIBRARY DESTINATION felloe)
+endforeach()

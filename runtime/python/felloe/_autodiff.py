@@ -1,0 +1,87 @@
+"""Gradient tapes and custom gradients."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from felloe import _flow
+from felloe._core import Tensor, tensor
+from felloe._tree import flatten, leaves_like, unflatten
+
+
+def _tensors(leaves: list[Any], role: str) -> list[Tensor]:
+    for leaf in leaves:
+        if not isinstance(leaf, Tensor):
+            raise TypeError(f"{role} must be a Tensor, not {type(leaf).__name__}")
+    return leaves
+
+
+def _gradient_for(value: Any, like: Tensor) -> Tensor | None:
+    return value if value is None or isinstance(value, Tensor) else tensor(value, like.dtype, like.device)
+
+
+class GradientTape:
+    """Records this thread's ops on watched tensors, inside its `with` block. Tapes nest, for higher derivatives."""
+
+    def __init__(self, persistent: bool = False) -> None:
+        self._tape = _flow.Tape(persistent)
+
+    def __enter__(self) -> GradientTape:
+        self._tape.begin()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._tape.end()
+
+    @property
+    def op_count(self) -> int:
+        """The recorded ops from which a gradient could still be asked."""
+        return self._tape.op_count()
+
+    def watch(self, tensors: Any) -> None:
+        """Watches a tensor, or those in nested lists, tuples and dictionaries. Only floating ones count."""
+        for each in _tensors(flatten(tensors)[0], "what a tape watches"):
+            self._tape.watch(each)
+
+    def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:
+        """The gradient of the sum of `target`, nested like `sources`, with None for an unconnected source.
+
+        `output_gradients`, nested like `target`, weighs its elements.
+        """
+        targets, target_structure = flatten(target)
+        _tensors(targets, "a target")
+        leaves, structure = flatten(sources)
+        seeds: list[Tensor | None] = [None] * len(targets)
+        if isinstance(target, Tensor):
+            seeds = [_gradient_for(output_gradients, target)]
+        elif output_gradients is not None:
+            given = leaves_like(target_structure, output_gradients)
+            if len(given) != len(targets):
+                raise ValueError(f"there are {len(targets)} targets, but {len(given)} output gradients")
+            seeds = list(map(_gradient_for, given, targets))
+        return unflatten(structure, self._tape.gradient(targets, seeds, _tensors(leaves, "a source")))
+
+
+def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
+    """Decorates a function that returns `(result, gradient)`.
+
+    `gradient` gets a gradient for each tensor of the result, and returns a gradient, or None, for each tensor among
+    the arguments. No gradient reaches tensors that the function gets in other ways.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        result, gradient = function(*args, **kwargs)
+        inputs = [leaf for leaf in flatten((args, kwargs))[0] if isinstance(leaf, Tensor)]
+        outputs, structure = flatten(result)
+
+        def backward(incoming: list[Tensor]) -> list[Tensor | None]:
+            leaves = flatten(gradient(*incoming))[0]
+            _tensors([leaf for leaf in leaves if leaf is not None], "a custom gradient")
+            return leaves
+
+        return unflatten(structure, _flow.attach_gradient(inputs, _tensors(outputs, "a result"), backward))
+
+    return wrapper

@@ -1,0 +1,47 @@
+from libc.stdint cimport int64_t
+
+from felloe cimport _capi as c
+
+
+cdef class Status:
+    cdef c.FL_Status* handle
+    cdef int check(self) except -1
+
+
+cdef class Context:
+    cdef c.FL_Context* handle
+    cdef object __weakref__
+
+
+cdef class Op:
+    cdef const c.FL_Op* handle
+    cdef bint takes_any_integer
+
+
+cdef class Operand:
+    pass
+
+
+cdef class Tensor(Operand):
+    cdef c.FL_Tensor* handle
+    cdef object __weakref__
+
+
+cdef class Handles:
+    cdef c.FL_Tensor** items
+    cdef int count
+    cdef list to_list(self)
+
+
+cdef class Integers:
+    cdef int64_t* items
+    cdef int count
+
+
+cdef Context current()
+cdef Tensor adopt(c.FL_Tensor* handle)
+cdef Handles handles_of(tensors)
+cdef bytes encode(text)
+cdef str decode(const char* text)
+cdef list take_strings(c.FL_StringList* strings)
+cdef void report(c.FL_Status* status, error, bint raise_as_it_is) noexcept

@@ -1,0 +1,24 @@
+"""Status, contexts, tensors and ops."""
+
+cimport cython
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.buffer cimport PyBUF_C_CONTIGUOUS, PyBUF_WRITABLE, PyBuffer_Release, PyObject_CheckBuffer, PyObject_GetBuffer
+from cpython.exc cimport PyErr_CheckSignals
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
+from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int32_t, int64_t, uint32_t, uint64_t
+from libc.stdlib cimport calloc, free
+from libc.string cimport strlen
+
+from felloe cimport _capi as c
+
+from _thread import _local
+
+from felloe._dtypes import DTYPES, dtype_number
+
+include "_status.pxi"
+include "_context.pxi"
+include "_convert.pxi"
+include "_dispatch.pxi"
+include "_dlpack.pxi"
+include "_tensor.pxi"

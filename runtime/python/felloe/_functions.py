@@ -1,0 +1,166 @@
+"""The ops as functions, named as in the Python array API standard."""
+
+from __future__ import annotations
+
+from felloe._core import Op, Operand, Tensor, tensor
+from felloe._dtypes import DTYPES, dtype_number
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+
+    from felloe._typing import Axes, Binary, Data, DTypeLike, Reduction, Shape, Unary
+
+
+class _Ops(dict[str, Op]):
+    def __missing__(self, name: str) -> Op:
+        return self.setdefault(name, Op(name))
+
+
+_ops = _Ops()
+
+
+def _operand(x: Data) -> Tensor:
+    """Parallel tensors pass through: they have the same attributes, and run their own ops."""
+    return x if isinstance(x, Operand) else tensor(x)  # type: ignore[return-value]
+
+
+def _integers(values: Shape) -> tuple[int, ...]:
+    return tuple(values) if hasattr(values, "__iter__") and getattr(values, "ndim", 1) else (values,)  # type: ignore[return-value]
+
+
+def _name(function: object, name: str, doc: str) -> None:
+    for attribute, value in (("__name__", name), ("__qualname__", name), ("__doc__", doc)):
+        setattr(function, attribute, value)
+
+
+def unary(name: str) -> Unary:
+    run = _ops[name]._unary
+
+    def function(x: Data, /) -> Tensor:
+        return run(x)
+
+    _name(function, name, f"The {name} of each element.")
+    return function
+
+
+def binary(name: str) -> Binary:
+    run = _ops[name]._binary
+
+    def function(x1: Data, x2: Data, /) -> Tensor:
+        return run(x1, x2)
+
+    _name(function, name, f"NumPy's {name}, with its broadcasting and its result dtype.")
+    return function
+
+
+def reduction(name: str) -> Reduction:
+    op = _ops[name]
+
+    def function(x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
+        if axis is None and not keepdims:
+            return op._unary(x)
+        x = _operand(x)
+        return op.apply((x,), (1 if keepdims else 0, *(range(x.ndim) if axis is None else _integers(axis))))
+
+    _name(function, name, f"The {name} over one axis, several, or all.")
+    return function
+
+
+def where(condition: Data, x1: Data, x2: Data, /) -> Tensor:
+    """Elements of `x1` where `condition` holds, and of `x2` elsewhere."""
+    return _ops["where"].apply((condition, x1, x2))
+
+
+def astype(x: Data, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
+    x = _operand(x)
+    number = dtype_number(dtype)
+    return x if not copy and x.dtype is DTYPES[number] else _ops["cast"].apply((x,), (number,))
+
+
+def softmax(x: Data, /, axis: int = -1) -> Tensor:
+    return _ops["softmax"].apply((x,), (axis,))
+
+
+def log_softmax(x: Data, /, axis: int = -1) -> Tensor:
+    return _ops["log_softmax"].apply((x,), (axis,))
+
+
+def reshape(x: Data, /, shape: Shape) -> Tensor:
+    """The same elements in another shape, in which one length may be -1."""
+    return _ops["reshape"].apply((x,), _integers(shape))
+
+
+def permute_dims(x: Data, /, axes: Sequence[int] | None = None) -> Tensor:
+    """Reorders the axes; by default, reverses them."""
+    x = _operand(x)
+    return _ops["transpose"].apply((x,), range(x.ndim - 1, -1, -1) if axes is None else axes)
+
+
+def matrix_transpose(x: Data, /) -> Tensor:
+    """Swaps the last two axes."""
+    x = _operand(x)
+    if x.ndim < 2:
+        raise ValueError(f"matrix_transpose: shape {x.shape} has fewer than two axes")
+    return permute_dims(x, (*range(x.ndim - 2), -1, -2))
+
+
+def broadcast_to(x: Data, /, shape: Shape) -> Tensor:
+    return _ops["broadcast_to"].apply((x,), _integers(shape))
+
+
+def expand_dims(x: Data, /, axis: int = 0) -> Tensor:
+    """Inserts an axis of length 1."""
+    x = _operand(x)
+    if not -x.ndim - 1 <= axis <= x.ndim:
+        raise ValueError(f"expand_dims: axis {axis} is out of range for shape {x.shape}")
+    axis %= x.ndim + 1
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+def concat(arrays: Sequence[Data], /, axis: int | None = 0) -> Tensor:
+    """Joins tensors along an axis, or flattened if it is None."""
+    if axis is None:
+        return concat([reshape(x, -1) for x in arrays])
+    return _ops["concat"].apply(arrays, (axis,))
+
+
+def stack(arrays: Sequence[Data], /, axis: int = 0) -> Tensor:
+    """Joins tensors along a new axis."""
+    return concat([expand_dims(x, axis) for x in arrays], axis)
+
+
+def take(x: Data, indices: Data, /, axis: int | None = None) -> Tensor:
+    """Selects along an axis, or from the flattened tensor if it is None. Negative indices count from the end."""
+    if axis is None:
+        x, axis = reshape(x, -1), 0
+    if not isinstance(indices, Operand):
+        indices = tensor(indices, device=x.device if isinstance(x, Tensor) else None)
+        if indices.size == 0:
+            indices = indices.astype("int64")
+    return _ops["take"].apply((x, indices), (axis,))
+
+
+def asarray(obj: Data, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+    return tensor(obj, dtype, device)
+
+
+def full(shape: Shape, fill_value: Data, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+    value = tensor(fill_value, dtype, device)
+    return astype(broadcast_to(value, shape), value.dtype)
+
+
+def zeros(shape: Shape, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+    return full(shape, 0.0, dtype, device)
+
+
+def ones(shape: Shape, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
+    return full(shape, 1.0, dtype, device)
+
+
+def zeros_like(x: Tensor, /) -> Tensor:
+    return zeros(x.shape, x.dtype, x.device)
+
+
+def ones_like(x: Tensor, /) -> Tensor:
+    return ones(x.shape, x.dtype, x.device)

@@ -1,0 +1,184 @@
+# The Tensor class.
+
+cdef Tensor adopt(c.FL_Tensor* handle):
+    cdef Tensor result = allocate_tensor(Tensor)
+    result.handle = handle
+    return result
+
+
+cdef extern from *:
+    """
+    static PyObject* allocate_tensor(PyTypeObject* type) { return type->tp_alloc(type, 0); }
+    """
+    object allocate_tensor(type cls)
+
+
+cdef int read_into(Tensor source, target) except -1:
+    cdef Status status = Status()
+    cdef Py_buffer view
+    PyObject_GetBuffer(target, &view, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE)
+    with nogil:
+        c.FL_TensorRead(source.handle, view.buf, view.len, status.handle)
+    PyBuffer_Release(&view)
+    return status.check()
+
+
+cdef object package_module(name):
+    return __import__(f"felloe.{name}", fromlist=[name])
+
+
+@cython.final
+cdef class Tensor(Operand):
+    """An immutable array on a device. Make one with `felloe.tensor`."""
+
+    def __cinit__(self, *arguments, **keywords):
+        # `adopt` does not come through here, so no Tensor ever lacks its handle.
+        raise TypeError("make a Tensor with felloe.tensor(data)")
+
+    def __dealloc__(self):
+        c.FL_ReleaseTensor(self.handle)
+
+    @property
+    def shape(self):
+        cdef const int64_t* lengths = c.FL_TensorShape(self.handle)
+        return tuple([lengths[axis] for axis in range(c.FL_TensorRank(self.handle))])
+
+    @property
+    def ndim(self):
+        return c.FL_TensorRank(self.handle)
+
+    @property
+    def size(self):
+        return c.FL_TensorElementCount(self.handle)
+
+    @property
+    def dtype(self):
+        return DTYPES[c.FL_TensorDType(self.handle)]
+
+    @property
+    def device(self):
+        return decode(c.FL_TensorDevice(self.handle))
+
+    @property
+    def T(self):
+        return package_module("_functions").permute_dims(self)
+
+    @property
+    def mT(self):
+        return package_module("_functions").matrix_transpose(self)
+
+    def _signature(self):
+        return c.FL_TensorDType(self.handle), self.shape, <size_t>c.FL_TensorDevice(self.handle)
+
+    def wait(self):
+        """Waits until the tensor is computed, and raises the error of the op that made it, if that failed."""
+        cdef Status status = Status()
+        with nogil:
+            c.FL_TensorStatus(self.handle, status.handle)
+        status.check()
+        return self
+
+    def to(self, device):
+        """The same elements on another device."""
+        cdef Context context = current()
+        cdef Status status = Status()
+        cdef bytes name = encode(device)
+        cdef const char* place = name
+        cdef c.FL_Tensor* moved
+        with nogil:
+            moved = c.FL_TensorToDevice(context.handle, self.handle, place, status.handle)
+        status.check()
+        return adopt(moved)
+
+    def astype(self, dtype):
+        return tensor(self, dtype)
+
+    def reshape(self, *shape):
+        return package_module("_functions").reshape(self, shape[0] if len(shape) == 1 else shape)
+
+    def numpy(self):
+        """A copy of the elements. `numpy.from_dlpack(tensor)` shares them instead."""
+        import numpy
+
+        array = numpy.empty(self.shape, str(self.dtype))
+        read_into(self, array)
+        return array
+
+    def _elements(self):
+        elements = bytearray(c.FL_TensorByteCount(self.handle))
+        read_into(self, elements)
+        return elements
+
+    def _items(self):
+        return memoryview(self._elements()).cast("?iqfd"[c.FL_TensorDType(self.handle)]).tolist()
+
+    def tolist(self):
+        return package_module("_indexing").nest(self._items(), self.shape)
+
+    def item(self):
+        if self.size != 1:
+            raise ValueError(f"only a tensor of one element is a number or a truth value, not shape {self.shape}")
+        return self._items()[0]
+
+    def __bool__(self):
+        return bool(self.item())
+
+    def __int__(self):
+        return int(self.item())
+
+    def __float__(self):
+        return float(self.item())
+
+    def __index__(self):
+        if self.ndim != 0 or c.FL_TensorDType(self.handle) not in (c.FL_INT32, c.FL_INT64):
+            raise TypeError(f"only a 0-d integer tensor is an index, not {self.dtype} {self.shape}")
+        return self.item()
+
+    def __format__(self, specification):
+        return format(self.item(), specification) if specification else str(self)
+
+    def __len__(self):
+        if self.ndim == 0:
+            raise TypeError("a 0-d tensor has no length")
+        return c.FL_TensorShape(self.handle)[0]
+
+    def __iter__(self):
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key):
+        return package_module("_indexing").index(self, key)
+
+    def __repr__(self):
+        if c.FL_TensorIsSymbolic(self.handle):
+            elements = "<symbolic>"
+        else:
+            elements = package_module("_indexing").preview(self)
+        return f"Tensor({elements}, shape={self.shape}, dtype={self.dtype}, device={self.device.rpartition('device:')[2].lower()})"
+
+    def __reduce__(self):
+        # A logical CPU device may not exist where the tensor is loaded.
+        device = self.device if "GPU" in self.device else None
+        return from_bytes, (self._elements(), c.FL_TensorDType(self.handle), self.shape, device)
+
+    def __copy__(self):
+        return self
+
+    def __array__(self, dtype=None, copy=None):
+        import numpy
+
+        array = numpy.from_dlpack(self) if copy is False else self.numpy()
+        return array if dtype is None else array.astype(dtype, copy=False)
+
+    def __dlpack_device__(self):
+        cdef int32_t kind, number
+        c.FL_TensorDLPackDevice(self.handle, &kind, &number)
+        return kind, number
+
+    def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
+        # The export waits for the device, so every stream is safe.
+        source = copy_of(self) if copy else self
+        if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
+            if tuple(dl_device) != (1, 0) or copy is False:
+                raise BufferError(f"cannot share a tensor on {self.device} with DLPack device {dl_device}")
+            source = self.to("cpu")
+        return to_capsule(source, max_version is not None and max_version[0] >= 1, source is not self)

@@ -1,0 +1,98 @@
+// A graph under construction, and what can be built in one.
+#pragma once
+
+#include <functional>
+#include <unordered_map>
+
+#include "graph/program.h"
+
+namespace felloe {
+
+using Function = FL_Function;
+
+struct Engine {
+  bool optimises = false;
+  FL_EngineFn compile = nullptr;
+  void* state = nullptr;
+};
+
+void register_engine(const std::string& name, const Engine& engine);
+Engine find_engine(const std::string& name);
+std::vector<std::string> engine_names();
+// Hands a finished function to the engine's own compiler, if it has one.
+Function compile(const Engine& engine, Function traced);
+
+// The innermost of the thread's graph and the inputs' graphs, or null if there is none.
+Graph* destination_graph(Inputs inputs);
+
+// Sends the thread's ops into a graph while it lives.
+class InGraph {
+ public:
+  explicit InGraph(Graph& graph) : previous_(std::exchange(this_thread.graph, &graph)) {}
+  ~InGraph() { this_thread.graph = previous_; }
+
+ private:
+  Graph* previous_;
+};
+
+// A loop under construction.
+struct WhileBuilder {
+  WhileBuilder(Graph& graph, Inputs inputs);
+  ~WhileBuilder();
+  Refs finish(Tensor* condition, Inputs outputs, const char* name);
+
+  std::shared_ptr<Graph> parent, cond, body;
+  Refs initial, cond_inputs, body_inputs;
+};
+
+// Maps a gradient for each output to a gradient, or null, for each input.
+using GradientFunction = std::function<Refs(Inputs output_gradients)>;
+Refs custom_gradient(Context& context, Inputs inputs, Inputs outputs, const GradientFunction& gradient);
+
+std::string serialize(const Function& function);
+Function parse_function(Context& context, std::string_view bytes, const Device& device);
+
+}  // namespace felloe
+
+struct FL_Graph : std::enable_shared_from_this<FL_Graph> {
+  FL_Graph(felloe::Context& context, const felloe::Engine& engine);
+  // A graph that may capture this one's values.
+  std::shared_ptr<FL_Graph> new_child();
+
+  felloe::Ref add_input(const felloe::Spec& spec);
+  felloe::Ref add(const felloe::Call& call, const felloe::Spec& result, bool portable);
+  felloe::Refs add(const felloe::CompoundPtr& compound, felloe::Inputs inputs);
+  felloe::Function finish(felloe::Inputs outputs);
+  // Exits the graph if this thread is in it, and ends it.
+  void close();
+
+  void enter();
+  void exit();
+  // Refuses a graph that is finished or another thread's, and tensors that it cannot see.
+  void check_usable(felloe::Inputs tensors = {}) const;
+  bool can_see(const felloe::Tensor& tensor) const;
+  bool has_label(std::string_view label) const;
+  int64_t op_count() const { return static_cast<int64_t>(program_.nodes.size()); }
+  int depth() const { return parent_ ? parent_->depth() + 1 : 0; }
+
+  const std::shared_ptr<felloe::Context> context;
+  const felloe::Engine engine;
+  std::shared_ptr<FL_Graph> handle;  // The C caller's reference; null for a loop's graphs.
+
+ private:
+  void clear();
+  int value_of(felloe::Tensor& tensor);
+  felloe::Ref new_value(const felloe::Spec& spec, bool portable = false);
+  void add_node(felloe::Node node, felloe::Inputs inputs);
+
+  const felloe::ThreadState* const thread_ = &felloe::this_thread;
+  std::shared_ptr<FL_Graph> parent_;
+  bool finished_ = false;
+  felloe::Program program_;
+  felloe::Refs captures_;
+  std::vector<int> captured_values_;
+  std::unordered_map<uint64_t, int> value_by_tensor_id_;
+
+  std::shared_ptr<FL_Graph> while_entered_;
+  std::shared_ptr<FL_Graph> entered_before_;
+};

@@ -1,0 +1,107 @@
+// Batched matrix products. As in NumPy, a vector on the left is a row and one on the right a column.
+#include "core/layout.h"
+#include "ops/value.h"
+
+namespace felloe {
+namespace {
+
+Dims as_matrices(const Dims& shape, int input) {
+  if (shape.rank() > 1) return shape;
+  return input == 0 ? Dims({1, shape[0]}) : Dims({shape[0], 1});
+}
+
+struct Product {
+  Product(const Dims& left, const Dims& right) {
+    if (left.rank() == 0 || right.rank() == 0) invalid("shapes ", left, " and ", right, " must both have an axis");
+    const Dims a = as_matrices(left, 0), b = as_matrices(right, 1);
+    m = a[a.rank() - 2];
+    k = a[a.rank() - 1];
+    n = b[b.rank() - 1];
+    if (k != b[b.rank() - 2])
+      invalid("shapes ", left, " and ", right, " do not align: ", k, " is not ", b[b.rank() - 2]);
+    batch = Dims(Span<int64_t>(a).first(a.rank() - 2));
+    if (!broadcast_with(batch, Dims(Span<int64_t>(b).first(b.rank() - 2)))) {
+      invalid("the batch axes of shapes ", left, " and ", right, " do not broadcast");
+    }
+  }
+
+  Dims batch_of(int64_t rows, int64_t columns) const {
+    Dims shape = batch;
+    shape.push_back(rows);
+    shape.push_back(columns);
+    return shape;
+  }
+
+  Dims batch;
+  int64_t m, n, k;
+};
+
+void infer(const Call& call, Inferred& result) {
+  call.expect_attributes(0);
+  const Product product(call.input(0).shape, call.input(1).shape);
+  result.compute_in(promote(call.input(0).dtype, call.input(1).dtype));
+  result.shape = product.batch;
+  if (call.input(0).rank() > 1) result.shape.push_back(product.m);
+  if (call.input(1).rank() > 1) result.shape.push_back(product.n);
+}
+
+// Fills in `matrices`, and returns the tensor that holds their memory.
+Ref describe(const Call& call, int input, const Dims& shape, Matrices& matrices) {
+  Ref operand(call.inputs[input]);
+  if (operand->rank() == 1) {
+    operand = view_of(*operand, as_matrices(operand->shape, input), Dims({operand->strides[0], operand->strides[0]}));
+  }
+  const int row_axis = shape.rank() - 2;
+  const auto has_unit_stride = [](const Tensor& t) {
+    return t.strides[t.rank() - 1] == 1 || t.strides[t.rank() - 2] == 1;
+  };
+  if (!has_unit_stride(*operand)) operand = dense(*operand);
+  operand = broadcast_view(*operand, shape);
+  if (!merge_axes(*operand, 0, row_axis, &matrices.batch_stride)) {
+    operand = dense(*operand);
+    merge_axes(*operand, 0, row_axis, &matrices.batch_stride);
+  }
+  matrices.data = operand->data;
+  matrices.row_stride = operand->strides[row_axis];
+  matrices.column_stride = operand->strides[row_axis + 1];
+  return operand;
+}
+
+void kernel(const Call& call, Tensor& output) {
+  const Product product(call.input(0).shape, call.input(1).shape);
+  if (product.k == 0) return fill_with_zeros(output);
+  MatmulArgs args = {{}, {}, output.data, checked_size(product.batch), product.m, product.n, product.k};
+  const Ref a = describe(call, 0, product.batch_of(product.m, product.k), args.a);
+  const Ref b = describe(call, 1, product.batch_of(product.k, product.n), args.b);
+  if (args.b.batch_stride == 0 && args.a.batch_stride == args.m * args.a.row_stride) {
+    // A stack of matrices times one matrix is one tall product.
+    args.m *= std::exchange(args.batch, 1);
+  }
+  const Device& device = *output.device;
+  device.check(device.backend->matmul(device.number, output.dtype, args));
+}
+
+Value swap_last_axes(const Value& x) {
+  Dims axes;
+  for (int axis = 0; axis < x.shape().rank(); ++axis) axes.push_back(axis);
+  std::swap(axes[axes.rank() - 1], axes[axes.rank() - 2]);
+  return x.apply("transpose", axes);
+}
+
+Value gradient(const Backprop& step, int input) {
+  const Product product(step.shape(0), step.shape(1));
+  const Value g = step.g.reshape(product.batch_of(product.m, product.n));
+  const Value other = swap_last_axes(step.x(1 - input).reshape(as_matrices(step.shape(1 - input), 1 - input)));
+  if (input == 0) return g.apply("matmul", other);
+  const Value result = other.apply("matmul", g);
+  return step.shape(1).rank() == 1 ? swap_last_axes(result) : result;
+}
+
+}  // namespace
+
+Span<Op> matmul_ops() {
+  static constexpr Op kMatmul = {"matmul", "matmul", 2, infer, kernel, gradient, kSavesInputs};
+  return {&kMatmul, 1};
+}
+
+}  // namespace felloe

@@ -1,0 +1,40 @@
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import felloe
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU")
+    config.addinivalue_line(
+        "markers", "needs(part): needs an optional part of the build, as build_info() names it"
+    )
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and felloe.no_gpu_reason():
+        pytest.skip(felloe.no_gpu_reason())
+    for marker in item.iter_markers("needs"):
+        if not felloe.build_info()[marker.args[0]]:
+            pytest.skip(f"this build has no {marker.args[0]}")
+
+
+@pytest.fixture(params=["cpu:0", pytest.param("gpu:0", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
+
+
+@pytest.fixture
+def run_python():
+    """Runs a script in a new interpreter, which must exit with 0, and returns its output."""
+
+    def run(script, *arguments, env=None):
+        command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments)]
+        result = subprocess.run(command, capture_output=True, text=True, env=env, timeout=300)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
