@@ -10,6 +10,7 @@ import pytest
 
 from style_repository import FORMATTED
 from wheelyard.style import batches, processes, sources
+from wheelyard.style.tools import Tool
 
 
 def add_tool(repository, name="mine", **scripts):
@@ -155,3 +156,21 @@ def test_batches_fit_a_command_line_and_lose_no_file():
     assert sorted(path for batch in split for path in batch) == sorted(paths)
     assert max(len(" ".join(batch)) for batch in split) < 128 * 1024
     assert ["new\nline.py"] in split
+
+
+@pytest.mark.parametrize(
+    ("glob", "expected"),
+    [
+        ("*", ["Dockerfile", "Dockerfile.gpu", "a.c", "d.c/BUILD", "d/.c", "d/e/b.tar.gz"]),
+        ("*.c", ["a.c", "d/.c"]),
+        ("*.[ch]", ["a.c", "d/.c"]),
+        ("*.tar.gz", ["d/e/b.tar.gz"]),
+        ("Dockerfile*", ["Dockerfile", "Dockerfile.gpu"]),
+        ("BUILD", ["d.c/BUILD"]),
+        ("d/*.gz", ["d/e/b.tar.gz"]),
+        ("/a.c", ["a.c"]),
+    ],
+)
+def test_globs(tmp_path, glob, expected):
+    paths = ["Dockerfile", "Dockerfile.gpu", "a.c", "d.c/BUILD", "d/.c", "d/e/b.tar.gz"]
+    assert sources.Sources(tmp_path).assign([Tool(name="t", files=(glob,))], paths) == {"t": expected}

@@ -14,7 +14,9 @@ def test_paths_that_differ_only_by_case(repository, names):
     repository.style()
 
 
-def test_conflict_markers_are_found_in_changed_and_unchanged_files(repository):
+@pytest.mark.parametrize("other_files", [0, 600])
+def test_conflict_markers_are_found_in_changed_and_unchanged_files(repository, other_files):
+    repository.write({f"many/{number}": "" for number in range(other_files)})
     repository.commit({"old.txt": CONFLICT, "title.rst": "Heading\n=======\n", "binary": f"\0\n{CONFLICT}"})
     repository.write({"new.txt": CONFLICT.replace("\n", "\r\n")})
     expected = [(name, line, 1, "conflict-markers") for name in ("new.txt", "old.txt") for line in (2, 6)]

@@ -50,7 +50,7 @@ class Checker:
         works = [self._consult_cache(tool, assigned[tool.name]) for tool in self._tools]
         with ThreadPoolExecutor(_cores()) as pool:
             try:
-                self._judge(self._fetch(works, pool), pool)
+                self._judge(self._fetch(works), pool)
                 fixes = self._rewrite(works, pool)
             except BaseException:
                 self._processes.stop()
@@ -82,12 +82,12 @@ class Checker:
                 work.pending[keys.configs(path)].append(path)
         return work
 
-    def _fetch(self, works: list[_Work], pool: ThreadPoolExecutor) -> list[_Work]:
+    def _fetch(self, works: list[_Work]) -> list[_Work]:
         """The works whose tools are ready. One that cannot be fetched does not hold up the others."""
         ready = []
-        for work, future in [(w, pool.submit(self._processes.prepare, w.tool)) for w in works if w.pending]:
+        for work in (work for work in works if work.pending):
             try:
-                future.result()
+                self._processes.prepare(work.tool)
                 ready.append(work)
             except WheelyardError as error:
                 unread = tuple(path for paths in work.pending.values() for path in paths)

@@ -55,11 +55,14 @@ class Processes:
         self._programs: dict[str, Path] = {}
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
+        self._fetching = threading.Lock()
         self._stopped = False
 
     def prepare(self, tool: Tool) -> None:
         if tool.source and tool.name not in self._programs:
-            self._programs[tool.name] = ensure_installed(tool.source)
+            # One at a time: finding uv goes through `sysconfig`, which is not thread-safe before Python 3.12.
+            with self._fetching:
+                self._programs[tool.name] = ensure_installed(tool.source)
 
     def stop(self) -> None:
         with self._lock:

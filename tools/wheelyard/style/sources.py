@@ -7,6 +7,7 @@ import fnmatch
 import os
 import re
 import stat
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
@@ -16,7 +17,6 @@ from wheelyard.style.tools import Tool
 MAX_BYTES = 32 << 20
 _BINARY_PROBE = 8000  # as in git: a NUL among the first bytes makes a file binary
 _ABSENT = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
-_SUFFIX = re.compile(r"\*[^*?\[/]*")
 _INTERPRETER = re.compile(rb"#![ \t]*(?:\S*/)?(?:env[ \t]+(?:-\S+[ \t]+)*)?([a-z]+)[\d.]*(?:\s|$)")
 
 
@@ -72,6 +72,13 @@ class Sources:
     def __getitem__(self, path: str) -> bytes:
         return self.content(path) or b""
 
+    def unread(self, paths: Iterable[str]) -> set[str]:
+        return set(paths).difference(self._contents)
+
+    def peek(self, path: str) -> bytes:
+        """The content, without keeping it."""
+        return self._contents.get(path) or read_text_file(self._folder + path) or b""
+
     def is_unchanged(self, path: str) -> bool:
         return read_text_file(self._folder + path) == self.content(path)
 
@@ -81,20 +88,30 @@ class Sources:
 
     def assign(self, tools: Sequence[Tool], paths: Sequence[str]) -> dict[str, list[str]]:
         """The paths that each tool would read, going by name and `#!` line."""
-        names = [path.rpartition("/")[2] for path in paths]
-        named = list(zip(paths, names, strict=True))
-        scripts = {path: self._interpreter(path) for path, name in named if "." not in name[1:]}
+        # Paths are many and endings few, so most globs can pass over a whole group at once.
+        by_ending: dict[str, list[str]] = defaultdict(list)
+        for path in paths:
+            by_ending[_ending(path.rpartition("/")[2])].append(path)
+        scripts = {path: self._interpreter(path) for path in by_ending[""]}
         assigned = {}
         for tool in tools:
             found = {path for path, interpreter in scripts.items() if interpreter in tool.interpreters}
-            # Nearly every glob is a suffix, which is many times faster to test as such.
-            suffixes = tuple(glob[1:] for glob in tool.files if _SUFFIX.fullmatch(glob))
-            found.update(path for path in paths if path.endswith(suffixes))
             for glob in tool.files:
-                if "/" in glob:
-                    found.update(fnmatch.filter(paths, glob.removeprefix("./").removeprefix("/")))
-                elif not _SUFFIX.fullmatch(glob):
-                    matching = set(fnmatch.filter(names, glob))
-                    found.update(path for path, name in named if name in matching)
+                ending = _ending(glob.rpartition("/")[2])
+                candidates = paths if re.search(r"[*?\[\]]", ending or glob) else by_ending[ending]
+                found.update(_matching(glob, candidates))
             assigned[tool.name] = excluder(tool.exclude)(sorted(found))
         return assigned
+
+
+def _ending(name: str) -> str:
+    return name[name.rfind(".") :] if "." in name else ""
+
+
+def _matching(glob: str, paths: Sequence[str]) -> list[str]:
+    if not paths:
+        return []
+    if "/" in glob:
+        return fnmatch.filter(paths, glob.removeprefix("./").removeprefix("/"))
+    matches = re.compile(fnmatch.translate(glob)).match
+    return [path for path in paths if matches(path.rpartition("/")[2])]

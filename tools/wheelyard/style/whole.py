@@ -16,7 +16,7 @@ from wheelyard.style.keys import digest
 from wheelyard.style.repository import Repository
 from wheelyard.style.results import Finding, ToolResult
 from wheelyard.style.settings import StyleSettings, ToolSettings
-from wheelyard.style.sources import Sources, excluder, read_text_file
+from wheelyard.style.sources import Sources, excluder
 
 _Problem = tuple[str, int, int, str]  # path, line, column, message
 _MARKDOWN = (".md", ".markdown", ".MD")
@@ -24,6 +24,7 @@ _LICENCE = re.compile(r"(mit-|un)?licen[cs]es?([._-].*)?|copying([\d._-].*)?", r
 _CODE = (".py", ".pyi", ".sh", ".toml", ".yml", ".yaml", ".json")  # as in `license_check.py`
 # `=======` alone is also how reStructuredText and Markdown underline a title.
 _CONFLICT_MARKER = re.compile(rb"^(?:\xef\xbb\xbf)?(<{7}|>{7})(?: |\r?$)", re.MULTILINE)
+_WORTH_A_SEARCH = 500  # files; for fewer, reading them is quicker than asking git
 _NOT_RELATIVE = re.compile(r"[a-zA-Z][a-zA-Z\d+.-]*:|//|[#?]|$")
 
 
@@ -77,9 +78,14 @@ class WholeChecks:
                 yield path, 1, 1, f"{names} differ only by case; rename one"
 
     def _conflict_markers(self, paths: Sequence[str]) -> Iterator[_Problem]:
-        suspects = set(self._repository.may_contain("<" * 7, ">" * 7))
-        for path in suspects.intersection(paths):
-            content = read_text_file(os.path.join(self._repository.root, path)) or b""
+        unread = self._sources.unread(paths)
+        if len(unread) > _WORTH_A_SEARCH:
+            unread.difference_update(self._repository.may_contain("<" * 7, ">" * 7))
+            paths = [path for path in paths if path not in unread]
+        for path in paths:
+            content = self._sources.peek(path)
+            if b"<" * 7 not in content and b">" * 7 not in content:
+                continue
             line, position = 1, 0
             for marker in _CONFLICT_MARKER.finditer(content):
                 line += content.count(b"\n", position, marker.start())
