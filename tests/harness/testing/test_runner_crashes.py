@@ -98,7 +98,7 @@ def test_a_conftest_that_cannot_load_fails_the_run(tmp_path, conftest):
 
 
 def test_a_plugin_s_own_verdict_fails_the_run(tmp_path):
-    conftest = "def pytest_sessionfinish(session): session.exitstatus = 1"
+    conftest = "def pytest_runtestloop(session): session.testsfailed += 1"
     run = Suite(tmp_path, {"conftest.py": conftest, "test_a.py": "def test_a(): pass"}).run()
     assert (run.code, run.report["problems"]) == (1, ["pytest exited with code 1; its output says why"])
 
@@ -118,11 +118,10 @@ def test_hang():
     ran(os.getpid())
     ran(subprocess.Popen(["sleep", "300"], start_new_session=True).pid)
     ran(int(subprocess.check_output("setsid sleep 300 >/dev/null 2>&1 & echo $!", shell=True)))
-    while True:
-        ctypes.PyDLL(None).sleep(300)
+    ctypes.PyDLL(None).sleep(300)
 
 def test_after():
-    pass
+    ran("after")
 """
 
 
@@ -132,8 +131,9 @@ def test_the_timeout_stops_a_hang_in_c_with_its_children(tmp_path, workers):
     run = suite.run(workers, "--timeout=3")
     assert (run.code, run.outcomes) == (1, {"test_hang": "failed", "test_after": "passed"})
     assert run.test("test_hang")["message"] == "timed out after 3 s"
-    assert "line 9 in test_hang" in run.test("test_hang")["details"]
+    assert "line 8 in test_hang" in run.test("test_hang")["details"]
     pids = suite.witnessed()
+    assert pids.pop("after") == 1
     assert len(pids) == 3 and all_gone(pids)
 
 

@@ -28,6 +28,8 @@ def test_the_caller_s_list_wins_over_what_is_present(monkeypatch):
         "rocm",
         ["2"],
     )
+    narrowed = {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "1"}
+    assert devices.visible_devices(narrowed) == ("rocm", ["3"])
 
 
 def test_a_rocm_worker_sees_its_device_as_the_first():

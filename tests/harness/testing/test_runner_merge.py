@@ -15,7 +15,7 @@ from wheelyard.testing.merge import merge
 from wheelyard.testing.results import read_results
 
 FILES = {
-    "test_a.py": "def test_a(): pass\ndef test_a2(): pass",
+    "test_a.py": "import pytest\n@pytest.mark.gpu\ndef test_a(): pass\ndef test_a2(): pass",
     "test_b.py": "import pytest\n@pytest.mark.gpu\ndef test_b(): pass",
 }
 
@@ -27,7 +27,7 @@ def recorded(tmp_path_factory):
         assert suite.run(f"--shard={1 if name == '1' else 2}/2", *words, out=f"outs/{name}").code == 0
     for index in (1, 2):
         assert suite.run(f"--shard={index}/2", out=f"outs/device{index}", CUDA_VISIBLE_DEVICES="0").code == 0
-    suite.write({"timings.json": '{"test_a.py::test_a": 0.02, "test_b.py::test_b": 0.01}'})
+    suite.write({"timings.json": '{"test_a.py::test_a": 0.01, "test_b.py::test_b": 0.02}'})
     suite.run("--shard=2/2", "--timings=timings.json", out="outs/replanned")
     suite.write({"test_a.py": FILES["test_a.py"].replace("a2", "a3")})
     suite.run("--shard=2/2", out="outs/edited")
@@ -149,8 +149,8 @@ def test_targets_get_their_outcomes_and_their_files(downloads):
     assert verdicts(downloads, ["py311-cpu"]) == (
         True,
         {
-            "py311-cpu": "proven: 2 passed, 1 not-run",
-            "py311-cuda12": "not-device-tested: 2 passed, 1 not-run",
+            "py311-cpu": "proven: 1 passed, 2 not-run",
+            "py311-cuda12": "not-device-tested: 1 passed, 2 not-run",
             "py311-cuda13": "proven: 3 passed",
         },
     )
@@ -173,6 +173,14 @@ def test_a_shard_that_ran_another_wheel_fails_its_target_alone(downloads, shards
     assert found["py311-cpu"].startswith("failed: the folders hold different wheels")
     assert found["py311-cuda12"].startswith("not-device-tested")
     assert found["py311-cuda13"] == "failed: shard 2/2 is missing"
+
+
+def test_a_gpu_target_is_not_proven_if_one_shard_had_no_device(shards):
+    for name in ("device1", "2", "1", "device2"):
+        run_folder(shards.parent / name, {"py311-cuda12": shards / name})
+    for pair in (("device1", "2"), ("1", "device2")):
+        (target,) = merge([shards.parent / name for name in pair], shards.parent / "merged").targets
+        assert target.outcome == "not-device-tested"
 
 
 def test_expected_targets_must_be_there_with_their_tests(downloads):

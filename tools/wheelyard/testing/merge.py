@@ -161,7 +161,7 @@ def _outcome(
     if objections:
         return "blocked" if "blocked" in outcomes and outcomes <= {"blocked", "built"} else "failed"
     if suite:
-        return "not-device-tested" if target.vendor and not suite.gpu_ran else "proven"
+        return "not-device-tested" if target.vendor and not suite.on_device else "proven"
     # A test command other than pytest leaves no results to join, and its own run has judged it.
     ranking: tuple[Outcome, ...] = ("proven", "not-device-tested", "built")
     return next(outcome for outcome in ranking if outcome in outcomes)

@@ -51,6 +51,12 @@ class SuiteResult(msgspec.Struct, kw_only=True):
         return self.ok and not any(test.outcome == "flaky" for test in self.tests)
 
     @property
+    def on_device(self) -> bool:
+        """Whether GPU tests ran, and none was left out for want of a device."""
+        every = (result for each in self.recordings for result in (*each.collectors, *each.results))
+        return self.gpu_ran > 0 and not any(result.no_device for result in every)
+
+    @property
     def summary(self) -> str:
         """Such as `120 passed, 2 skipped, 14 not-run`."""
         return summarize(self.tests)

@@ -31,7 +31,12 @@ def visible_devices(environment: Mapping[str, str]) -> tuple[str | None, list[st
     }
     # Slurm sets both variables, so hardware that is present decides first.
     for vendor in sorted(VARIABLES, key=lambda each: not _present(each)):
-        if devices := listed.get(vendor, [str(index) for index in range(_present(vendor))]):
+        devices = listed.get(vendor, [str(index) for index in range(_present(vendor))])
+        if vendor == "rocm" and "HIP_VISIBLE_DEVICES" in environment:  # positions in that list
+            by_position = {str(position): device for position, device in enumerate(devices)}
+            chosen = parse_devices(environment["HIP_VISIBLE_DEVICES"])
+            devices = [by_position[each] for each in chosen if each in by_position]
+        if devices:
             return vendor, devices
     return None, []
 

@@ -23,6 +23,7 @@ class LastWords:
         self.catch_faults()
         signal.signal(processes.STACK_SIGNAL, signal.SIG_IGN)  # what remains when Python has shut down
         faulthandler.register(processes.STACK_SIGNAL, self._stack)
+        faulthandler.register(processes.FATAL_STACK_SIGNAL, self._stack, chain=True)
         self._catch_hard_exits()
         os.register_at_fork(after_in_child=self._leave_to_parent)
 

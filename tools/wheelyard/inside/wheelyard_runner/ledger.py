@@ -10,9 +10,12 @@ import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TextIO
 
+from .journal import shortened
 from .orders import FORMAT
 
 NO_DEVICE = "needs a GPU, and there is none"
+_FAILURES_IN_FULL = 200
+_BRIEF_DETAILS = 2000
 Key = tuple[str, str]  # the file, and the key of a test or the node id of a collector
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -82,6 +85,8 @@ class Ledger:
         else:
             self.done.add(key)
             if verdict["outcome"] in ("failed", "error"):
+                if len(self.failures) >= _FAILURES_IN_FULL:
+                    verdict["details"] = shortened(verdict["details"], _BRIEF_DETAILS)
                 self.failures[key] = Failure(1, verdict)
             self.write("result", file=key[0], key=key[1], seconds=seconds, **verdict)
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import gc
 import os
 from collections.abc import Generator
 
 import pytest
 
 from .bats import BatsPlugin
+from .economy import Economy
 from .journal import Journal, shortened
 from .lastwords import last_words
 from .orders import Orders, read_orders
@@ -16,7 +16,6 @@ from .recorder import Recorder
 from .selection import Selection
 
 _ORDERS = pytest.StashKey[Orders]()
-_ALLOCATIONS_PER_COLLECTION = 100_000
 
 
 class Refusals:
@@ -41,7 +40,7 @@ class Refusals:
     def pytest_cmdline_parse(self) -> Generator[None, object, object]:
         return (yield from self._watch())
 
-    @pytest.hookimpl(wrapper=True)
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self) -> Generator[None, object, object]:
         return (yield from self._watch())
 
@@ -69,7 +68,10 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     config.option.continue_on_collection_errors = True
     if orders["maxfail"]:
         config.option.maxfail = orders["maxfail"]
-    if hasattr(config.option, "numprocesses") and not hasattr(config, "workerinput"):
+    has_xdist = hasattr(config.option, "numprocesses")
+    if orders["job"]["workers"] > 1 and not has_xdist:
+        raise pytest.UsageError("workers need the xdist plugin, which is switched off")
+    if has_xdist and not hasattr(config, "workerinput"):
         workers = 1 if orders["retry"] else orders["job"]["workers"]
         if workers:
             config.option.numprocesses = workers if workers > 1 else 0
@@ -97,18 +99,13 @@ def pytest_configure(config: pytest.Config) -> None:
     words.journal.write("configured", "tester", config.option.maxfail)
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_collection() -> Generator[None, object, object]:
-    """Nearly all that collection allocates stays alive, so looking for garbage in it is wasted."""
-    usual = gc.get_threshold()
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    try:
-        return (yield)
-    finally:
-        if gc.get_threshold()[0] == _ALLOCATIONS_PER_COLLECTION:  # else the suite has chosen its own
-            gc.set_threshold(*usual)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    config = session.config
+    config.pluginmanager.register(Economy(config, sharded=config.stash[_ORDERS]["job"]["shard"]["count"] > 1))
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_unconfigure(config: pytest.Config) -> None:
-    last_words(config.option.wheelyard_round).catch_faults()
+    words = last_words(config.option.wheelyard_round)
+    words.catch_faults()
+    words.journal.write("dismissed")

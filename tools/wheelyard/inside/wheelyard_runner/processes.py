@@ -6,9 +6,12 @@ import contextlib
 import os
 import signal
 import sys
+import time
 
-# Makes a test process write its Python stacks, from a C handler that needs no GIL.
+# These make a test process write its Python stacks, from a C handler that needs no GIL. After the second it
+# dies at once: any signal ends a sleep in C, and the test would otherwise go on and pass.
 STACK_SIGNAL = signal.SIGRTMAX - 2 if sys.platform == "linux" else signal.SIGUSR2
+FATAL_STACK_SIGNAL = signal.SIGRTMAX - 3 if sys.platform == "linux" else signal.SIGVTALRM
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
 
@@ -66,10 +69,14 @@ def send(pid: int, number: int) -> None:
         os.kill(pid, number)
 
 
-def kill_family(leader: int) -> None:
-    """Kill a group's leader, its group, and those of its descendants that left the group."""
-    send(-leader, signal.SIGSTOP)
-    for pid in [*descendants(leader), -leader]:
+def kill_family(leader: int, patience: float) -> None:
+    """Have a test process leave its stack and die; then kill its group and its other descendants."""
+    family = descendants(leader)
+    send(leader, FATAL_STACK_SIGNAL)
+    deadline = time.monotonic() + patience
+    while is_alive(leader) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    for pid in [-leader, *family]:
         send(pid, signal.SIGKILL)
 
 

@@ -20,6 +20,7 @@ class Recorder:
         self._job = orders["job"]
         self._journal = journal
         self._reports: list[pytest.TestReport] = []
+        self._failed_reports = 0
         self._clock = perf_counter  # out of reach of libraries that freeze time in every module
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -39,7 +40,11 @@ class Recorder:
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._reports.append(report)
         if report.outcome == "failed":  # said at once, in case the teardown kills the process
+            self._failed_reports += 1
             self._journal.write("failing", verdicts.describe([report], report))
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        self._failed_reports += report.failed
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Generator[None, object, object]:
@@ -56,7 +61,7 @@ class Recorder:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         self._check_imports()
-        self._journal.write("finishing", session.testsfailed)
+        self._journal.write("finishing", 0 < session.testsfailed <= self._failed_reports)
         return (yield)
 
     def _check_imports(self) -> None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import signal
 import subprocess
 import threading
 import time
+from collections.abc import Callable
 
 from . import processes
 from .ledger import Ledger
@@ -16,6 +18,7 @@ from .watched import Watched
 
 RUNNER = os.path.dirname(os.path.abspath(__file__))
 _POLL_SECONDS = 0.02
+_WATCH_SECONDS = 0.1
 _STACK_SECONDS = 1.0
 _TEARDOWN_SECONDS = 1.5  # for fixtures, after an interrupt
 
@@ -47,10 +50,11 @@ class Round:
         process = subprocess.Popen(command, env=environment, start_new_session=True)
         self._pid = process.pid
         try:
-            while not self._reap() and not self._interrupted.is_set():
+            while not self._wait(_WATCH_SECONDS, self._interrupted.is_set):
                 self._read()
-                self._police()
-                time.sleep(_POLL_SECONDS)
+                self._notice_lost_workers()
+                if timeout := self._orders["job"]["timeout"]:
+                    self._enforce_timeout(timeout)
         finally:
             if self._pid not in self._exits:
                 self._interrupt()
@@ -60,6 +64,15 @@ class Round:
             each.exit_code = self._exits.get(pid, self.main.worker_exits.get(pid) if self.main else None)
         if self._interrupted.is_set() or not all(each.ended_well for each in self.watched.values()):
             self._kill_all()
+
+    def _wait(self, seconds: float, enough: Callable[[], bool] = lambda: False) -> bool:
+        """Whether pytest ended, or `enough` came true, in that time."""
+        deadline = time.monotonic() + seconds
+        while not (self._reap() or enough()):
+            if time.monotonic() >= deadline:
+                return False
+            time.sleep(_POLL_SECONDS)
+        return True
 
     def _reap(self) -> bool:
         """Collect every child that has ended, adopted ones too. Whether pytest has."""
@@ -79,45 +92,31 @@ class Round:
             each.read()
         self._ledger.flush()
 
-    def _police(self) -> None:
-        timeout = self._orders["job"]["timeout"]
-        workers = [each for each in self.watched.values() if each.pid != self._pid]
-        for each in workers:
-            if (
-                each.state != "finishing"
-                and each.pid not in self._lost_workers
-                and not processes.is_alive(each.pid)
-            ):
-                # A child that it forked holds its pipe open, and the controller would wait for ever.
-                self._lost_workers.add(each.pid)
-                processes.send(-each.pid, signal.SIGKILL)
-        if self._lost_workers and all(w.state == "finishing" or w.pid in self._lost_workers for w in workers):
+    def _notice_lost_workers(self) -> None:
+        """A child that a dead worker forked holds its pipe open, and the controller would wait for ever."""
+        busy = [each for each in self.watched.values() if each.pid != self._pid and not each.dismissed]
+        for pid in {each.pid for each in busy} - self._lost_workers:
+            if not processes.is_alive(pid):
+                self._lost_workers.add(pid)
+                processes.send(-pid, signal.SIGKILL)
+        if self._lost_workers and all(each.pid in self._lost_workers for each in busy):
             self._kill_orphans()
-        for each in list(self.watched.values()):
-            if timeout and not each.timed_out and each.pid not in self._lost_workers:
-                each.read()  # stopping another process may have taken a while
-                if limit := each.overdue(timeout, is_worker=each.pid != self._pid):
-                    self._stop_overdue(each, limit)
 
-    def _stop_overdue(self, overdue: Watched, limit: float) -> None:
-        before = overdue.stack_size
-        processes.send(overdue.pid, processes.STACK_SIGNAL)
-        deadline = time.monotonic() + _STACK_SECONDS
-        while overdue.stack_size == before and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
-        time.sleep(_POLL_SECONDS)
-        processes.kill_family(overdue.pid)
-        overdue.time_out(limit)
+    def _enforce_timeout(self, timeout: float) -> None:
+        for each in self.watched.values():
+            if each.timed_out or each.pid in self._lost_workers:
+                continue
+            each.read()  # stopping another process may have taken a while
+            if limit := each.overdue(timeout, is_worker=each.pid != self._pid):
+                each.time_out(limit)
+                processes.kill_family(each.pid, _STACK_SECONDS)
 
     def _interrupt(self) -> None:
         for pid in {self._pid, *self.watched} - self._lost_workers:
             processes.send(-pid, signal.SIGINT)
-        deadline = time.monotonic() + _TEARDOWN_SECONDS
-        while not self._reap() and time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+        self._wait(_TEARDOWN_SECONDS)
         self._kill_all()
-        while not self._reap():
-            time.sleep(_POLL_SECONDS)
+        self._wait(math.inf)
 
     def _kill_orphans(self) -> None:
         living = {self._pid, *processes.descendants(self._pid)}

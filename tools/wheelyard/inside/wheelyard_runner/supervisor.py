@@ -52,6 +52,9 @@ class Supervisor:
     def run(self) -> None:
         shard, seed = self._job["shard"], self._environment["PYTHONHASHSEED"]
         _say(f"wheelyard: shard {shard['index']}/{shard['count']}, PYTHONHASHSEED={seed}")
+        room = len(self._job["devices"]) * self._job["workers_per_device"]
+        if 0 < room < self._job["workers"]:
+            _say(f"wheelyard: {room} workers, the most that the limit for each GPU allows")
         ledger = self._ledger
         while not self.interrupted.is_set():
             unfinished = ledger.positions is None or ledger.owed
@@ -139,7 +142,7 @@ class Supervisor:
             self.reason = f"the session was stopped: {stopped}"
         # Exit code 1 with no failed test is a plugin's own verdict, such as a coverage threshold.
         saw_failures = main.returned == 1 and any(each.tests_failed for each in watched)
-        explained = casualties or saw_failures or self._too_many_failures()
+        explained = casualties or saw_failures or ledger.retrying or self._too_many_failures()
         if main.returned not in (0, _NO_TESTS, None) and not explained:
             ledger.problem(f"pytest exited with code {main.returned}; its output says why", stopped)
         return not casualties

@@ -43,7 +43,8 @@ class Watched:
         self.stopped = ""  # why pytest itself ended the session early
         self.refused = False
         self.maxfail: int | None = None
-        self.tests_failed = 0
+        self.tests_failed = False
+        self.dismissed = False  # pytest is done with it, and only the interpreter's exit remains
         self.worker_exits: dict[int, int] = {}
         self.renamed: dict[str, str] = {}
         self._prefix = f"{folder}/{pid}"
@@ -112,10 +113,13 @@ class Watched:
     def _on_stopped(self, reason: str) -> None:
         self.stopped = reason
 
-    def _on_finishing(self, tests_failed: int) -> None:
+    def _on_finishing(self, tests_failed: bool) -> None:
         self.tests_failed = tests_failed
         if self.state not in ("running", "collecting"):  # else an exception escaped from that very thing
             self.state = "finishing"
+
+    def _on_dismissed(self) -> None:
+        self.dismissed = True
 
     def _on_returned(self, status: int) -> None:
         self.returned = status
@@ -125,9 +129,9 @@ class Watched:
 
     def overdue(self, timeout: float, is_worker: bool) -> float | None:
         """The limit that it has outlasted, if it has. A worker with no test waits on others."""
-        if is_worker and self.state in ("waiting", "finishing"):
+        if self.state == "waiting" and (is_worker or self.role == "controller"):
             return None
-        if self.role == "controller" and self.state == "waiting":
+        if is_worker and self.dismissed:
             return None
         limit = timeout if self.state == "running" else max(timeout, LEAST_SECONDS_OUTSIDE_TESTS)
         return limit if time.monotonic() - self._since > limit else None
@@ -178,7 +182,3 @@ class Watched:
                 return stream.read().decode(errors="replace")
         except FileNotFoundError:
             return ""
-
-    @property
-    def stack_size(self) -> int:
-        return len(self._tail("stack"))
