@@ -27,11 +27,12 @@ def _listed_by_git(folder: Path) -> Iterator[str]:
         yield name.rstrip("/")
 
 
-def _walk(folder: str, prefix: str, rules: Sequence[tuple[str, object]]) -> Iterator[str]:
+def _walk(folder: str, prefix: str, rules: Sequence[tuple[str, object]], is_sdist: bool) -> Iterator[str]:
     import pathspec
 
     lines = [] if prefix else _IGNORED.split()
-    if os.path.isfile(ignore := os.path.join(folder, ".gitignore")):
+    # An unpacked sdist holds generated sources on purpose, beside the .gitignore that names them.
+    if not is_sdist and os.path.isfile(ignore := os.path.join(folder, ".gitignore")):
         lines += Path(ignore).read_text("utf-8-sig", errors="replace").splitlines()
     rules = [(prefix, pathspec.GitIgnoreSpec.from_lines(lines)), *rules] if lines else rules
     for entry in os.scandir(folder):
@@ -43,7 +44,7 @@ def _walk(folder: str, prefix: str, rules: Sequence[tuple[str, object]]) -> Iter
         if not is_folder:
             yield name
         elif not os.path.exists(os.path.join(entry.path, "pyvenv.cfg")):
-            yield from _walk(entry.path, name, rules)
+            yield from _walk(entry.path, name, rules, is_sdist)
 
 
 def under(name: str, paths: Iterable[str]) -> bool:
@@ -83,8 +84,9 @@ class Sources:
         return None if commit == "(initial)" else commit, any(not line.startswith("#") for line in lines)
 
     def _list(self) -> list[str]:
-        names = _listed_by_git(self.top) if self.in_git else _walk(str(self.top), "", ())
-        return self._wanted(names)
+        if self.in_git:
+            return self._wanted(_listed_by_git(self.top))
+        return self._wanted(_walk(str(self.top), "", (), is_sdist=(self.top / "PKG-INFO").is_file()))
 
     def _wanted(self, names: Iterable[str]) -> list[str]:
         left_out = tuple(f"{name}/" for name in self._left_out)
