@@ -8,7 +8,6 @@ from pathlib import Path
 
 import nox
 
-sys.dont_write_bytecode = True
 sys.path.insert(0, str(Path(__file__).parent / "tools"))
 import devenv
 from wheelyard.sessions import register

@@ -29,3 +29,13 @@ def docker_client():
         pytest.skip("needs a container engine, and none answers")
     yield client
     client.close()
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    """One cache for the session, so that toolchains and environments are fetched once."""
+    from wheelyard.files import remove_tree
+
+    folder = tmp_path_factory.mktemp("cache")
+    yield folder
+    remove_tree(folder)

@@ -39,7 +39,7 @@ def register(python: Callable[[], str] = lambda: sys.executable) -> None:
 
         summary = COMMANDS[command]
         forward.__doc__ = f"{summary[0].upper()}{summary[1:]}."
-        nox.session(forward, name=command, python=False, default=command == "run")
+        nox.session(name=command, python=False, default=command == "run")(forward)
 
     for command in _FORWARDED:
         add(command)

@@ -9,6 +9,7 @@ from wheelyard.config.layers import layer_setting
 from wheelyard.config.load import Project, load_project
 from wheelyard.errors import UsageError
 from wheelyard.plan.selection import split_names
+from wheelyard.plan.targets import Target, select_targets
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -33,14 +34,14 @@ def selected_names(arguments: argparse.Namespace) -> list[str]:
     return split_names(None if arguments.names is None else ",".join(arguments.names))
 
 
-def project_of(arguments: argparse.Namespace) -> Project:
+def project_of(arguments: argparse.Namespace, folder: Path | None = None) -> Project:
     given = {
         "--engine": ("engine", arguments.engine),
         "--jobs": ("jobs", arguments.jobs),
         "--force": ("cache", False if arguments.force else None),
     }
     flags = [layer_setting(flag, (key,), value) for flag, (key, value) in given.items() if value is not None]
-    return load_project(Path.cwd(), flags)
+    return load_project(folder or Path.cwd(), flags)
 
 
 def output_folder(arguments: argparse.Namespace, project: Project) -> Path:
@@ -48,3 +49,11 @@ def output_folder(arguments: argparse.Namespace, project: Project) -> Path:
     if out == project.root or out in project.root.parents or out.is_file():
         raise UsageError(f"{out} cannot be the output folder", "Name a folder of its own with --out.")
     return out
+
+
+def only_target(project: Project, names: list[str]) -> Target:
+    first, *others = select_targets(project, names)
+    if others:
+        listed = ", ".join(target.id for target in (first, *others))
+        raise UsageError(f"this needs one target, and these are selected: {listed}", "Name one of them.")
+    return first

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 from wheelyard.cli.tables import printable
 from wheelyard.report.model import StepResult, TargetResult
@@ -23,13 +23,14 @@ _LIVE_AFTER_SECONDS = 0.6
 
 
 class PlainProgress:
-    def __init__(self, targets: Sequence[str]) -> None:
+    def __init__(self, targets: Sequence[str], stream: TextIO | None = None) -> None:
+        self._stream = stream
         self._width = max(map(len, targets))
         self._printing = threading.Lock()
 
     def _print(self, line: str) -> None:
         with self._printing, contextlib.suppress(BrokenPipeError):
-            print(printable(line.rstrip()), flush=True)
+            print(printable(line.rstrip()), file=self._stream, flush=True)
 
     def note(self, text: str) -> None:
         self._print(text)

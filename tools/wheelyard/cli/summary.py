@@ -41,7 +41,7 @@ def _reproducer(failure: Failure, request: Request) -> str:
     return shlex.join(words)
 
 
-def _print_failure(failure: Failure, request: Request) -> None:
+def print_failure(failure: Failure, request: Request) -> None:
     lines = [f"\n{failure.target.target.id} failed at the {failure.step} step"]
     output = re.sub(r"\x1b\[[0-9;]*[mK]", "", failure.tail).splitlines()
     lines += [f"  | {line[:_LINE_CHARACTERS]}" for line in output[-_TAIL_LINES:]]
@@ -63,7 +63,7 @@ def _row(target: TargetResult, request: Request) -> tuple[str, ...]:
 
 def print_ending(ending: Ending, request: Request) -> None:
     for failure in ending.failures:
-        _print_failure(failure, request)
+        print_failure(failure, request)
     targets = ending.report.targets
     print()
     made = "images" if request.last_step == "image" else "wheel"

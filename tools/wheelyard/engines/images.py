@@ -35,7 +35,6 @@ from wheelyard.toolchains.lockbook import LockedImage, offline_error
 
 DEFAULT_BASE = f"debian:{debian.SUITE}-slim"
 PREFIXES = "/opt/wheelyard"
-REPOSITORIES = ("wheelyard-toolchain", "wheelyard-test", "wheelyard-layer", "wheelyard-base")
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _RECIPE_VERSION = 1  # of this file's part in what a layer holds
 

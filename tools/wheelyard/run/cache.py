@@ -31,6 +31,12 @@ PARTS = {
 }
 
 
+def discard(folder: Path) -> None:
+    """Remove a working folder. If something else is still busy in it, a later run does."""
+    with contextlib.suppress(OSError):
+        remove_tree(folder)
+
+
 @dataclass(frozen=True)
 class Cache:
     root: Path
@@ -58,8 +64,7 @@ class Cache:
         with locks.hold(self.root / "in-use.lock", shared=not alone, on_wait=on_wait):
             for folder in (path for parent in self.paths(("work",)) for path in parent.glob("wheelyard-*")):
                 if owner.is_abandoned(folder.name):
-                    with contextlib.suppress(OSError):  # another run may be at it too
-                        remove_tree(folder)
+                    discard(folder)
             yield
 
     def remove_unused(self, days: float) -> None:

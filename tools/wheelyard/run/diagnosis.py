@@ -48,6 +48,6 @@ def explain_exit(
     if _NETWORK.search(output):
         raise WheelyardError(
             f"{doing} tried to reach the network, which is cut off",
-            f"Declare what it downloads in `{section}.requires`, or allow it with `{section}.network = true`.",
+            f"Declare what it downloads in `{section}.requires`, or set `{section}.network = true`.",
         )
     raise WheelyardError(f"{doing} failed with exit code {ended.code}")

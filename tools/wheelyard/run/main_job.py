@@ -132,8 +132,7 @@ def _admit(run: Run, targets: Sequence[Target]) -> tuple[list[TargetRun], list[T
     """All the targets to report, and those of them that can run here."""
     states, runnable = [], []
     for state in (new_state(run, target) for target in targets):
-        obstacle = next(filter(None, map(run.engine.obstacle, image.needed_images(state).values())), None)
-        if obstacle:
+        if obstacle := image.obstacle(state):
             state.result.outcome, state.result.detail = "blocked", obstacle
         else:
             runnable.append(state)

@@ -13,10 +13,10 @@ from wheelyard.config.load import Project
 from wheelyard.engines.downloads import Downloads
 from wheelyard.engines.options import EngineOptions, open_engine
 from wheelyard.errors import UsageError
-from wheelyard.files import remove_tree, sha256_json
+from wheelyard.files import sha256_json
 from wheelyard.plan.targets import Target
 from wheelyard.run import owner, resources
-from wheelyard.run.cache import Cache
+from wheelyard.run.cache import Cache, discard
 from wheelyard.run.context import Request, Run
 from wheelyard.run.digests import Digests
 from wheelyard.run.slots import Slots
@@ -55,7 +55,7 @@ def open_run(
         )
         for folder in (staging, scratch):
             folder.mkdir(parents=True)
-            stack.callback(remove_tree, folder)
+            stack.callback(discard, folder)
         digests = Digests(cache.root / "digests" / sha256_json(str(project.root))[:40])
         options = EngineOptions(
             cache.root,

@@ -16,9 +16,10 @@ from typing import Any
 from wheelyard.engines.gpus import Gpu
 from wheelyard.engines.protocol import Command, Exit, Image, Mount
 from wheelyard.errors import UsageError
-from wheelyard.files import remove_tree, sha256_file, sha256_json
+from wheelyard.files import sha256_file, sha256_json
 from wheelyard.inside.wheelyard_steps.jobs import FIXED_WORK, JOB_FILE, PHASE_FILE
 from wheelyard.places import inside_folder
+from wheelyard.run.cache import discard
 from wheelyard.run.context import Run
 from wheelyard.run.logs import StepLog
 
@@ -105,4 +106,4 @@ def workspace(run: Run, image: Image) -> Iterator[Workspace]:
     try:
         yield Workspace(run, image, folder)
     finally:
-        remove_tree(folder)
+        discard(folder)

@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from .common import StepError, activate, ask, call, phase, prepend, run_before
+from .jobs import TESTING
 from .jobs import CheckJob as Job
 from .load import NEEDS_DRIVER
 
@@ -50,7 +51,11 @@ def run(work: Path, job: Job) -> None:
     run_before(work, job.before, work / job.folder)
     if job.sanitizers:
         _sanitize(job.sanitizers)
-    _load_libraries(work, job)
-    phase(work, "running the tests")
+    try:
+        _load_libraries(work, job)
+    except StepError:
+        if job.must_load:
+            raise
+    phase(work, TESTING)
     os.chdir(work / job.folder)
     os.execvp(job.argv[0], job.argv)

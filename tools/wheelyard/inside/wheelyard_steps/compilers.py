@@ -83,13 +83,15 @@ def _flag_lines(work: Path, job: BuildJob, compiler: Compiler) -> Iterator[str]:
         flags.append(f"-ffile-prefix-map={work}={FIXED_WORK}")
     yield f'set -- "$@" {_spell(flags, compiler)}'
     if compiler.language != "host":
-        yield f'[ -n "$has_arch" ] || [ -z "$source" ] || set -- "$@" {shlex.join(job.default_arch_flags)}'
+        archs = shlex.join(job.default_arch_flags)
+        yield f'[ -n "$has_arch" ] || [ -z "$source" ] || set -- "$@" {archs}'
     if job.flags:
         package = shlex.quote(str(work / job.package))
         yield f'file=$(realpath -m --relative-to={package} -- "${{source:-.}}")'
     for index, (pattern, own) in enumerate(job.flags.items()):
         mark = shlex.quote(str(work / f"matched/{index}"))
-        yield f'case $file in {_case_pattern(pattern)}) : >{mark}; set -- "$@" {_spell(own, compiler)} ;; esac'
+        add = f'set -- "$@" {_spell(own, compiler)}'
+        yield f"case $file in {_case_pattern(pattern)}) : >{mark}; {add} ;; esac"
 
 
 def _identity(job: BuildJob, compiler: Compiler) -> str:

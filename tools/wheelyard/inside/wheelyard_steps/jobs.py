@@ -9,6 +9,7 @@ JOB_FILE = "job.json"
 NEEDS_MORE = 75
 MORE_REQUIREMENTS_FILE = "more-requirements.json"
 PHASE_FILE = "phase.txt"  # what the step was doing, for the message if it fails
+TESTING = "running the tests"
 FIXED_WORK = "/wheelyard/work"  # the working folder in a container, and in every binary
 
 
@@ -43,7 +44,7 @@ class BuildJob:
     not_bundled: list[str]
     cache: str | None  # the compiler cache's folder
     identities: dict[str, str]  # digests of the "host" and "device" compilers, and of the "environment"
-    shell: bool = False
+    shell: list[str] | None  # to run in place of the backend
 
 
 @dataclass(frozen=True)
@@ -68,3 +69,4 @@ class CheckJob:
     before: list[str]
     env: dict[str, str]
     argv: list[str]
+    must_load: bool  # false for a shell, which is wanted most when a library does not load

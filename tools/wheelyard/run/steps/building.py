@@ -87,7 +87,7 @@ class Builder:
             env["CCACHE_REMOTE_STORAGE"] = remote + ("" if settings.write else " read-only=true")
         return folder, env
 
-    def command(self, work: Workspace, package: str, jobs: int, *, shell: bool = False) -> Command:
+    def command(self, work: Workspace, package: str, jobs: int, *, shell: list[str] | None = None) -> Command:
         state, image = self._state, self.image
         settings, toolchain = state.settings, state.target.toolchain
         cache, env = self._compiler_cache(work)

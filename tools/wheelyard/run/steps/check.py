@@ -14,7 +14,7 @@ from wheelyard.engines.gpus import Gpu, find_gpus
 from wheelyard.engines.protocol import Cancelled, Command, Mount
 from wheelyard.errors import UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.files import sha256_json
-from wheelyard.inside.wheelyard_steps.jobs import CheckJob
+from wheelyard.inside.wheelyard_steps.jobs import TESTING, CheckJob
 from wheelyard.run.context import Done, TargetRun
 from wheelyard.run.diagnosis import explain_exit
 from wheelyard.run.environments import Environment, Needs
@@ -39,7 +39,6 @@ _PYTEST_FILES = (
     "tox.ini",
     "setup.cfg",
 )
-_TESTING = "running the tests"
 
 
 def _paths(state: TargetRun) -> Sequence[str]:
@@ -169,7 +168,7 @@ class Tester:
         runner.write_job(job, work.host / "out")
         return runner.command(f"{work.path}/env/bin/python", work.inside, f"{work.path}/out")
 
-    def command(self, work: Workspace, *, shell: bool = False) -> Command:
+    def command(self, work: Workspace, *, shell: list[str] | None = None) -> Command:
         state, test = self._state, self._state.settings.test
         sources = state.run.sources
         sources.copy(self._files, work.host / "project")
@@ -194,7 +193,8 @@ class Tester:
             sanitizers=list(state.settings.build.sanitize),
             before=list(test.before),
             env=test.env,
-            argv=["bash"] if shell else argv,
+            argv=shell or argv,
+            must_load=not shell,
         )
         (work.host / job.folder).mkdir(parents=True, exist_ok=True)
         return work.command(
@@ -212,12 +212,12 @@ class Tester:
             except Cancelled:
                 self.deliver(work.host / "out")  # what finished is kept
                 raise
-            if test.command or work.doing != _TESTING or ended.timed_out:
+            if test.command or work.doing != TESTING or ended.timed_out:
                 explain_exit(
                     ended,
                     self._log,
                     work.doing,
-                    network=command.network and work.doing != _TESTING,
+                    network=command.network and work.doing != TESTING,
                     section="test",
                 )
             work.collect(folder)

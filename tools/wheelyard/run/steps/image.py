@@ -15,6 +15,10 @@ def needed_images(state: TargetRun) -> dict[str, ImageRecipe]:
     return recipes
 
 
+def obstacle(state: TargetRun) -> str | None:
+    return next(filter(None, map(state.run.engine.obstacle, needed_images(state).values())), None)
+
+
 def prepare_images(state: TargetRun, log: StepLog) -> Done:
     images = {kind: state.image(recipe, log) for kind, recipe in needed_images(state).items()}
     state.result.images |= {kind: image.tag for kind, image in images.items()}

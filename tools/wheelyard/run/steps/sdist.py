@@ -16,7 +16,7 @@ from wheelyard.run.sources import Listing, under
 from wheelyard.run.steps.building import Builder, with_builder
 from wheelyard.run.steps.check import suite_paths
 from wheelyard.run.store import Entry, Product
-from wheelyard.run.workspace import workspace
+from wheelyard.run.workspace import Workspace, workspace
 
 _NATIVE_SOURCE = re.compile(
     r"(?!(.*/)?(tests?|docs?|examples?|bench\w*)/).*\.(c|cc|cpp|cxx|pyx|cu|hip|rs|f90)$"
@@ -55,6 +55,16 @@ def _history(state: TargetRun) -> dict[str, Any] | None:
     return facts
 
 
+def copy_sources(state: TargetRun, work: Workspace) -> str:
+    """Gives the package's folder, relative to the working folder."""
+    sources, package = state.run.sources, state.package
+    sources.copy(_listing(state), work.host / "src")
+    if package.packs_head or (package.reads_git and sources.in_git):
+        for mount in history.attach(sources, work.host / "src", packs_head=package.packs_head):
+            work.mount(mount)
+    return f"src/{sources.name_of(state.package_folder)}"
+
+
 def _obtain(state: TargetRun, builder: Builder) -> Entry:
     sources, listing, facts = state.run.sources, _listing(state), _history(state)
     package = sources.name_of(state.package_folder)
@@ -66,11 +76,7 @@ def _obtain(state: TargetRun, builder: Builder) -> Entry:
 
     def produce(folder: Path) -> Product:
         with workspace(state.run, builder.image) as work:
-            sources.copy(listing, work.host / "src")
-            if facts or state.package.packs_head:
-                for mount in history.attach(sources, work.host / "src", packs_head=state.package.packs_head):
-                    work.mount(mount)
-            builder.build(work, f"src/{package}", 1)
+            builder.build(work, copy_sources(state, work), 1)
             (built,) = (work.host / "out").glob("*.tar.gz")
             sdist = sdists.normalize(built, folder, lambda v: recipes.nightly_version(v, day) if day else v)
         packed = {Path(name).name for name in sdist.files}  # by base name, as a backend may move files

@@ -11,16 +11,17 @@ from wheelyard.run.store import Entry, Product
 from wheelyard.run.workspace import Workspace, workspace
 
 
-def unpack_sdist(state: TargetRun, work: Workspace) -> None:
+def unpack_sdist(state: TargetRun, work: Workspace) -> str:
+    """Gives the package's folder, relative to the working folder."""
     sdist = state.entries["sdist"]
     sdists.unpack(sdist.folder / sdist.only(".tar.gz"), work.host / "src")
+    return "src"
 
 
 def _obtain(state: TargetRun, builder: Builder) -> Entry:
     def produce(folder: Path) -> Product:
         with workspace(state.run, builder.image) as work:
-            unpack_sdist(state, work)
-            builder.build(work, "src", state.width)
+            builder.build(work, unpack_sdist(state, work), state.width)
             work.collect(folder)
         return Product()
 

@@ -1,0 +1,3 @@
+from mixed._marks import marks
+
+__all__ = ["marks"]

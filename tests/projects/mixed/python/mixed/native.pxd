@@ -1,0 +1,7 @@
+cdef extern from "marks.h":
+    int c_mark()
+    int cxx_mark()
+    int device_mark()
+
+cdef enum:
+    CYTHON_MARK = 0

@@ -1,0 +1,5 @@
+import plain
+
+
+def test_answer():
+    assert plain.answer == 42

@@ -1,0 +1,55 @@
+from __future__ import annotations
+
+import argparse
+import io
+import tempfile
+from pathlib import Path
+
+from wheelyard import errors
+from wheelyard.cli import common
+from wheelyard.cli.progress import PlainProgress
+from wheelyard.cli.tables import printable
+from wheelyard.files import prepare_output_folder
+from wheelyard.run.bisect import Bisection, Trial
+from wheelyard.run.context import Request
+from wheelyard.run.git import find_top
+from wheelyard.run.main_job import run_targets
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    common.add_selection(parser)
+    parser.add_argument("good", metavar="GOOD", help="a commit at which the target passes")
+    parser.add_argument("bad", metavar="BAD", help="a later commit at which it fails")
+    parser.add_argument("test_args", nargs="*", metavar="-- ARGS", help="for pytest, such as -k NAME")
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    project, names = common.project_of(arguments), common.selected_names(arguments)
+    target = common.only_target(project, names)
+    if not (top := find_top(project.root)):
+        raise errors.UsageError(f"{project.root} is not in a git checkout", "Run it in a clone.")
+    out = common.output_folder(arguments, project)
+    prepare_output_folder(out)
+    request = Request("test", out / "bisect", test_args=tuple(arguments.test_args))
+
+    with tempfile.TemporaryDirectory(prefix="wheelyard-bisect-") as scratch:
+        clone = Path(scratch, top.name).resolve()
+
+        def trial() -> Trial:
+            try:  # each commit is built with its own settings
+                then = common.project_of(arguments, clone / project.root.relative_to(top))
+                quiet = PlainProgress([target.id], io.StringIO())
+                return Trial.of(run_targets(then, [common.only_target(then, names)], request, quiet))
+            except errors.UsageError as error:
+                return Trial("settings", error.cause)
+
+        bisection = Bisection(top, clone, trial, lambda line: print(printable(line), flush=True))
+        suspects = bisection.search(arguments.good, arguments.bad)
+
+    if len(suspects) == 1:
+        print(printable(f"\nThe first bad commit is {suspects[0]}\n  {bisection.describe(suspects[0])}"))
+        return errors.EXIT_OK
+    print("\nCommits that do not build hide the first bad one. It is one of:")
+    for commit in suspects:
+        print(printable(f"  {bisection.describe(commit)}"))
+    return errors.EXIT_FAILED

@@ -1,0 +1,63 @@
+from __future__ import annotations
+
+import argparse
+import contextlib
+
+from wheelyard.cli.tables import print_table
+from wheelyard.config.units import format_size
+from wheelyard.engines import inventory
+from wheelyard.engines.connect import connect_docker
+from wheelyard.errors import UnusableEnvironment, UsageError
+from wheelyard.run.cache import Cache
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("action", nargs="?", choices=("show", "prune", "dir"), default="show")
+    parser.add_argument(
+        "--days", type=float, default=30, help="prune results unused for so long (default: 30)"
+    )
+    parser.add_argument("--all", action="store_true", help="prune everything in the cache folder")
+    parser.add_argument(
+        "--images", action="store_true", help="also remove wheelyard's images that are not in use"
+    )
+
+
+def _show(cache: Cache) -> None:
+    print(f"Cache: {cache.root}\n")
+    sizes = cache.sizes()
+    rows = [*sizes.items(), ("total", sum(sizes.values()))]
+    print_table(("part", "size"), [(title, format_size(size)) for title, size in rows])
+    with contextlib.suppress(UnusableEnvironment):
+        if images := inventory.list_images(connect_docker()):
+            print()
+            print_table(
+                ("image", "size, with shared layers"), [(tag, format_size(size)) for tag, size in images]
+            )
+
+
+def _prune(cache: Cache, arguments: argparse.Namespace) -> None:
+    client = connect_docker() if arguments.images else None
+    with cache.claimed(
+        lambda: print("Waiting for the runs that use the cache to end.", flush=True), alone=True
+    ):
+        before = sum(cache.sizes().values())
+        if arguments.all:
+            cache.remove_all()
+        else:
+            cache.remove_unused(arguments.days)
+        print(f"Freed {format_size(max(0, before - sum(cache.sizes().values())))} in {cache.root}")
+        for line in inventory.remove_images(client) if client else ():
+            print(line)
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    cache = Cache.locate()
+    if arguments.action != "prune" and (arguments.all or arguments.images):
+        raise UsageError("--all and --images belong to `wheelyard cache prune`", "Add `prune`.")
+    if arguments.action == "prune":
+        _prune(cache, arguments)
+    elif arguments.action == "dir":
+        print(cache.root)
+    else:
+        _show(cache)
+    return 0
