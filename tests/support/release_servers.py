@@ -156,7 +156,7 @@ class Launcher:
 
 @functools.cache
 def _registry_program():
-    folder = cache_folder() / "debian" / "docker-registry"
+    folder = cache_folder() / "prefixes" / "docker-registry"
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():

@@ -8,7 +8,6 @@ import os
 import re
 import shlex
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,15 +21,15 @@ from wheelyard.config.model import Settings
 from wheelyard.engines.connect import connect_docker
 from wheelyard.engines.containers import Containers, bind, engine_errors
 from wheelyard.engines.downloads import Downloads, read_downloads
-from wheelyard.engines.images import follow_transfer
+from wheelyard.engines.images import PREFIXES, follow_transfer
 from wheelyard.engines.protocol import Mount
 from wheelyard.errors import UnusableEnvironment, WheelyardError
-from wheelyard.files import sha256_json
-from wheelyard.places import cache_folder
+from wheelyard.files import remove_tree, sha256_json
 from wheelyard.release import archives
 from wheelyard.release.destinations.base import without_secrets
 from wheelyard.release.manifest import Manifest, ReleaseTarget
 from wheelyard.run import owner
+from wheelyard.run.cache import Cache
 from wheelyard.run.diagnosis import explain_exit
 from wheelyard.run.logs import Redactor, StepLog
 
@@ -40,11 +39,13 @@ INPUTS_LABEL = "dev.wheelyard.inputs"
 USER_ID = 10001
 SMOKE_SECONDS = 600
 _STEP = "/dev/wheelyard/step"
+_INSTALLER = f"{PREFIXES}/uv"
 _HOME = "/home/app"
 _INSTALL = f"""\
 set -eu
 . {_STEP}/network.sh
 uv pip install --system --no-cache --no-python-downloads "$@"
+rm -rf {_INSTALLER}
 echo 'app:x:{USER_ID}:{USER_ID}::{_HOME}:/bin/sh' >>/etc/passwd
 echo 'app:x:{USER_ID}:' >>/etc/group
 mkdir -p {_HOME}
@@ -168,24 +169,25 @@ class _Workshop:
 
 @contextlib.contextmanager
 def _workshop(client: docker.APIClient) -> Iterator[_Workshop]:
-    scratch = cache_folder() / "scratch"
-    scratch.mkdir(parents=True, exist_ok=True)
-    downloads = read_downloads()
-    with (
-        tempfile.TemporaryDirectory(prefix=f"{owner.run_name()}-", dir=scratch) as folder,
-        contextlib.closing(StepLog(Path(folder, "log"), Redactor(downloads.redactions))) as log,
-        contextlib.closing(Containers(client)) as containers,
-    ):
-        workshop = _Workshop(containers, Path(folder), downloads, log)
+    cache, downloads = Cache.locate(), read_downloads()
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(cache.claimed(on_wait=lambda: None))
+        folder = cache.plain / "work" / f"{owner.run_name()}-image"
+        folder.mkdir(parents=True)
+        stack.callback(remove_tree, folder)
+        log = stack.enter_context(contextlib.closing(StepLog(folder / "log", Redactor(downloads.redactions))))
+        containers = stack.enter_context(contextlib.closing(Containers(client)))
+        workshop = _Workshop(containers, folder, downloads, log)
         try:
             yield workshop
         except WheelyardError as error:
             raise workshop.failure(error) from error
 
 
-def _install(workshop: _Workshop, image: Image, settings: Settings, config: dict[str, Any]) -> str:
+def _install(workshop: _Workshop, image: Image, settings: Settings, archive: Path) -> None:
+    """Write the whole file system of the base with the wheel installed to `archive`."""
     downloads, folder = workshop.downloads, workshop.folder
-    # In a mounted file, because a container's own variables are committed with it.
+    # In a mounted file, so that `docker inspect` shows no proxy's password.
     env = downloads.env(lambda mount: mount.inside)
     if settings.index:
         env["UV_INDEX"] = " ".join(filter(None, (settings.index, env.get("UV_INDEX"))))
@@ -197,8 +199,8 @@ def _install(workshop: _Workshop, image: Image, settings: Settings, config: dict
     with workshop.containers.created(image.base, argv, host, user="0") as container:
         ended = workshop.containers.follow(container, workshop.log)
         explain_exit(ended, workshop.log, f"installing {image.wheel.name}", network=True)
-        user = {"User": f"{USER_ID}:{USER_ID}", "WorkingDir": _HOME, "Cmd": ["python"]}
-        return str(workshop.containers.client.commit(container, conf=config | user)["Id"])
+        with archive.open("wb") as stream:
+            stream.writelines(workshop.containers.client.export(container))
 
 
 def _smoke_test(workshop: _Workshop, image: Image, candidate: str, code: str | None) -> None:
@@ -220,23 +222,58 @@ def _settings_of(project: Project, target: ReleaseTarget) -> Settings:
     return project.merged((), target.variant if target.variant in project.variants else None, axes).settings
 
 
+def _make_devel(workshop: _Workshop, image: Image, base: dict[str, Any]) -> str:
+    config = {"Env": base["Env"], "Cmd": base["Cmd"], "Entrypoint": [], "Labels": image.labels}
+    with workshop.containers.created(image.base, base["Cmd"], {"network_mode": "none"}) as container:
+        return str(workshop.containers.client.commit(container, conf=config)["Id"])
+
+
+def _instruction(keyword: str, name: str, value: str) -> str:
+    """A line of a Dockerfile in which `value` stays text."""
+    escaped = re.sub(r'[\\"$]', r"\\\g<0>", re.sub(r"\s*[\r\n]\s*", " ", value))
+    return f'{keyword} {name}="{escaped}"'
+
+
+def _make_runtime(workshop: _Workshop, image: Image, settings: Settings, base: dict[str, Any]) -> str:
+    """Flattened into one layer, since only that takes the installer's bytes out again."""
+    client, archive = workshop.containers.client, workshop.folder / "root.tar"
+    _install(workshop, image, settings, archive)
+    env = (each.replace(f"{_INSTALLER}/bin:", "").split("=", 1) for each in base["Env"])
+    changes = [f"USER {USER_ID}:{USER_ID}", f"WORKDIR {_HOME}", 'CMD ["python"]']
+    changes += (_instruction("ENV", name, value) for name, value in env)
+    changes += (_instruction("LABEL", name, value) for name, value in image.labels.items())
+    reply = client.import_image(str(archive), changes=changes)
+    if not (imported := re.search(r"sha256:[0-9a-f]{64}", reply)):
+        raise UnusableEnvironment(
+            f"the engine could not import {image.local_name}: {reply}", "Check its disk."
+        )
+    candidate = imported[0]
+    try:
+        _smoke_test(workshop, image, candidate, settings.release.smoke)
+    except BaseException:
+        client.remove_image(candidate, force=True)
+        raise
+    return candidate
+
+
 def assemble(image: Image, project: Project) -> None:
     """Leave the image on the engine under its local name. One that fails its smoke test gets no name."""
     settings = _settings_of(project, image.target)
     with _engine() as client, _workshop(client) as workshop:
         base = _base_config(client, image, settings.registry)
-        config = {"Env": base["Env"], "Cmd": base["Cmd"], "Entrypoint": [], "Labels": image.labels}
         if image.kind == "devel":
-            with workshop.containers.created(image.base, base["Cmd"], {"network_mode": "none"}) as container:
-                client.commit(container, image.repository, image.tag, conf=config)
-            return
-        candidate = _install(workshop, image, settings, config)
-        try:
-            _smoke_test(workshop, image, candidate, settings.release.smoke)
-        except BaseException:
-            client.remove_image(candidate, force=True, noprune=True)
-            raise
-        client.tag(candidate, image.repository, image.tag)
+            made = _make_devel(workshop, image, base)
+        else:
+            made = _make_runtime(workshop, image, settings, base)
+        replaced = _inspect(client, image.local_name)
+        client.tag(made, image.repository, image.tag)
+        if replaced and replaced["RepoTags"] == [image.local_name] and INPUTS_LABEL in _labels(replaced):
+            with contextlib.suppress(docker.errors.APIError):  # a container may be using it
+                client.remove_image(replaced["Id"])
+
+
+def _labels(inspected: dict[str, Any]) -> dict[str, str]:
+    return inspected["Config"].get("Labels") or {}
 
 
 def push(image: Image, repository: str) -> None:

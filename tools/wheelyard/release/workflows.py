@@ -38,7 +38,7 @@ def _own_requirement() -> str:
 def workflow_files(nox: str = "nox", branch: str = "main", sessions: Sequence[str] = ()) -> dict[str, str]:
     """The files by their path in a repository.
 
-    `nox` is the command that starts nox; any other than the default is taken to install nox and wheelyard itself.
+    `nox` is the command that starts nox; any but the default must install nox and wheelyard itself.
     `sessions` are further nox sessions that a pull request must pass.
     """
     files = {}

@@ -163,6 +163,7 @@ jobs:
           path: |
             ${{ runner.temp }}/jobs
             !${{ runner.temp }}/jobs/**/*.whl
+            !${{ runner.temp }}/jobs/*/*/artifacts/**
           overwrite: true
           retention-days: 7
 

@@ -19,7 +19,7 @@ runs:
       with:
         python-version: "3.12"
     # <install>
-    - run: python -m pip install nox "$REQUIREMENT"
+    - run: python -m pip install --quiet nox "$REQUIREMENT"
       shell: bash
       env:
         REQUIREMENT: wheelyard # where it comes from; change this to upgrade

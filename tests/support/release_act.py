@@ -1,0 +1,134 @@
+"""Runs a project's workflows with act, in a runner image made here, with stand-ins for GitHub's services."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import docker
+
+from release_servers import conda_program
+from wheelyard.engines.downloads import read_downloads
+
+REPOSITORY = Path(__file__).parents[2]
+_STAND_INS = {
+    "actions/setup-python": ("python-version",),
+    "actions/upload-artifact": ("name", "path", "overwrite", "retention-days", "if-no-files-found"),
+    "actions/download-artifact": ("name", "path", "pattern", "merge-multiple"),
+    "actions/cache": ("path", "key", "restore-keys"),
+    "actions/cache/restore": ("path", "key", "restore-keys"),
+    "actions/cache/save": ("path", "key"),
+    "docker/login-action": ("registry", "username", "password"),
+}
+
+
+def _write_stand_ins(folder, script):
+    for name, inputs in _STAND_INS.items():
+        env = {f"WITH_{key.upper().replace('-', '_')}": f"${{{{ inputs.{key} }}}}" for key in inputs}
+        step = {"run": f"python {script} {name}", "shell": "bash", "env": env}
+        action = {
+            "name": name,
+            "inputs": {key: {"default": ""} for key in inputs},
+            "runs": {"using": "composite", "steps": [step]},
+        }
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        (folder / name / "action.yml").write_text(json.dumps(action))
+
+
+class Runner:
+    """`shared` has one path on the host and in each job, which the cache needs for its own mounts."""
+
+    def __init__(self, client, shared):
+        self._client, self.shared = client, shared
+        self.image = f"release-test-runner:{uuid.uuid4().hex[:12]}"
+        downloads = read_downloads()
+        self._env = downloads.env(lambda mount: str(mount.host))
+        self._volumes = [f"{shared}:{shared}", *(f"{m.host}:{m.host}:ro" for m in downloads.mounts)]
+        self._had_tool_cache = bool(client.volumes.list(filters={"name": "act-toolcache"}))
+
+    def make_image(self, toolchain):
+        """A toolchain image already has bash, git and Python; this adds nox and this checkout's wheelyard."""
+        wheels = self.shared / "wheels"
+        subprocess.run(
+            [sys.executable, "-m", "uv", "build", "-q", "--wheel", "-o", wheels, REPOSITORY], check=True
+        )
+        (wheel,) = wheels.glob("*.whl")
+        install = [
+            "uv",
+            "pip",
+            "install",
+            "-q",
+            "--system",
+            "--no-cache",
+            "--compile",
+            "pip",
+            "nox",
+            str(wheel),
+        ]
+        container = self._client.containers.run(
+            toolchain, install, environment=self._env, volumes=self._volumes, network_mode="host", detach=True
+        )
+        try:
+            assert container.wait()["StatusCode"] == 0, container.logs().decode()
+            container.commit(*self.image.split(":"))
+        finally:
+            container.remove(force=True)
+        script = self.shared / "stand_in.py"
+        script.write_bytes(Path(__file__).with_name("release_stand_in.py").read_bytes())
+        _write_stand_ins(self.shared / "actions", script)
+
+    def close(self):
+        with contextlib.suppress(docker.errors.ImageNotFound):
+            # The jobs ran as root.
+            tidy = ["chown", "-R", f"{os.getuid()}:{os.getgid()}", str(self.shared)]
+            self._client.images.get(self.image)
+            self._client.containers.run(self.image, tidy, volumes=self._volumes, remove=True)
+            self._client.images.remove(self.image)
+        if not self._had_tool_cache:
+            with contextlib.suppress(docker.errors.APIError):
+                self._client.volumes.get("act-toolcache").remove()
+
+    def run(self, project, event, workflow, **variables):
+        """act's exit code, each job's result by its name, and all that was printed."""
+        pins = re.findall(r"uses: ([\w-]+/[\w-]+)[\w/]*@(\w{40})", _all_text(project / ".github"))
+        variables |= self._env | {
+            "WHEELYARD_CACHE_DIR": self.shared / "cache",
+            "WHEELYARD_PULL": "0",
+            "STAND_IN_ARTIFACTS": self.shared / f"artifacts-{uuid.uuid4().hex[:8]}",
+            "STAND_IN_CACHES": self.shared / "caches",
+        }
+        command = [conda_program("act"), event, "-W", f".github/workflows/{workflow}", "--json", "--rm"]
+        command += ["-P", f"ubuntu-latest={self.image}", "--pull=false", "--action-offline-mode"]
+        command += ["--no-cache-server", "--action-cache-path", self.shared / "act"]
+        # With no token of its own, act would ask the `gh` command for the user's.
+        command += [
+            "-s",
+            "GITHUB_TOKEN=none",
+            "--container-options",
+            " ".join(f"-v {v}" for v in self._volumes),
+        ]
+        command += [f"--env={name}={value}" for name, value in variables.items()]
+        command += [f"--local-repository={n}@{pin}={self.shared}/actions/{n}" for n, pin in set(pins)]
+        done = subprocess.run(
+            command,
+            cwd=project,
+            env=os.environ | {"ACT_DISABLE_VERSION_CHECK": "1", "XDG_CONFIG_HOME": str(self.shared)},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        lines = done.stdout.splitlines()
+        records = [json.loads(line) if line.startswith("{") else {"msg": line} for line in lines]
+        results = {r["job"].strip().split("/", 1)[1]: r["jobResult"] for r in records if "jobResult" in r}
+        printed = "\n".join(f"[{r.get('job', '').strip()}] {r['msg'].rstrip()}" for r in records)
+        print(printed)
+        return done.returncode, results, printed
+
+
+def _all_text(folder):
+    return "\n".join(path.read_text() for path in folder.rglob("*.yml"))

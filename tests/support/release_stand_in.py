@@ -1,0 +1,61 @@
+"""Does in folders what GitHub's artifact and cache actions do, as their documentation describes it."""
+
+import fnmatch
+import os
+import shutil
+import sys
+from pathlib import Path
+
+
+def given(name):
+    return os.environ.get(f"WITH_{name}", "")
+
+
+def upload_artifact():
+    source, *others = given("PATH").splitlines()
+    source, store = Path(source), Path(os.environ["STAND_IN_ARTIFACTS"], given("NAME"))
+    if given("NAME") == os.environ.get("STAND_IN_LOSES"):
+        return
+    root = source if source.is_dir() else source.parent
+    for path in source.rglob("*") if source.is_dir() else [source]:
+        relative = path.relative_to(root)
+        hidden = any(part.startswith(".") for part in relative.parts)
+        left_out = any(fnmatch.fnmatch(str(path), pattern.removeprefix("!")) for pattern in others)
+        if path.is_file() and not hidden and not left_out:
+            (store / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, store / relative)
+
+
+def download_artifact():
+    store = Path(os.environ["STAND_IN_ARTIFACTS"])
+    assert given("NAME") or given("MERGE_MULTIPLE") == "true"
+    for artifact in [store / given("NAME")] if given("NAME") else store.glob(given("PATTERN")):
+        shutil.copytree(artifact, given("PATH"), dirs_exist_ok=True)
+
+
+def restore_cache():
+    if entries := sorted(Path(os.environ["STAND_IN_CACHES"]).glob(f"{given('RESTORE_KEYS')}*")):
+        Path(given("PATH")).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(entries[-1], given("PATH"))
+        print(f"Cache restored from key: {entries[-1].name}")
+
+
+def save_cache():
+    store = Path(os.environ["STAND_IN_CACHES"])
+    store.mkdir(exist_ok=True)
+    shutil.copyfile(given("PATH"), store / given("KEY"))
+
+
+def keep_compiler_cache():
+    """The jobs share the cache folder anyway."""
+    assert given("PATH") == f"{os.environ['WHEELYARD_CACHE_DIR']}/ccache"
+
+
+{
+    "actions/setup-python": lambda: None,  # the runner image has one
+    "actions/upload-artifact": upload_artifact,
+    "actions/download-artifact": download_artifact,
+    "actions/cache": keep_compiler_cache,
+    "actions/cache/restore": restore_cache,
+    "actions/cache/save": save_cache,
+}[sys.argv[1]]()
