@@ -9,7 +9,7 @@ import threading
 
 @contextlib.contextmanager
 def serving(answer):
-    """`answer(path)` gives None, a body, or a body and the length to claim. Yields the address and the paths asked."""
+    """Yields the address and the paths asked. `answer(path)` gives None, a body, or a body and a length."""
     asked = []
 
     class Handler(http.server.BaseHTTPRequestHandler):

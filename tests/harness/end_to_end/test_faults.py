@@ -117,7 +117,7 @@ def test_an_image_removed_behind_its_back_is_made_again(subject, docker_client):
 @slow
 def test_a_compiler_killed_for_memory_is_named_as_such(subject, docker_client):
     project = subject("plain")
-    greedy = "echo holding; until test -f /wheelyard/work/go; do sleep 0.1; done; cc -c -xc /dev/zero -fsyntax-only"
+    greedy = "echo holding; until test -f /wheelyard/work/go; do sleep 0.1; done; cc -E -xc /dev/zero"
     with project.running("run", env={"WHEELYARD_BUILD_BEFORE": greedy}) as process:
         wait_for_hold(project)
         (container,) = containers_of(docker_client, process)
@@ -208,7 +208,8 @@ def test_a_gigabyte_of_invalid_output_keeps_memory_and_the_log_small(subject, en
     project = subject("plain", engine)
     project.run()
     flood = r"head -c 1000000000 /dev/zero | tr '\0' '\377'; echo the end; false"
-    measured = "import os, sys; from wheelyard.cli.main import main; code = main(['run']); print(open('/proc/self/status').read()); sys.exit(code)"
+    measured = "from wheelyard.cli.main import main; code = main(['run'])\n"
+    measured += "print(open('/proc/self/status').read()); raise SystemExit(code)"
     ran = project.run(
         "-c", measured, program=[sys.executable], env={"WHEELYARD_BUILD_BEFORE": flood}, expect=1
     )

@@ -55,7 +55,8 @@ def test_no_image_holds_the_hosts_network_settings(subject, docker_client):
         assert not [
             line for line in config["Env"] if any(word in line.upper() for word in ("PROXY", "CERT", "INDEX"))
         ]
-    search = "ls -d /wheelyard /opt/wheelyard/*/conda-meta /etc/apt/sources.list; grep -rli proxy /etc/apt; echo done"
+    search = "ls -d /wheelyard /opt/wheelyard/*/conda-meta /etc/apt/sources.list; "
+    search += "grep -rli proxy /etc/apt; echo done"
     assert docker_client.containers.run(images["toolchain"], ["sh", "-c", search], remove=True) == b"done\n"
 
 

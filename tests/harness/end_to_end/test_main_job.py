@@ -149,8 +149,10 @@ def test_a_library_built_by_a_before_command_is_bundled_and_a_test_command_runs(
     project = subject("plain")
     project.edit("plain.c", "#define ANSWER 42", "int answer(void);\n#define ANSWER answer()")
     project.edit("setup.py", '["plain.c"]', '["plain.c"], libraries=["answer"]')
-    library = "mkdir -p $PREFIX/lib; echo 'int answer(void){return 42;}' | cc -shared -fPIC -xc - -o $PREFIX/lib/libanswer.so"
-    command = 'python -c "import plain; assert plain.answer == 42" && test -f ready && touch "$DATA/kept" && test "$TOKEN"'
+    library = "mkdir -p $PREFIX/lib; echo 'int answer(void){return 42;}' | "
+    library += "cc -shared -fPIC -xc - -o $PREFIX/lib/libanswer.so"
+    command = 'python -c "import plain; assert plain.answer == 42" && test -f ready'
+    command += ' && touch "$DATA/kept" && test "$TOKEN"'
     project.settings(
         f'secrets = ["TOKEN"]\nbuild.before = [{json.dumps(library)}, "echo $TOKEN"]\n'
         f'test = {{ command = {json.dumps(command)}, before = ["touch ready"], data-cache = ["DATA"] }}\n'

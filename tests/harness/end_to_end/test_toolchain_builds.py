@@ -50,7 +50,8 @@ def test_flags_reach_only_the_files_that_match(subject):
 )
 def test_a_gpu_variant_holds_its_architectures_and_is_not_called_proven(subject, variant, engine, archs):
     project = subject("mixed", engine).settings(
-        f'archs = {json.dumps(archs)}\nbuild.flags."*.cu" = ["-DMARK=3", "-g"]\ntest.env.MARKS = "[0, 0, 3, 0]"\n'
+        f'archs = {json.dumps(archs)}\nbuild.flags."*.cu" = ["-DMARK=3", "-g"]\n'
+        'test.env.MARKS = "[0, 0, 3, 0]"\n'
     )
     hidden = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
     ran = project.run("run", "--with", variant, env=hidden)

@@ -8,6 +8,7 @@ from wheelyard.cli import common
 from wheelyard.cli.progress import open_progress
 from wheelyard.cli.summary import print_ending
 from wheelyard.config.load import Project
+from wheelyard.errors import UsageError
 from wheelyard.plan.targets import Target, select_targets
 from wheelyard.run.context import Request
 from wheelyard.run.main_job import run_targets
@@ -27,6 +28,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def testing_request(
     arguments: argparse.Namespace, project: Project, wheels_from: Path | None = None
 ) -> Request:
+    if arguments.shard and arguments.test_args:
+        raise UsageError(
+            "shards with arguments of their own could be merged into a false proof",
+            "Put the arguments in `test.args`, or leave out --shard.",
+        )
     if arguments.timings:
         read_timings(arguments.timings)  # so that a bad file is refused before anything is built
     return Request(

@@ -249,9 +249,10 @@ def run_tests(state: TargetRun, log: StepLog) -> Done:
     if suite and not suite.ok:
         kinds = {UsageError.exit_code: UsageError, UnusableEnvironment.exit_code: UnusableEnvironment}
         raise kinds.get(suite.exit_code, WheelyardError)(f"{suite.summary}: {'; '.join(suite.reasons)}")
-    on_device = bool(suite.gpu_ran if suite else tester.gpus)
-    state.result.outcome = (
-        "partial" if shard.count > 1 else "not-device-tested" if vendor and not on_device else "proven"
-    )
+    if shard.count > 1 or state.run.request.test_args:
+        state.result.outcome = "partial"
+    else:
+        on_device = suite.gpu_ran if suite else tester.gpus
+        state.result.outcome = "not-device-tested" if vendor and not on_device else "proven"
     state.result.detail = suite.summary if suite else "its test command passed"
     return Done.of(entry)

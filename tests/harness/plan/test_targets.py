@@ -1,0 +1,156 @@
+import json
+
+import pytest
+
+from wheelyard.cli.main import main
+from wheelyard.config.load import load_project
+from wheelyard.config.model import PYTHONS
+from wheelyard.errors import UsageError
+from wheelyard.plan import recipes
+from wheelyard.plan.selection import python_name, split_names
+from wheelyard.plan.targets import select_targets
+from wheelyard.toolchains.lockbook import built_in_lock, read_locks
+
+MATRIX = 'python = ["3.11", "3.13"]\nvariants = ["cpu", "cuda12"]\n'
+
+
+@pytest.fixture
+def select(tmp_path):
+    def targets(text, names=""):
+        (tmp_path / "wheelyard.toml").write_text(text)
+        return select_targets(load_project(tmp_path, environ={}), split_names(names))
+
+    return targets
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("", "py311-cpu py311-cuda12 py313-cpu py313-cuda12"),
+        (" PY311, cpu,", "py311-cpu"),
+        ("py310,rocm,cpu,debug,cpu", "py310-rocm py310-cpu"),
+        ("py311-cuda12,py313-cpu", "py311-cuda12 py313-cpu"),
+    ],
+)
+def test_names_select_targets(select, names, expected):
+    assert [target.id for target in select(MATRIX, names)] == expected.split()
+
+
+def test_axes_multiply_and_exclude_removes(select):
+    text = f'{MATRIX}exclude = ["py313-*-old"]\n[axis.torch.old]\n[axis.torch.new]\n'
+    assert [t.id for t in select(text, "cpu")] == ["py311-cpu-old", "py311-cpu-new", "py313-cpu-new"]
+    with pytest.raises(UsageError, match="leaves none"):
+        select(text, "py313,old")
+
+
+def test_the_flag_goes_ahead_of_the_variable(monkeypatch):
+    monkeypatch.setenv("WHEELYARD", "rocm")
+    assert (split_names(None), split_names("cpu"), split_names("")) == (["rocm"], ["cpu"], [])
+
+
+def test_an_unknown_profile_gets_a_suggestion_and_the_sorted_list(select):
+    with pytest.raises(UsageError, match=r"unknown profile `debgu` \(did you mean `debug`") as raised:
+        select("[profile.mine]", "debgu")
+    assert "asan, debug, mine, nightly, no-cache, no-docker, offline, release, tsan" in raised.value.remedy
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "expected"),
+    [
+        (
+            'variant.cuda13.archs = ["sm_70"]',
+            "cuda13",
+            "variant.cuda13.archs: cuda 13.2 .* cannot compile sm_70",
+        ),
+        ('cuda = "12.4"\narchs = ["sm_100"]', "cuda12", "cannot compile sm_100"),
+        ('archs = ["gfx1201"]', "rocm", "cannot compile gfx1201; it knows gfx803"),
+        ('variant.cuda12.archs = ["sm_80", "gfx942"]', "cuda12", "cannot compile gfx942"),
+        ('variant.cpu.archs = ["sm_80"]', "cpu", "cannot compile sm_80"),
+        ('archs = ["sm_80"]', "rocm", "no architecture for variant `rocm`"),
+        ('cuda = "12.4"', "cuda13", "is for CUDA 13"),
+        ("[variant.mine]", "mine", "needs `toolchain"),
+        ('variant.mine.toolchain = "cdua12"', "mine", "did you mean `cuda12`"),
+        ('naming = "local"\nlabel = "{nope}"', "", "label: gives `{nope}`"),
+    ],
+)
+def test_contradictions_are_found_before_any_build(select, text, names, expected):
+    with pytest.raises(UsageError, match=expected):
+        select(text, names)
+
+
+def test_a_shared_list_of_architectures_is_split_by_vendor(select):
+    targets = select('archs = ["8.0", "gfx942:xnack+"]', "cpu,cuda12,rocm")
+    assert [[arch.name for arch in t.archs] for t in targets] == [
+        [],
+        ["sm_80", "compute_80"],
+        ["gfx942:xnack+"],
+    ]
+
+
+def test_variants_share_their_first_layers_and_the_test_image_has_no_compiler(select):
+    targets = select("", "cpu,cuda12,cuda13,rocm")
+    assert all(target.build_image.layers[:2] == targets[0].build_image.layers[:2] for target in targets)
+    for target in targets:
+        assert not [spec for specs in target.test_image.conda_specs for spec in specs if "cc" in spec]
+
+
+def test_the_built_in_lock_covers_every_built_in_target_and_holds_no_url(select):
+    locks = read_locks(built_in_lock())
+    targets = select("", ",".join(["cpu,cuda12,cuda13,rocm", *map(python_name, PYTHONS)]))
+    wanted = {
+        (t.platform, specs)
+        for t in targets
+        for image in (t.build_image, t.test_image)
+        for specs in image.conda_specs
+    }
+    assert wanted == set(locks)
+    assert "://" not in built_in_lock().read_text()
+
+
+def test_cuda_libraries_reach_both_images(select):
+    (target,) = select('cuda = "12.4"\ncuda-libraries = ["cublas", "nvrtc"]', "cuda12")
+    assert {"cuda-version=12.4", "libcublas-dev", "cuda-nvrtc-dev"} <= set(target.toolchain.conda["cuda"])
+    assert "libcublas" in target.toolchain.test_conda["cuda"]
+    assert "gcc=13" in target.toolchain.conda["gcc"]
+
+
+@pytest.mark.parametrize(
+    ("text", "version", "expected"),
+    [
+        ("", "1.2", ("pkg", "1.2")),
+        ('naming = "local"', "1.2", ("pkg", "1.2+cuda12")),
+        ('naming = "local"\nlabel = "cu{major}{minor}"', "1.2+gabc", ("pkg", "1.2+gabc.cu129")),
+        ('naming = "local"\nlabel = ""', "1.2", ("pkg", "1.2")),
+        ('naming = "suffix"\n[axis.torch.torch2_16]', "1.2", ("pkg-cuda12-torch2-16", "1.2")),
+    ],
+)
+def test_naming(select, text, version, expected):
+    assert recipes.wheel_identity(select(text, "cuda12")[0], "pkg", version) == expected
+
+
+def test_a_nightly_version_replaces_the_development_and_local_parts():
+    assert recipes.nightly_version("2.1rc1.dev3+gabc", "20260131") == "2.1rc1.dev20260131"
+
+
+def test_only_bundle_lets_a_vendor_library_in_and_never_the_driver(select):
+    left_out = recipes.not_bundled(select('bundle = ["libcublas.so.12", "libcuda.so*"]', "cuda12")[0])
+    assert "libcublas.so*" not in left_out
+    assert {"libcuda.so*", "libcudart.so*", "libcublasLt.so*"} <= set(left_out)
+
+
+def test_external_libraries_need_the_shared_cxx_runtime(select):
+    (plain,), (extension,) = select(""), select('external = { "libtorch*" = "torch" }')
+    assert (recipes.links_cxx_statically(plain), recipes.manylinux_policy(plain)) == (
+        True,
+        "manylinux_2_28_x86_64",
+    )
+    assert (recipes.links_cxx_statically(extension), recipes.manylinux_policy(extension)) == (False, "auto")
+
+
+def test_plan_needs_no_engine_and_writes_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DOCKER_HOST", "unix:///nonexistent")
+    assert main(["plan", "--json", "--with", "py312,rocm"]) == 0
+    (target,) = json.loads(capsys.readouterr().out)["targets"]
+    assert (target["id"], target["platform"], target["steps"][-1]) == ("py312-rocm", "linux-x86_64", "test")
+    assert not list(tmp_path.iterdir())
