@@ -30,3 +30,17 @@ says() {
     return 1
   fi
 }
+
+# json EXPRESSION: prints a Python expression of `it`, the JSON in $output.
+json() {
+  python3 -c "import json, sys; it = json.load(sys.stdin); print($1)" <<<"$output"
+}
+
+# project LINE...: a package whose [tool.wheelyard] has these lines.
+project() {
+  printf '%s\n' '[build-system]' 'requires = ["setuptools"]' 'build-backend = "setuptools.build_meta"' \
+    '[project]' 'name = "subject"' 'version = "1.0"' >pyproject.toml
+  if (($#)); then
+    printf '%s\n' '[tool.wheelyard]' "$@" >>pyproject.toml
+  fi
+}

@@ -78,6 +78,7 @@ def test_a_file_that_dies_or_fails_on_import_is_an_error_and_the_others_run(tmp_
         "test_fine": "passed",
     }
     assert "SIGABRT" in run.test("test_a.py")["message"]
+    assert "SystemExit" in run.test("test_b.py")["message"]
 
 
 @serial_and_parallel

@@ -86,6 +86,13 @@ def test_gpu_tests_are_not_run_without_a_device(tmp_path):
     assert run.outcomes == {"test_cpu": "passed"} | not_run
 
 
+def test_paths_are_the_caller_s_when_pytest_s_root_is_elsewhere(tmp_path):
+    files = {"sub/pytest.ini": "", "sub/test_a.py": "def test_gpu(): pass\ndef test_cpu(): assert False"}
+    run = Suite(tmp_path, files).run("--gpu=sub/test_a.py::test_gpu", "--", "sub")
+    assert run.outcomes == {"test_gpu": "not-run", "test_cpu": "failed"}
+    assert (run.test("test_cpu")["file"], run.test("test_cpu")["line"]) == ("sub/test_a.py", 2)
+
+
 @pytest.mark.parametrize(("visible", "reason"), [("", "none is visible"), ("0", "all were skipped")])
 def test_require_device(tmp_path, visible, reason):
     run = Suite(tmp_path, GPU_SUITE).run("--require-device", "--", "test_a.py", CUDA_VISIBLE_DEVICES=visible)

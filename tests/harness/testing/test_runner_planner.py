@@ -34,6 +34,16 @@ def test_skewed_suites_are_balanced_whatever_the_order_of_discovery(seed):
     assert all(timings[file]["seconds"] > share for file in plan if len(plan[file].shards) > 1)
 
 
+def test_a_heavy_file_is_scattered_only_when_that_pays():
+    def shards_of_heavy(timings, count):
+        plan = plan_files([SourceFile(name, 1) for name in timings], timings, count)
+        return len(plan["heavy"].shards), round(max(loads(plan, timings).values()))
+
+    heavy = {"heavy": timing(*[0.1] * 160)}
+    assert shards_of_heavy(heavy | {f"f{n}": timing(0.5) for n in range(128)}, 8) == (2, 10)
+    assert shards_of_heavy(heavy | {f"f{n}": timing(6) for n in range(4)}, 4) == (4, 10)
+
+
 def test_without_timings_files_stay_whole_unless_one_dwarfs_a_shard():
     plan = plan_files([SourceFile(f"f{n}", 100 + 30 * n) for n in range(5)], {}, 4)
     assert {tuple(each.shards) for each in plan.values()} == {(1,), (2,), (3,), (4,)}

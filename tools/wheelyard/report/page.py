@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import get_args
 
 from wheelyard.report.coverage import Coverage, count_lines
 from wheelyard.report.html import badge, element, folded, section, table, text
-from wheelyard.report.model import Report, TargetResult, TestResult
+from wheelyard.report.model import Report, StepStatus, TargetResult, TestResult
 from wheelyard.report.page_audit import audit_of
 from wheelyard.report.page_timeline import timeline
 from wheelyard.report.text import duration, one_line
@@ -18,6 +20,7 @@ from wheelyard.testing.results import SuiteResult, summarize
 FILE_NAME = "report.html"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _MOST_FAILURES = 200
+_UNFOLDED = 3
 _MOST_ROWS = 500
 _SLOWEST = 10
 _MEANINGS = {
@@ -44,11 +47,13 @@ def _cell(target: TargetResult, tests: Sequence[TestResult]) -> str:
         element("span", text(step.name), css=f"step {step.status}", title=step.status)
         for step in target.steps
     )
+    counts = summarize(tests) if tests else ""
+    detail = one_line(target.detail.removeprefix(counts).removeprefix(": "))
     return element(
         "div",
         element("div", element("strong", text(target.id)), " ", badge(target.outcome)),
-        element("div", text(one_line(target.detail) or _MEANINGS.get(target.outcome, "")), css="muted"),
-        element("div", text(summarize(tests))) if tests else "",
+        element("div", text(detail or _MEANINGS.get(target.outcome, "")), css="muted"),
+        element("div", text(counts)),
         element("div", *steps),
         css=f"target {target.outcome}",
     )
@@ -67,7 +72,9 @@ def _grid(report: Report) -> str:
         [text(python), *("".join(cells.get((python, variant), ())) for variant in variants)]
         for python in pythons
     ]
-    return table(["Python", *variants], rows, css="grid") if rows else ""
+    legend = (element("span", status, css=f"step {status}") for status in get_args(StepStatus))
+    key = element("p", "Steps: ", *legend, css="muted")
+    return table(["Python", *variants], rows, css="grid") + key if rows else ""
 
 
 def _failures(report: Report, troubles: Sequence[Trouble]) -> Iterator[str]:
@@ -75,14 +82,14 @@ def _failures(report: Report, troubles: Sequence[Trouble]) -> Iterator[str]:
     for outcomes in (("failed", "error"), ("flaky",)):
         tests = (test for test in report.tests if test.outcome in outcomes)
         entries += ((test.outcome, test.target, test.nodeid, test.message, test.details) for test in tests)
-    for number, (outcome, target, name, message, details) in enumerate(entries[:_MOST_FAILURES]):
+    unfolded = itertools.count()
+    for outcome, target, name, message, details in entries[:_MOST_FAILURES]:
         label = [badge(outcome), element("span", text(target), css="muted"), element("code", text(name))]
         head = " ".join([*label, element("span", text(one_line(message)), css="message")])
-        yield (
-            folded(head, element("pre", text(details)), opened=number < 3)
-            if details
-            else element("p", head, css="entry")
-        )
+        if details:
+            yield folded(head, element("pre", text(details)), opened=next(unfolded) < _UNFOLDED)
+        else:
+            yield element("p", head, css="entry")
     if len(entries) > _MOST_FAILURES:
         yield element("p", f"{len(entries) - _MOST_FAILURES} more are in junit.xml and report.json.")
 

@@ -17,10 +17,10 @@ def _facts(audit: WheelAudit, target: TargetResult) -> Iterator[tuple[str, str]]
     yield "SHA-256", target.sha256 or ""
     yield "Device code", ", ".join(audit.archs) or "none"
     for gpus in audit.gpus:
-        yield "Runs natively on", ", ".join(gpus.native)
-        yield "Compiled at load for", ", ".join(gpus.jit)
-        yield "Runs in part on", ", ".join(gpus.partly)
-        yield "Does not run on", ", ".join(gpus.unsupported)
+        yield f"{gpus.vendor}: runs natively", ", ".join(gpus.native)
+        yield f"{gpus.vendor}: compiled at load", ", ".join(gpus.jit)
+        yield f"{gpus.vendor}: runs in part", ", ".join(gpus.partly)
+        yield f"{gpus.vendor}: does not run", ", ".join(gpus.unsupported)
     yield "Needs at least", ", ".join(f"{name} {version}" for name, version in audit.floors.items())
     for source in dict.fromkeys(need.source for need in audit.needs):
         yield f"Needs ({source})", ", ".join(need.name for need in audit.needs if need.source == source)
@@ -41,7 +41,8 @@ def audit_of(target: TargetResult) -> str:
             badge("failed"),
             " ",
             element("code", text(each.path)),
-            text(f" {each.message} {each.remedy}"),
+            text(f" {each.message}"),
+            element("span", text(each.remedy), css="remedy muted"),
         )
         for each in audit.findings
     )

@@ -56,7 +56,7 @@ def timeline(report: Report, suites: Mapping[str, SuiteResult]) -> str:
 
     def drawn(bar: _Bar) -> str:
         place = f"left:{(bar.started - first) / span:.2%};width:{bar.seconds / span:.2%}"
-        label = f"{bar.name} {duration(bar.seconds)}"
+        label = f"{bar.name}, {duration(bar.seconds)}"
         return element("span", text(label), css=f"bar {bar.status}", style=place, title=label)
 
     rows = [

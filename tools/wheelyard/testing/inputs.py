@@ -61,7 +61,8 @@ def _part(folder: Path, report: Report, target: TargetResult | None) -> Part:
     name = target.id if target else ""
     results = results_folder(folder, name)
     places = shard_folders(results) if target is None or reached_tests(target) else []
-    if not places and (target is None or target.outcome == "partial"):
+    owed = target is None or target.outcome == "partial" or any(test.target == name for test in report.tests)
+    if owed and not places:
         places = [results]
     recordings = [read_recording(place) for place in places]
     objections = list(_disagreements(report, name, recordings)) if recordings else []

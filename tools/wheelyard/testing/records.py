@@ -31,6 +31,7 @@ class Collection(_Record):
     split: dict[str, list[str]]  # every key of each file that it shares with other shards
     outline: dict[str, dict[str, int]]  # with --collect-all: the number of tests of every function
     imports: dict[str, float]
+    root: str = "."  # which files are named from, as seen from the working folder
 
 
 class Result(_Record, gc=False):

@@ -6,6 +6,7 @@ One that `merge` made holds such a folder for each shard instead, as `shard-I`.
 
 from __future__ import annotations
 
+import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -135,7 +136,7 @@ def _has_tests(recording: Recording) -> bool:
     return bool(collected) or any(each.no_device for each in recording.collectors)
 
 
-def _test(result: Result, target: str) -> TestResult:
+def _test(result: Result, target: str, root: str) -> TestResult:
     troubled = result.outcome in ("failed", "error", "flaky")
     return TestResult(
         nodeid=result.key.partition("\0")[0] or result.file,
@@ -144,7 +145,7 @@ def _test(result: Result, target: str) -> TestResult:
         seconds=result.seconds,
         message=result.message,
         details=result.details,
-        file=result.file if troubled else "",
+        file=posixpath.normpath(f"{root}/{result.file}") if troubled else "",
         line=result.line,
     )
 
@@ -152,6 +153,7 @@ def _test(result: Result, target: str) -> TestResult:
 def _account(recording: Recording, suite: SuiteResult, collectors: set[tuple[str, str]]) -> Iterator[Problem]:
     """Add one shard's tests to the suite, each exactly once, and give what is wrong with the shard."""
     target = recording.job.target if recording.job else ""
+    root = recording.collection.root if recording.collection else "."
     reason = recording.end.reason if recording.end else "the test runner did not finish"
     yield from recording.problems
     if recording.damage:
@@ -162,7 +164,7 @@ def _account(recording: Recording, suite: SuiteResult, collectors: set[tuple[str
             collector.key,
         ) not in collectors:  # a file that kills pytest does so in each shard
             collectors.add((collector.file, collector.key))
-            suite.tests.append(_test(collector, target))
+            suite.tests.append(_test(collector, target, root))
             suite.gpu_not_run += collector.gpu
     results: dict[tuple[str, str], Result] = {}
     for result in recording.results:
@@ -175,7 +177,7 @@ def _account(recording: Recording, suite: SuiteResult, collectors: set[tuple[str
     for file, key, _, gpu in recording.collection.tests if recording.collection else ():
         found = results.pop((file, key), None)
         result = found or Result(file, key, "not-run", message=reason)
-        suite.tests.append(_test(result, target))
+        suite.tests.append(_test(result, target, root))
         if result.outcome == "not-run" and not result.no_device:
             unfinished.append(key)
         if gpu:
@@ -183,7 +185,7 @@ def _account(recording: Recording, suite: SuiteResult, collectors: set[tuple[str
             suite.gpu_ran += ran
             suite.gpu_not_run += not ran
     if results:
-        suite.tests += (_test(result, target) for result in results.values())
+        suite.tests += (_test(result, target, root) for result in results.values())
         yield Problem(f"results of tests that were not collected: {listing(key for _, key in results)}")
     if unfinished:
         yield Problem(f"{len(unfinished)} did not run ({reason or 'not called'}): {listing(unfinished)}")

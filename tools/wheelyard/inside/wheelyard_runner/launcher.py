@@ -26,8 +26,12 @@ def main(folder: str) -> int:
         return 3
     from .plugin import Refusals
 
-    arguments = ["-p", f"{__package__}.plugin", f"--wheelyard-round={folder}", *job["args"], *job["paths"]]
-    sys.argv = ["pytest", *job["args"], *job["paths"]]
+    words = [*job["args"], *job["paths"]]
+    sys.argv = ["pytest", *words]
+    if job["workers"] > 1 and not orders["retry"]:
+        # As an argument, since other plugins look for it early, and as the last, so that it wins.
+        words.insert(words.index("--") if "--" in words else len(words), f"--numprocesses={job['workers']}")
+    arguments = ["-p", f"{__package__}.plugin", f"--wheelyard-round={folder}", *words]
     status = int(pytest.main(arguments, plugins=[Refusals(journal)]))
     journal.write("returned", status)
     return status

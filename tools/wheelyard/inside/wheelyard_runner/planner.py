@@ -6,9 +6,10 @@ all of its parameters, or one test whose id spells out its parameters.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _LEAST_GAIN_SECONDS = 0.1
 # Size says little about time, so only a file that dwarfs a shard's share is split on that evidence.
 _GUESSED_EXCESS = 2.0
 _FILL = 1.02
+_PRICE_OF_FEWER_IMPORTS = 1.05
 _SECONDS_PER_BYTE = 1e-4
 _LEAST_SECONDS = 1e-3
 
@@ -32,14 +34,14 @@ class SourceFile(NamedTuple):
 
 @dataclass
 class Placement:
-    shards: list[int] = field(default_factory=list)
+    shards: list[int] = field(default_factory=list)  # counted from 1
     units: dict[str, int] = field(default_factory=dict)  # of a split file, those with a timing
 
 
 class _Piece(NamedTuple):
     seconds: float
     file: str
-    unit: str = ""
+    units: tuple[str, ...] = ()
     part: int = 0  # from 1, for the equal parts of a file whose units are unknown
 
 
@@ -59,31 +61,40 @@ def _weights(files: Sequence[SourceFile], timings: Mapping[str, FileTiming]) -> 
     }
 
 
-def _pieces(file: SourceFile, weight: float, share: float, timing: FileTiming | None) -> list[_Piece]:
+def _bundles(file: str, units: Mapping[str, float], count: int) -> list[_Piece]:
+    """`count` pieces of nearly equal weight."""
+    loads = [0.0] * count
+    members: list[list[str]] = [[] for _ in loads]
+    for unit, seconds in sorted(units.items(), key=lambda each: (-each[1], each[0])):
+        lightest = loads.index(min(loads))
+        loads[lightest] += seconds
+        members[lightest].append(unit)
+    return [_Piece(load, file, tuple(names)) for load, names in zip(loads, members, strict=True) if names]
+
+
+def _pieces(
+    file: SourceFile, weight: float, share: float, timing: FileTiming | None, bundled: bool
+) -> list[_Piece]:
     if timing is None:
         heavy = weight >= share * _GUESSED_EXCESS
     else:
         heavy = weight > max(share * _MEASURED_EXCESS, share + _LEAST_GAIN_SECONDS)
     if not (heavy and file.divisible):
         return [_Piece(weight, file.name)]
-    if timing and timing["units"]:
-        return [_Piece(seconds, file.name, unit) for unit, seconds in timing["units"].items()]
     parts = math.ceil(round(weight / share, 6))
-    return [_Piece(weight / parts, file.name, part=part + 1) for part in range(parts)]
+    if not (timing and timing["units"]):
+        return [_Piece(weight / parts, file.name, part=part + 1) for part in range(parts)]
+    if bundled:
+        return _bundles(file.name, timing["units"], parts)
+    return [_Piece(seconds, file.name, (unit,)) for unit, seconds in timing["units"].items()]
 
 
-def plan_files(
-    files: Sequence[SourceFile], timings: Mapping[str, FileTiming], count: int
-) -> dict[str, Placement]:
-    """Deal out the heaviest pieces first, each to the lightest shard. Shards count from 1."""
-    files = sorted(files)
-    weights = _weights(files, timings)
-    share = sum(weights.values()) / count
-    pieces = [p for file in files for p in _pieces(file, weights[file.name], share, timings.get(file.name))]
+def _deal(pieces: Iterable[_Piece], share: float, count: int) -> tuple[dict[str, Placement], float]:
+    """The heaviest piece first, each to the lightest shard. Gives the plan and its heaviest load."""
     loads = dict.fromkeys(range(1, count + 1), 0.0)
-    plan = {file.name: Placement() for file in files}
+    plan: dict[str, Placement] = {}
     for piece in sorted(pieces, key=lambda each: (-each.seconds, each)):
-        placement = plan[piece.file]
+        placement = plan.setdefault(piece.file, Placement())
         if piece.part:
             choices = [shard for shard in loads if shard not in placement.shards]
         else:  # a shard that already imports the file is the cheapest, while it has room
@@ -92,9 +103,27 @@ def plan_files(
         loads[shard] += piece.seconds
         if shard not in placement.shards:
             placement.shards.append(shard)
-        if piece.unit:
-            placement.units[piece.unit] = shard
-    return plan
+        placement.units.update(dict.fromkeys(piece.units, shard))
+    return plan, max(loads.values())
+
+
+def plan_files(
+    files: Sequence[SourceFile], timings: Mapping[str, FileTiming], count: int
+) -> dict[str, Placement]:
+    """A heavy file goes to as few shards as can hold it, unless scattering it is clearly quicker."""
+    files = sorted(files)
+    weights = _weights(files, timings)
+    share = sum(weights.values()) / count
+
+    def attempt(bundled: bool) -> tuple[dict[str, Placement], float]:
+        each = (_pieces(file, weights[file.name], share, timings.get(file.name), bundled) for file in files)
+        return _deal(itertools.chain.from_iterable(each), share, count)
+
+    compact, longest = attempt(bundled=True)
+    if longest <= share * _PRICE_OF_FEWER_IMPORTS:
+        return compact
+    scattered, shortest = attempt(bundled=False)
+    return compact if longest <= shortest * _PRICE_OF_FEWER_IMPORTS else scattered
 
 
 def deal_units(placement: Placement, units: Sequence[str]) -> list[int]:

@@ -29,7 +29,11 @@ class Refusals:
             return (yield)
         except pytest.UsageError as error:
             lines = "\n".join(str(each) for each in error.args).splitlines()
-            reason = "\n".join(line for line in lines if not line.startswith("usage: "))
+            reason = "\n".join(
+                line.removeprefix("pytest.main(): error: ")
+                for line in lines
+                if not line.startswith("usage: ")
+            )
             self._journal.write("refused", "usage", shortened(f"pytest refused its arguments: {reason}"))
             raise
         except Exception as error:
@@ -68,13 +72,9 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
     config.option.continue_on_collection_errors = True
     if orders["maxfail"]:
         config.option.maxfail = orders["maxfail"]
-    has_xdist = hasattr(config.option, "numprocesses")
-    if orders["job"]["workers"] > 1 and not has_xdist:
-        raise pytest.UsageError("workers need the xdist plugin, which is switched off")
-    if has_xdist and not hasattr(config, "workerinput"):
-        workers = 1 if orders["retry"] else orders["job"]["workers"]
-        if workers:
-            config.option.numprocesses = workers if workers > 1 else 0
+    if hasattr(config.option, "numprocesses") and not hasattr(config, "workerinput"):
+        if orders["retry"] or orders["job"]["workers"] == 1:
+            config.option.numprocesses = 0
         config.option.maxworkerrestart = "0"  # the supervisor starts the next round instead
     return (yield)
 

@@ -56,7 +56,7 @@ class Recorder:
         self._journal.write("stopped", shortened(excinfo.exconly()))
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self._journal.write("failing", shortened(str(excrepr)))
+        self._journal.write("internal_error", shortened(str(excrepr)))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:

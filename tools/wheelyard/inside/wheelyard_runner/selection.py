@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter, defaultdict
 from collections.abc import Generator
 from time import perf_counter
@@ -105,7 +106,11 @@ class Selection:
         return self._wanted is None and self._worker in (None, "gw0")
 
     def _named_gpu(self, file: str, node: Node) -> bool:
-        return bool(self._job["gpu"]) and matches(self._job["gpu"], (file, node.nodeid))
+        if not self._job["gpu"]:
+            return False
+        _, separator, name = node.nodeid.partition("::")
+        typed = os.path.relpath(node.path, self._config.invocation_params.dir)  # the root may be elsewhere
+        return matches(self._job["gpu"], (file, typed, file + separator + name, typed + separator + name))
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._positions[item] = self._counts[item.path]
@@ -191,7 +196,9 @@ class Selection:
             for file, seconds in self._import_seconds.items()
             if file not in self._plan or self._plan[file].shards[0] == self._shard
         }
-        self._journal.write("collected", list(self.identities.values()), split, outline, imports)
+        root = printable(os.path.relpath(self._config.rootpath, self._config.invocation_params.dir))
+        facts = {"split": split, "outline": outline, "imports": imports, "root": root}
+        self._journal.write("collected", list(self.identities.values()), facts)
 
     def _describe_to_controller(self, items: list[pytest.Item]) -> None:
         rows = []

@@ -144,7 +144,8 @@ class Supervisor:
         saw_failures = main.returned == 1 and any(each.tests_failed for each in watched)
         explained = casualties or saw_failures or ledger.retrying or self._too_many_failures()
         if main.returned not in (0, _NO_TESTS, None) and not explained:
-            ledger.problem(f"pytest exited with code {main.returned}; its output says why", stopped)
+            message = f"pytest exited with code {main.returned}; its output says why"
+            ledger.problem(message, main.internal_error or stopped)
         return not casualties
 
     def _show_failures(self) -> None:

@@ -41,6 +41,7 @@ class Watched:
         self.returned: int | None = None  # what pytest meant to exit with
         self.timed_out: float | None = None
         self.stopped = ""  # why pytest itself ended the session early
+        self.internal_error = ""
         self.refused = False
         self.maxfail: int | None = None
         self.tests_failed = False
@@ -87,8 +88,8 @@ class Watched:
     def _on_collector(self, file: str, nodeid: str, gpu: bool, verdict: dict[str, Any]) -> None:
         self._ledger.collector((file, nodeid), gpu, verdict)
 
-    def _on_collected(self, tests: list[list[Any]], split: object, outline: object, imports: object) -> None:
-        self._ledger.collected(tests, split=split, outline=outline, imports=imports)
+    def _on_collected(self, tests: list[list[Any]], facts: dict[str, object]) -> None:
+        self._ledger.collected(tests, **facts)
 
     def _on_renamed(self, old: str, new: str) -> None:
         self.renamed[old] = new
@@ -100,6 +101,10 @@ class Watched:
         self.state, self._subject, self._line = "running", (file, key), (line or 0) + 1
 
     def _on_failing(self, details: str) -> None:
+        self._failing.append(details)
+
+    def _on_internal_error(self, details: str) -> None:
+        self.internal_error = details
         self._failing.append(details)
 
     def _on_result(self, seconds: float, verdict: dict[str, Any]) -> None:
@@ -150,6 +155,8 @@ class Watched:
             how = f"timed out after {self.timed_out:g} s"
         elif self.stopped:
             how = f"stopped the session: {self.stopped}"
+        elif self.internal_error:
+            how = f"broke pytest: {self.internal_error.strip().splitlines()[-1]}"
         else:
             how = f"crashed: the process {describe_exit(self.exit_code)}"
         details = shortened("\n".join([how, *self._failing, *self._remains()]), 200_000)

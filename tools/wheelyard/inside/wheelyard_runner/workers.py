@@ -10,7 +10,7 @@ from typing import Any
 import pytest
 
 from .devices import worker_environments
-from .journal import Journal
+from .journal import Journal, shortened
 from .orders import Job
 from .scheduler import Scheduler
 
@@ -48,7 +48,7 @@ class Controller:
         return Scheduler(self._folder, self._workers, config.getoption("dist"), self._journal)
 
     def pytest_internalerror(self, excrepr: object) -> None:
-        self._journal.write("failing", str(excrepr)[-8000:])
+        self._journal.write("internal_error", shortened(str(excrepr)))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self) -> Generator[None, None, None]:
