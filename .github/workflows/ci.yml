@@ -18,44 +18,8 @@ concurrency:
   cancel-in-progress: true
 
 jobs:
-  style:
-    name: Style
-    runs-on: ubuntu-latest
-    timeout-minutes: 20
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          persist-credentials: false
-      - uses: ./.github/actions/setup
-      - run: tools/nox -s style -- --all
-
-  sessions:
-    name: nox -s ${{ matrix.session }}
-    needs: style
-    strategy:
-      fail-fast: false
-      matrix:
-        session: [lint, tests]
-    runs-on: ubuntu-latest
-    timeout-minutes: 60
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          fetch-depth: 0
-          persist-credentials: false
-          submodules: recursive
-      - uses: ./.github/actions/setup
-      - run: tools/nox -s "$SESSION"
-        env:
-          SESSION: ${{ matrix.session }}
-
   wheels:
     name: Wheels
-    needs: style
     uses: ./.github/workflows/wheels.yml
     with:
       # The variable can name a profile that lets the main branch write to the shared compiler cache.
@@ -65,21 +29,3 @@ jobs:
       packages: read # prebuilt images
     secrets:
       WHEELYARD_CCACHE_REMOTE: ${{ secrets.WHEELYARD_CCACHE_REMOTE }}
-
-  # Make this the one required check. GitHub counts a skipped check as passed, so it always runs.
-  gate:
-    name: Gate
-    needs: [style, sessions, wheels]
-    if: always()
-    runs-on: ubuntu-latest
-    timeout-minutes: 10
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          persist-credentials: false
-      - uses: ./.github/actions/setup
-      - run: tools/nox -s ci -- gate style sessions wheels
-        env:
-          NEEDS: ${{ toJSON(needs) }}

@@ -1,4 +1,4 @@
-# Builds each wheel once, tests it in shards and merges the results. The other workflows call this one.
+# Checks style, builds each wheel once, tests it in shards and merges the results. The other workflows call it.
 name: Wheels
 
 on:
@@ -30,8 +30,44 @@ on:
 permissions: {}
 
 jobs:
+  style:
+    name: Style
+    runs-on: ubuntu-latest
+    timeout-minutes: 20
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - run: tools/nox -s style -- --all
+
+  sessions:
+    name: nox -s ${{ matrix.session }}
+    needs: style
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [lint, tests]
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+          submodules: recursive
+      - uses: ./.github/actions/setup
+      - run: tools/nox -s "$SESSION"
+        env:
+          SESSION: ${{ matrix.session }}
+
   plan:
     name: Plan
+    needs: style
     runs-on: ubuntu-latest
     timeout-minutes: 10
     permissions:
@@ -211,3 +247,21 @@ jobs:
           path: ${{ runner.temp }}/release
           if-no-files-found: error
           overwrite: true
+
+  # Make this the one required check. GitHub counts a skipped check as passed, so it always runs.
+  gate:
+    name: Gate
+    needs: [style, sessions, plan, build, test, merge]
+    if: always()
+    runs-on: ubuntu-latest
+    timeout-minutes: 10
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - run: tools/nox -s ci -- gate style sessions plan build test merge
+        env:
+          NEEDS: ${{ toJSON(needs) }}

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import uuid
@@ -57,6 +58,8 @@ class Runner:
             [sys.executable, "-m", "uv", "build", "-q", "--wheel", "-o", wheels, REPOSITORY], check=True
         )
         (wheel,) = wheels.glob("*.whl")
+        # A run mounts part of wheelyard itself, so the engine must see that too.
+        shutil.unpack_archive(wheel, self.shared / "site", "zip")
         install = [
             "uv",
             "pip",
@@ -97,6 +100,7 @@ class Runner:
         pins = re.findall(r"uses: ([\w-]+/[\w-]+)[\w/]*@(\w{40})", _all_text(project / ".github"))
         variables |= self._env | {
             "WHEELYARD_CACHE_DIR": self.shared / "cache",
+            "PYTHONPATH": self.shared / "site",
             "WHEELYARD_PULL": "0",
             "STAND_IN_ARTIFACTS": self.shared / f"artifacts-{uuid.uuid4().hex[:8]}",
             "STAND_IN_CACHES": self.shared / "caches",

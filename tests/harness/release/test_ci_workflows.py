@@ -91,13 +91,13 @@ def test_actions_are_pinned_and_jobs_are_bounded():
 @pytest.mark.parametrize("files", [OURS, workflow_files()], ids=["ours", "init's"])
 def test_the_gate_needs_every_job_and_a_pull_request_writes_nothing(files):
     workflows = documents(files)
-    jobs = workflows["ci.yml"]["jobs"]
+    jobs = workflows["wheels.yml"]["jobs"]
     gate = jobs["gate"]
     assert gate["if"] == "always()"
     assert (
         set(gate["needs"]) == set(jobs) - {"gate"} == set(gate["steps"][-1]["run"].split("gate ")[1].split())
     )
-    for job in (*jobs.values(), *workflows["wheels.yml"]["jobs"].values()):
+    for job in (*jobs.values(), *workflows["ci.yml"]["jobs"].values()):
         assert set(job["permissions"].values()) == {"read"}
 
 

@@ -91,5 +91,5 @@ def test_the_pull_request_workflow_passes_and_its_gate_fails_when_a_shard_is_los
         code, results, printed = runner.run(project, "pull_request", "ci.yml", STAND_IN_LOSES=lost)
         failed = {name.rpartition("/")[2] for name, result in results.items() if result != "success"}
         assert code != 0 and failed == {"Merge", "Gate"}
-        assert "2/2" in printed.rpartition("-s merge")[2] and "not every job succeeded: wheels" in printed
+        assert "2/2" in printed.rpartition("-s merge")[2] and "not every job succeeded: merge" in printed
         assert "Cache restored from key: wheelyard-timings-" in printed

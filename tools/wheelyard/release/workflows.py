@@ -47,8 +47,8 @@ def workflow_files(nox: str = "nox", branch: str = "main", sessions: Sequence[st
         text = _optional(text, "sessions", keep=bool(sessions))
         if sessions:
             text = text.replace("[SESSIONS]", f"[{', '.join(map(_yaml_word, sessions))}]")
-            text = text.replace("[style, wheels]", "[style, sessions, wheels]")
-            text = text.replace("gate style wheels", "gate style sessions wheels")
+            text = text.replace("[style, plan,", "[style, sessions, plan,")
+            text = text.replace("gate style plan", "gate style sessions plan")
         text = text.replace("branches: [main]", f"branches: [{_yaml_word(branch)}]")
         text = text.replace("REQUIREMENT: wheelyard", f"REQUIREMENT: {json.dumps(_own_requirement())}")
         text = re.sub(r"(?<!name: )nox -s ", lambda _: f"{nox} -s ", text)
