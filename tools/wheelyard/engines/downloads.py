@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
 from wheelyard.engines.protocol import Mount
+from wheelyard.run.logs import address_redactions
 
 # Under /dev, which is not part of a container's file system, so not even a mount point reaches an image.
 _MOUNTS = "/dev/wheelyard"
@@ -46,16 +46,7 @@ class Downloads:
         return env
 
     def hide(self, urls: str, name: str) -> None:
-        for url in re.split(r"[\s,]+", re.sub(r"(^|\s)[\w-]+=(?=\w+://)", " ", urls).strip()):
-            try:
-                parts = urlsplit(url if "://" in url else f"//{url}")
-            except ValueError:
-                continue
-            address = parts.netloc.rpartition("@")[2]
-            secrets = [url.rstrip("/"), address + parts.path.rstrip("/"), address, parts.password or ""]
-            self.redactions |= {
-                secret: name for secret in (*secrets, unquote(secrets[-1])) if len(secret) > 3
-            }
+        self.redactions |= address_redactions(urls, name)
 
 
 def _config_home(environ: Mapping[str, str]) -> Path:
@@ -146,6 +137,6 @@ def read_downloads(environ: Mapping[str, str] = os.environ) -> Downloads:
     if uv_config := downloads.files.get("UV_CONFIG_FILE"):
         urls = re.findall(r"https?://[^\s\"']+", uv_config.host.read_text(errors="replace"))
         downloads.hide(" ".join(urls), "<mirror>")
-    for name in ("WHEELYARD_DEBIAN_MIRROR", "WHEELYARD_CCACHE_REMOTE", "CONDA_CHANNEL_ALIAS"):
+    for name in ("WHEELYARD_CCACHE_REMOTE", "CONDA_CHANNEL_ALIAS"):
         downloads.hide(environ.get(name, ""), "<mirror>")
     return downloads

@@ -76,6 +76,11 @@ def follow_transfer(records: Iterable[Mapping[str, Any]]) -> str | None:
     return errors[0] if errors else None
 
 
+def _hide_apt_settings(log: StepLog) -> None:
+    log.hide(debian.host_mirror() or "", "<mirror>")
+    log.hide(" ".join(debian.host_proxies().values()), "<proxy>")
+
+
 def _write_archive(folder: Path, archive: Path, left_out: re.Pattern[str] | None = None) -> None:
     def as_root(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
         if left_out and left_out.match(member.name):
@@ -216,6 +221,7 @@ class Images:
         folder = Path(tempfile.mkdtemp(prefix="base-", dir=self._options.scratch))
         archive = folder / "root.tar"
         tool = self._options.plain_cache / "mmdebstrap"
+        _hide_apt_settings(log)
         debian.unpack_base_system(platform, tool, folder / "root", log.write)
         _write_archive(folder / "root", archive)
         seed = f"{tag}-unpacked"
@@ -274,6 +280,7 @@ class Images:
     def _add_system_packages(self, parent: str, layer: _Layer, folder: Path, log: StepLog) -> None:
         packages = layer.content.system
         log.status(f"installing {', '.join(packages)}")
+        _hide_apt_settings(log)
         downloads = self._options.downloads
         # In a mounted file, because a container's own variables are committed with it.
         env = debian.host_proxies() | downloads.env(lambda mount: mount.inside)

@@ -61,7 +61,7 @@ class Target:
 
     @property
     def test_toolchain_image(self) -> ImageRecipe:
-        """Where the tests' requirements are installed, since some of them may need compiling."""
+        """For tests that compile, and for requirements of the tests that have no wheel."""
         return definitions.toolchain_image(self.settings, self.toolchain, self.python, self.platform)
 
     @property

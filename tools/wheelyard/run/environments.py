@@ -12,7 +12,7 @@ from pathlib import Path
 
 import msgspec
 
-from wheelyard.engines.protocol import Mount
+from wheelyard.engines.protocol import Image, Mount
 from wheelyard.errors import WheelyardError
 from wheelyard.inside.wheelyard_steps.jobs import EnvironmentJob
 from wheelyard.run.context import TargetRun
@@ -51,9 +51,9 @@ def _describe(tree: bytes, prefix: bytes = b"") -> Iterator[tuple[bytes, tuple[i
 
 
 class Environment:
-    def __init__(self, state: TargetRun, toolchain: ImageRecipe, needs: Needs, log: StepLog) -> None:
-        """The toolchain's image is made only if something has to be installed."""
-        self._state, self._toolchain, self._needs, self._log = state, toolchain, needs, log
+    def __init__(self, state: TargetRun, images: Sequence[ImageRecipe], needs: Needs, log: StepLog) -> None:
+        """Installed in the first of `images`; the others are for requirements that do not build there."""
+        self._state, self._images, self._needs, self._log = state, images, needs, log
         self._entry = self._obtain(verify=False)
         self.packages: dict[str, str] = self._entry.data["packages"]
 
@@ -87,7 +87,7 @@ class Environment:
             "constraints": sorted(needs.constraints),
             "overrides": sorted(needs.overrides),
             "index": index and re.sub(r"//[^/]*@", "//", index),
-            "python": self._state.run.locks.lock(self._toolchain).prefixes["python"].digest,
+            "python": self._state.run.locks.lock(self._images[0]).prefixes["python"].digest,
             # An environment on the host points to its Python's folder there, so it cannot serve a container.
             "engine": self._state.run.engine.name,
         }
@@ -103,34 +103,41 @@ class Environment:
         return None if whole and not moved else "its cache entry was damaged"
 
     def _install(self, folder: Path) -> Product:
-        run, settings, needs = self._state.run, self._state.settings, self._needs
-        options = ["--no-index"] * run.downloads.no_index + ["--refresh"] * (
-            not settings.cache and not settings.offline
+        for recipe in self._images[:-1]:
+            try:
+                return self._install_in(recipe, folder)
+            except WheelyardError:
+                if "Failed to build" not in self._log.tail():
+                    raise
+        return self._install_in(self._images[-1], folder)
+
+    def _job(self, image: Image) -> EnvironmentJob:
+        settings, needs = self._state.settings, self._needs
+        options = ["--no-index"] if self._state.run.downloads.no_index else []
+        options += [] if settings.cache or settings.offline else ["--refresh"]
+        options += ["--index", settings.index] if settings.index else []
+        python = f"{image.prefixes['python']}/bin/python"
+        return EnvironmentJob(
+            python, [*needs.requirements], [*needs.constraints], [*needs.overrides], options
         )
-        if settings.index:
-            options += ["--index", settings.index]
-        image = self._state.image(self._toolchain, self._log)
-        python = image.prefixes["python"]
-        job = EnvironmentJob(
-            f"{python}/bin/python",
-            list(needs.requirements),
-            list(needs.constraints),
-            list(needs.overrides),
-            options,
-        )
+
+    def _install_in(self, recipe: ImageRecipe, folder: Path) -> Product:
+        run, settings, purpose = self._state.run, self._state.settings, self._needs.purpose
+        image = self._state.image(recipe, self._log)
         with run.slots.take(), workspace(run, image) as work:
-            self._log.status(f"making the {needs.purpose} environment")
+            self._log.status(f"making the {purpose} environment")
             env = secrets(settings.secrets)
             env["UV_CACHE_DIR"] = work.mount(Mount(run.cache.root / "uv", "/wheelyard/uv", writable=True))
-            ended = work.execute(work.command("environment", job, env=env, network=True), self._log)
+            timeout = settings.build.timeout
+            command = work.command("environment", self._job(image), env=env, network=True, timeout=timeout)
+            ended = work.execute(command, self._log)
             if ended.code and settings.offline:
-                raise offline_error(f"part of the {needs.purpose} environment")
+                raise offline_error(f"part of the {purpose} environment")
             explain_exit(ended, self._log, work.doing, network=True)
             installed = (work.host / "out/installed.txt").read_text().split()
             shutil.move(work.host / "env", folder / BULK)
         (folder / _MANIFEST).write_bytes(msgspec.msgpack.encode(list(_describe(os.fsencode(folder / BULK)))))
-        packages = {requirement_name(line): line.partition("==")[2] for line in installed}
-        return Product({"packages": packages})
+        return Product({"packages": {requirement_name(line): line.partition("==")[2] for line in installed}})
 
 
 def _read_manifest(entry: Entry) -> _Manifest:

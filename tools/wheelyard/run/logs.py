@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import BinaryIO
+from urllib.parse import unquote, urlsplit
 
 from wheelyard.files import remove_tree
 
@@ -14,10 +17,25 @@ TAIL_BYTES = 1_000_000
 _LINE_BYTES = 65_536
 
 
+def address_redactions(urls: str, name: str) -> dict[str, str]:
+    """`name` for each form in which a tool may print these URLs, or their passwords."""
+    forms = []
+    for url in re.split(r"[\s,]+", re.sub(r"(^|\s)[\w-]+=(?=\w+://)", " ", urls).strip()):
+        with contextlib.suppress(ValueError):
+            parts = urlsplit(url if "://" in url else f"//{url}")
+            address, password = parts.netloc.rpartition("@")[2], parts.password or ""
+            forms += [url.rstrip("/"), address + parts.path.rstrip("/"), address, password, unquote(password)]
+    return {form: name for form in forms if len(form) > 3}
+
+
 class Redactor:
     def __init__(self, replacements: Mapping[str, str]) -> None:
-        longest_first = sorted(replacements.items(), key=lambda pair: -len(pair[0]))
-        self._pairs = [(os.fsencode(secret), name.encode()) for secret, name in longest_first if secret]
+        self._pairs: list[tuple[bytes, bytes]] = []
+        self.add(replacements)
+
+    def add(self, replacements: Mapping[str, str]) -> None:
+        pairs = [(os.fsencode(secret), name.encode()) for secret, name in replacements.items() if secret]
+        self._pairs = sorted({*self._pairs, *pairs}, key=lambda pair: -len(pair[0]))
 
     def __call__(self, data: bytes) -> bytes:
         for secret, name in self._pairs:
@@ -43,6 +61,9 @@ class StepLog:
     @property
     def is_empty(self) -> bool:
         return self._file is None and not self._unfinished_line
+
+    def hide(self, urls: str, name: str) -> None:
+        self._redact.add(address_redactions(urls, name))
 
     def status(self, text: str) -> None:
         """Log what the step is doing now, and show it as progress."""

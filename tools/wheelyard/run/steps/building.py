@@ -37,7 +37,7 @@ class Builder:
     def __init__(self, state: TargetRun, kind: str, asked_for: list[str], log: StepLog) -> None:
         self._state, self._kind, self._asked_for, self._log = state, kind, asked_for, log
         self.image = state.image(state.target.build_image, log)
-        self.environment = Environment(state, state.target.build_image, self._needs(), log)
+        self.environment = Environment(state, [state.target.build_image], self._needs(), log)
 
     def _needs(self) -> Needs:
         build, package = self._state.settings.build, self._state.package

@@ -140,7 +140,8 @@ class Tester:
         self._job = _runner_job(state, self._wheel, self.gpus)
         self.image = state.image(state.target.test_image, log)
         needs = _needs(state, self._wheel, self._job)
-        self.environment = Environment(state, state.target.test_toolchain_image, needs, log)
+        images = [state.target.test_image, state.target.test_toolchain_image]
+        self.environment = Environment(state, images, needs, log)
 
     def inputs(self) -> dict[str, Any]:
         test = self._state.settings.test

@@ -36,7 +36,7 @@ def _extract_artifacts(wheel: Path, patterns: tuple[str, ...], folder: Path) -> 
 def repair_wheel(state: TargetRun, log: StepLog) -> Done:
     target, built, sdist = state.target, state.entries["wheel"], state.entries["sdist"]
     image = state.image(target.build_image, log)
-    tools = Environment(state, target.build_image, Needs("repair", [AUDITWHEEL]), log)
+    tools = Environment(state, [target.build_image], Needs("repair", [AUDITWHEEL]), log)
     name, version = recipes.wheel_identity(target, sdist.data["name"], sdist.data["version"])
     policy, strip, not_bundled = (
         recipes.manylinux_policy(target),
