@@ -129,9 +129,9 @@ def test_after():
 @serial_and_parallel
 def test_the_timeout_stops_a_hang_in_c_with_its_children(tmp_path, workers):
     suite = Suite(tmp_path, {"test_a.py": HANG})
-    run = suite.run(workers, "--timeout=3")
+    run = suite.run(workers, "--timeout=5")
     assert (run.code, run.outcomes) == (1, {"test_hang": "failed", "test_after": "passed"})
-    assert run.test("test_hang")["message"] == "timed out after 3 s"
+    assert run.test("test_hang")["message"] == "timed out after 5 s"
     assert "line 8 in test_hang" in run.test("test_hang")["details"]
     pids = suite.witnessed()
     assert pids.pop("after") == 1

@@ -177,6 +177,35 @@ def test_a_shard_leaves_the_timings_that_the_next_one_needs(tmp_path):
     assert (suite.folder / "out/timings.json").read_text() == timings
 
 
+def test_on_github_a_test_s_output_is_no_command(tmp_path):
+    source = "def test_a():\n    print('::add-mask::x')\n    assert False"
+    lines = Suite(tmp_path, {"test_a.py": source}).run(GITHUB_ACTIONS="true").output.splitlines()
+    stop, *printed, resume, annotation = (line for line in lines if line.startswith("::"))
+    assert (printed, resume) == (["::add-mask::x"], f"::{stop.removeprefix('::stop-commands::')}::")
+    assert annotation.startswith("::error file=test_a.py,line=3,")
+    assert lines[-1] == "0 passed, 1 failed"
+
+
+@pytest.mark.slow
+def test_an_empty_shard_passes_with_workers(tmp_path):
+    run = Suite(tmp_path, {"test_a.py": "def test_a(): pass"}).run("-j2", "--shard=2/2")
+    assert (run.code, run.outcomes) == (0, {})
+
+
+@pytest.mark.slow
+def test_a_group_stays_on_one_worker(tmp_path):
+    source = """
+        import pytest
+        from witness import ran
+        @pytest.mark.xdist_group("database")
+        @pytest.mark.parametrize("n", range(4))
+        def test_it(n, worker_id): ran(worker_id)
+    """
+    suite = Suite(tmp_path, {"test_a.py": source, "test_b.py": source})
+    assert suite.run("--", "-n2", "--dist=loadgroup").code == 0
+    assert list(suite.witnessed().values()) == [8]
+
+
 def test_collecting_only_is_not_a_pass(tmp_path):
     run = Suite(tmp_path, {"test_a.py": "def test_a(): pass"}).run("--", "--collect-only")
     assert (run.code, run.outcomes) == (1, {"test_a": "not-run"})

@@ -23,10 +23,12 @@ def closing_lines(report: Report, out: Path) -> list[str]:
             lines.append(f"{outcome.upper()} and {len(tests) - _MOST_LINES} more")
     lines += (f"wheelyard: error: {one_line(problem, 4000)}" for problem in report.problems)
     lines += (
-        f"{target.id}: {target.outcome} {one_line(target.detail, 4000)}".rstrip() for target in report.targets
+        one_line(f"{target.id} {target.outcome}: {target.detail}".removesuffix(": "), 4000)
+        for target in report.targets
     )
     verdict = "ok" if report.ok else "NOT OK"
     lines.append(f"wheelyard: {verdict} ({summarize(report.tests)}); the report is {out / 'report.html'}")
+    lines = [line.replace("##[", "## [") for line in lines]  # which GitHub obeys anywhere in a line
     counts = Counter(test.outcome for test in report.tests)
     skipped = counts["skipped"] + counts["xfailed"] + counts["not-run"]
     plain = f"{counts['passed'] + counts['xpassed']} passed, {counts['failed'] + counts['error']} failed"

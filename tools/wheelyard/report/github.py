@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -93,6 +95,20 @@ def summary(report: Report, troubles: Sequence[Trouble]) -> str:
     if len(entries) > _SUMMARY_FAILURES:
         lines.append(f"{len(entries) - _SUMMARY_FAILURES} more are in `report.html`.\n")
     return "\n".join(lines) + "\n"
+
+
+@contextlib.contextmanager
+def commands_stopped(environment: Mapping[str, str]) -> Iterator[None]:
+    """Meanwhile the runner takes no line of standard output, such as a test's, for a command."""
+    if environment.get("GITHUB_ACTIONS") != "true":
+        yield
+        return
+    token = os.urandom(16).hex()
+    print(f"::stop-commands::{token}", flush=True)
+    try:
+        yield
+    finally:
+        print(f"\n::{token}::", flush=True)
 
 
 def publish(report: Report, troubles: Sequence[Trouble], environment: Mapping[str, str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,7 +10,9 @@ from wheelyard import __version__
 from wheelyard.errors import UsageError
 from wheelyard.files import prepare_output_folder, remove_tree
 from wheelyard.inside.wheelyard_runner import supervisor
-from wheelyard.report import model
+from wheelyard.report import junit, model, page
+from wheelyard.report.github import commands_stopped
+from wheelyard.report.write import write_outputs
 from wheelyard.testing.job import Job, write_job
 from wheelyard.testing.results import SuiteResult, read_results, results_folder
 
@@ -39,13 +42,11 @@ def run_job(job: Job, out: Path, python: str, timings_path: Path | None) -> tupl
     prepare_output_folder(out)
     results = results_folder(out, "")
     # If this run is killed, the last one's verdict must not pass for its own.
-    for stale in (out / model.FILE_NAME, out / "junit.xml", out / "report.html", results):
+    for stale in (out / model.FILE_NAME, out / junit.FILE_NAME, out / page.FILE_NAME, results):
         remove_tree(stale)
     write_job(job, results)
-    supervisor.main(str(results), python)
-
-    from wheelyard.report.write import write_outputs
-
+    with commands_stopped(os.environ):
+        supervisor.main(str(results), python)
     suite = read_results(results)
     report = model.Report(
         ok=suite.ok,

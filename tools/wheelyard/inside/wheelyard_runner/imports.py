@@ -17,7 +17,7 @@ _REMEDY = (
 
 
 def _folders(paths: Sequence[str]) -> tuple[str, ...]:
-    return tuple(os.path.join(os.path.realpath(path), "") for path in paths)
+    return tuple(os.path.join(each, "") for path in paths for each in (path, os.path.realpath(path)))
 
 
 def _files() -> dict[str, str]:

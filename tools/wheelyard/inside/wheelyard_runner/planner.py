@@ -42,6 +42,7 @@ class _Piece(NamedTuple):
     seconds: float
     file: str
     units: tuple[str, ...] = ()
+    import_seconds: float = 0.0  # besides, for each shard that has units of the file
     part: int = 0  # from 1, for the equal parts of a file whose units are unknown
 
 
@@ -53,7 +54,7 @@ def function_of(name: str) -> str:
 def _weights(files: Sequence[SourceFile], timings: Mapping[str, FileTiming]) -> dict[str, float]:
     measured = [file for file in files if file.name in timings]
     size = sum(file.size for file in measured)
-    rate = sum(timings[file.name]["seconds"] for file in measured) / size if size else _SECONDS_PER_BYTE
+    rate = math.fsum(timings[file.name]["seconds"] for file in measured) / size if size else _SECONDS_PER_BYTE
     return {
         file.name: _LEAST_SECONDS
         + (timings[file.name]["seconds"] if file.name in timings else file.size * rate)
@@ -63,6 +64,8 @@ def _weights(files: Sequence[SourceFile], timings: Mapping[str, FileTiming]) -> 
 
 def _bundles(file: str, units: Mapping[str, float], count: int) -> list[_Piece]:
     """`count` pieces of nearly equal weight."""
+    if count >= len(units):
+        return [_Piece(seconds, file, (unit,)) for unit, seconds in units.items()]
     loads = [0.0] * count
     members: list[list[str]] = [[] for _ in loads]
     for unit, seconds in sorted(units.items(), key=lambda each: (-each[1], each[0])):
@@ -84,9 +87,10 @@ def _pieces(
     parts = math.ceil(round(weight / share, 6))
     if not (timing and timing["units"]):
         return [_Piece(weight / parts, file.name, part=part + 1) for part in range(parts)]
-    if bundled:
-        return _bundles(file.name, timing["units"], parts)
-    return [_Piece(seconds, file.name, (unit,)) for unit, seconds in timing["units"].items()]
+    units = timing["units"]
+    import_seconds = max(weight - math.fsum(units.values()), 0.0)
+    pieces = _bundles(file.name, units, parts if bundled else len(units))
+    return [piece._replace(import_seconds=import_seconds) for piece in pieces]
 
 
 def _deal(pieces: Iterable[_Piece], share: float, count: int) -> tuple[dict[str, Placement], float]:
@@ -103,6 +107,7 @@ def _deal(pieces: Iterable[_Piece], share: float, count: int) -> tuple[dict[str,
         loads[shard] += piece.seconds
         if shard not in placement.shards:
             placement.shards.append(shard)
+            loads[shard] += piece.import_seconds
         placement.units.update(dict.fromkeys(piece.units, shard))
     return plan, max(loads.values())
 
@@ -113,7 +118,7 @@ def plan_files(
     """A heavy file goes to as few shards as can hold it, unless scattering it is clearly quicker."""
     files = sorted(files)
     weights = _weights(files, timings)
-    share = sum(weights.values()) / count
+    share = math.fsum(weights.values()) / count
 
     def attempt(bundled: bool) -> tuple[dict[str, Placement], float]:
         each = (_pieces(file, weights[file.name], share, timings.get(file.name), bundled) for file in files)

@@ -13,7 +13,7 @@ _RESULT = re.compile(
 _SETUP = ("setup_file failed", "setup_suite", "bats-gather-tests")
 _TEARDOWN = ("teardown_file failed", "teardown_suite")
 # A failure's output follows its line at once. What comes later than this is still kept, with the next result.
-_DIAGNOSTICS_SECONDS = 2.0
+_DIAGNOSTICS_SECONDS = 1.0
 
 
 @dataclass

@@ -11,7 +11,8 @@ from .ledger import Key, Ledger
 from .processes import describe_exit
 
 # Importing a large library or shutting it down can outlast a limit that was chosen for tests.
-LEAST_SECONDS_OUTSIDE_TESTS = 15.0
+_LEAST_SECONDS = {"running": 0.0, "starting": 30.0}
+_LEAST_SECONDS_OTHERWISE = 15.0
 _TAIL_BYTES = 32_000
 _PYTEST_FRAMES = (
     "/_pytest/",
@@ -138,7 +139,7 @@ class Watched:
             return None
         if is_worker and self.dismissed:
             return None
-        limit = timeout if self.state == "running" else max(timeout, LEAST_SECONDS_OUTSIDE_TESTS)
+        limit = max(timeout, _LEAST_SECONDS.get(self.state, _LEAST_SECONDS_OTHERWISE))
         return limit if time.monotonic() - self._since > limit else None
 
     @property
