@@ -165,6 +165,21 @@ def test_a_token_registry_takes_dockers_login_and_a_denied_push_is_a_failure(
         assert "already up to date" in publish_as("reader")[1]
 
 
+def test_a_registry_with_plain_passwords_takes_dockers_login(tmp_path, monkeypatch):
+    folder = staged(tmp_path, variants=["cpu"])
+    (tmp_path / "passwords").write_text(
+        "writer:$2b$04$s9a6KxKm.V9m.XcUBTSNzOlpJ96FW8Df2f1ALQBOM3lXh2xE2Jxoq\n"
+    )
+    monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    with docker_registry(
+        tmp_path, {"htpasswd": {"realm": "tests", "path": str(tmp_path / "passwords")}}
+    ) as port:
+        for password, code in ((f"not-{PASSWORD}", 1), (PASSWORD, 0)):
+            logins = {"auths": {f"127.0.0.1:{port}": {"auth": login("writer", password)}}}
+            (tmp_path / "config.json").write_text(json.dumps(logins))
+            assert release("publish", folder, "--to", f"oci://127.0.0.1:{port}", *FILES) == code
+
+
 @pytest.mark.slow
 def test_after_a_kill_at_any_request_each_tag_is_whole_and_latest_comes_last(
     tmp_path, registry, base, launcher

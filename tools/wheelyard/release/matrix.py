@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+from docker.auth import resolve_repository_name
+
 from wheelyard.config.load import Project
 from wheelyard.errors import UsageError
 from wheelyard.plan.selection import python_name
@@ -76,7 +78,8 @@ def is_from_a_fork() -> bool:
 
 
 def _host(address: str | None) -> str:
-    return (address or "").removeprefix("oci://").partition("/")[0].lower()
+    """As the engine reads it: a name with no host belongs to the default registry."""
+    return resolve_repository_name(f"{address.removeprefix('oci://').lower()}/image")[0] if address else ""
 
 
 def plan_jobs(project: Project, names: Sequence[str], use_gpu_runners: bool = True) -> dict[str, str]:

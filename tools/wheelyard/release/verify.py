@@ -11,7 +11,7 @@ from typing import Any
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.wheel import audit_wheel
 from wheelyard.config.archs import parse_archs
-from wheelyard.errors import WheelyardError
+from wheelyard.errors import UsageError, WheelyardError
 from wheelyard.files import sha256_file
 from wheelyard.release import archives, provenance
 from wheelyard.release import manifest as records
@@ -115,9 +115,9 @@ def _record_problems(folder: Path, manifest: Manifest) -> Iterator[str]:
 
 
 def verify(folder: Path, heading: str | None = None) -> Release:
+    if folder.is_file():
+        raise UsageError(f"{folder} is not a folder", "Name a folder that `wheelyard release stage` wrote.")
     manifest = records.read_manifest(folder)
-    if not folder.is_dir():
-        folder = folder.parent
     remedy = "" if heading else "Download or stage the release again."
     heading = heading or f"{folder} is not a whole release"
     # What is inside the files is only worth reading once they are known to be the right ones.

@@ -38,14 +38,14 @@ SECONDS_BETWEEN_WRITES = 1.0
 _UPLOAD_ATTEMPTS = 3
 
 
-def _connect() -> github.Github:
+def _connect(to_write: bool) -> github.Github:
     token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
-    if not re.fullmatch(r"[!-~]+", token):
+    if (token or to_write) and not re.fullmatch(r"[!-~]+", token):
         raise UnusableEnvironment(
             "publishing to GitHub needs a token", "Set GITHUB_TOKEN to one that may write `contents`."
         )
     return github.Github(
-        auth=github.Auth.Token(token),
+        auth=github.Auth.Token(token) if token else None,
         base_url=(os.environ.get("GITHUB_API_URL") or github.Consts.DEFAULT_BASE_URL).rstrip("/"),
         timeout=TIMEOUT_SECONDS,
         per_page=100,
@@ -89,7 +89,7 @@ class _Release:
         self.where = f"github://{repository}"
         self._tag_template = shipment.project.settings().release.tag
         self.tag = self._tag_template.format(version=self._manifest.version)
-        self._repository = _connect().get_repo(repository)
+        self._repository = _connect(to_write=True).get_repo(repository)
         # Only the list includes drafts.
         self._known = list(self._repository.get_releases())
         matches = [release for release in self._known if release.tag_name == self.tag]
@@ -225,10 +225,12 @@ def _repository_name(url: str) -> str:
 
 
 def latest_manifest(url: str) -> bytes | None:
-    with _explained(url), contextlib.suppress(github.UnknownObjectException):
-        for asset in _connect().get_repo(_repository_name(url)).get_latest_release().get_assets():
-            if asset.name == MANIFEST:
-                return b"".join(asset.download_asset(chunk_size=1 << 20)[2])
+    with _explained(url):
+        repository = _connect(to_write=False).get_repo(_repository_name(url))
+        with contextlib.suppress(github.UnknownObjectException):  # it has no release yet
+            for asset in repository.get_latest_release().get_assets():
+                if asset.name == MANIFEST:
+                    return b"".join(asset.download_asset(chunk_size=1 << 20)[2])
     return None
 
 
