@@ -206,6 +206,31 @@ def test_a_group_stays_on_one_worker(tmp_path):
     assert list(suite.witnessed().values()) == [8]
 
 
+def test_plugins_see_the_locations_that_plain_pytest_gives(tmp_path):
+    files = {
+        "conftest.py": "from witness import ran\ndef pytest_runtest_logstart(location): ran(location)",
+        "shared.py": "def test_borrowed(): pass",
+        "test_a.py": """
+            from unittest import mock
+            import pytest
+            from shared import test_borrowed
+            def test_first(): pass
+            @pytest.mark.parametrize("x", ["a.b", 2])
+            def test_marked(x): pass
+            @mock.patch("os.getcwd")
+            def test_wrapped(getcwd): pass
+            class TestClass:
+                def test_method(self): pass
+        """,
+    }
+    suite = Suite(tmp_path, files)
+    suite.finish(suite.start([sys.executable, "-m", "pytest"]))
+    plain = suite.witnessed()
+    suite.run()
+    assert len(plain) == 6
+    assert suite.witnessed() == plain
+
+
 def test_collecting_only_is_not_a_pass(tmp_path):
     run = Suite(tmp_path, {"test_a.py": "def test_a(): pass"}).run("--", "--collect-only")
     assert (run.code, run.outcomes) == (1, {"test_a": "not-run"})

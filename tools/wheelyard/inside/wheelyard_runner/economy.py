@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 from collections.abc import Generator
+from types import FunctionType
 from typing import Any
 
 import pytest
@@ -32,6 +33,21 @@ class Economy:
         finally:
             if gc.get_threshold()[0] == _ALLOCATIONS_PER_COLLECTION:  # else the suite has chosen its own
                 gc.set_threshold(*usual)
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        """pytest resolves a file's path anew for the location of each test; its first answer will do."""
+        paths: dict[str, str] = {}
+        for item in session.items:
+            if type(item) is not pytest.Function or not isinstance(item.parent, pytest.Module):
+                continue
+            function = item.obj
+            if type(function) is not FunctionType or vars(function).keys() - {"pytestmark"}:
+                continue  # a decorator may have moved it
+            file, line = function.__code__.co_filename, function.__code__.co_firstlineno - 1
+            if file in paths:
+                vars(item).setdefault("location", (paths[file], line, item.name))
+            elif item.location[1:] == (line, item.name):
+                paths[file] = item.location[0]
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logfinish(self) -> None:
