@@ -11,7 +11,10 @@ set(blas_licences ${blas_files})
 list(FILTER blas_library INCLUDE REGEX "/libscipy_openblas\\.so$")
 list(FILTER blas_licences INCLUDE REGEX "dist-info/licenses/")
 if(failed OR NOT blas_library)
-  message(FATAL_ERROR "OpenBLAS was not found: install the Python package scipy-openblas32, or set FELLOE_BLAS=0.")
+  message(
+    FATAL_ERROR
+    "OpenBLAS was not found: install the Python package scipy-openblas32, or set FELLOE_BLAS=0."
+  )
 endif()
 
 install(PROGRAMS ${blas_library} DESTINATION ${FELLOE_LIBRARY_DIR})

@@ -6,17 +6,24 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 add_library(felloe_options INTERFACE)
 target_include_directories(felloe_options INTERFACE include src)
 target_include_directories(felloe_options SYSTEM INTERFACE ${XSIMD_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR})
-target_compile_options(felloe_options INTERFACE -Wall -Wextra -fno-plt -ffunction-sections -fdata-sections)
+target_compile_options(
+  felloe_options
+  INTERFACE -Wall -Wextra -fno-plt -ffunction-sections -fdata-sections
+)
 
 function(felloe_add_loops table)
   add_library(${table} OBJECT src/cpu/loops.cc)
   target_link_libraries(${table} PRIVATE felloe_options)
   target_compile_definitions(${table} PRIVATE FL_LOOPS=${table})
   # Without contraction, arithmetic rounds alike on every processor.
-  target_compile_options(
-    ${table}
-    PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O3> -fno-math-errno -fno-trapping-math -ffp-contract=off ${ARGN}
-  )
+  target_compile_options(${table} PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=off ${ARGN})
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # The parts of -O3 that these loops need, at two thirds of its compile time.
+    target_compile_options(
+      ${table}
+      PRIVATE -ftree-vectorize -fvect-cost-model=dynamic -fpeel-loops --param=vect-epilogues-nomask=0
+    )
+  endif()
   target_link_libraries(felloe PRIVATE $<TARGET_OBJECTS:${table}>)
   add_dependencies(felloe ${table})
 endfunction()
@@ -29,7 +36,15 @@ else()
   list(APPEND sources src/fs/absent.cc)
 endif()
 
+# Each folder is compiled as one unit: file by file, half of the time would go on the standard library's headers.
+foreach(source ${sources})
+  if(NOT source MATCHES "build_info" AND source MATCHES "src/([a-z]+)/[a-z_]+\\.cc$")
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${CMAKE_MATCH_1})
+  endif()
+endforeach()
+
 add_library(felloe SHARED ${sources})
+set_target_properties(felloe PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_link_libraries(felloe PRIVATE felloe_options Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(felloe INTERFACE include)
 # The baseline comes first: where both hold a copy of an inline function, the linker keeps the first.

@@ -25,8 +25,11 @@ target_include_directories(felloe_gpu PRIVATE src)
 target_compile_definitions(felloe_gpu PRIVATE FELLOE_${language})
 target_link_options(felloe_gpu PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/gpu/exports.map)
 if(language STREQUAL "CUDA")
-  # By default nvcc seeds its internal names at random, and the build is not reproducible.
-  target_compile_options(felloe_gpu PRIVATE --expt-relaxed-constexpr --frandom-seed=felloe)
+  target_compile_options(felloe_gpu PRIVATE --expt-relaxed-constexpr)
+  if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
+    # Or nvcc seeds its internal names at random, and the build is not reproducible.
+    target_compile_options(felloe_gpu PRIVATE --frandom-seed=felloe)
+  endif()
 endif()
 
 install(TARGETS felloe_gpu LIBRARY DESTINATION ${FELLOE_LIBRARY_DIR})

@@ -15,7 +15,11 @@ foreach(module _core _flow _files)
   python_add_library(${module} MODULE WITH_SOABI ${PROJECT_BINARY_DIR}/${module}.c)
   target_link_libraries(${module} PRIVATE felloe)
   target_include_directories(${module} SYSTEM PRIVATE ${DLPACK_INCLUDE_DIR})
-  target_compile_options(${module} PRIVATE -fno-plt)
+  # Only _core is on the path of a tiny op.
+  target_compile_options(
+    ${module}
+    PRIVATE -fno-plt $<$<AND:$<CONFIG:Release>,$<NOT:$<STREQUAL:${module},_core>>>:-O1>
+  )
   set_target_properties(${module} PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
   install(TARGETS ${module} LIBRARY DESTINATION felloe)
 endforeach()

@@ -1,17 +1,19 @@
 /* felloe: a small tensor runtime. This header is its whole C API, and is valid C99 and C++.
- *
  * These rules hold for every call unless its comment says otherwise.
  *
- * Errors     A call that can fail takes an FL_Status last, which must not be null. Success clears it. Failure sets it,
- *            and the call returns null, -1 or nothing. Such a call refuses null arguments; one with no status needs
- *            valid ones.
- * Ownership  Arguments are borrowed for the call. A result marked "owned" is the caller's to delete or release, and
- *            one marked "borrowed" lives as long as the object that it came from. Deleting or releasing null is safe.
- *            Objects may be deleted in any order: each keeps alive what it needs.
- * Threads    "Any thread" means that calls on one object may overlap. "One thread" means that they must not. Deleting
- *            an object must never overlap with another call on it.
- * Callbacks  get their `state` back, and must neither throw nor longjmp. A call that takes `state` with a function
- *            that frees it owns the state from then on, even if the call fails.
+ * Errors. A call that can fail takes an FL_Status last, which must not be null. Success clears it. Failure
+ * sets it, and the call returns null, -1 or nothing. Such a call refuses null arguments; one with no status
+ * needs valid ones.
+ *
+ * Ownership. Arguments are borrowed for the call. A result marked "owned" is the caller's to delete or
+ * release, and one marked "borrowed" lives as long as the object that it came from. Deleting or releasing
+ * null is safe. Objects may be deleted in any order: each keeps alive what it needs.
+ *
+ * Threads. Each section's heading gives its rule. "Any thread" means that calls on one object may overlap.
+ * "One thread" means that they must not. Deleting an object must never overlap with another call on it.
+ *
+ * Callbacks. They get their `state` back, and must neither throw nor longjmp. A call that takes `state` with
+ * a function that frees it owns the state from then on, even if the call fails.
  */
 #ifndef FELLOE_H_
 #define FELLOE_H_
@@ -65,7 +67,8 @@ typedef struct FL_Status FL_Status;
 /* Owned; null only when memory has run out. */
 FL_API FL_Status* FL_NewStatus(void);
 FL_API void FL_DeleteStatus(FL_Status* status);
-/* Copies `message`, which may be null. FL_OK has no message, and a code outside the list becomes FL_UNKNOWN. */
+/* Copies `message`, which may be null. FL_OK has no message, and a code outside the list becomes FL_UNKNOWN.
+ */
 FL_API void FL_SetStatus(FL_Status* status, FL_Code code, const char* message);
 FL_API FL_Code FL_GetCode(const FL_Status* status);
 /* Borrowed until the status next changes; empty for FL_OK. */
@@ -89,15 +92,17 @@ typedef struct FL_SessionOptions FL_SessionOptions;
 /* Owned; null only when memory has run out. */
 FL_API FL_SessionOptions* FL_NewSessionOptions(void);
 FL_API void FL_DeleteSessionOptions(FL_SessionOptions* options);
-/* Empty, or a comma-separated list of "local", "ip:port" and "host:port". A malformed entry is FL_INVALID_ARGUMENT.
- * felloe has no remote execution: FL_NewContext refuses every entry but "local" with FL_UNIMPLEMENTED. */
+/* Empty, or a comma-separated list of "local", "ip:port" and "host:port". A malformed entry is
+ * FL_INVALID_ARGUMENT. felloe has no remote execution: FL_NewContext refuses every entry but "local" with
+ * FL_UNIMPLEMENTED. */
 FL_API void FL_SetTarget(FL_SessionOptions* options, const char* target, FL_Status* status);
 /* The number of logical CPU devices, from 1 (the default) to 64. */
 FL_API void FL_SetCpuDeviceCount(FL_SessionOptions* options, int count, FL_Status* status);
 /* If not 0, ops check their arguments and return, and a background thread runs their kernels in order. */
 FL_API void FL_SetAsynchronous(FL_SessionOptions* options, int enabled);
-/* `check` is polled now and then by loops and waits, on their own thread. If it returns nonzero, the call that polled
- * it ends with FL_CANCELLED. `state` must outlive the context and every parallel device made from it. */
+/* `check` is polled now and then by loops and waits, on their own thread. If it returns nonzero, the call
+ * that polled it ends with FL_CANCELLED. `state` must outlive the context and every parallel device made from
+ * it. */
 FL_API void FL_SetInterruptCheck(FL_SessionOptions* options, int (*check)(void* state), void* state);
 
 /* ---- Contexts. Any thread. ---- */
@@ -114,8 +119,9 @@ FL_API void FL_ContextLogOps(FL_Context* context, int enabled);
 FL_API FL_StringList* FL_ContextTakeOpLog(FL_Context* context, FL_Status* status);
 
 /* ---- Devices. Any thread. ----
- * A device is named in full, "/job:localhost/replica:0/task:0/device:CPU:0", or as "cpu:0", "gpu:0", "cpu" or "gpu".
- * Where a call takes a name, null means "cpu:0". Naming a GPU where there is none is FL_UNAVAILABLE. */
+ * A device is named in full, "/job:localhost/replica:0/task:0/device:CPU:0", or as "cpu:0", "gpu:0", "cpu" or
+ * "gpu". Where a call takes a name, null means "cpu:0". Naming a GPU where there is none is FL_UNAVAILABLE.
+ */
 
 typedef struct FL_DeviceList FL_DeviceList;
 
@@ -140,9 +146,10 @@ enum { FL_BOOL = 0, FL_INT32 = 1, FL_INT64 = 2, FL_FLOAT32 = 3, FL_FLOAT64 = 4 }
 typedef struct FL_Tensor FL_Tensor;
 
 /* Owned. Copies exactly the tensor's `bytes` from `data`, in row-major order. A bool takes one byte. */
-FL_API FL_Tensor* FL_NewTensor(FL_Context* context, FL_DType dtype, const int64_t* shape, int rank, const void* data,
-                               size_t bytes, const char* device, FL_Status* status);
-/* Owned. A 0-d tensor that holds the element at `value` and, unlike others, may meet tensors of any device. */
+FL_API FL_Tensor* FL_NewTensor(FL_Context* context, FL_DType dtype, const int64_t* shape, int rank,
+                               const void* data, size_t bytes, const char* device, FL_Status* status);
+/* Owned. A 0-d tensor that holds the element at `value` and, unlike others, may meet tensors of any device.
+ */
 FL_API FL_Tensor* FL_NewScalar(FL_DType dtype, const void* value, FL_Status* status);
 /* Owned: another reference to the same handle. */
 FL_API FL_Tensor* FL_RetainTensor(FL_Tensor* tensor);
@@ -162,15 +169,17 @@ FL_API int FL_TensorIsSymbolic(const FL_Tensor* tensor);
 FL_API int FL_TensorIsDeferred(const FL_Tensor* tensor);
 /* Waits for the op that made the tensor, and reports its error or that of an op before it. */
 FL_API void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status);
-/* Waits likewise, then copies the elements to `data` in row-major order. `bytes` must be FL_TensorByteCount. */
+/* Waits likewise, then copies the elements to `data` in row-major order. `bytes` must be FL_TensorByteCount.
+ */
 FL_API void FL_TensorRead(FL_Tensor* tensor, void* data, size_t bytes, FL_Status* status);
 /* Owned: the same elements on another device. Gradients flow back through it. */
-FL_API FL_Tensor* FL_TensorToDevice(FL_Context* context, FL_Tensor* tensor, const char* device, FL_Status* status);
+FL_API FL_Tensor* FL_TensorToDevice(FL_Context* context, FL_Tensor* tensor, const char* device,
+                                    FL_Status* status);
 
 /* DLPack 1.x. Both directions share memory, so a write by the other side shows in the tensor. */
 struct DLManagedTensorVersioned;
-/* Owned. Takes `source` even on failure, and calls its deleter on whichever thread drops the last reference. Work that
- * writes it on a GPU must be complete, or queued on the default stream. */
+/* Owned. Takes `source` even on failure, and calls its deleter on whichever thread drops the last reference.
+ * Work that writes it on a GPU must be complete, or queued on the default stream. */
 FL_API FL_Tensor* FL_TensorFromDLPack(struct DLManagedTensorVersioned* source, FL_Status* status);
 /* Owned: call its deleter. Waits until the elements are written, so that any stream may read them. */
 FL_API struct DLManagedTensorVersioned* FL_TensorToDLPack(FL_Tensor* tensor, FL_Status* status);
@@ -198,7 +207,8 @@ FL_API int FL_OpCount(void);
 /* Null for a bad index. */
 FL_API const FL_Op* FL_OpAt(int index);
 FL_API const FL_Op* FL_FindOp(const char* name, FL_Status* status);
-/* Static strings. The family is "elementwise", "reduction" and so on. The reason is null if the op has a gradient. */
+/* Static strings. The family is "elementwise", "reduction" and so on. The reason is null if the op has a
+ * gradient. */
 FL_API const char* FL_OpName(const FL_Op* op);
 FL_API const char* FL_OpFamily(const FL_Op* op);
 FL_API const char* FL_OpNoGradientReason(const FL_Op* op);
@@ -216,28 +226,31 @@ typedef struct FL_Tape FL_Tape;
 FL_API FL_Tape* FL_NewTape(int persistent, FL_Status* status);
 /* Ends the tape first, if it is recording on this thread. */
 FL_API void FL_DeleteTape(FL_Tape* tape);
-/* From Begin to End the tape records those ops of this thread that have a watched floating input, and watches their
- * results. It records only in the graph that the thread had entered at Begin, if any. Tapes may nest. */
+/* From Begin to End the tape records those ops of this thread that have a watched floating input, and watches
+ * their results. It records only in the graph that the thread had entered at Begin, if any. Tapes may nest.
+ */
 FL_API void FL_TapeBegin(FL_Tape* tape, FL_Status* status);
 FL_API void FL_TapeEnd(FL_Tape* tape, FL_Status* status);
 /* Watching a tensor that is not floating does nothing. */
 FL_API void FL_TapeWatch(FL_Tape* tape, FL_Tensor* tensor, FL_Status* status);
 /* Frees the ops that can no longer matter, and returns how many are left. */
 FL_API int64_t FL_TapeOpCount(FL_Tape* tape, FL_Status* status);
-/* Writes to `gradients` an owned gradient of the targets' sum for each source, or null where there is no path.
- * `seeds` weighs the targets; it or any of its entries may be null, which means ones. */
-FL_API void FL_TapeGradient(FL_Context* context, FL_Tape* tape, FL_Tensor* const* targets, FL_Tensor* const* seeds,
-                            int target_count, FL_Tensor* const* sources, int source_count, FL_Tensor** gradients,
-                            FL_Status* status);
+/* Writes to `gradients` an owned gradient of the targets' sum for each source, or null where there is no
+ * path. `seeds` weighs the targets; it or any of its entries may be null, which means ones. */
+FL_API void FL_TapeGradient(FL_Context* context, FL_Tape* tape, FL_Tensor* const* targets,
+                            FL_Tensor* const* seeds, int target_count, FL_Tensor* const* sources,
+                            int source_count, FL_Tensor** gradients, FL_Status* status);
 
 /* Gets a borrowed gradient for each output, and writes an owned one, or leaves null, for each input. */
 typedef void (*FL_GradientFn)(void* state, FL_Tensor* const* output_gradients, int output_count,
                               FL_Tensor** input_gradients, int input_count, FL_Status* status);
-/* Writes to `results` an owned stand-in for each of `outputs`, whose gradient with respect to `inputs` is `gradient`.
- * In a graph, `gradient` is traced at once. `free_state` may be null, and is called on any thread. */
-FL_API void FL_CustomGradient(FL_Context* context, FL_Tensor* const* inputs, int input_count, FL_Tensor* const* outputs,
-                              int output_count, FL_GradientFn gradient, void* state, void (*free_state)(void* state),
-                              FL_Tensor** results, FL_Status* status);
+/* Writes to `results` an owned stand-in for each of `outputs`, whose gradient with respect to `inputs` is
+ * `gradient`. In a graph, `gradient` is traced at once. `free_state` may be null, and is called on any
+ * thread. */
+FL_API void FL_CustomGradient(FL_Context* context, FL_Tensor* const* inputs, int input_count,
+                              FL_Tensor* const* outputs, int output_count, FL_GradientFn gradient,
+                              void* state, void (*free_state)(void* state), FL_Tensor** results,
+                              FL_Status* status);
 
 /* ---- Graphs. Only the thread that made the graph; others get FL_FAILED_PRECONDITION. ---- */
 
@@ -249,8 +262,8 @@ FL_API FL_Graph* FL_NewGraph(FL_Context* context, const char* engine, FL_Status*
 /* Exits the graph first, if this thread is in it. */
 FL_API void FL_DeleteGraph(FL_Graph* graph);
 /* Owned: a symbolic tensor for the graph's next input. Any other tensor that the graph uses is captured. */
-FL_API FL_Tensor* FL_GraphInput(FL_Graph* graph, FL_DType dtype, const int64_t* shape, int rank, const char* device,
-                                FL_Status* status);
+FL_API FL_Tensor* FL_GraphInput(FL_Graph* graph, FL_DType dtype, const int64_t* shape, int rank,
+                                const char* device, FL_Status* status);
 /* From Enter to Exit every op of this thread goes into the graph, even one with no symbolic input. */
 FL_API void FL_GraphEnter(FL_Graph* graph, FL_Status* status);
 FL_API void FL_GraphExit(FL_Graph* graph, FL_Status* status);
@@ -258,11 +271,13 @@ FL_API void FL_GraphExit(FL_Graph* graph, FL_Status* status);
 FL_API FL_Graph* FL_CurrentGraph(void);
 FL_API int64_t FL_GraphOpCount(const FL_Graph* graph);
 /* Owned. Hands the graph to its engine; nothing more can be added, and it must still be deleted. */
-FL_API FL_Function* FL_GraphFinish(FL_Graph* graph, FL_Tensor* const* outputs, int output_count, FL_Status* status);
+FL_API FL_Function* FL_GraphFinish(FL_Graph* graph, FL_Tensor* const* outputs, int output_count,
+                                   FL_Status* status);
 
 /* ---- While loops. The thread of their graph. ---- */
 
-/* Everything here belongs to the loop until Finish or Abort frees it. The caller sets the last three fields. */
+/* Everything here belongs to the loop until Finish or Abort frees it. The caller sets the last three fields.
+ */
 typedef struct FL_WhileParams {
   int count;
   FL_Graph* cond_graph;
@@ -276,7 +291,8 @@ typedef struct FL_WhileParams {
 
 /* Needs at least one input. The result must go to exactly one of FL_FinishWhile and FL_AbortWhile. */
 FL_API FL_WhileParams* FL_NewWhile(FL_Graph* graph, FL_Tensor* const* inputs, int count, FL_Status* status);
-/* Adds the loop and writes `count` owned `outputs`. Frees `params` even on failure, which leaves the graph as it was.
+/* Adds the loop and writes `count` owned `outputs`. Frees `params` even on failure, which leaves the graph as
+ * it was.
  */
 FL_API void FL_FinishWhile(FL_WhileParams* params, FL_Tensor** outputs, FL_Status* status);
 FL_API void FL_AbortWhile(FL_WhileParams* params);
@@ -293,18 +309,21 @@ FL_API int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dt
                             const char** device, FL_Status* status);
 /* Owned: the names of the function's ops, in order. */
 FL_API FL_StringList* FL_FunctionOps(const FL_Function* function, FL_Status* status);
-/* Writes owned `outputs`. Inputs must match those traced. Tapes and graphs see the function's ops one by one. */
-FL_API void FL_FunctionCall(FL_Context* context, const FL_Function* function, FL_Tensor* const* inputs, int input_count,
-                            FL_Tensor** outputs, int output_count, FL_Status* status);
+/* Writes owned `outputs`. Inputs must match those traced. Tapes and graphs see the function's ops one by one.
+ */
+FL_API void FL_FunctionCall(FL_Context* context, const FL_Function* function, FL_Tensor* const* inputs,
+                            int input_count, FL_Tensor** outputs, int output_count, FL_Status* status);
 /* Owned, for FL_Free: the function with its captured tensors, as `*size` bytes. */
 FL_API void* FL_FunctionSerialize(const FL_Function* function, size_t* size, FL_Status* status);
 FL_API void FL_Free(void* bytes);
-/* Owned: the function, placed wholly on `device`. Damage is FL_DATA_LOSS, and a newer format FL_UNIMPLEMENTED. */
+/* Owned: the function, placed wholly on `device`. Damage is FL_DATA_LOSS, and a newer format
+ * FL_UNIMPLEMENTED. */
 FL_API FL_Function* FL_FunctionParse(FL_Context* context, const void* bytes, size_t size, const char* device,
                                      FL_Status* status);
 /* The same two, through a filesystem. */
 FL_API void FL_FunctionSave(const FL_Function* function, const char* uri, FL_Status* status);
-FL_API FL_Function* FL_FunctionLoad(FL_Context* context, const char* uri, const char* device, FL_Status* status);
+FL_API FL_Function* FL_FunctionLoad(FL_Context* context, const char* uri, const char* device,
+                                    FL_Status* status);
 
 /* ---- Tracing engines. Any thread. ----
  * "graph" drops unused ops and plans the rest; "verbatim" keeps every op as it was traced. */
@@ -333,20 +352,23 @@ FL_API const char* FL_ParallelDeviceName(const FL_ParallelDevice* device, int in
 FL_API FL_ParallelTensor* FL_ParallelPack(FL_ParallelDevice* device, FL_Tensor* const* components, int count,
                                           FL_Status* status);
 /* Writes `count` owned components. */
-FL_API void FL_ParallelUnpack(const FL_ParallelTensor* tensor, FL_Tensor** components, int count, FL_Status* status);
+FL_API void FL_ParallelUnpack(const FL_ParallelTensor* tensor, FL_Tensor** components, int count,
+                              FL_Status* status);
 FL_API void FL_DeleteParallelTensor(FL_ParallelTensor* tensor);
 /* Owned: the sum of the components, bit for bit the same on every device. */
 FL_API FL_ParallelTensor* FL_ParallelAllReduceSum(FL_ParallelDevice* device, const FL_ParallelTensor* tensor,
                                                   FL_Status* status);
 /* Starts an op on every component. */
-FL_API void FL_ParallelStartOp(FL_ParallelDevice* device, const FL_Op* op, const FL_ParallelTensor* const* inputs,
-                               int input_count, const int64_t* attributes, int attribute_count, FL_Status* status);
+FL_API void FL_ParallelStartOp(FL_ParallelDevice* device, const FL_Op* op,
+                               const FL_ParallelTensor* const* inputs, int input_count,
+                               const int64_t* attributes, int attribute_count, FL_Status* status);
 /* Runs on the thread of component `index`, and returns an owned tensor or null. */
 typedef FL_Tensor* (*FL_ParallelTaskFn)(void* state, int index, FL_Status* status);
 /* Starts a task on every component. `state` must live until the Join. */
-FL_API void FL_ParallelStart(FL_ParallelDevice* device, FL_ParallelTaskFn task, void* state, FL_Status* status);
-/* Waits for every component. A failure cancels the others at their next op, and is reported ahead of FL_CANCELLED.
- * Owned: the results, or null with FL_OK if a task returned none. */
+FL_API void FL_ParallelStart(FL_ParallelDevice* device, FL_ParallelTaskFn task, void* state,
+                             FL_Status* status);
+/* Waits for every component. A failure cancels the others at their next op, and is reported ahead of
+ * FL_CANCELLED. Owned: the results, or null with FL_OK if a task returned none. */
 FL_API FL_ParallelTensor* FL_ParallelJoin(FL_ParallelDevice* device, FL_Status* status);
 /* Whether this thread's task has been cancelled, for long tasks that run no ops. */
 FL_API int FL_IsCancelled(void);
@@ -361,8 +383,8 @@ typedef struct FL_FileInfo {
   uint64_t signature; /* Changes when the contents do. */
 } FL_FileInfo;
 
-/* What a plugin provides. Every function may be called from several threads at once, and gets the whole URI and a
- * clear status. All are required but `write`. */
+/* What a plugin provides. Every function may be called from several threads at once, and gets the whole URI
+ * and a clear status. All are required but `write`. */
 typedef struct FL_Filesystem {
   uint32_t abi_version; /* FL_FILESYSTEM_ABI_VERSION */
   uint32_t size;        /* sizeof(FL_Filesystem) */
@@ -383,8 +405,8 @@ typedef struct FL_Filesystem {
 /* A plugin library exports this. The table must stay valid while the library is loaded. */
 FL_API const FL_Filesystem* FL_InitFilesystemPlugin(FL_Status* status);
 
-/* Copies the table. Another version or size is FL_FAILED_PRECONDITION, and a scheme in use FL_ALREADY_EXISTS. If the
- * table is refused, `cleanup` is not called and `state` stays the caller's. */
+/* Copies the table. Another version or size is FL_FAILED_PRECONDITION, and a scheme in use FL_ALREADY_EXISTS.
+ * If the table is refused, `cleanup` is not called and `state` stays the caller's. */
 FL_API void FL_RegisterFilesystem(const FL_Filesystem* table, FL_Status* status);
 /* Loads a plugin library, for good, and registers its table. */
 FL_API void FL_LoadFilesystemPlugin(const char* path, FL_Status* status);
@@ -399,7 +421,8 @@ FL_API void FL_StatFile(const char* uri, FL_FileInfo* info, FL_Status* status);
 /* Owned. */
 FL_API FL_File* FL_OpenFile(const char* uri, FL_Status* status);
 FL_API void FL_CloseFile(FL_File* file);
-/* Returns the bytes read. Fewer than `count` means the end of the file, with FL_OUT_OF_RANGE; other errors give -1. */
+/* Returns the bytes read. Fewer than `count` means the end of the file, with FL_OUT_OF_RANGE; other errors
+ * give -1. */
 FL_API int64_t FL_FileRead(FL_File* file, int64_t offset, int64_t count, void* buffer, FL_Status* status);
 /* Replaces the whole file; a local one atomically. */
 FL_API void FL_WriteFile(const char* uri, const void* data, int64_t count, FL_Status* status);
@@ -416,11 +439,12 @@ typedef struct FL_BlockCacheStats {
   int64_t bytes, blocks, hits, fetches;
 } FL_BlockCacheStats;
 
-/* Owned. Until it is deleted, files opened under `scheme` are read through it. Blocks older than `max_staleness`
- * seconds are dropped; 0 means never. `clock` gives seconds, on any thread; null means the system's steady clock.
- * `clock_state` must outlive the cache. */
-FL_API FL_BlockCache* FL_NewBlockCache(const char* scheme, int64_t block_size, int64_t max_bytes, double max_staleness,
-                                       double (*clock)(void* state), void* clock_state, FL_Status* status);
+/* Owned. Until it is deleted, files opened under `scheme` are read through it. Blocks older than
+ * `max_staleness` seconds are dropped; 0 means never. `clock` gives seconds, on any thread; null means the
+ * system's steady clock. `clock_state` must outlive the cache. */
+FL_API FL_BlockCache* FL_NewBlockCache(const char* scheme, int64_t block_size, int64_t max_bytes,
+                                       double max_staleness, double (*clock)(void* state), void* clock_state,
+                                       FL_Status* status);
 /* Files that are open stay readable, uncached. */
 FL_API void FL_DeleteBlockCache(FL_BlockCache* cache);
 FL_API void FL_BlockCacheGetStats(const FL_BlockCache* cache, FL_BlockCacheStats* stats);

@@ -105,11 +105,10 @@ def reduce_as_numpy(name, x, axes, keepdims):
 def reduction_cases(name, data):
     arrays = [data.array(shape) for shape in [(), (7,), (3, 0, 2), (4, 1, 5), (2, 3, 2, 3)]]
     if not data.smooth:
-        arrays += [
-            data.array((3, 1100)),
-            data.array((130, 70)),
-            np.stack([data.special(), data.special()[::-1]]),
-        ]
+        arrays += [data.array((3, 1100)), data.array((130, 70))]
+        # The largest integers cancel in a mean, which then depends on the order of the sum.
+        if name != "mean" or data.dtype.kind != "i":
+            arrays.append(np.stack([data.special(), data.special()[::-1]]))
     for x in arrays:
         subsets = [
             axes for count in range(x.ndim + 1) for axes in itertools.combinations(range(x.ndim), count)

@@ -23,7 +23,7 @@ def _gradient_for(value: Any, like: Tensor) -> Tensor | None:
 
 
 class GradientTape:
-    """Records this thread's ops on watched tensors, inside its `with` block. Tapes nest, for higher derivatives."""
+    """Records this thread's ops on watched tensors inside its `with` block. Tapes may nest."""
 
     def __init__(self, persistent: bool = False) -> None:
         self._tape = _flow.Tape(persistent)
@@ -67,8 +67,8 @@ class GradientTape:
 def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
     """Decorates a function that returns `(result, gradient)`.
 
-    `gradient` gets a gradient for each tensor of the result, and returns a gradient, or None, for each tensor among
-    the arguments. No gradient reaches tensors that the function gets in other ways.
+    `gradient` gets a gradient for each tensor of the result, and returns a gradient, or None, for each
+    tensor among the arguments. No gradient reaches tensors that the function gets in other ways.
     """
 
     @functools.wraps(function)

@@ -61,7 +61,9 @@ cdef extern from "felloe.h" nogil:
         void* (*open)(void* state, const char* uri, FL_Status* status) noexcept
         int64_t (*read)(void* file, int64_t offset, int64_t count, void* buffer, FL_Status* status) noexcept
         void (*close)(void* file) noexcept
-        void (*write)(void* state, const char* uri, const void* data, int64_t count, FL_Status* status) noexcept
+        void (*write)(
+            void* state, const char* uri, const void* data, int64_t count, FL_Status* status
+        ) noexcept
 
     ctypedef struct FL_BlockCacheStats:
         int64_t bytes, blocks, hits, fetches

@@ -63,7 +63,7 @@ cdef class Integers:
         self.count = len(given)
         self.items = <int64_t*>zeroed(self.count, sizeof(int64_t))
         for index in range(self.count):
-            self.items[index] = given[index]
+            self.items[index] = PyNumber_Index(given[index])
 
     def __dealloc__(self):
         PyMem_Free(self.items)
@@ -184,7 +184,7 @@ cdef Tensor through_numpy(data, dtype, device):
 
 
 def tensor(data, dtype=None, device=None):
-    """Copies numbers, nested lists or an array into a tensor. With no dtype, it chooses the one NumPy would."""
+    """Copies numbers, nested lists or an array into a tensor, by default of the dtype that NumPy gives."""
     cdef int wanted = -1 if dtype is None else dtype_number(dtype)
     cdef Tensor result = None
     if isinstance(data, Tensor):

@@ -1,6 +1,8 @@
 # Calling ops. Tiny ones keep the GIL and share a status, as either would cost more than the op.
 
 cdef Status quick_status = Status()
+# In the order of Python's Py_LT to Py_GE.
+cdef tuple COMPARISON_NAMES = ("less", "less_equal", "equal", "not_equal", "greater", "greater_equal")
 
 
 cdef inline bint is_quick(c.FL_Tensor* operand) noexcept:
@@ -12,7 +14,9 @@ cdef Tensor execute(Op op, c.FL_Tensor** inputs, int count, const int64_t* attri
     cdef Status status = Status()
     cdef c.FL_Tensor* result
     with nogil:
-        result = c.FL_Execute(context.handle, op.handle, inputs, count, attributes, attribute_count, status.handle)
+        result = c.FL_Execute(
+            context.handle, op.handle, inputs, count, attributes, attribute_count, status.handle
+        )
     status.check()
     return adopt(result)
 
@@ -20,14 +24,16 @@ cdef Tensor execute(Op op, c.FL_Tensor** inputs, int count, const int64_t* attri
 cdef inline Tensor execute_plain(Op op, c.FL_Tensor** inputs, int count):
     if entered_count > 0 or not is_quick(inputs[0]) or (count == 2 and not is_quick(inputs[1])):
         return execute(op, inputs, count, NULL, 0)
-    cdef c.FL_Tensor* result = c.FL_Execute(default_context.handle, op.handle, inputs, count, NULL, 0, quick_status.handle)
+    cdef c.FL_Tensor* result = c.FL_Execute(
+        default_context.handle, op.handle, inputs, count, NULL, 0, quick_status.handle
+    )
     if result == NULL:
         quick_status.check()
     return adopt(result)
 
 
 cdef c.FL_Tensor* new_scalar(Op op, number, int beside) except NULL:
-    """As in NumPy, a Python number takes the dtype of the tensor beside it, if that is of its kind or wider."""
+    """As in NumPy, a number takes the dtype of the tensor beside it, if that is of its kind or wider."""
     cdef int dtype = beside
     cdef Element element
     if type(number) is float:
@@ -100,7 +106,7 @@ cdef class Op:
         cdef Status status = Status()
         self.handle = c.FL_FindOp(encode(name), status.handle)
         status.check()
-        self.takes_any_integer = name in ("divide", "equal", "not_equal", "less", "less_equal", "greater", "greater_equal")
+        self.takes_any_integer = name == "divide" or name in COMPARISON_NAMES
 
     @property
     def name(self):
@@ -145,7 +151,8 @@ cdef class Op:
         try:
             integers = Integers(attributes)
         except (TypeError, OverflowError) as error:
-            raise type(error)(f"{self.name}: axes and lengths must be 64-bit integers, not {attributes}") from None
+            message = f"{self.name}: axes and lengths must be 64-bit integers, not {attributes}"
+            raise type(error)(message) from None
         return execute(self, inputs.items, inputs.count, integers.items, integers.count)
 
 
@@ -159,14 +166,14 @@ cdef Op ADD = Op("add"), SUBTRACT = Op("subtract"), MULTIPLY = Op("multiply"), D
 cdef Op FLOOR_DIVIDE = Op("floor_divide"), REMAINDER = Op("remainder"), POW = Op("pow"), MATMUL = Op("matmul")
 cdef Op AND = Op("logical_and"), OR = Op("logical_or"), NOT = Op("logical_not"), NOT_EQUAL = Op("not_equal")
 cdef Op NEGATIVE = Op("negative"), ABS = Op("abs"), CAST = Op("cast"), WHERE = Op("where")
-# In the order of Python's Py_LT to Py_GE.
-cdef list COMPARISONS = [Op(name) for name in ("less", "less_equal", "equal", "not_equal", "greater", "greater_equal")]
+cdef list COMPARISONS = [Op(name) for name in COMPARISON_NAMES]
 
 
 cdef object logical(Op op, tuple operands):
     for operand in operands:
-        if getattr(operand, "dtype", type(operand)) not in ("bool", bool):
-            raise TypeError(f"&, |, ^ and ~ are for bool operands only, not {getattr(operand, 'dtype', operand)!r}")
+        kind = getattr(operand, "dtype", type(operand).__name__)
+        if kind != "bool":
+            raise TypeError(f"&, |, ^ and ~ are for bool operands only, not {kind}")
     return op.apply(operands)
 
 

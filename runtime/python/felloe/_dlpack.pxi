@@ -64,7 +64,8 @@ cdef object to_capsule(Tensor source, bint versioned, bint copied):
     if wrapper == NULL:
         managed.deleter(managed)
         raise MemoryError
-    wrapper.dl_tensor, wrapper.manager_ctx, wrapper.deleter = managed.dl_tensor, managed, delete_legacy_wrapper
+    wrapper.dl_tensor = managed.dl_tensor
+    wrapper.manager_ctx, wrapper.deleter = managed, delete_legacy_wrapper
     return PyCapsule_New(wrapper, "dltensor", delete_unused_capsule)
 
 
@@ -75,14 +76,15 @@ cdef Versioned* take_capsule(capsule) except NULL:
         PyCapsule_SetName(capsule, "used_dltensor_versioned")
         return <Versioned*>PyCapsule_GetPointer(capsule, "used_dltensor_versioned")
     if not PyCapsule_IsValid(capsule, "dltensor"):
-        raise TypeError(f"from_dlpack: __dlpack__ returned {capsule!r}, which is not an unused DLPack capsule")
+        raise TypeError(f"from_dlpack: __dlpack__ returned {capsule!r}, not an unused DLPack capsule")
     managed = <Versioned*>calloc(1, sizeof(Versioned))
     if managed == NULL:
         raise MemoryError
     legacy = <Legacy*>PyCapsule_GetPointer(capsule, "dltensor")
     PyCapsule_SetName(capsule, "used_dltensor")
     managed.version.major = 1
-    managed.dl_tensor, managed.manager_ctx, managed.deleter = legacy.dl_tensor, legacy, delete_versioned_wrapper
+    managed.dl_tensor = legacy.dl_tensor
+    managed.manager_ctx, managed.deleter = legacy, delete_versioned_wrapper
     return managed
 
 
@@ -90,8 +92,7 @@ cdef Tensor copy_of(Tensor source):
     return CAST.apply((source,), (c.FL_TensorDType(source.handle),))
 
 
-def from_dlpack(x, /, *, device=None, copy=None):
-    """A tensor that shares the memory of another library's array, unless `copy` or `device` needs a copy."""
+cdef Tensor share(x):
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method")
     try:
@@ -99,9 +100,16 @@ def from_dlpack(x, /, *, device=None, copy=None):
     except TypeError:
         capsule = x.__dlpack__()
     cdef Status status = Status()
-    cdef c.FL_Tensor* handle = c.FL_TensorFromDLPack(<c.DLManagedTensorVersioned*>take_capsule(capsule), status.handle)
+    cdef c.FL_Tensor* handle = c.FL_TensorFromDLPack(
+        <c.DLManagedTensorVersioned*>take_capsule(capsule), status.handle
+    )
     status.check()
-    shared = adopt(handle)
+    return adopt(handle)
+
+
+def from_dlpack(x, /, *, device=None, copy=None):
+    """A tensor that shares the memory of another library's array, unless `copy` or `device` needs a copy."""
+    shared = x if type(x) is Tensor else share(x)
     result = shared if device is None else shared.to(device)
     if copy is False and result.__dlpack_device__() != shared.__dlpack_device__():
         raise BufferError(f"from_dlpack: moving to {device} needs a copy")

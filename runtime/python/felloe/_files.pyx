@@ -103,7 +103,9 @@ cdef void* call_open(void* state, const char* uri, c.FL_Status* status) noexcept
     return <void*>read
 
 
-cdef int64_t call_read(void* file, int64_t offset, int64_t count, void* buffer, c.FL_Status* status) noexcept with gil:
+cdef int64_t call_read(
+    void* file, int64_t offset, int64_t count, void* buffer, c.FL_Status* status
+) noexcept with gil:
     cdef bytes content
     try:
         content = bytes(memoryview((<object>file)(offset, count)))
@@ -118,7 +120,9 @@ cdef int64_t call_read(void* file, int64_t offset, int64_t count, void* buffer, 
     return len(content)
 
 
-cdef void call_write(void* state, const char* uri, const void* data, int64_t count, c.FL_Status* status) noexcept with gil:
+cdef void call_write(
+    void* state, const char* uri, const void* data, int64_t count, c.FL_Status* status
+) noexcept with gil:
     try:
         (<object>state).write(decode(uri), PyBytes_FromStringAndSize(<const char*>data, count))
     except BaseException as error:

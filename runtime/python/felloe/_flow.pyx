@@ -7,7 +7,8 @@ from libc.stdint cimport int64_t
 
 from felloe cimport _capi as c
 from felloe._core cimport (
-    Context, Handles, Integers, Op, Status, Tensor, adopt, current, decode, encode, handles_of, report, take_strings
+    Context, Handles, Integers, Op, Status, Tensor, adopt, current, decode, encode, handles_of, report,
+    take_strings,
 )
 
 from felloe._dtypes import DTYPES
@@ -55,21 +56,22 @@ cdef class Tape:
             raise ValueError(f"there are {ends.count} targets, but {weights.count} output gradients")
         with nogil:
             c.FL_TapeGradient(
-                context.handle, self.handle, ends.items, weights.items, ends.count, starts.items, starts.count,
-                gradients.items, status.handle,
+                context.handle, self.handle, ends.items, weights.items, ends.count, starts.items,
+                starts.count, gradients.items, status.handle,
             )
         status.check()
         return gradients.to_list()
 
 
 cdef void call_gradient(
-    void* state, c.FL_Tensor* const* incoming, int incoming_count, c.FL_Tensor** outgoing, int count, c.FL_Status* status
+    void* state, c.FL_Tensor** incoming, int incoming_count, c.FL_Tensor** outgoing, int count,
+    c.FL_Status* status,
 ) noexcept with gil:
     cdef Handles results
     try:
-        results = handles_of((<object>state)([adopt(c.FL_RetainTensor(incoming[index])) for index in range(incoming_count)]))
+        results = handles_of((<object>state)(borrowed(incoming, incoming_count)))
         if results.count != count:
-            raise ValueError(f"custom_gradient: the function has {count} inputs, but got {results.count} gradients")
+            raise ValueError(f"custom_gradient: there are {count} inputs, but got {results.count} gradients")
         for index in range(count):
             outgoing[index] = c.FL_RetainTensor(results.items[index])
     except BaseException as error:
@@ -86,8 +88,8 @@ def attach_gradient(inputs, outputs, gradient):
     cdef Handles sources = handles_of(inputs), values = handles_of(outputs), results = Handles(values.count)
     Py_INCREF(gradient)
     c.FL_CustomGradient(
-        context.handle, sources.items, sources.count, values.items, values.count, <c.FL_GradientFn>call_gradient,
-        <void*>gradient, release_object, results.items, status.handle,
+        context.handle, sources.items, sources.count, values.items, values.count,
+        <c.FL_GradientFn>call_gradient, <void*>gradient, release_object, results.items, status.handle,
     )
     status.check()
     return results.to_list()
@@ -108,7 +110,10 @@ cdef class Program:
         cdef Status status = Status()
         cdef Handles given = handles_of(inputs), outputs = Handles(self.output_count)
         with nogil:
-            c.FL_FunctionCall(context.handle, self.handle, given.items, given.count, outputs.items, outputs.count, status.handle)
+            c.FL_FunctionCall(
+                context.handle, self.handle, given.items, given.count, outputs.items, outputs.count,
+                status.handle
+            )
         status.check()
         return outputs.to_list()
 
@@ -198,7 +203,7 @@ def is_tracing():
 
 
 def trace(body, specs, engine):
-    """Calls `body` on a list of symbols, one for each (dtype, shape, device), and finishes with the list it returns."""
+    """Calls `body` on a list with a symbol for each (dtype, shape, device). It returns the outputs."""
     cdef Context context = current()
     cdef Status status = Status()
     cdef Integers lengths
@@ -210,7 +215,9 @@ def trace(body, specs, engine):
         inputs = []
         for dtype, shape, device in specs:
             lengths = Integers(shape)
-            symbol = c.FL_GraphInput(graph, DTYPES.index(dtype), lengths.items, lengths.count, encode(device), status.handle)
+            symbol = c.FL_GraphInput(
+                graph, DTYPES.index(dtype), lengths.items, lengths.count, encode(device), status.handle
+            )
             status.check()
             inputs.append(adopt(symbol))
         outputs = handles_of(call_in_graph(graph, body, inputs))
@@ -224,15 +231,17 @@ cdef list borrowed(c.FL_Tensor** handles, int count):
 
 
 def trace_while(cond, body, variables, name):
-    """Adds a loop to the graph being traced. `cond` and `body` take a list, and `body` returns one as long."""
+    """Adds a loop to the current graph. `cond` and `body` take a list, and `body` returns one as long."""
     cdef Status status = Status()
     cdef Handles inputs = handles_of(variables), outputs = Handles(inputs.count), condition, results
     cdef c.FL_Graph* graph = c.FL_CurrentGraph()
     cdef c.FL_WhileParams* loop = c.FL_NewWhile(graph, inputs.items, inputs.count, status.handle)
     status.check()
     try:
-        condition = handles_of([call_in_graph(loop.cond_graph, cond, borrowed(<c.FL_Tensor**>loop.cond_inputs, loop.count))])
-        results = handles_of(call_in_graph(loop.body_graph, body, borrowed(<c.FL_Tensor**>loop.body_inputs, loop.count)))
+        cond_inputs = borrowed(<c.FL_Tensor**>loop.cond_inputs, loop.count)
+        body_inputs = borrowed(<c.FL_Tensor**>loop.body_inputs, loop.count)
+        condition = handles_of([call_in_graph(loop.cond_graph, cond, cond_inputs)])
+        results = handles_of(call_in_graph(loop.body_graph, body, body_inputs))
         label = encode(f"while_{c.FL_GraphOpCount(graph)}" if name is None else name)
     except BaseException:
         c.FL_AbortWhile(loop)
@@ -246,7 +255,9 @@ def trace_while(cond, body, variables, name):
     return outputs.to_list()
 
 
-cdef c.FL_Function* call_engine(void* state, const c.FL_Function* traced, c.FL_Status* status) noexcept with gil:
+cdef c.FL_Function* call_engine(
+    void* state, const c.FL_Function* traced, c.FL_Status* status
+) noexcept with gil:
     cdef Status own
     cdef Program compiled
     try:

@@ -26,7 +26,8 @@ def _operand(x: Data) -> Tensor:
 
 
 def _integers(values: Shape) -> tuple[int, ...]:
-    return tuple(values) if hasattr(values, "__iter__") and getattr(values, "ndim", 1) else (values,)  # type: ignore[return-value]
+    is_one = not hasattr(values, "__iter__") or getattr(values, "ndim", None) == 0
+    return (values,) if is_one else tuple(values)  # type: ignore[arg-type, return-value]
 
 
 def _name(function: object, name: str, doc: str) -> None:
@@ -131,7 +132,7 @@ def stack(arrays: Sequence[Data], /, axis: int = 0) -> Tensor:
 
 
 def take(x: Data, indices: Data, /, axis: int | None = None) -> Tensor:
-    """Selects along an axis, or from the flattened tensor if it is None. Negative indices count from the end."""
+    """Selects along an axis, or from the flattened tensor if it is None. Indices may be negative."""
     if axis is None:
         x, axis = reshape(x, -1), 0
     if not isinstance(indices, Operand):

@@ -40,7 +40,7 @@ def _position(item: Any, axis: int, x: Tensor) -> int:
 
 
 def _check_array_index(items: list[Any]) -> None:
-    # NumPy pairs up several arrays, and moves the array's axes to the front when integers stand apart from it.
+    # NumPy pairs up several arrays, and moves an array's axes to the front if integers stand apart from it.
     advanced = [place for place, item in enumerate(items) if item is not None and not isinstance(item, slice)]
     if sum(map(_is_array, items)) > 1 or advanced[-1] - advanced[0] >= len(advanced):
         raise IndexError(

@@ -40,9 +40,13 @@ cdef class Team:
         cdef list encoded = [encode(device) for device in devices]
         cdef Integers addresses = Integers([<size_t><const char*>name for name in encoded])
         with nogil:
-            self.handle = c.FL_NewParallelDevice(context.handle, <const char**>addresses.items, addresses.count, status.handle)
+            self.handle = c.FL_NewParallelDevice(
+                context.handle, <const char**>addresses.items, addresses.count, status.handle
+            )
         status.check()
-        self.names = tuple([decode(c.FL_ParallelDeviceName(self.handle, index)) for index in range(addresses.count)])
+        self.names = tuple(
+            [decode(c.FL_ParallelDeviceName(self.handle, index)) for index in range(addresses.count)]
+        )
 
     def __dealloc__(self):
         with nogil:

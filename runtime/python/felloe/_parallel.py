@@ -69,7 +69,7 @@ class ParallelTensor(Operand):
 
 
 class ParallelDevice:
-    """Runs work on several devices, with a thread for each. Logical CPUs, such as "cpu:1", are made as needed."""
+    """Runs work on several devices, a thread for each. Logical CPUs, such as "cpu:1", are made as needed."""
 
     def __init__(self, devices: Iterable[str]) -> None:
         if isinstance(devices, str):
@@ -101,8 +101,9 @@ class ParallelDevice:
     def run(self, function: Callable[..., Any], *args: Any) -> Any:
         """Calls `function` on each device's thread, with that device's component of each parallel tensor.
 
-        Tensors in the results are packed, and other values become a tuple with an item for each device. If one call
-        fails, the others are cancelled at their next op, and its exception is raised once all have ended.
+        Tensors in the results are packed, and other values become a tuple with an item for each device.
+        If one call fails, the others are cancelled at their next op, and its exception is raised once all
+        have ended.
         """
         leaves, structure = flatten(args)
         columns = [

@@ -117,7 +117,7 @@ cdef class Tensor(Operand):
 
     def item(self):
         if self.size != 1:
-            raise ValueError(f"only a tensor of one element is a number or a truth value, not shape {self.shape}")
+            raise ValueError(f"only one element can be a number or a truth value, not shape {self.shape}")
         return self._items()[0]
 
     def __bool__(self):
@@ -153,7 +153,8 @@ cdef class Tensor(Operand):
             elements = "<symbolic>"
         else:
             elements = package_module("_indexing").preview(self)
-        return f"Tensor({elements}, shape={self.shape}, dtype={self.dtype}, device={self.device.rpartition('device:')[2].lower()})"
+        device = self.device.rpartition("device:")[2].lower()
+        return f"Tensor({elements}, shape={self.shape}, dtype={self.dtype}, device={device})"
 
     def __reduce__(self):
         # A logical CPU device may not exist where the tensor is loaded.

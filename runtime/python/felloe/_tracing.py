@@ -23,13 +23,18 @@ class Input(NamedTuple):
 
 
 class Graph:
-    """A finished trace. It takes and returns its tensors flat: one result by itself, and several as a tuple."""
+    """A finished trace. It takes its tensors flat, and returns one result by itself or several as a tuple."""
 
     def __init__(self, program: _flow.Program) -> None:
         self._program = program
 
     def __call__(self, *inputs: Any) -> Any:
-        outputs = self._program.call([tensor(each) for each in inputs])
+        tensors = list(inputs)
+        for index, each in enumerate(inputs):
+            if not isinstance(each, Tensor):
+                wanted = self.inputs[index : index + 1]
+                tensors[index] = tensor(each, device=wanted[0].device if wanted else None)
+        outputs = self._program.call(tensors)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     @property
@@ -63,7 +68,7 @@ def engines() -> list[str]:
 
 
 def register_engine(name: str, compile: Callable[[Graph], Graph]) -> None:
-    """Adds an engine, which gets each graph as it was traced and returns one with the same inputs and outputs."""
+    """Adds an engine, which gets each graph as traced and returns one with the same inputs and outputs."""
 
     def compile_program(traced: _flow.Program) -> _flow.Program:
         graph = compile(Graph(traced))
@@ -102,7 +107,7 @@ def _key_of(leaf: Any) -> Hashable:
 class Function:
     """A Python function that is traced once for each signature, and from then on runs as a graph.
 
-    The signature is the dtype, shape and device of each tensor or array argument, and the value of each other one.
+    The signature is the dtype, shape and device of each tensor or array, and the value of other arguments.
     """
 
     def __init__(self, python_function: Callable[..., Any], engine: str = "graph") -> None:

@@ -100,7 +100,7 @@ def unregister(scheme: str) -> None:
 
 
 class _Fsspec:
-    # What filesystems call a file's version. Other details, such as when it was last read, may change without it.
+    # What filesystems call a file's version. Other details, such as its last reading, change without it.
     _VERSION_KEYS = (
         "size",
         "mtime",
@@ -163,8 +163,8 @@ _open_caches: set[BlockCache] = set()
 class BlockCache:
     """Caches, until it is closed, the blocks of files that are opened under a scheme.
 
-    A file with a block older than `max_staleness` seconds is dropped; 0 means never. `clock` gives the time in
-    seconds, and may be called from another thread.
+    A file with a block older than `max_staleness` seconds is dropped; 0 means never. `clock` gives the
+    time in seconds, and may be called from another thread.
     """
 
     def __init__(

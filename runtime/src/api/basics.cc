@@ -17,7 +17,8 @@ namespace {
 
 const Device& device_at(const FL_DeviceList* list, int index) {
   const int count = FL_DeviceListCount(FL_REQUIRED(list));
-  if (index < 0 || index >= count) invalid("index ", index, " is out of range for a list of ", count, " devices");
+  if (index < 0 || index >= count)
+    invalid("index ", index, " is out of range for a list of ", count, " devices");
   return list->devices[index];
 }
 
@@ -33,7 +34,9 @@ int64_t FL_LiveTensorCount() { return live_tensor_count(); }
 FL_Status* FL_NewStatus() { return new (std::nothrow) FL_Status; }
 void FL_DeleteStatus(FL_Status* status) { delete status; }
 FL_Code FL_GetCode(const FL_Status* status) { return status->code; }
-const char* FL_Message(const FL_Status* status) { return status->code == FL_OK ? "" : status->message.c_str(); }
+const char* FL_Message(const FL_Status* status) {
+  return status->code == FL_OK ? "" : status->message.c_str();
+}
 
 void FL_SetStatus(FL_Status* status, FL_Code code, const char* message) {
   guard(status, [&] { *status = {is_code(code) ? code : FL_UNKNOWN, message ? message : ""}; });
@@ -76,8 +79,9 @@ void FL_SetInterruptCheck(FL_SessionOptions* options, int (*check)(void*), void*
 }
 
 FL_Context* FL_NewContext(const FL_SessionOptions* options, FL_Status* status) {
-  return guard(status,
-               [&] { return with_handle(std::make_shared<Context>(options ? *options : FL_SessionOptions())); });
+  return guard(status, [&] {
+    return with_handle(std::make_shared<Context>(options ? *options : FL_SessionOptions()));
+  });
 }
 
 void FL_DeleteContext(FL_Context* context) { drop_handle(context); }

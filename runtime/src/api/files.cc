@@ -16,7 +16,9 @@ struct FL_BlockCache {
 
 namespace {
 
-std::shared_ptr<fs::Filesystem> filesystem_for(const char* uri) { return fs::filesystem_for(FL_REQUIRED(uri)); }
+std::shared_ptr<fs::Filesystem> filesystem_for(const char* uri) {
+  return fs::filesystem_for(FL_REQUIRED(uri));
+}
 
 }  // namespace
 
@@ -53,7 +55,8 @@ int64_t FL_FileRead(FL_File* file, int64_t offset, int64_t count, void* buffer, 
       invalid("cannot read ", count, " bytes at offset ", offset);
     if (count == 0) return 0;
     const int64_t got = source.read(offset, count, static_cast<char*>(FL_REQUIRED(buffer)));
-    if (got < count) *status = {FL_OUT_OF_RANGE, join({"the file ended after ", got, " of ", count, " bytes"})};
+    if (got < count)
+      *status = {FL_OUT_OF_RANGE, join({"the file ended after ", got, " of ", count, " bytes"})};
     return got;
   });
 }
@@ -61,13 +64,14 @@ int64_t FL_FileRead(FL_File* file, int64_t offset, int64_t count, void* buffer, 
 void FL_WriteFile(const char* uri, const void* data, int64_t count, FL_Status* status) {
   guard(status, [&] {
     if (count < 0) invalid("cannot write ", count, " bytes");
-    filesystem_for(uri)->write(uri,
-                               {static_cast<const char*>(count ? FL_REQUIRED(data) : ""), static_cast<size_t>(count)});
+    filesystem_for(uri)->write(
+        uri, {static_cast<const char*>(count ? FL_REQUIRED(data) : ""), static_cast<size_t>(count)});
   });
 }
 
 FL_Tensor* FL_LoadNpy(FL_Context* context, const char* uri, const char* device, FL_Status* status) {
-  return guard(status, [&] { return load_npy(FL_REQUIRED(uri), FL_REQUIRED(context)->device(device)).detach(); });
+  return guard(status,
+               [&] { return load_npy(FL_REQUIRED(uri), FL_REQUIRED(context)->device(device)).detach(); });
 }
 
 void FL_SaveNpy(FL_Tensor* tensor, const char* uri, FL_Status* status) {
@@ -96,8 +100,9 @@ FL_Function* FL_FunctionLoad(FL_Context* context, const char* uri, const char* d
   });
 }
 
-FL_BlockCache* FL_NewBlockCache(const char* scheme, int64_t block_size, int64_t max_bytes, double max_staleness,
-                                double (*clock)(void*), void* clock_state, FL_Status* status) {
+FL_BlockCache* FL_NewBlockCache(const char* scheme, int64_t block_size, int64_t max_bytes,
+                                double max_staleness, double (*clock)(void*), void* clock_state,
+                                FL_Status* status) {
   return guard(status, [&] {
     return new FL_BlockCache{
         fs::attach_cache(FL_REQUIRED(scheme), {block_size, max_bytes, max_staleness, clock, clock_state})};
@@ -109,4 +114,6 @@ void FL_DeleteBlockCache(FL_BlockCache* cache) {
   delete cache;
 }
 
-void FL_BlockCacheGetStats(const FL_BlockCache* cache, FL_BlockCacheStats* stats) { *stats = cache->cache->stats(); }
+void FL_BlockCacheGetStats(const FL_BlockCache* cache, FL_BlockCacheStats* stats) {
+  *stats = cache->cache->stats();
+}

@@ -68,9 +68,9 @@ void FL_TapeGradient(FL_Context* context, FL_Tape* tape, FL_Tensor* const* targe
   });
 }
 
-void FL_CustomGradient(FL_Context* context, FL_Tensor* const* inputs, int input_count, FL_Tensor* const* outputs,
-                       int output_count, FL_GradientFn gradient, void* state, void (*free_state)(void*),
-                       FL_Tensor** results, FL_Status* status) {
+void FL_CustomGradient(FL_Context* context, FL_Tensor* const* inputs, int input_count,
+                       FL_Tensor* const* outputs, int output_count, FL_GradientFn gradient, void* state,
+                       void (*free_state)(void*), FL_Tensor** results, FL_Status* status) {
   guard(status, [&] {
     const std::shared_ptr<void> owned(state, free_state ? free_state : +[](void*) {});
     Results stand_ins(results, output_count);
@@ -90,7 +90,8 @@ void FL_CustomGradient(FL_Context* context, FL_Tensor* const* inputs, int input_
 
 FL_Graph* FL_NewGraph(FL_Context* context, const char* engine, FL_Status* status) {
   return guard(status, [&] {
-    return with_handle(std::make_shared<Graph>(*FL_REQUIRED(context), find_engine(engine ? engine : "graph")));
+    return with_handle(
+        std::make_shared<Graph>(*FL_REQUIRED(context), find_engine(engine ? engine : "graph")));
   });
 }
 
@@ -126,8 +127,9 @@ FL_Function* FL_GraphFinish(FL_Graph* graph, FL_Tensor* const* outputs, int outp
 }
 
 FL_WhileParams* FL_NewWhile(FL_Graph* graph, FL_Tensor* const* inputs, int count, FL_Status* status) {
-  return guard(status,
-               [&]() -> FL_WhileParams* { return new PendingWhile(*FL_REQUIRED(graph), FL_HANDLES(inputs, count)); });
+  return guard(status, [&]() -> FL_WhileParams* {
+    return new PendingWhile(*FL_REQUIRED(graph), FL_HANDLES(inputs, count));
+  });
 }
 
 void FL_FinishWhile(FL_WhileParams* params, FL_Tensor** outputs, FL_Status* status) {
@@ -135,7 +137,8 @@ void FL_FinishWhile(FL_WhileParams* params, FL_Tensor** outputs, FL_Status* stat
     const std::unique_ptr<PendingWhile> loop(static_cast<PendingWhile*>(FL_REQUIRED(params)));
     const auto count = static_cast<int>(loop->outputs.size());
     Results results(outputs, count);
-    results.hand_over(loop->builder.finish(loop->cond_output, FL_ARRAY(loop->body_outputs, count), loop->name));
+    results.hand_over(
+        loop->builder.finish(loop->cond_output, FL_ARRAY(loop->body_outputs, count), loop->name));
   });
 }
 
@@ -149,10 +152,11 @@ void FL_DeleteFunction(FL_Function* function) { delete function; }
 int FL_FunctionInputCount(const FL_Function* function) { return function->input_count(); }
 int FL_FunctionOutputCount(const FL_Function* function) { return function->program->output_count(); }
 
-int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dtype, int64_t* shape, const char** device,
-                     FL_Status* status) {
+int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dtype, int64_t* shape,
+                     const char** device, FL_Status* status) {
   return guard(status, [&] {
-    if (index < 0 || index >= FL_REQUIRED(function)->input_count()) invalid("the function has no input ", index);
+    if (index < 0 || index >= FL_REQUIRED(function)->input_count())
+      invalid("the function has no input ", index);
     const Spec& spec = function->program->input(index);
     *FL_REQUIRED(dtype) = static_cast<FL_DType>(spec.dtype);
     *FL_REQUIRED(device) = spec.device->name.c_str();
@@ -169,8 +173,8 @@ FL_StringList* FL_FunctionOps(const FL_Function* function, FL_Status* status) {
   });
 }
 
-void FL_FunctionCall(FL_Context* context, const FL_Function* function, FL_Tensor* const* inputs, int input_count,
-                     FL_Tensor** outputs, int output_count, FL_Status* status) {
+void FL_FunctionCall(FL_Context* context, const FL_Function* function, FL_Tensor* const* inputs,
+                     int input_count, FL_Tensor** outputs, int output_count, FL_Status* status) {
   guard(status, [&] {
     Results results(outputs, output_count);
     const int given = FL_FunctionOutputCount(FL_REQUIRED(function));

@@ -14,7 +14,8 @@ constexpr DLDataType kDLTypes[kDTypeCount] = {
 
 void check_bytes(const Spec& spec, const void* data, size_t bytes) {
   const int64_t needed = checked_size(spec.shape) * width_of(spec.dtype);
-  if (static_cast<size_t>(needed) != bytes) invalid(spec.describe(), " takes ", needed, " bytes, not ", bytes);
+  if (static_cast<size_t>(needed) != bytes)
+    invalid(spec.describe(), " takes ", needed, " bytes, not ", bytes);
   if (bytes > 0) FL_REQUIRED(data);
 }
 
@@ -47,7 +48,8 @@ Ref import_dlpack(std::unique_ptr<DLManagedTensorVersioned, decltype(&give_back)
   if (source->version.major != DLPACK_MAJOR_VERSION)
     fail(FL_UNIMPLEMENTED, "from_dlpack: DLPack version ", source->version.major, " is not 1");
   const DLTensor& given = source->dl_tensor;
-  Ref tensor = new_handle({dtype_of(given.dtype), &device_of(given.device), Dims(FL_ARRAY(given.shape, given.ndim))});
+  Ref tensor =
+      new_handle({dtype_of(given.dtype), &device_of(given.device), Dims(FL_ARRAY(given.shape, given.ndim))});
   if (given.strides) set_strides(*tensor, Dims(FL_ARRAY(given.strides, given.ndim)));
   if (tensor->size > 0) tensor->data = static_cast<char*>(FL_REQUIRED(given.data)) + given.byte_offset;
   if (reinterpret_cast<uintptr_t>(tensor->data) % width_of(tensor->dtype) != 0) {
@@ -68,7 +70,8 @@ Ref import_dlpack(std::unique_ptr<DLManagedTensorVersioned, decltype(&give_back)
 FL_Tensor* FL_NewTensor(FL_Context* context, FL_DType dtype, const int64_t* shape, int rank, const void* data,
                         size_t bytes, const char* device, FL_Status* status) {
   return guard(status, [&] {
-    const Spec spec = {checked_dtype(dtype), &FL_REQUIRED(context)->device(device), Dims(FL_ARRAY(shape, rank))};
+    const Spec spec = {checked_dtype(dtype), &FL_REQUIRED(context)->device(device),
+                       Dims(FL_ARRAY(shape, rank))};
     check_bytes(spec, data, bytes);
     return from_host(spec, data).detach();
   });
@@ -107,7 +110,8 @@ void FL_TensorRead(FL_Tensor* tensor, void* data, size_t bytes, FL_Status* statu
 
 FL_Tensor* FL_TensorToDevice(FL_Context* context, FL_Tensor* tensor, const char* device, FL_Status* status) {
   return guard(status, [&] {
-    return move_to(*FL_REQUIRED(context), *FL_REQUIRED(tensor), FL_REQUIRED(context)->device(device)).detach();
+    return move_to(*FL_REQUIRED(context), *FL_REQUIRED(tensor), FL_REQUIRED(context)->device(device))
+        .detach();
   });
 }
 

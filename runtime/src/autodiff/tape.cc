@@ -84,7 +84,8 @@ FL_Tape::Slot* FL_Tape::find(const Tensor& tensor) {
 // Returns null if the step is no business of this tape.
 FL_Tape::Step* FL_Tape::start_step(Inputs inputs, const Tensor& output, bool save_inputs) {
   if (spent_ || output.graph != scope_) return nullptr;
-  if (std::none_of(inputs.begin(), inputs.end(), [this](const Tensor* input) { return find(*input); })) return nullptr;
+  if (std::none_of(inputs.begin(), inputs.end(), [this](const Tensor* input) { return find(*input); }))
+    return nullptr;
   sweep_if_due();
   auto step = std::make_unique<Step>();
   step->operands.reserve(inputs.size());
@@ -102,7 +103,8 @@ void FL_Tape::add_result(Step& step, Tensor& output, bool saved) {
   if (output.free_memory) bytes_since_sweep_ += output.bytes();
 }
 
-// A sweep visits every step, so it waits until the steps have doubled, or until as much work went into new results.
+// A sweep visits every step, so it waits until the steps have doubled, or until as much work went into new
+// results.
 void FL_Tape::sweep_if_due() {
   const auto steps = static_cast<int64_t>(steps_.size());
   if (steps_.size() > 2 * steps_after_sweep_ + 1024 || bytes_since_sweep_ > 4096 * (steps + 64)) sweep();
@@ -152,7 +154,8 @@ void felloe::record_backward(Inputs inputs, Span<Ref> outputs, const Backward& b
   }
 }
 
-// One pass backwards over the tape. It leaves the scratch fields clean, and a tape that is not persistent empty.
+// One pass backwards over the tape. It leaves the scratch fields clean, and a tape that is not persistent
+// empty.
 class FL_Tape::Walk {
  public:
   Walk(Tape& tape, Context& context) : tape_(tape), context_(context) {
@@ -211,8 +214,8 @@ class FL_Tape::Walk {
     }
     Slot* slot = tape_.find(target);
     if (!is_on_path(slot) || !is_floating(target.dtype)) return;
-    accumulate(*slot,
-               weights ? Value{&context_, move_to(context_, *weights, *target.device)} : filled(context_, target, 1));
+    accumulate(*slot, weights ? Value{&context_, move_to(context_, *weights, *target.device)}
+                              : filled(context_, target, 1));
   }
 
   void accumulate(Slot& slot, Value gradient) {
@@ -221,7 +224,8 @@ class FL_Tape::Walk {
   }
 
   Ref take_gradient(Slot& slot) {
-    return std::binary_search(wanted_.begin(), wanted_.end(), &slot) ? slot.gradient : std::move(slot.gradient);
+    return std::binary_search(wanted_.begin(), wanted_.end(), &slot) ? slot.gradient
+                                                                     : std::move(slot.gradient);
   }
 
   // Sums over the axes along which the operand was broadcast.
@@ -261,7 +265,8 @@ class FL_Tape::Walk {
       wanted.push_back(is_on_path(step.sources[input]) && is_floating(step.operands[input].dtype));
     }
     const auto is_set = [](const auto& item) { return static_cast<bool>(item); };
-    if (std::none_of(incoming.begin(), incoming.end(), is_set) || std::none_of(wanted.begin(), wanted.end(), is_set))
+    if (std::none_of(incoming.begin(), incoming.end(), is_set) ||
+        std::none_of(wanted.begin(), wanted.end(), is_set))
       return;
     const Refs outgoing = step.backward(context_, incoming, wanted);
     for (size_t input = 0; input < wanted.size(); ++input) {

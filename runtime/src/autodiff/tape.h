@@ -12,7 +12,8 @@ using Tape = FL_Tape;
 
 // The gradient of something that is not an op of the table. It gets a gradient, or null, for each output, and
 // returns the same for each input; it may leave out those that are not wanted.
-using Backward = std::function<Refs(Context& context, const Refs& gradients, const std::vector<bool>& wanted)>;
+using Backward =
+    std::function<Refs(Context& context, const Refs& gradients, const std::vector<bool>& wanted)>;
 
 // Each shows a step to the tapes that are recording on this thread.
 void record_op(const Call& call, Tensor& output);
@@ -29,7 +30,8 @@ struct FL_Tape : std::enable_shared_from_this<FL_Tape> {
   void watch(felloe::Tensor& tensor);
   int64_t op_count();
   // `seeds` is empty, or has a tensor or null for each target.
-  felloe::Refs gradient(felloe::Context& context, felloe::Inputs targets, felloe::Inputs seeds, felloe::Inputs sources);
+  felloe::Refs gradient(felloe::Context& context, felloe::Inputs targets, felloe::Inputs seeds,
+                        felloe::Inputs sources);
 
   std::shared_ptr<FL_Tape> handle;  // The C caller's reference.
 

@@ -36,7 +36,8 @@ bool is_host(std::string_view host) {
   if (host.find_first_not_of("0123456789.") == kNowhere) return is_address(AF_INET, host);
   for (std::string_view label : split(host, '.')) {
     if (label.empty() || label.size() > 63 || label.front() == '-' || label.back() == '-') return false;
-    if (label.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_") != kNowhere)
+    if (label.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_") !=
+        kNowhere)
       return false;
   }
   return host.size() <= 253;
@@ -47,7 +48,8 @@ bool is_host_and_port(std::string_view entry) {
   if (colon == kNowhere) return false;
   uint16_t port = 0;
   const auto [end, problem] = std::from_chars(entry.data() + colon + 1, entry.data() + entry.size(), port);
-  return problem == std::errc() && end == entry.data() + entry.size() && port > 0 && is_host(entry.substr(0, colon));
+  return problem == std::errc() && end == entry.data() + entry.size() && port > 0 &&
+         is_host(entry.substr(0, colon));
 }
 
 std::string_view trim(std::string_view text) {
@@ -63,7 +65,8 @@ void FL_SessionOptions::set_target(std::string_view target) {
     for (std::string_view entry : split(target, ',')) {
       entry = trim(entry);
       if (entry == "local") continue;
-      if (!is_host_and_port(entry)) invalid("target entry '", entry, "' is not 'local', 'ip:port' or 'host:port'");
+      if (!is_host_and_port(entry))
+        invalid("target entry '", entry, "' is not 'local', 'ip:port' or 'host:port'");
       if (remote.empty()) remote = entry;
     }
   }
@@ -103,7 +106,8 @@ const Device& FL_Context::device(const char* name) const {
 }
 
 void FL_Context::add_cpu_devices_up_to(int64_t number) {
-  if (number >= kMaxCpuDevices) invalid("there is no cpu:", number, "; the limit is ", kMaxCpuDevices, " CPU devices");
+  if (number >= kMaxCpuDevices)
+    invalid("there is no cpu:", number, "; the limit is ", kMaxCpuDevices, " CPU devices");
   int count = cpu_devices;
   while (count <= number && !cpu_devices.compare_exchange_weak(count, static_cast<int>(number) + 1)) continue;
 }

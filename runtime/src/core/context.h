@@ -44,7 +44,9 @@ struct FL_Context : std::enable_shared_from_this<FL_Context> {
   // Null means the first CPU.
   const felloe::Device& device(const char* name) const;
   void add_cpu_devices_up_to(int64_t number);
-  bool interrupted() const { return options.interrupt_check && options.interrupt_check(options.interrupt_state); }
+  bool interrupted() const {
+    return options.interrupt_check && options.interrupt_check(options.interrupt_state);
+  }
 
   void log_op(const char* name) {
     if (logging.load(std::memory_order_relaxed)) append_to_log(name);

@@ -39,7 +39,8 @@ std::string find_gpus(Gpus& found) {
   if (!handle) return join({"the GPU library or the vendor's runtime could not be loaded: ", dlerror()});
   const auto entry = reinterpret_cast<const GpuLibrary* (*)()>(dlsym(handle, "felloe_gpu_library"));
   const GpuLibrary* library = entry ? entry() : nullptr;
-  if (!library || library->interface != kGpuInterface) return path + " does not belong to this version of felloe";
+  if (!library || library->interface != kGpuInterface)
+    return path + " does not belong to this version of felloe";
 
   int count = 0;
   Failure failure = library->count_devices(&count);
@@ -50,7 +51,8 @@ std::string find_gpus(Gpus& found) {
   }
   found.dlpack_device_type = library->dlpack_device_type;
   if (!found.devices.empty()) return "";
-  return join({"the GPU library loaded, but found no driver or no device: ", failure ? failure : "the count is 0"});
+  return join(
+      {"the GPU library loaded, but found no driver or no device: ", failure ? failure : "the count is 0"});
 }
 
 bool remove_prefix(std::string_view& text, std::string_view prefix) {

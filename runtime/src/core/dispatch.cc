@@ -19,7 +19,8 @@ const Device* common_device(Inputs inputs) {
   for (const Tensor* input : inputs) {
     if (input->portable) continue;
     if (device && device != input->device) {
-      invalid("inputs are on different devices, ", device->name, " and ", input->device->name, "; move one of them");
+      invalid("inputs are on different devices, ", device->name, " and ", input->device->name,
+              "; move one of them");
     }
     device = input->device;
   }
@@ -122,7 +123,8 @@ Ref dispatch(Context& context, const Op& op, Inputs inputs, Attributes attribute
     portable &= inputs[index]->portable && inputs[index]->device == result.device;
   }
 
-  Ref output = symbolic ? destination_graph(inputs)->add(call, result, portable) : execute(context, call, result);
+  Ref output =
+      symbolic ? destination_graph(inputs)->add(call, result, portable) : execute(context, call, result);
   output->portable = portable;
   if (thread.tapes && op.gradient && is_floating(output->dtype)) record_op(call, *output);
   return output;

@@ -21,7 +21,8 @@ class Piece {
  public:
   Piece(const char* text) : Piece(std::string_view(text)) {}
   Piece(const std::string& text) : Piece(std::string_view(text)) {}
-  Piece(std::string_view text) : kind_(kText), data_(text.data()), number_(static_cast<int64_t>(text.size())) {}
+  Piece(std::string_view text)
+      : kind_(kText), data_(text.data()), number_(static_cast<int64_t>(text.size())) {}
   Piece(Span<int64_t> tuple) : kind_(kTuple), data_(tuple.begin()), number_(tuple.size()) {}
   Piece(const Dims& tuple) : Piece(Span<int64_t>(tuple)) {}
   Piece(DType dtype);

@@ -13,7 +13,8 @@ int64_t broadcast_stride(const Tensor& source, int rank, int axis) {
   return own_axis < 0 || source.shape[own_axis] == 1 ? 0 : source.strides[own_axis];
 }
 
-// Drops axes of length 1 and merges neighbours that every operand walks as one. Some axis must be longer than 1.
+// Drops axes of length 1 and merges neighbours that every operand walks as one. Some axis must be longer
+// than 1.
 void describe_axes(Inputs inputs, const Tensor& output, MapArgs& args) {
   args.rank = 0;
   for (int axis = 0; axis < output.rank(); ++axis) {
@@ -56,7 +57,8 @@ bool broadcast_with(Dims& shape, const Dims& other) {
 
 Ref broadcast_view(Tensor& source, const Dims& shape) {
   Dims strides;
-  for (int axis = 0; axis < shape.rank(); ++axis) strides.push_back(broadcast_stride(source, shape.rank(), axis));
+  for (int axis = 0; axis < shape.rank(); ++axis)
+    strides.push_back(broadcast_stride(source, shape.rank(), axis));
   Ref view = view_of(source, shape, strides);
   view->read_only |= view->size > source.size;
   return view;

@@ -1,4 +1,5 @@
-// Shapes, strides and copies: what kernels do to their operands before calling a backend. Nothing here is recorded.
+// Shapes, strides and copies: what kernels do to their operands before calling a backend. Nothing here is
+// recorded.
 #pragma once
 
 #include "core/tensor.h"

@@ -23,7 +23,8 @@ Span<const Op*> op_table() {
          {elementwise_ops(), reduction_ops(), matmul_ops(), softmax_ops(), shape_ops(), indexing_ops()}) {
       for (const Op& op : family) ops->push_back(&op);
     }
-    std::sort(ops->begin(), ops->end(), [](const Op* a, const Op* b) { return std::string_view(a->name) < b->name; });
+    std::sort(ops->begin(), ops->end(),
+              [](const Op* a, const Op* b) { return std::string_view(a->name) < b->name; });
     return ops;
   }();
   return *sorted;
@@ -31,7 +32,8 @@ Span<const Op*> op_table() {
 
 const Op* find_op(std::string_view name) {
   const Span<const Op*> ops = op_table();
-  const auto* found = std::partition_point(ops.begin(), ops.end(), [name](const Op* op) { return op->name < name; });
+  const auto* found =
+      std::partition_point(ops.begin(), ops.end(), [name](const Op* op) { return op->name < name; });
   return found != ops.end() && (*found)->name == name ? *found : nullptr;
 }
 

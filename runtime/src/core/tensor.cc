@@ -68,9 +68,11 @@ Ref allocate(const Spec& spec) {
   if (!device.is_gpu && bytes <= static_cast<int64_t>(sizeof tensor->small)) {
     tensor->data = tensor->small;
   } else if (bytes > 0) {
-    if (bytes <= device.memory_bytes) tensor->data = static_cast<char*>(device.backend->allocate(device.number, bytes));
+    if (bytes <= device.memory_bytes)
+      tensor->data = static_cast<char*>(device.backend->allocate(device.number, bytes));
     if (!tensor->data) {
-      fail(FL_RESOURCE_EXHAUSTED, "cannot allocate ", bytes, " bytes for ", spec.describe(), " on ", device.name);
+      fail(FL_RESOURCE_EXHAUSTED, "cannot allocate ", bytes, " bytes for ", spec.describe(), " on ",
+           device.name);
     }
     tensor->free_memory = [](Tensor& self) {
       self.device->backend->release(self.device->number, self.data, self.bytes());
@@ -106,8 +108,8 @@ Ref view_of(Tensor& source, const Dims& shape, const Dims& strides, int64_t offs
 }
 
 Ref portable_scalar(DType dtype, double value) {
-  static constexpr void (*kStores[])(Tensor&, double) = {store<bool>, store<int32_t>, store<int64_t>, store<float>,
-                                                         store<double>};
+  static constexpr void (*kStores[])(Tensor&, double) = {store<bool>, store<int32_t>, store<int64_t>,
+                                                         store<float>, store<double>};
   Ref scalar = allocate({dtype, &cpu_device(), Dims()});
   scalar->portable = true;
   kStores[static_cast<int>(dtype)](*scalar, value);

@@ -115,7 +115,8 @@ inline Ref alias_of(Tensor& source) { return view_of(source, source.shape, sourc
 void set_strides(Tensor& tensor, const Dims& strides);
 Ref portable_scalar(DType dtype, double value);
 
-// Waits for background work on the tensor, and throws its error. A symbolic tensor has no elements to wait for.
+// Waits for background work on the tensor, and throws its error. A symbolic tensor has no elements to wait
+// for.
 void await_elements(const Tensor& tensor);
 int64_t live_tensor_count();
 

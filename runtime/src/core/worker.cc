@@ -24,7 +24,8 @@ void Completion::finish(Error outcome) {
 
 const Error& Completion::wait() {
   if (done_) return outcome_;
-  if (generation_ != fork_generation()) fail(FL_ABORTED, "the process forked before this tensor was computed");
+  if (generation_ != fork_generation())
+    fail(FL_ABORTED, "the process forked before this tensor was computed");
   std::unique_lock lock(mutex_);
   finished_.wait(lock, [this] { return done_.load(); });
   return outcome_;

@@ -14,7 +14,8 @@ namespace felloe {
 // Changes in the child of each fork, where the parent's other threads no longer exist.
 int fork_generation();
 
-// Holds a T that has threads or locks. A forked child gets a new one, and abandons the one that it cannot clean up.
+// Holds a T that has threads or locks. A forked child gets a new one, and abandons the one that it cannot
+// clean up.
 template <class T>
 class PerProcess {
  public:

@@ -33,7 +33,9 @@ void map_row(MapLoop loop, const MapArgs& args, char* const* starts, int64_t cou
   alignas(64) char buffers[kMaxOperands][kChunk * 8];
   for (int64_t done = 0; done < count; done += kChunk) {
     const int64_t size = smaller(kChunk, count - done);
-    const auto address = [&](int operand) { return starts[operand] + done * strides[operand] * args.width[operand]; };
+    const auto address = [&](int operand) {
+      return starts[operand] + done * strides[operand] * args.width[operand];
+    };
     char* chunks[kMaxOperands] = {};
     for (int operand = 0; operand < args.operands; ++operand) {
       chunks[operand] = strides[operand] == 1 ? address(operand) : buffers[operand];
@@ -107,7 +109,8 @@ Failure scatter_add(int, DType dtype, const IndexArgs& args) {
   return nullptr;
 }
 
-// Aligns by hand, keeping the offset in the byte before: glibc reuses plain blocks far better than aligned ones.
+// Aligns by hand, keeping the offset in the byte before: glibc reuses plain blocks far better than aligned
+// ones.
 void* allocate(int, int64_t bytes) {
   constexpr uintptr_t kAlignment = 64, kPage = 4096;
   constexpr int64_t kWorthHugePages = 4 << 20;
@@ -152,7 +155,8 @@ const Loops& loops() {
   return *chosen;
 }
 
-void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_stride, int width, int64_t count) {
+void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_stride, int width,
+                  int64_t count) {
   if (width == 4) return copy_words<uint32_t>(to, to_stride, from, from_stride, count);
   if (width == 8) return copy_words<uint64_t>(to, to_stride, from, from_stride, count);
   copy_words<uint8_t>(to, to_stride, from, from_stride, count);

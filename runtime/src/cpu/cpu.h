@@ -24,7 +24,8 @@ extern const Loops kAvx2Loops;
 const Loops& loops();
 
 // Copies `count` elements of `width` bytes. Strides count elements.
-void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_stride, int width, int64_t count);
+void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_stride, int width,
+                  int64_t count);
 
 // Returns false, having done nothing, if BLAS is absent or is not the best for this product.
 bool blas_matmul(DType dtype, const MatmulArgs& args);
@@ -36,7 +37,8 @@ void set_thread_count(int count);
 constexpr int64_t kGrain = 32768;
 
 using RangeTask = void (*)(const void* state, int64_t begin, int64_t end);
-// Covers [0, count) with ranges, on several threads if the items' total cost is worth it. Tasks must not throw.
+// Covers [0, count) with ranges, on several threads if the items' total cost is worth it. Tasks must not
+// throw.
 void run_ranges(int64_t count, int64_t cost_per_item, RangeTask task, const void* state);
 
 template <class Task>

@@ -1,5 +1,6 @@
 // The inner loops. This file is compiled once for each instruction set, with FL_LOOPS naming its table.
 #include <cstring>
+#include <limits>
 #include <xsimd/xsimd.hpp>
 
 #include "cpu/cpu.h"
@@ -11,20 +12,29 @@ template <class T>
 struct Math<xsimd::batch<T>> {
   using Batch = xsimd::batch<T>;
 
-  static FL_INLINE Batch exp(Batch x) {
-    // xsimd overflows and underflows a little early, so libm takes the narrow bands next to those limits.
-    constexpr T kSafe = sizeof(T) == 4 ? 87 : 708, kSaturated = sizeof(T) == 4 ? 105 : 746;
-    const Batch size = xsimd::abs(x), result = xsimd::exp(x);
-    if (xsimd::none(size > kSafe && size < kSaturated)) return result;
-    T lanes[Batch::size], results[Batch::size];
-    x.store_unaligned(lanes);
+  // xsimd's exp overflows and underflows a little early, and its log is wrong for subnormal doubles.
+  // libm takes those few lanes.
+  template <class Exact>
+  static FL_INLINE Batch mend(Batch result, typename Batch::batch_bool_type doubtful, Batch x, Exact exact) {
+    if (xsimd::none(doubtful)) return result;
+    T inputs[Batch::size], results[Batch::size];
+    x.store_unaligned(inputs);
     result.store_unaligned(results);
-    for (size_t lane = 0; lane < Batch::size; ++lane) {
-      if (::fabs(lanes[lane]) > kSafe) results[lane] = ::exp(lanes[lane]);
+    for (uint64_t lane = 0, lanes = doubtful.mask(); lanes != 0; ++lane, lanes /= 2) {
+      if (lanes % 2) results[lane] = exact(inputs[lane]);
     }
     return Batch::load_unaligned(results);
   }
-  static FL_INLINE Batch log(Batch x) { return xsimd::log(x); }
+
+  static FL_INLINE Batch exp(Batch x) {
+    constexpr T kSafe = sizeof(T) == 4 ? 87 : 708, kSaturated = sizeof(T) == 4 ? 105 : 746;
+    const Batch size = xsimd::abs(x);
+    return mend(xsimd::exp(x), size > kSafe && size < kSaturated, x, [](T lane) { return ::exp(lane); });
+  }
+  static FL_INLINE Batch log(Batch x) {
+    return mend(xsimd::log(x), x > T(0) && x < std::numeric_limits<T>::min(), x,
+                [](T lane) { return ::log(lane); });
+  }
   static FL_INLINE Batch tanh(Batch x) { return xsimd::tanh(x); }
 };
 
@@ -56,9 +66,10 @@ using Stored = std::conditional_t<kIsBool<T>, uint8_t, T>;
 template <class F, class T>
 void plain_loop(void* __restrict output, const void* a, const void* b, const void* c, int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    static_cast<Stored<MapResult<F, T>>*>(output)[i] = apply_functor<F, T>(
-        static_cast<const Stored<FirstOperand<F, T>>*>(a)[i], F::kArity > 1 ? static_cast<const Stored<T>*>(b)[i] : 0,
-        F::kArity > 2 ? static_cast<const Stored<T>*>(c)[i] : 0);
+    static_cast<Stored<MapResult<F, T>>*>(output)[i] =
+        apply_functor<F, T>(static_cast<const Stored<FirstOperand<F, T>>*>(a)[i],
+                            F::kArity > 1 ? static_cast<const Stored<T>*>(b)[i] : 0,
+                            F::kArity > 2 ? static_cast<const Stored<T>*>(c)[i] : 0);
   }
 }
 
@@ -84,7 +95,8 @@ struct Reduction {
   static constexpr int kLanes = kIsFloat<State> ? 128 / sizeof(T) : 1;
   static constexpr int64_t kLeaf = 2048;
 
-  // Folds elements [begin, end) of a row: by halves, which keeps rounding errors small, and then in SIMD lanes.
+  // Folds elements [begin, end) of a row: by halves, which keeps rounding errors small, and then in SIMD
+  // lanes.
   [[gnu::noinline]] static State fold(const Stored<T>* row, int64_t step, int64_t begin, int64_t end) {
     if (kIsFloat<State> && end - begin > kLeaf) {
       const int64_t middle = begin + divide_up(end - begin, 2 * kLeaf) * kLeaf;
@@ -113,7 +125,8 @@ struct Reduction {
     const int64_t size = larger(kGrain, divide_up(length, kMaxParts)), parts = divide_up(length, size);
     State states[kMaxParts];
     parallel_for(parts, size, [&](int64_t first, int64_t last) {
-      for (; first < last; ++first) states[first] = fold(row, step, first * size, smaller((first + 1) * size, length));
+      for (; first < last; ++first)
+        states[first] = fold(row, step, first * size, smaller((first + 1) * size, length));
     });
     for (int64_t gap = 1; gap < parts; gap *= 2) {
       for (int64_t part = 0; part + gap < parts; part += 2 * gap)
@@ -147,19 +160,21 @@ struct Reduction {
     auto* output = static_cast<Result*>(args.output);
     if (args.inner > 1 && args.inner_stride == 1 && args.step != 1) {
       const int64_t strips = divide_up(args.inner, kColumns);
-      parallel_for(args.outer * strips, smaller(args.inner, kColumns) * args.length, [&](int64_t strip, int64_t last) {
-        for (; strip < last; ++strip) {
-          const int64_t column = strip % strips * kColumns, result = strip / strips * args.inner + column;
-          fold_columns(input + args.start_of(result), smaller(kColumns, args.inner - column), args, output + result);
-        }
-      });
+      parallel_for(
+          args.outer * strips, smaller(args.inner, kColumns) * args.length, [&](int64_t strip, int64_t last) {
+            for (; strip < last; ++strip) {
+              const int64_t column = strip % strips * kColumns, result = strip / strips * args.inner + column;
+              fold_columns(input + args.start_of(result), smaller(kColumns, args.inner - column), args,
+                           output + result);
+            }
+          });
       return;
     }
     parallel_for(args.outer * args.inner, args.length + 8, [&](int64_t result, int64_t last) {
       for (; result < last; ++result) {
         const auto* row = input + args.start_of(result);
-        const State state =
-            args.length > kGrain ? fold_in_parts(row, args.step, args.length) : fold(row, args.step, 0, args.length);
+        const State state = args.length > kGrain ? fold_in_parts(row, args.step, args.length)
+                                                 : fold(row, args.step, 0, args.length);
         output[result] = Of::finish(state, args.length);
       }
     });
@@ -178,10 +193,12 @@ struct Matmul {
   static constexpr int64_t kPanelRows = 32, kPanelColumns = 256;
 
   // Adds `a` (depth long) times a packed panel of b to one row of the output.
-  static void add_row(T* __restrict row, const T* a, int64_t a_stride, const T* panel, int64_t depth, int64_t width) {
+  static void add_row(T* __restrict row, const T* a, int64_t a_stride, const T* panel, int64_t depth,
+                      int64_t width) {
     for (int64_t p = 0; p < depth; ++p) {
       const T factor = a[p * a_stride];
-      for (int64_t j = 0; j < width; ++j) row[j] = Add::apply(row[j], Multiply::apply(factor, panel[p * width + j]));
+      for (int64_t j = 0; j < width; ++j)
+        row[j] = Add::apply(row[j], Multiply::apply(factor, panel[p * width + j]));
     }
   }
 
@@ -193,7 +210,8 @@ struct Matmul {
     T panel[kPanelRows * kPanelColumns];
     for (int64_t column = 0; column < args.n; column += kPanelColumns) {
       for (int64_t start = 0; start < args.k; start += kPanelRows) {
-        const int64_t width = smaller(kPanelColumns, args.n - column), depth = smaller(kPanelRows, args.k - start);
+        const int64_t width = smaller(kPanelColumns, args.n - column),
+                      depth = smaller(kPanelRows, args.k - start);
         for (int64_t p = 0; p < depth; ++p) {
           const T* source = b + (start + p) * args.b.row_stride + column * args.b.column_stride;
           for (int64_t j = 0; j < width; ++j) panel[p * width + j] = source[j * args.b.column_stride];
@@ -251,7 +269,9 @@ const Loops FL_LOOPS = {
       KernelTable<Reduction, Reducers>::find(reducer, dtype)(args);
     },
     [](DType dtype, const MatmulArgs& args) { KernelTable<Matmul, List<void>>::find(0, dtype)(args); },
-    [](DType dtype, const SoftmaxArgs& args) { (dtype == DType::kFloat32 ? softmax<float> : softmax<double>)(args); },
+    [](DType dtype, const SoftmaxArgs& args) {
+      (dtype == DType::kFloat32 ? softmax<float> : softmax<double>)(args);
+    },
 };
 
 }  // namespace cpu

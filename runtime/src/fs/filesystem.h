@@ -1,4 +1,5 @@
-// Files by URI scheme. This layer knows nothing of tensors. Everything here may be called from several threads.
+// Files by URI scheme. This layer knows nothing of tensors. Everything here may be called from several
+// threads.
 #pragma once
 
 #include <memory>

@@ -74,7 +74,8 @@ class LocalFilesystem : public Filesystem {
     struct stat info;
     if (::stat(path_of(uri).c_str(), &info) != 0) fail_with_errno("find", uri);
     uint64_t signature = 0;
-    for (int64_t part : {static_cast<int64_t>(info.st_ino), info.st_size, info.st_ctim.tv_sec, info.st_ctim.tv_nsec}) {
+    for (int64_t part :
+         {static_cast<int64_t>(info.st_ino), info.st_size, info.st_ctim.tv_sec, info.st_ctim.tv_nsec}) {
       signature = (signature ^ static_cast<uint64_t>(part)) * 0x100000001b3;
     }
     return {info.st_size, signature};
@@ -94,7 +95,8 @@ class LocalFilesystem : public Filesystem {
     if (exists && !S_ISREG(old.st_mode)) return LocalFile(path, O_WRONLY, uri).write(content);
     if (exists && ::access(path.c_str(), W_OK) != 0) fail_with_errno("write", uri);
 
-    const std::string draft = join({path.substr(0, path.rfind('/') + 1), ".felloe-", getpid(), "-", drafts_++});
+    const std::string draft =
+        join({path.substr(0, path.rfind('/') + 1), ".felloe-", getpid(), "-", drafts_++});
     LocalFile file(draft, O_WRONLY | O_CREAT | O_EXCL, uri);
     try {
       if (exists) ::chmod(draft.c_str(), old.st_mode & 0777);

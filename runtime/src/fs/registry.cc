@@ -98,8 +98,8 @@ Mount& mount_of(std::string_view scheme) {
 
 void check_table(const FL_Filesystem& table) {
   if (table.abi_version != FL_FILESYSTEM_ABI_VERSION || table.size != sizeof table) {
-    fail(FL_FAILED_PRECONDITION, "the filesystem has ABI version ", table.abi_version, " and size ", table.size,
-         ", but felloe needs version ", FL_FILESYSTEM_ABI_VERSION, " and size ", sizeof table,
+    fail(FL_FAILED_PRECONDITION, "the filesystem has ABI version ", table.abi_version, " and size ",
+         table.size, ", but felloe needs version ", FL_FILESYSTEM_ABI_VERSION, " and size ", sizeof table,
          "; build it against this felloe.h");
   }
   const char* missing = !table.scheme    ? "scheme"
@@ -109,7 +109,8 @@ void check_table(const FL_Filesystem& table) {
                         : !table.read    ? "read"
                         : !table.close   ? "close"
                                          : nullptr;
-  if (missing) fail(FL_FAILED_PRECONDITION, "the filesystem's table lacks '", missing, "', which is required");
+  if (missing)
+    fail(FL_FAILED_PRECONDITION, "the filesystem's table lacks '", missing, "', which is required");
   if (normalised(table.scheme).empty()) invalid("'", table.scheme, "' is not a URI scheme");
 }
 
@@ -134,7 +135,8 @@ void register_table(const FL_Filesystem& table) {
 void load_plugin(const char* path) {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!library) fail(FL_NOT_FOUND, "cannot load the filesystem plugin: ", dlerror());
-  const auto init = reinterpret_cast<decltype(&FL_InitFilesystemPlugin)>(dlsym(library, "FL_InitFilesystemPlugin"));
+  const auto init =
+      reinterpret_cast<decltype(&FL_InitFilesystemPlugin)>(dlsym(library, "FL_InitFilesystemPlugin"));
   if (!init) fail(FL_FAILED_PRECONDITION, "'", path, "' does not export FL_InitFilesystemPlugin");
   Error status;
   const FL_Filesystem* table = init(&status);

@@ -1,4 +1,5 @@
-// The host side of a device. All work goes on its one stream, so a freed block can be handed out again at once.
+// The host side of a device. All work goes on its one stream, so a freed block can be handed out again at
+// once.
 #pragma once
 
 #include <cstdlib>

@@ -32,7 +32,8 @@ __global__ void __launch_bounds__(kBlockSize) map_packs(FlatArgs args) {
     const auto c = F::kArity > 2 ? load<T, kCount>(args, 3, index) : Pack<T, kCount>();
     Result result;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) result.items[i] = apply_functor<F, T>(a.items[i], b.items[i], c.items[i]);
+    for (int i = 0; i < kCount; ++i)
+      result.items[i] = apply_functor<F, T>(a.items[i], b.items[i], c.items[i]);
     reinterpret_cast<Result*>(args.data[0])[index] = result;
   }
 }
@@ -80,7 +81,8 @@ bool as_packs(const MapArgs& args, int pack_size, FlatArgs& flat) {
   flat.packs = args.size / pack_size;
   for (int operand = 0; operand < args.operands; ++operand) {
     const int64_t stride = args.strides[0][operand];
-    const bool aligned = reinterpret_cast<uintptr_t>(args.data[operand]) % (pack_size * args.width[operand]) == 0;
+    const bool aligned =
+        reinterpret_cast<uintptr_t>(args.data[operand]) % (pack_size * args.width[operand]) == 0;
     if (stride != 0 && !(stride == 1 && aligned)) return false;
     flat.data[operand] = args.data[operand];
     flat.shared[operand] = stride == 0;
@@ -95,7 +97,8 @@ Failure map(int device, int functor, DType dtype, const MapArgs& args) {
   Queue queue(device);
   FlatArgs flat = {};
   int64_t done = 0;
-  if (kernels.packed && args.rank == 1 && args.size >= kWorthPacking && as_packs(args, kernels.pack_size, flat)) {
+  if (kernels.packed && args.rank == 1 && args.size >= kWorthPacking &&
+      as_packs(args, kernels.pack_size, flat)) {
     queue.launch(kernels.packed, queue.blocks_for(flat.packs), flat);
     done = flat.packs * kernels.pack_size;
   }

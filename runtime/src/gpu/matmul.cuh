@@ -1,5 +1,6 @@
-// A tiled matrix product. A block of 16 x 16 threads computes one tile of the output, each thread a square of it in
-// registers, from slabs of the operands in shared memory. The next slab is fetched while this one is multiplied.
+// A tiled matrix product. A block of 16 x 16 threads computes one tile of the output, each thread a square of
+// it in registers, from slabs of the operands in shared memory. The next slab is fetched while this one is
+// multiplied.
 #pragma once
 
 #include "gpu/device.h"
@@ -37,8 +38,9 @@ struct Slab {
 #pragma unroll
     for (int load = 0, line, level; load < kLoads; ++load) {
       position(load, line, level);
-      fetched[load] =
-          line < lines && start + level < depth ? data[line * line_stride + (start + level) * depth_stride] : T(0);
+      fetched[load] = line < lines && start + level < depth
+                          ? data[line * line_stride + (start + level) * depth_stride]
+                          : T(0);
     }
   }
 
@@ -95,8 +97,8 @@ __device__ void multiply_tile(const MatmulArgs& args, int64_t batch, int64_t top
 #pragma unroll
       for (int cell = 0; cell < kPerThread * kPerThread; ++cell) {
         const int i = cell / kPerThread, j = cell % kPerThread;
-        sums[i][j] =
-            Add::apply(sums[i][j], Multiply::apply(rows[i / kRun].items[i % kRun], columns[j / kRun].items[j % kRun]));
+        sums[i][j] = Add::apply(
+            sums[i][j], Multiply::apply(rows[i / kRun].items[i % kRun], columns[j / kRun].items[j % kRun]));
       }
     }
     __syncthreads();
@@ -106,7 +108,8 @@ __device__ void multiply_tile(const MatmulArgs& args, int64_t batch, int64_t top
 #pragma unroll
   for (int cell = 0; cell < kPerThread * kPerThread; ++cell) {
     const int i = cell / kPerThread, j = cell % kPerThread;
-    if (line_of(y, i) < a.lines && line_of(x, j) < b.lines) output[line_of(y, i) * args.n + line_of(x, j)] = sums[i][j];
+    if (line_of(y, i) < a.lines && line_of(x, j) < b.lines)
+      output[line_of(y, i) * args.n + line_of(x, j)] = sums[i][j];
   }
 }
 
@@ -115,7 +118,8 @@ __global__ void __launch_bounds__(kBlockSize) multiply_tiles(MatmulArgs args, in
   constexpr int kTile = kThreadsPerSide * kPerThread;
   FL_KEEP_LOOP
   for (int64_t tile = blockIdx.x; tile < args.batch * down * across; tile += gridDim.x) {
-    multiply_tile<T, kPerThread>(args, tile / across / down, tile / across % down * kTile, tile % across * kTile);
+    multiply_tile<T, kPerThread>(args, tile / across / down, tile / across % down * kTile,
+                                 tile % across * kTile);
   }
 }
 
@@ -123,7 +127,8 @@ template <class T, int kPerThread>
 void launch_tiles(Queue& queue, const MatmulArgs& args) {
   const int64_t down = divide_up(args.m, kThreadsPerSide * kPerThread),
                 across = divide_up(args.n, kThreadsPerSide * kPerThread);
-  queue.launch(multiply_tiles<T, kPerThread>, queue.blocks_for(args.batch * down * across, 1), args, down, across);
+  queue.launch(multiply_tiles<T, kPerThread>, queue.blocks_for(args.batch * down * across, 1), args, down,
+               across);
 }
 
 template <class, class T>

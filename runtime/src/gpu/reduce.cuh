@@ -1,4 +1,5 @@
-// Reductions and softmax. A group of threads shares each row: one thread, part of a warp, a warp or the whole block.
+// Reductions and softmax. A group of threads shares each row: one thread, part of a warp, a warp or the whole
+// block.
 #pragma once
 
 #include "gpu/device.h"
@@ -46,7 +47,8 @@ int group_for(int64_t length, const Queue& queue) {
 
 // This thread's share of a row: elements first, first + stride and so on, or the packs with those numbers.
 template <class Of, class T>
-__device__ typename Of::State fold_share(const T* row, int64_t step, int64_t length, int64_t first, int64_t stride) {
+__device__ typename Of::State fold_share(const T* row, int64_t step, int64_t length, int64_t first,
+                                         int64_t stride) {
   typename Of::State state = Of::identity();
   int64_t done = 0;
   if constexpr (kIsFloat<T>) {
@@ -56,7 +58,8 @@ __device__ typename Of::State fold_share(const T* row, int64_t step, int64_t len
       for (int64_t index = first; index < length / kCount; index += stride) {
         const auto pack = reinterpret_cast<const Pack<T, kCount>*>(row)[index];
 #pragma unroll
-        for (int i = 0; i < kCount; ++i) state = Of::combine(state, Of::lift(pack.items[i], index * kCount + i));
+        for (int i = 0; i < kCount; ++i)
+          state = Of::combine(state, Of::lift(pack.items[i], index * kCount + i));
       }
       done = length / kCount * kCount;
     }
@@ -130,7 +133,8 @@ Failure reduce(int device, int reducer, DType dtype, const ReduceArgs& args) {
   const bool columns = args.inner >= queue.warp_width && args.inner_stride == 1 && args.step != 1;
   const int group = columns ? 1 : group_for(args.length, queue);
   const unsigned blocks = queue.blocks_for(rows, kBlockSize / group);
-  const int splits = static_cast<int>(smaller(queue.resident_blocks / blocks, args.length / (group * kLeastPerThread)));
+  const int splits =
+      static_cast<int>(smaller(queue.resident_blocks / blocks, args.length / (group * kLeastPerThread)));
   if (splits <= 1) {
     queue.launch(entry.kernel, blocks, args, ReducePass{group, nullptr, 0});
     return queue.failure;

@@ -10,7 +10,8 @@ std::mutex engines_mutex;
 auto* const engines = new std::map<std::string, Engine>{{"graph", {true}}, {"verbatim", {false}}};
 
 bool same_signature(const Function& a, const Function& b) {
-  if (a.input_count() != b.input_count() || a.program->output_count() != b.program->output_count()) return false;
+  if (a.input_count() != b.input_count() || a.program->output_count() != b.program->output_count())
+    return false;
   for (int index = 0; index < a.input_count(); ++index) {
     if (!a.program->input(index).same_type(b.program->input(index))) return false;
   }
@@ -41,7 +42,8 @@ Engine find_engine(const std::string& name) {
     std::lock_guard lock(engines_mutex);
     if (const auto found = engines->find(name); found != engines->end()) return found->second;
   }
-  invalid("there is no tracing engine named '", name, "'; the known ones are: ", comma_separated(engine_names()));
+  invalid("there is no tracing engine named '", name,
+          "'; the known ones are: ", comma_separated(engine_names()));
 }
 
 Function compile(const Engine& engine, Function traced) {

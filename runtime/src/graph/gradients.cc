@@ -8,13 +8,14 @@
 namespace felloe {
 namespace {
 
-// ---- pullback: runs a program under a tape of its own. A pullback's gradient is a pullback too, so loops of unknown
-// length have derivatives of every order. Inputs: the program's, then a gradient for each of its outputs.
-// Attributes: the inputs whose gradients are the outputs.
+// ---- pullback: runs a program under a tape of its own. A pullback's gradient is a pullback too, so loops of
+// unknown length have derivatives of every order. Inputs: the program's, then a gradient for each of its
+// outputs. Attributes: the inputs whose gradients are the outputs.
 
 std::vector<Spec> infer_pullback(const Compound& compound, Inputs inputs) {
   const Program& program = *compound.programs[0];
-  if (inputs.size() != program.input_count() + program.output_count()) invalid("pullback: wrong number of inputs");
+  if (inputs.size() != program.input_count() + program.output_count())
+    invalid("pullback: wrong number of inputs");
   check_inputs(program, 0, inputs.first(program.input_count()), "pullback");
   std::vector<Spec> outputs;
   for (int64_t input : compound.attributes) {
@@ -32,7 +33,8 @@ Refs run_pullback(Context& context, const CompoundPtr& compound, Inputs inputs) 
   for (int64_t input : compound->attributes) {
     // A new identity for each, since one tensor may be passed twice.
     Tensor*& argument = arguments[input];
-    argument = sources.emplace_back(dispatch(context, op_named("reshape"), {argument}, argument->shape)).get();
+    argument =
+        sources.emplace_back(dispatch(context, op_named("reshape"), {argument}, argument->shape)).get();
     tape->watch(*argument);
   }
   Refs outputs;
@@ -44,7 +46,8 @@ Refs run_pullback(Context& context, const CompoundPtr& compound, Inputs inputs) 
     throw;
   }
   tape->end();
-  Refs gradients = tape->gradient(context, borrow(outputs), inputs.from(program.input_count()), borrow(sources));
+  Refs gradients =
+      tape->gradient(context, borrow(outputs), inputs.from(program.input_count()), borrow(sources));
   for (size_t index = 0; index < gradients.size(); ++index) {
     if (!gradients[index]) gradients[index] = filled(context, *sources[index], 0).tensor;
   }
@@ -70,13 +73,14 @@ ProgramPtr wrap(Context& context, const CompoundPtr& compound, Inputs inputs, co
   return graph->finish(borrow(kept)).program;
 }
 
-Refs pull_back(Context& context, const CompoundPtr& compound, Refs inputs, const Refs& gradients, const Flags& wanted) {
+Refs pull_back(Context& context, const CompoundPtr& compound, Refs inputs, const Refs& gradients,
+               const Flags& wanted) {
   const int count = static_cast<int>(inputs.size());
   Flags seeded;
   for (const Ref& gradient : gradients) seeded.push_back(static_cast<bool>(gradient));
   const Flags connected = compound->kind->inputs_reaching(*compound, count, seeded);
-  auto pullback =
-      std::make_shared<Compound>(Compound{&kPullback, {wrap(context, compound, borrow(inputs), seeded)}, {}, ""});
+  auto pullback = std::make_shared<Compound>(
+      Compound{&kPullback, {wrap(context, compound, borrow(inputs), seeded)}, {}, ""});
   for (int input = 0; input < count; ++input) {
     if (wanted[input] && connected[input]) pullback->attributes.push_back(input);
   }
@@ -91,7 +95,8 @@ Refs pull_back(Context& context, const CompoundPtr& compound, Refs inputs, const
 
 // ---- custom_gradient: passes values through, and gives them the gradient that its program computes.
 // Inputs: the values, the tensors that they are to depend on, and the program's captures.
-// Attributes: the number of values, the number of those tensors, and which of them each program output is for.
+// Attributes: the number of values, the number of those tensors, and which of them each program output is
+// for.
 
 struct Custom {
   explicit Custom(const Compound& compound)
@@ -107,8 +112,8 @@ struct Custom {
 
 void check_gradient(const Spec& gradient, const Spec& input, int64_t index) {
   if (gradient.same_type(input)) return;
-  invalid("custom_gradient: the gradient for input ", index, " is ", gradient.describe(), ", but the input is ",
-          input.describe());
+  invalid("custom_gradient: the gradient for input ", index, " is ", gradient.describe(),
+          ", but the input is ", input.describe());
 }
 
 std::vector<Spec> infer_custom(const Compound& compound, Inputs inputs) {
@@ -203,14 +208,17 @@ Refs trace_custom_gradient(Context& context, Graph& graph, Refs operands, int va
 
 }  // namespace
 
-const CompoundKind kPullback = {"pullback", 1, infer_pullback, run_pullback, record_pullback, reaching_pullback};
-const CompoundKind kCustomGradient = {"custom_gradient", 1, infer_custom, run_custom, record_custom, reaching_custom};
+const CompoundKind kPullback = {"pullback",       1, infer_pullback, run_pullback, record_pullback,
+                                reaching_pullback};
+const CompoundKind kCustomGradient = {"custom_gradient", 1, infer_custom, run_custom, record_custom,
+                                      reaching_custom};
 
 void record_pullback(const CompoundPtr& compound, Inputs inputs, const Refs& outputs) {
   const Refs saved(inputs.begin(), inputs.end());
-  record_backward(inputs, outputs, [compound, saved](Context& context, const Refs& gradients, const Flags& wanted) {
-    return pull_back(context, compound, saved, gradients, wanted);
-  });
+  record_backward(inputs, outputs,
+                  [compound, saved](Context& context, const Refs& gradients, const Flags& wanted) {
+                    return pull_back(context, compound, saved, gradients, wanted);
+                  });
 }
 
 Refs custom_gradient(Context& context, Inputs inputs, Inputs outputs, const GradientFunction& gradient) {

@@ -72,7 +72,8 @@ Ref FL_Graph::new_value(const Spec& spec, bool portable) {
 // A tensor from outside, concrete or symbolic, becomes a hidden input. So it keeps its identity for tapes.
 int FL_Graph::value_of(Tensor& tensor) {
   if (tensor.graph.get() == this) return tensor.value;
-  const auto [entry, is_new] = value_by_tensor_id_.try_emplace(tensor.id, static_cast<int>(program_.values.size()));
+  const auto [entry, is_new] =
+      value_by_tensor_id_.try_emplace(tensor.id, static_cast<int>(program_.values.size()));
   if (is_new) {
     program_.values.push_back({tensor, tensor.portable});
     captures_.emplace_back(&tensor);

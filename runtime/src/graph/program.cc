@@ -12,8 +12,8 @@ void check_inputs(const Program& program, int first, Inputs inputs, const char* 
     const Spec& wanted = program.input(first + index);
     const Tensor& given = *inputs[index];
     if (given.same_type(wanted) && (given.device == wanted.device || given.portable)) continue;
-    invalid(what, " was traced with input ", first + index, " as ", wanted.describe(), " on ", wanted.device->name,
-            ", but got ", given.describe(), " on ", given.device->name);
+    invalid(what, " was traced with input ", first + index, " as ", wanted.describe(), " on ",
+            wanted.device->name, ", but got ", given.describe(), " on ", given.device->name);
   }
 }
 
@@ -27,8 +27,8 @@ Flags inputs_reaching(const Program& program, const Flags& outputs) {
     const int count = static_cast<int>(node->inputs.size());
     const auto first = reaches.begin() + node->first_output;
     const Flags inputs = node->op ? Flags(count, *first && node->op->gradient)
-                                  : node->compound->kind->inputs_reaching(*node->compound, count,
-                                                                          Flags(first, first + node->output_count));
+                                  : node->compound->kind->inputs_reaching(
+                                        *node->compound, count, Flags(first, first + node->output_count));
     for (int input = 0; input < count; ++input) {
       if (inputs[input]) mark(node->inputs[input]);
     }

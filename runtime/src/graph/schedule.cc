@@ -1,5 +1,6 @@
-// Runs programs. A tiny elementwise op costs far less than the tensor that would hold its result, so a schedule may
-// keep such values in registers, slots of one scratch block, and call the CPU's loops on them directly.
+// Runs programs. A tiny elementwise op costs far less than the tensor that would hold its result, so a
+// schedule may keep such values in registers, slots of one scratch block, and call the CPU's loops on them
+// directly.
 #include <algorithm>
 #include <cstring>
 
@@ -80,7 +81,8 @@ class Schedule {
     std::memcpy(to, tensor.data, tensor.bytes());
   }
 
-  static void dispatch_node(Context& context, const Node& node, Refs& values, std::vector<Tensor*>& operands) {
+  static void dispatch_node(Context& context, const Node& node, Refs& values,
+                            std::vector<Tensor*>& operands) {
     operands.clear();
     for (int value : node.inputs) operands.push_back(values[value].get());
     if (node.op) {
@@ -129,7 +131,8 @@ class Schedule {
     const Spec& output = program.values[node.first_output];
     Step step = {Step::kLoop, 0, static_cast<int>(checked_size(output.shape))};
     int operand = 1;
-    for (int value : node.inputs) step.at[operand++] = need_register(program.values[value], value, step.count);
+    for (int value : node.inputs)
+      step.at[operand++] = need_register(program.values[value], value, step.count);
     step.at[0] = register_of_[node.first_output] = new_register(output.dtype, step.count);
     step.loop = cpu::loops().map(node.op->functor, program.values[node.inputs.back()].dtype);
     is_tensor_[node.first_output] = false;

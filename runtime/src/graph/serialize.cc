@@ -1,5 +1,5 @@
-// The saved form of a function; docs/felloe-graphs.md describes it. Reading builds the graph again through the
-// ordinary dispatch, so that a file passes every check that a caller would.
+// The saved form of a function; docs/felloe-graphs.md describes it. Reading builds the graph again through
+// the ordinary dispatch, so that a file passes every check that a caller would.
 #include <array>
 #include <cstring>
 
@@ -60,7 +60,8 @@ struct Writer {
       text(node.name());
       values(node.inputs, renumbered);
       numbers(node.op ? node.attributes : node.compound->attributes);
-      for (int output = 0; output < node.output_count; ++output) renumbered[node.first_output + output] = next++;
+      for (int output = 0; output < node.output_count; ++output)
+        renumbered[node.first_output + output] = next++;
       if (node.op) continue;
       text(node.compound->label);
       for (const ProgramPtr& inner : node.compound->programs) program(*inner);
@@ -86,10 +87,11 @@ class Reader {
     Function result = {program(0), {}};
     const int64_t captures = number();
     if (captures < 0 || captures > result.program->input_count()) invalid("it has more captures than inputs");
-    for (int index = result.program->input_count() - static_cast<int>(captures); index < result.program->input_count();
-         ++index) {
+    for (int index = result.program->input_count() - static_cast<int>(captures);
+         index < result.program->input_count(); ++index) {
       const Spec& spec = result.program->input(index);
-      result.captures.push_back(from_host(spec, take(checked_size(spec.shape) * width_of(spec.dtype)).data()));
+      result.captures.push_back(
+          from_host(spec, take(checked_size(spec.shape) * width_of(spec.dtype)).data()));
     }
     if (!rest_.empty()) invalid("it has bytes left over");
     return result;

@@ -13,7 +13,9 @@ struct Loop {
   explicit Loop(const Compound& compound)
       : cond(*compound.programs[0]), body(*compound.programs[1]), count(body.output_count()) {}
 
-  std::vector<Tensor*> cond_inputs(Inputs inputs) const { return inputs.first(cond.input_count()).to_vector(); }
+  std::vector<Tensor*> cond_inputs(Inputs inputs) const {
+    return inputs.first(cond.input_count()).to_vector();
+  }
   std::vector<Tensor*> body_inputs(Inputs inputs) const {
     std::vector<Tensor*> own = inputs.from(cond.input_count()).to_vector();
     own.insert(own.begin(), inputs.begin(), inputs.begin() + count);
@@ -25,7 +27,7 @@ struct Loop {
   const int count;
 };
 
-std::vector<Spec> infer(const Compound& compound, Inputs inputs) {
+std::vector<Spec> infer_while(const Compound& compound, Inputs inputs) {
   const Loop loop(compound);
   if (loop.count == 0 || loop.cond.input_count() < loop.count || inputs.size() < loop.cond.input_count() ||
       loop.cond.output_count() != 1) {
@@ -41,7 +43,8 @@ std::vector<Spec> infer(const Compound& compound, Inputs inputs) {
   for (int index = 0; index < loop.count; ++index) {
     const Spec &before = loop.body.input(index), &after = loop.body.output(index);
     if (!after.same_type(before)) {
-      invalid("while: body output ", index, " is ", after.describe(), ", but its loop variable is ", before.describe());
+      invalid("while: body output ", index, " is ", after.describe(), ", but its loop variable is ",
+              before.describe());
     }
     if (after.device != before.device) {
       invalid("while: body output ", index, " is on ", after.device->name, ", but its loop variable is on ",
@@ -59,7 +62,7 @@ bool is_true(Tensor& condition) {
   return value != 0;
 }
 
-Refs run(Context& context, const CompoundPtr& compound, Inputs inputs) {
+Refs run_while(Context& context, const CompoundPtr& compound, Inputs inputs) {
   const Loop loop(*compound);
   std::vector<Tensor*> cond_inputs = loop.cond_inputs(inputs), body_inputs = loop.body_inputs(inputs);
   Refs variables(inputs.begin(), inputs.begin() + loop.count);
@@ -67,7 +70,8 @@ Refs run(Context& context, const CompoundPtr& compound, Inputs inputs) {
   static __thread std::chrono::steady_clock::rep next_poll;
   while (is_true(*run_program(context, loop.cond, cond_inputs)[0])) {
     variables = run_program(context, loop.body, body_inputs);
-    for (int index = 0; index < loop.count; ++index) cond_inputs[index] = body_inputs[index] = variables[index].get();
+    for (int index = 0; index < loop.count; ++index)
+      cond_inputs[index] = body_inputs[index] = variables[index].get();
     const auto now = std::chrono::steady_clock::now().time_since_epoch();
     if (now.count() < next_poll) continue;
     next_poll = (now + kPollInterval).count();
@@ -76,7 +80,7 @@ Refs run(Context& context, const CompoundPtr& compound, Inputs inputs) {
   return variables;
 }
 
-Flags reaching(const Compound& compound, int input_count, const Flags& outputs) {
+Flags reaching_while(const Compound& compound, int input_count, const Flags& outputs) {
   const Loop loop(compound);
   Flags variables = outputs, body_inputs;
   for (bool grew = true; grew;) {
@@ -102,7 +106,7 @@ void check_name(const Graph& graph, const char* name) {
 
 }  // namespace
 
-const CompoundKind kWhile = {"while", 2, infer, run, record_pullback, reaching};
+const CompoundKind kWhile = {"while", 2, infer_while, run_while, record_pullback, reaching_while};
 
 WhileBuilder::WhileBuilder(Graph& graph, Inputs inputs)
     : parent(graph.shared_from_this()),

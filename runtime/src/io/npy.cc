@@ -58,7 +58,8 @@ class HeaderParser {
     if (type.size() < 2 || type.find_first_of("<>|=") != 0) invalid("its dtype is malformed");
     const auto* code = std::find(std::begin(kTypeCodes), std::end(kTypeCodes), type.substr(1));
     if (code == std::end(kTypeCodes))
-      fail(FL_UNIMPLEMENTED, "it holds dtype '", type, "'; felloe has bool, int32, int64, float32 and float64");
+      fail(FL_UNIMPLEMENTED, "it holds dtype '", type,
+           "'; felloe has bool, int32, int64, float32 and float64");
     return static_cast<DType>(code - kTypeCodes);
   }
 
@@ -116,12 +117,15 @@ class NpyReader {
     Dims stored = header.shape, axes;
     for (int axis = 0; axis < stored.rank(); ++axis)
       axes.push_back(header.column_major ? stored.rank() - 1 - axis : axis);
-    for (int axis = 0; axis < stored.rank(); ++axis) stored[axis] = header.shape[static_cast<int>(axes[axis])];
+    for (int axis = 0; axis < stored.rank(); ++axis)
+      stored[axis] = header.shape[static_cast<int>(axes[axis])];
     const Ref tensor = allocate({header.dtype, &cpu_device(), stored});
     char* const data = tensor->data;
     take(data, bytes);
-    for (int64_t at = 0; header.big_endian && at < bytes; at += width) std::reverse(data + at, data + at + width);
-    if (header.dtype == DType::kBool) std::transform(data, data + bytes, data, [](char byte) { return byte != 0; });
+    for (int64_t at = 0; header.big_endian && at < bytes; at += width)
+      std::reverse(data + at, data + at + width);
+    if (header.dtype == DType::kBool)
+      std::transform(data, data + bytes, data, [](char byte) { return byte != 0; });
     return permuted_view(*tensor, axes);
   }
 
@@ -171,7 +175,8 @@ void save_npy(Tensor& tensor, const std::string& uri) {
   await_elements(tensor);
   std::string content =
       join({kMagic, std::string_view("\1\0\0\0", 4), "{'descr': '", tensor.dtype == DType::kBool ? "|" : "<",
-            kTypeCodes[static_cast<int>(tensor.dtype)], "', 'fortran_order': False, 'shape': ", tensor.shape, ", }"});
+            kTypeCodes[static_cast<int>(tensor.dtype)], "', 'fortran_order': False, 'shape': ", tensor.shape,
+            ", }"});
   content.append(kAlignment - 1 - content.size() % kAlignment, ' ') += '\n';
   const size_t data_at = content.size();
   const auto header_length = static_cast<uint16_t>(data_at - kHeaderAt);

@@ -29,7 +29,8 @@ FL_INLINE void locate(const MapArgs& args, uint64_t index, int64_t* offsets) {
     const auto length = static_cast<uint64_t>(args.shape[axis]);
     const uint64_t rest = axis == 0 ? 0 : index / length;
     const int64_t position = static_cast<int64_t>(index - rest * length);
-    for (int operand = 0; operand < kCount; ++operand) offsets[operand] += position * args.strides[axis][operand];
+    for (int operand = 0; operand < kCount; ++operand)
+      offsets[operand] += position * args.strides[axis][operand];
     index = rest;
   }
 }
@@ -73,11 +74,12 @@ struct IndexArgs {
   const int64_t* indices;
   int64_t outer, length, count, inner;
 
-  // Where row `row` of the selection starts in the table. The core has checked the indices, but their memory may be
-  // shared with a writer, so they are clamped as well.
+  // Where row `row` of the selection starts in the table. The core has checked the indices, but their memory
+  // may be shared with a writer, so they are clamped as well.
   FL_INLINE int64_t table_offset(int64_t row) const {
     const int64_t index = indices[row % count];
-    return (row / count * length + larger(0, smaller(index < 0 ? index + length : index, length - 1))) * inner;
+    return (row / count * length + larger(0, smaller(index < 0 ? index + length : index, length - 1))) *
+           inner;
   }
 };
 

@@ -1,4 +1,5 @@
-// Every functor that a backend has kernels for. A functor's place in its list is its number in a Backend call.
+// Every functor that a backend has kernels for. A functor's place in its list is its number in a Backend
+// call.
 #pragma once
 
 #include "kernels/backend.h"

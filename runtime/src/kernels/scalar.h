@@ -75,8 +75,8 @@ struct KernelTable<Entry, List<First, Rest...>> {
   };
   template <class F>
   static constexpr Row row() {
-    return {{Entry<F, bool>::get(), Entry<F, int32_t>::get(), Entry<F, int64_t>::get(), Entry<F, float>::get(),
-             Entry<F, double>::get()}};
+    return {{Entry<F, bool>::get(), Entry<F, int32_t>::get(), Entry<F, int64_t>::get(),
+             Entry<F, float>::get(), Entry<F, double>::get()}};
   }
   static Kernel find(int functor, DType dtype) {
     static constexpr Row rows[] = {row<First>(), row<Rest>()...};

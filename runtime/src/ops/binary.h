@@ -1,5 +1,6 @@
-// Elementwise ops of two operands. A gradient gets the operand that is wanted, 0 for a or 1 for b, the gradient g of
-// the result, and whichever of the operands and the result y it saves. The tape undoes the broadcasting.
+// Elementwise ops of two operands. A gradient gets the operand that is wanted, 0 for a or 1 for b, the
+// gradient g of the result, and whichever of the operands and the result y it saves. The tape undoes the
+// broadcasting.
 #pragma once
 
 #include "ops/unary.h"
@@ -154,7 +155,7 @@ FL_PREDICATE(LogicalAnd, "logical_and", Domain::kLogical, &);
 FL_PREDICATE(LogicalOr, "logical_or", Domain::kLogical, |);
 #undef FL_PREDICATE
 
-using BinaryFunctors = List<Add, Subtract, Multiply, Divide, FloorDivide, Remainder, Pow, Maximum, Minimum, Equal,
-                            NotEqual, Less, LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr>;
+using BinaryFunctors = List<Add, Subtract, Multiply, Divide, FloorDivide, Remainder, Pow, Maximum, Minimum,
+                            Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr>;
 
 }  // namespace felloe

@@ -34,7 +34,8 @@ void map_kernel(const Call& call, Tensor& output) { run_map(call.op.functor, cal
 void pow_kernel(const Call& call, Tensor& output) {
   if (!is_floating(output.dtype)) {
     const int64_t lowest = integer_range(call.input(1)).lowest;
-    if (lowest < 0) invalid("an integer cannot be raised to the negative power ", lowest, "; cast it to a float first");
+    if (lowest < 0)
+      invalid("an integer cannot be raised to the negative power ", lowest, "; cast it to a float first");
   }
   run_map(kFunctorNumber<Pow>, call.inputs, output);
 }
@@ -51,7 +52,8 @@ Value functor_gradient(const Backprop& step, [[maybe_unused]] int input) {
 template <class F>
 constexpr Op entry() {
   constexpr auto infer =
-      infer_map<F::kDomain, kIsBool<MapResult<F, std::conditional_t<F::kDomain == Domain::kLogical, bool, float>>>>;
+      infer_map<F::kDomain,
+                kIsBool<MapResult<F, std::conditional_t<F::kDomain == Domain::kLogical, bool, float>>>>;
   Op op = {F::kName, kFamily, F::kArity, infer, pow_kernel, nullptr, F::kSaves, F::kNoGradient};
   if constexpr (F::kNoGradient == nullptr) op.gradient = functor_gradient<F>;
   if (!std::is_same_v<F, Pow>) {

@@ -1,4 +1,5 @@
-// What an elementwise op is made of. Each is one struct, from which the op table and every backend are generated:
+// What an elementwise op is made of. Each is one struct, from which the op table and every backend are
+// generated:
 //
 //   kName      the op's name
 //   apply      the op on single elements; its result type is the op's

@@ -13,7 +13,8 @@ struct Range {
   Range(int64_t length, const int64_t* start_stop_step) : step(larger(start_stop_step[2], -INT64_MAX)) {
     if (step == 0) invalid("a step must not be 0");
     const auto resolve = [&](int64_t bound) {
-      return std::clamp<int64_t>(bound < 0 ? bound + length : bound, step < 0 ? -1 : 0, step < 0 ? length - 1 : length);
+      return std::clamp<int64_t>(bound < 0 ? bound + length : bound, step < 0 ? -1 : 0,
+                                 step < 0 ? length - 1 : length);
     };
     start = resolve(start_stop_step[0]);
     const int64_t stop = resolve(start_stop_step[1]);
@@ -64,7 +65,8 @@ void infer_unslice(const Call& call, Inferred& result) {
   for (int axis = 0; axis < call.input().rank(); ++axis) result.shape.push_back(call.attributes[4 * axis]);
   checked_size(result.shape);
   const Dims slice = sliced_shape(result.shape, call.attributes, 4);
-  if (slice != call.input().shape) invalid("shape ", call.input().shape, " does not fill a slice of shape ", slice);
+  if (slice != call.input().shape)
+    invalid("shape ", call.input().shape, " does not fill a slice of shape ", slice);
 }
 
 void unslice_kernel(const Call& call, Tensor& output) {
@@ -133,7 +135,8 @@ void infer_indices(const Tensor& indices, int64_t length, Inferred& result) {
 }
 
 // Pairs `table` and `selection`, both dense, through the indices, and hands them to a backend's function.
-void run_indexed(decltype(Backend::gather) function, Tensor& table, int axis, Tensor& indices, Tensor& selection) {
+void run_indexed(decltype(Backend::gather) function, Tensor& table, int axis, Tensor& indices,
+                 Tensor& selection) {
   const int64_t length = table.shape[axis];
   const IntegerRange range = integer_range(indices);
   if (range.lowest < -length || range.highest >= length) {
@@ -169,7 +172,8 @@ int scatter_axis(const Call& call) {
   const int rank = call.input().rank() - call.input(1).rank() + 1;
   const int64_t axis = call.attributes[0] < 0 ? call.attributes[0] + rank : call.attributes[0];
   if (axis < 0 || axis >= rank ||
-      !std::equal(call.input(1).shape.begin(), call.input(1).shape.end(), call.input().shape.begin() + axis)) {
+      !std::equal(call.input(1).shape.begin(), call.input(1).shape.end(),
+                  call.input().shape.begin() + axis)) {
     invalid("indices of shape ", call.input(1).shape, " do not match shape ", call.input().shape, " at axis ",
             call.attributes[0]);
   }
@@ -186,10 +190,13 @@ void infer_scatter_add(const Call& call, Inferred& result) {
 void scatter_add_kernel(const Call& call, Tensor& output) {
   fill_with_zeros(output);
   if (call.input().size == 0) return;
-  run_indexed(output.device->backend->scatter_add, output, scatter_axis(call), call.input(1), *dense(call.input()));
+  run_indexed(output.device->backend->scatter_add, output, scatter_axis(call), call.input(1),
+              *dense(call.input()));
 }
 
-Value scatter_add_gradient(const Backprop& step, int) { return step.g.apply("take", step.x(1), {step.attributes[0]}); }
+Value scatter_add_gradient(const Backprop& step, int) {
+  return step.g.apply("take", step.x(1), {step.attributes[0]});
+}
 
 }  // namespace
 
@@ -199,7 +206,8 @@ Span<Op> indexing_ops() {
       {"unslice", "indexing", 1, infer_unslice, unslice_kernel, unslice_gradient},
       {"concat", "indexing", Op::kVariadic, infer_concat, concat_kernel, concat_gradient},
       {"take", "indexing", 2, infer_take, take_kernel, take_gradient, kSavesInputs},
-      {"scatter_add", "indexing", 2, infer_scatter_add, scatter_add_kernel, scatter_add_gradient, kSavesInputs},
+      {"scatter_add", "indexing", 2, infer_scatter_add, scatter_add_kernel, scatter_add_gradient,
+       kSavesInputs},
   };
   return {kOps, std::size(kOps)};
 }

@@ -12,7 +12,8 @@ Dims as_matrices(const Dims& shape, int input) {
 
 struct Product {
   Product(const Dims& left, const Dims& right) {
-    if (left.rank() == 0 || right.rank() == 0) invalid("shapes ", left, " and ", right, " must both have an axis");
+    if (left.rank() == 0 || right.rank() == 0)
+      invalid("shapes ", left, " and ", right, " must both have an axis");
     const Dims a = as_matrices(left, 0), b = as_matrices(right, 1);
     m = a[a.rank() - 2];
     k = a[a.rank() - 1];
@@ -36,7 +37,7 @@ struct Product {
   int64_t m, n, k;
 };
 
-void infer(const Call& call, Inferred& result) {
+void infer_matmul(const Call& call, Inferred& result) {
   call.expect_attributes(0);
   const Product product(call.input(0).shape, call.input(1).shape);
   result.compute_in(promote(call.input(0).dtype, call.input(1).dtype));
@@ -46,10 +47,11 @@ void infer(const Call& call, Inferred& result) {
 }
 
 // Fills in `matrices`, and returns the tensor that holds their memory.
-Ref describe(const Call& call, int input, const Dims& shape, Matrices& matrices) {
+Ref describe_matrices(const Call& call, int input, const Dims& shape, Matrices& matrices) {
   Ref operand(call.inputs[input]);
   if (operand->rank() == 1) {
-    operand = view_of(*operand, as_matrices(operand->shape, input), Dims({operand->strides[0], operand->strides[0]}));
+    operand = view_of(*operand, as_matrices(operand->shape, input),
+                      Dims({operand->strides[0], operand->strides[0]}));
   }
   const int row_axis = shape.rank() - 2;
   const auto has_unit_stride = [](const Tensor& t) {
@@ -67,12 +69,12 @@ Ref describe(const Call& call, int input, const Dims& shape, Matrices& matrices)
   return operand;
 }
 
-void kernel(const Call& call, Tensor& output) {
+void matmul_kernel(const Call& call, Tensor& output) {
   const Product product(call.input(0).shape, call.input(1).shape);
   if (product.k == 0) return fill_with_zeros(output);
   MatmulArgs args = {{}, {}, output.data, checked_size(product.batch), product.m, product.n, product.k};
-  const Ref a = describe(call, 0, product.batch_of(product.m, product.k), args.a);
-  const Ref b = describe(call, 1, product.batch_of(product.k, product.n), args.b);
+  const Ref a = describe_matrices(call, 0, product.batch_of(product.m, product.k), args.a);
+  const Ref b = describe_matrices(call, 1, product.batch_of(product.k, product.n), args.b);
   if (args.b.batch_stride == 0 && args.a.batch_stride == args.m * args.a.row_stride) {
     // A stack of matrices times one matrix is one tall product.
     args.m *= std::exchange(args.batch, 1);
@@ -88,10 +90,11 @@ Value swap_last_axes(const Value& x) {
   return x.apply("transpose", axes);
 }
 
-Value gradient(const Backprop& step, int input) {
+Value matmul_gradient(const Backprop& step, int input) {
   const Product product(step.shape(0), step.shape(1));
   const Value g = step.g.reshape(product.batch_of(product.m, product.n));
-  const Value other = swap_last_axes(step.x(1 - input).reshape(as_matrices(step.shape(1 - input), 1 - input)));
+  const Value other =
+      swap_last_axes(step.x(1 - input).reshape(as_matrices(step.shape(1 - input), 1 - input)));
   if (input == 0) return g.apply("matmul", other);
   const Value result = other.apply("matmul", g);
   return step.shape(1).rank() == 1 ? swap_last_axes(result) : result;
@@ -100,7 +103,8 @@ Value gradient(const Backprop& step, int input) {
 }  // namespace
 
 Span<Op> matmul_ops() {
-  static constexpr Op kMatmul = {"matmul", "matmul", 2, infer, kernel, gradient, kSavesInputs};
+  static constexpr Op kMatmul = {"matmul",      "matmul",        2,           infer_matmul,
+                                 matmul_kernel, matmul_gradient, kSavesInputs};
   return {&kMatmul, 1};
 }
 

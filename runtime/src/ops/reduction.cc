@@ -47,12 +47,13 @@ class AxisSet {
 };
 
 // Describes `moved`, whose first `kept` axes survive, by three strides, if that is possible.
-bool describe(const Tensor& moved, int kept, ReduceArgs& args) {
+bool describe_rows(const Tensor& moved, int kept, ReduceArgs& args) {
   args.input = moved.data;
   args.length = moved.shape.product(kept, moved.rank());
   if (!merge_axes(moved, kept, moved.rank(), &args.step)) return false;
   for (int split = 0; split <= kept; ++split) {
-    if (merge_axes(moved, 0, split, &args.outer_stride) && merge_axes(moved, split, kept, &args.inner_stride)) {
+    if (merge_axes(moved, 0, split, &args.outer_stride) &&
+        merge_axes(moved, split, kept, &args.inner_stride)) {
       args.outer = moved.shape.product(0, split);
       args.inner = moved.shape.product(split, kept);
       if (moved.size == 0) args.outer_stride = args.inner_stride = 0;
@@ -67,9 +68,9 @@ void run_reduction(int reducer, Tensor& input, const AxisSet& axes, Tensor& outp
   Ref moved = permuted_view(input, axes.kept_first(input.rank(), &kept));
   ReduceArgs args;
   args.output = output.data;
-  if (!describe(*moved, kept, args)) {
+  if (!describe_rows(*moved, kept, args)) {
     moved = dense(*moved);
-    describe(*moved, kept, args);
+    describe_rows(*moved, kept, args);
   }
   const Device& device = *output.device;
   device.check(device.backend->reduce(device.number, reducer, input.dtype, args));
@@ -79,7 +80,7 @@ template <class R>
 constexpr int kReducerNumber = index_in<R>(Reducers{});
 
 template <class R>
-void kernel(const Call& call, Tensor& output) {
+void reduction_kernel(const Call& call, Tensor& output) {
   run_reduction(kReducerNumber<R>, call.input(), AxisSet(call.attributes, call.input().shape), output);
 }
 
@@ -88,7 +89,7 @@ struct ResultDType {
   static constexpr DType get() { return kDTypeOf<typename R::template Of<T>::Result>; }
 };
 
-void infer_shape(const Call& call, bool needs_elements, Inferred& result) {
+void infer_reduced_shape(const Call& call, bool needs_elements, Inferred& result) {
   const Dims& shape = call.input().shape;
   const AxisSet axes(call.attributes, shape);
   for (int axis = 0; needs_elements && axis < shape.rank(); ++axis) {
@@ -99,8 +100,8 @@ void infer_shape(const Call& call, bool needs_elements, Inferred& result) {
 }
 
 template <class R, bool kNeedsElements>
-void infer(const Call& call, Inferred& result) {
-  infer_shape(call, kNeedsElements, result);
+void infer_reduction(const Call& call, Inferred& result) {
+  infer_reduced_shape(call, kNeedsElements, result);
   result.compute_in(enter_domain(R::kDomain, call.input().dtype));
   result.dtype = KernelTable<ResultDType, Reducers>::find(kReducerNumber<R>, result.dtype);
 }
@@ -110,7 +111,9 @@ Value with_kept_axes(const Backprop& step, const Value& reduced) {
   return reduced.reshape(AxisSet(step.attributes, step.shape()).reduce(step.shape(), true));
 }
 
-Value sum_gradient(const Backprop& step, int) { return with_kept_axes(step, step.g).broadcast_to(step.shape()); }
+Value sum_gradient(const Backprop& step, int) {
+  return with_kept_axes(step, step.g).broadcast_to(step.shape());
+}
 
 Value mean_gradient(const Backprop& step, int) {
   const int64_t count = checked_size(step.shape()) / larger(step.g.tensor->size, 1);
@@ -125,8 +128,10 @@ Value extreme_gradient(const Backprop& step, int) {
 }
 
 template <class R, bool kNeedsElements>
-constexpr Op entry(decltype(Op::gradient) gradient, unsigned saves, const char* no_gradient = nullptr) {
-  return {R::kName, "reduction", 1, infer<R, kNeedsElements>, kernel<R>, gradient, saves, no_gradient};
+constexpr Op reduction_entry(decltype(Op::gradient) gradient, unsigned saves,
+                             const char* no_gradient = nullptr) {
+  return {R::kName, "reduction", 1,          infer_reduction<R, kNeedsElements>, reduction_kernel<R>,
+          gradient, saves,       no_gradient};
 }
 
 int64_t extreme_of(int reducer, Tensor& integers) {
@@ -147,14 +152,14 @@ IntegerRange integer_range(Tensor& integers) {
 
 Span<Op> reduction_ops() {
   static constexpr Op kOps[] = {
-      entry<Sum, false>(sum_gradient, kSavesNothing),
-      entry<Mean, false>(mean_gradient, kSavesNothing),
-      entry<Max, true>(extreme_gradient, kSavesInputs | kSavesOutput),
-      entry<Min, true>(extreme_gradient, kSavesInputs | kSavesOutput),
-      entry<All, false>(nullptr, kSavesNothing, "its result is bool"),
-      entry<Any, false>(nullptr, kSavesNothing, "its result is bool"),
-      entry<ArgMax, true>(nullptr, kSavesNothing, "its result is an index"),
-      entry<ArgMin, true>(nullptr, kSavesNothing, "its result is an index"),
+      reduction_entry<Sum, false>(sum_gradient, kSavesNothing),
+      reduction_entry<Mean, false>(mean_gradient, kSavesNothing),
+      reduction_entry<Max, true>(extreme_gradient, kSavesInputs | kSavesOutput),
+      reduction_entry<Min, true>(extreme_gradient, kSavesInputs | kSavesOutput),
+      reduction_entry<All, false>(nullptr, kSavesNothing, "its result is bool"),
+      reduction_entry<Any, false>(nullptr, kSavesNothing, "its result is bool"),
+      reduction_entry<ArgMax, true>(nullptr, kSavesNothing, "its result is an index"),
+      reduction_entry<ArgMin, true>(nullptr, kSavesNothing, "its result is an index"),
   };
   return {kOps, std::size(kOps)};
 }

@@ -16,7 +16,8 @@ void infer_reshape(const Call& call, Inferred& result) {
   }
   const int64_t known = checked_size(result.shape);
   if (free_axis < 0 ? known != input.size : known == 0 || input.size % known != 0) {
-    invalid("cannot give shape ", call.attributes, " to the ", input.size, " elements of shape ", input.shape);
+    invalid("cannot give shape ", call.attributes, " to the ", input.size, " elements of shape ",
+            input.shape);
   }
   if (free_axis >= 0) result.shape[free_axis] = input.size / known;
 }
@@ -66,7 +67,8 @@ Ref transpose_view(const Call& call, const Spec&) { return permuted_view(call.in
 
 Value transpose_gradient(const Backprop& step, int) {
   Dims inverse = step.shape();
-  for (int axis = 0; axis < inverse.rank(); ++axis) inverse[checked_axis(step.attributes[axis], step.shape())] = axis;
+  for (int axis = 0; axis < inverse.rank(); ++axis)
+    inverse[checked_axis(step.attributes[axis], step.shape())] = axis;
   return step.g.apply("transpose", inverse);
 }
 
@@ -113,10 +115,14 @@ Value to_device_gradient(const Backprop& step, int) {
 
 Span<Op> shape_ops() {
   static constexpr Op kOps[] = {
-      {"reshape", "shape", 1, infer_reshape, reshape_kernel, reshape_gradient, kSavesNothing, nullptr, reshape_view},
-      {"transpose", "shape", 1, infer_transpose, nullptr, transpose_gradient, kSavesNothing, nullptr, transpose_view},
-      {"broadcast_to", "shape", 1, infer_broadcast, nullptr, broadcast_gradient, kSavesNothing, nullptr, broadcast},
-      {"stop_gradient", "shape", 1, infer_stop_gradient, nullptr, nullptr, kSavesNothing, "that is its purpose", alias},
+      {"reshape", "shape", 1, infer_reshape, reshape_kernel, reshape_gradient, kSavesNothing, nullptr,
+       reshape_view},
+      {"transpose", "shape", 1, infer_transpose, nullptr, transpose_gradient, kSavesNothing, nullptr,
+       transpose_view},
+      {"broadcast_to", "shape", 1, infer_broadcast, nullptr, broadcast_gradient, kSavesNothing, nullptr,
+       broadcast},
+      {"stop_gradient", "shape", 1, infer_stop_gradient, nullptr, nullptr, kSavesNothing,
+       "that is its purpose", alias},
       {"to_device", "shape", 1, infer_to_device, to_device_kernel, to_device_gradient, kSavesNothing, nullptr,
        to_device_view},
   };

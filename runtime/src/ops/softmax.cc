@@ -5,7 +5,7 @@
 namespace felloe {
 namespace {
 
-void infer(const Call& call, Inferred& result) {
+void infer_softmax(const Call& call, Inferred& result) {
   call.expect_attributes(1);
   checked_axis(call.attributes[0], call.input().shape);
   result.compute_in(enter_domain(Domain::kFloating, call.input().dtype));
@@ -21,7 +21,7 @@ void run_on_last_axis(Tensor& input, bool logarithm, Tensor& output) {
 }
 
 template <bool kLogarithm>
-void kernel(const Call& call, Tensor& output) {
+void softmax_kernel(const Call& call, Tensor& output) {
   const int axis = checked_axis(call.attributes[0], output.shape), last = output.rank() - 1;
   if (axis == last) return run_on_last_axis(call.input(), kLogarithm, output);
   Dims swap;
@@ -32,9 +32,13 @@ void kernel(const Call& call, Tensor& output) {
   copy_into(*permuted_view(*result, swap), output);
 }
 
-Value sum_along_axis(const Backprop& step, const Value& x) { return x.apply("sum", {true, step.attributes[0]}); }
+Value sum_along_axis(const Backprop& step, const Value& x) {
+  return x.apply("sum", {true, step.attributes[0]});
+}
 
-Value softmax_gradient(const Backprop& step, int) { return step.y * (step.g - sum_along_axis(step, step.g * step.y)); }
+Value softmax_gradient(const Backprop& step, int) {
+  return step.y * (step.g - sum_along_axis(step, step.g * step.y));
+}
 
 Value log_softmax_gradient(const Backprop& step, int) {
   return step.g - call<Exp>(step.y) * sum_along_axis(step, step.g);
@@ -44,8 +48,8 @@ Value log_softmax_gradient(const Backprop& step, int) {
 
 Span<Op> softmax_ops() {
   static constexpr Op kOps[] = {
-      {"softmax", "softmax", 1, infer, kernel<false>, softmax_gradient, kSavesOutput},
-      {"log_softmax", "softmax", 1, infer, kernel<true>, log_softmax_gradient, kSavesOutput},
+      {"softmax", "softmax", 1, infer_softmax, softmax_kernel<false>, softmax_gradient, kSavesOutput},
+      {"log_softmax", "softmax", 1, infer_softmax, softmax_kernel<true>, log_softmax_gradient, kSavesOutput},
   };
   return {kOps, std::size(kOps)};
 }

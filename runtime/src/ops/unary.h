@@ -163,7 +163,7 @@ struct LogicalNot : Predicate<1, Domain::kLogical> {
   static FL_INLINE bool apply(bool x) { return !x; }
 };
 
-using UnaryFunctors =
-    List<Negative, Sign, Floor, Abs, Square, Sqrt, Exp, Log, Tanh, Sigmoid, Relu, IsNan, IsFinite, LogicalNot>;
+using UnaryFunctors = List<Negative, Sign, Floor, Abs, Square, Sqrt, Exp, Log, Tanh, Sigmoid, Relu, IsNan,
+                           IsFinite, LogicalNot>;
 
 }  // namespace felloe

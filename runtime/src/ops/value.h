@@ -1,5 +1,5 @@
-// The notation in which gradients are written. Every operation is an ordinary dispatch, so that an outer tape can
-// differentiate it and a graph can hold it.
+// The notation in which gradients are written. Every operation is an ordinary dispatch, so that an outer tape
+// can differentiate it and a graph can hold it.
 #pragma once
 
 #include "core/dispatch.h"
@@ -22,7 +22,9 @@ struct Value {
   }
   Value reshape(const Dims& to) const { return shape() == to ? *this : apply("reshape", to); }
   Value broadcast_to(const Dims& to) const { return shape() == to ? *this : apply("broadcast_to", to); }
-  Value cast(DType to) const { return tensor->dtype == to ? *this : apply("cast", {static_cast<int64_t>(to)}); }
+  Value cast(DType to) const {
+    return tensor->dtype == to ? *this : apply("cast", {static_cast<int64_t>(to)});
+  }
   Value only_where(const Value& condition) const { return call<Where>(condition, *this, like(0)); }
 };
 

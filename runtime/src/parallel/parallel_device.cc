@@ -29,7 +29,8 @@ std::vector<const Device*> find_devices(Context& context, Span<const char*> name
 
 // The one piece of work that may be in flight.
 struct FL_ParallelDevice::Flight {
-  // Returns false if the context was interrupted first. The check runs the user's code, so no lock is held for it.
+  // Returns false if the context was interrupted first. The check runs the user's code, so no lock is held
+  // for it.
   template <class Condition>
   bool wait(std::unique_lock<std::mutex>& lock, const Context& context, Condition condition) {
     while (!changed.wait_for(lock, kPollInterval, condition)) {
@@ -63,7 +64,8 @@ FL_ParallelDevice::~FL_ParallelDevice() { flight_.get().cancelled = true; }
 
 void FL_ParallelDevice::check_layout(const FL_ParallelTensor& tensor) const {
   const auto is_on = [](const Ref& component, const Device* device) { return component->device == device; };
-  if (!std::equal(tensor.components.begin(), tensor.components.end(), devices.begin(), devices.end(), is_on)) {
+  if (!std::equal(tensor.components.begin(), tensor.components.end(), devices.begin(), devices.end(),
+                  is_on)) {
     invalid("the parallel tensor belongs to a parallel device with other components");
   }
 }
@@ -76,9 +78,11 @@ FL_ParallelTensor FL_ParallelDevice::pack(Inputs components) const {
   for (int index = 0; index < components.size(); ++index) {
     Tensor& component = *components[index];
     if (component.dtype != components[0]->dtype) {
-      invalid("pack: component ", index, " is ", component.dtype, ", but component 0 is ", components[0]->dtype);
+      invalid("pack: component ", index, " is ", component.dtype, ", but component 0 is ",
+              components[0]->dtype);
     }
-    if (component.graph) invalid("pack: component ", index, " is symbolic; trace inside each device's task instead");
+    if (component.graph)
+      invalid("pack: component ", index, " is symbolic; trace inside each device's task instead");
     packed.components.push_back(move_to(*context, component, *devices[index]));
   }
   return packed;
@@ -131,7 +135,8 @@ void FL_ParallelDevice::start(const Op& op, Span<const FL_ParallelTensor*> input
   std::vector<Refs> operands(devices.size());
   for (const FL_ParallelTensor* input : inputs) {
     check_layout(*input);
-    for (size_t index = 0; index < devices.size(); ++index) operands[index].push_back(input->components[index]);
+    for (size_t index = 0; index < devices.size(); ++index)
+      operands[index].push_back(input->components[index]);
   }
   start([this, &op, operands, attributes = attributes.to_vector()](int index) {
     return dispatch(*context, op, borrow(operands[index]), attributes);
@@ -142,7 +147,8 @@ std::optional<FL_ParallelTensor> FL_ParallelDevice::join() {
   Flight& flight = flight_.get();
   flight.refuse_own_threads();
   std::unique_lock lock(flight.mutex);
-  if (flight.phase != Flight::kStarted) fail(FL_FAILED_PRECONDITION, "the parallel device has no work to join");
+  if (flight.phase != Flight::kStarted)
+    fail(FL_FAILED_PRECONDITION, "the parallel device has no work to join");
   flight.phase = Flight::kJoining;
   const auto all_done = [&flight] { return flight.running == 0; };
   const bool interrupted = !flight.wait(lock, *context, all_done);
@@ -156,7 +162,8 @@ std::optional<FL_ParallelTensor> FL_ParallelDevice::join() {
 
   if (interrupted) fail(FL_CANCELLED, "the parallel device was interrupted");
   throw_if_failed(error);
-  if (std::any_of(results.begin(), results.end(), [](const Ref& result) { return !result; })) return std::nullopt;
+  if (std::any_of(results.begin(), results.end(), [](const Ref& result) { return !result; }))
+    return std::nullopt;
   return FL_ParallelTensor{std::move(results)};
 }
 
@@ -170,7 +177,8 @@ FL_ParallelTensor FL_ParallelDevice::all_reduce_sum(const FL_ParallelTensor& ten
       invalid("all_reduce_sum: component ", index, " is ", component.describe(), ", but component 0 is ",
               total->describe());
     }
-    total = dispatch(*context, op_named("add"), {total.get(), move_to(*context, component, *devices[0]).get()});
+    total =
+        dispatch(*context, op_named("add"), {total.get(), move_to(*context, component, *devices[0]).get()});
   }
   return pack(std::vector<Tensor*>(devices.size(), total.get()));
 }

@@ -19,7 +19,8 @@ struct FL_ParallelDevice {
   FL_ParallelTensor pack(felloe::Inputs components) const;
   FL_ParallelTensor all_reduce_sum(const FL_ParallelTensor& tensor);
   void start(const Task& task);
-  void start(const felloe::Op& op, felloe::Span<const FL_ParallelTensor*> inputs, felloe::Attributes attributes);
+  void start(const felloe::Op& op, felloe::Span<const FL_ParallelTensor*> inputs,
+             felloe::Attributes attributes);
   // Empty if a task returned no tensor.
   std::optional<FL_ParallelTensor> join();
 

@@ -1,0 +1,102 @@
+"""Sizes that reach each kernel's special paths: threads, packs, split rows, large tiles and BLAS."""
+
+import os
+
+import numpy as np
+import pytest
+
+import felloe
+
+random = np.random.default_rng(0)
+
+
+@pytest.fixture
+def threads():
+    yield felloe.set_thread_count
+    felloe.set_thread_count(0)
+
+
+def test_elementwise_ops_at_every_alignment(device, threads):
+    threads(3)
+    array = random.normal(size=100_003).astype("float32")
+    x = felloe.tensor(array, device=device)
+    for offset in (0, 1):
+        np.testing.assert_array_equal(
+            (x[offset:] * 2 + x[offset:]).numpy(), array[offset:] * 2 + array[offset:]
+        )
+    grid = x[:100_000].reshape(250, 400)
+    np.testing.assert_array_equal((grid.T - grid[:, 0]).numpy(), grid.numpy().T - grid.numpy()[:, 0])
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((150_001,), 0), ((2, 40_000), 1), ((3000, 70), 0), ((9, 200, 5), 1)]
+)
+def test_long_reductions(shape, axis, device):
+    array = random.integers(-1000, 1000, shape).astype("float32")
+    x = felloe.tensor(array, device=device)
+    for name in ("sum", "max", "argmax", "argmin"):
+        np.testing.assert_array_equal(getattr(felloe, name)(x, axis).numpy(), getattr(np, name)(array, axis))
+
+
+def test_sums_are_accurate_and_do_not_depend_on_the_threads(threads):
+    x = felloe.tensor(random.uniform(0, 1, 3_000_001), "float32")
+    sums = set()
+    for count in (1, 2, 5):
+        threads(count)
+        sums.add(felloe.sum(x).item())
+    assert len(sums) == 1
+    assert sums.pop() == pytest.approx(x.numpy().sum(dtype="float64"), rel=2e-7)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32", "float64"])
+def test_matmul_in_every_layout(dtype, device):
+    a, b = (random.integers(-4, 5, shape).astype(dtype) for shape in ((2, 140, 37), (37, 270)))
+    x, y = felloe.tensor(a, device=device), felloe.tensor(b, device=device)
+    transposed_x, transposed_y = (felloe.tensor(each.mT.numpy(), device=device).mT for each in (x, y))
+    for left, right in (
+        (x, y),
+        (transposed_x, transposed_y),
+        (x[:, 1:, 2:], y[2:, 3:]),
+        (x[:, :1], y[:, ::9]),
+    ):
+        np.testing.assert_array_equal((left @ right).numpy(), left.numpy() @ right.numpy())
+
+
+ULP_CHECK = """
+    import felloe, numpy as np
+    np.seterr(all="ignore")
+    for dtype, bits, wide in ((np.float32, np.uint32, np.float64), (np.float64, np.uint64, np.longdouble)):
+        info = np.finfo(dtype)
+        limits = np.log([info.max, info.smallest_normal, info.smallest_subnormal])
+        x = np.concatenate([
+            (np.arange(40_001, dtype=bits) * bits(np.iinfo(bits).max // 40_001)).view(dtype),
+            np.linspace(-20, 20, 10_001, dtype=dtype),
+            *(np.linspace(limit - 2, limit + 2, 1001, dtype=dtype) for limit in limits),
+        ])
+        for name in ("exp", "tanh", "log"):
+            exact, actual = getattr(np, name)(x.astype(wide)), getattr(felloe, name)(x).numpy()
+            rounded = exact.astype(dtype)
+            finite = np.isfinite(rounded)
+            np.testing.assert_array_equal(actual[~finite], rounded[~finite])
+            worst = np.max(np.abs(actual - exact)[finite] / np.spacing(np.abs(rounded))[finite])
+            assert worst <= 4, (name, dtype, worst)
+    print(felloe.build_info()["cpu_instruction_set"])
+"""
+
+
+@pytest.mark.parametrize("baseline", ["0", "1"])
+def test_exp_tanh_and_log_are_within_four_ulp_on_each_instruction_set(baseline, run_python):
+    instruction_set = run_python(ULP_CHECK, env={**os.environ, "FELLOE_CPU_BASELINE": baseline})
+    assert baseline == "0" or "avx" not in instruction_set
+
+
+@pytest.mark.needs("blas")
+def test_blas_is_loaded_by_the_first_large_product(run_python):
+    run_python("""
+        import felloe
+        loaded = lambda: "libscipy_openblas" in open("/proc/self/maps").read()
+        felloe.ones((2, 2)) @ felloe.ones((2, 2))
+        assert not loaded()
+        felloe.ones((64, 64)) @ felloe.ones((64, 64))
+        assert loaded()
+    """)
