@@ -49,9 +49,7 @@ def test_a_signal_removes_the_runs_containers_and_no_others(subject, docker_clie
         image, ["sleep", "600"], detach=True, name=f"wheelyard-{os.getpid()}"
     )
     try:
-        with project.running(
-            "run", env=HOLD, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-        ) as process:
+        with project.running("run", env=HOLD) as process:
             wait_for_hold(project)
             assert containers_of(docker_client, process)
             process.send_signal(sent)

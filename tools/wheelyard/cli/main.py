@@ -8,14 +8,17 @@ from __future__ import annotations
 import argparse
 import importlib
 import io
+import math
 import os
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from typing import NoReturn
 
 from wheelyard import __version__, errors
 
+_CLEANING_SECONDS = 3
 COMMANDS = {
     "run": "build images and wheels, audit them, and test them in clean containers",
     "build": "the same as `run`, without the tests",
@@ -92,8 +95,22 @@ def main(words: Sequence[str]) -> int:
         return _explain(errors.from_os_error(error))
 
 
+def _interrupt_on_signals() -> None:
+    """Under nox, SIGTERM follows Ctrl-C at once; it must not break into the cleaning up that has begun."""
+    last = -math.inf
+
+    def interrupt(*_: object) -> None:
+        nonlocal last
+        if time.monotonic() - last > _CLEANING_SECONDS:
+            last = time.monotonic()
+            raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    signal.signal(signal.SIGTERM, interrupt)
+
+
 def console_main() -> NoReturn:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _interrupt_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

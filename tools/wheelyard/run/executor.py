@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
+import queue
 import threading
 import time
 import traceback
@@ -46,22 +49,28 @@ class Executor:
     interrupted: bool = False
 
     def execute(self, states: Sequence[TargetRun]) -> None:
-        ended = [threading.Event() for _ in states]
+        ended: queue.SimpleQueue[str] = queue.SimpleQueue()
+        running = {state.target.id: state for state in states}
+
+        def wait_until(deadline: float) -> None:
+            while running and time.monotonic() < deadline:
+                # A signal that lands on another thread does not wake this one, so it looks up by itself.
+                with contextlib.suppress(queue.Empty):
+                    del running[ended.get(timeout=0.1)]
+
         try:
-            for state, event in zip(states, ended, strict=True):
-                threading.Thread(target=self._run_target, args=(state, event), daemon=True).start()
-            for event in ended:
-                event.wait()
+            for state in states:
+                threading.Thread(target=self._run_target, args=(state, ended), daemon=True).start()
+            wait_until(math.inf)
         except KeyboardInterrupt:
             self.interrupted = True
             states[0].run.engine.close()
             # A thread in a download cannot be stopped, and is not worth waiting for.
-            deadline = time.monotonic() + _GRACE_SECONDS
-            for state, event in zip(states, ended, strict=True):
-                if not event.wait(deadline - time.monotonic()):
-                    state.result.outcome, state.result.detail = "failed", "interrupted"
+            wait_until(time.monotonic() + _GRACE_SECONDS)
+            for state in running.values():
+                state.result.outcome, state.result.detail = "failed", "interrupted"
 
-    def _run_target(self, state: TargetRun, ended: threading.Event) -> None:
+    def _run_target(self, state: TargetRun, ended: queue.SimpleQueue[str]) -> None:
         try:
             stopped = False
             for name, step in self.steps.items():
@@ -69,9 +78,12 @@ class Executor:
                     state.result.steps.append(StepResult(name=name, status="skipped"))
                 else:
                     stopped = not self._run_step(state, name, step)
+        except BaseException:
+            state.result.outcome = "failed"  # or a target that broke off would stand as `built`
+            raise
         finally:
             state.compiled.set()
-            ended.set()
+            ended.put(state.target.id)
 
     def _run_step(self, state: TargetRun, name: str, step: Step) -> bool:
         target, path = state.result, state.out / "logs" / f"{name}.log"

@@ -80,7 +80,7 @@ def run(work: Path, job: Job) -> None:
     if job.shell:
         os.chdir(package)
         os.execvp(job.shell[0], job.shell)
-    phase(work, f"building the {job.kind}")
+    phase(work, f"building the {job.kind} with {job.backend}")
     call([work / "env/bin/python", Path(__file__).with_name("backend.py"), json.dumps(order)], package)
     made = list((work / "out").glob("*.whl" if job.kind == "wheel" else "*.tar.gz"))
     if len(made) != 1:

@@ -115,7 +115,7 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
     functions = [
         f"cached={'1' if job.cache else ''}",
         f'real() {{ exec {real} "$@"; }}',
-        f'linker() {{ real {shlex.join(first)} "$@" {shlex.join(last)}; }}',
+        f'linker() {{ exec {shlex.join([*compiler.argv[:1], *first, *compiler.argv[1:]])} "$@" {shlex.join(last)}; }}',
         f'through_cache() {{ export {cache}; exec ccache {real} "$@"; }}',
         "with_flags() {\n    next=$1\n    shift",
         *(f"    {line}" for line in _flag_lines(work, job, compiler)),
