@@ -67,8 +67,7 @@ typedef struct FL_Status FL_Status;
 /* Owned; null only when memory has run out. */
 FL_API FL_Status* FL_NewStatus(void);
 FL_API void FL_DeleteStatus(FL_Status* status);
-/* Copies `message`, which may be null. FL_OK has no message, and a code outside the list becomes FL_UNKNOWN.
- */
+/* Copies `message`, which may be null. FL_OK has no message, and an unlisted code becomes FL_UNKNOWN. */
 FL_API void FL_SetStatus(FL_Status* status, FL_Code code, const char* message);
 FL_API FL_Code FL_GetCode(const FL_Status* status);
 /* Borrowed until the status next changes; empty for FL_OK. */
@@ -120,8 +119,7 @@ FL_API FL_StringList* FL_ContextTakeOpLog(FL_Context* context, FL_Status* status
 
 /* ---- Devices. Any thread. ----
  * A device is named in full, "/job:localhost/replica:0/task:0/device:CPU:0", or as "cpu:0", "gpu:0", "cpu" or
- * "gpu". Where a call takes a name, null means "cpu:0". Naming a GPU where there is none is FL_UNAVAILABLE.
- */
+ * "gpu". Where a call takes a name, null means "cpu:0". Naming an absent GPU is FL_UNAVAILABLE. */
 
 typedef struct FL_DeviceList FL_DeviceList;
 
@@ -148,8 +146,7 @@ typedef struct FL_Tensor FL_Tensor;
 /* Owned. Copies exactly the tensor's `bytes` from `data`, in row-major order. A bool takes one byte. */
 FL_API FL_Tensor* FL_NewTensor(FL_Context* context, FL_DType dtype, const int64_t* shape, int rank,
                                const void* data, size_t bytes, const char* device, FL_Status* status);
-/* Owned. A 0-d tensor that holds the element at `value` and, unlike others, may meet tensors of any device.
- */
+/* Owned. A 0-d tensor of the element at `value`. Unlike others, it may meet tensors of any device. */
 FL_API FL_Tensor* FL_NewScalar(FL_DType dtype, const void* value, FL_Status* status);
 /* Owned: another reference to the same handle. */
 FL_API FL_Tensor* FL_RetainTensor(FL_Tensor* tensor);
@@ -169,8 +166,7 @@ FL_API int FL_TensorIsSymbolic(const FL_Tensor* tensor);
 FL_API int FL_TensorIsDeferred(const FL_Tensor* tensor);
 /* Waits for the op that made the tensor, and reports its error or that of an op before it. */
 FL_API void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status);
-/* Waits likewise, then copies the elements to `data` in row-major order. `bytes` must be FL_TensorByteCount.
- */
+/* Waits likewise, then copies the elements to `data` in row-major order. `bytes` is FL_TensorByteCount. */
 FL_API void FL_TensorRead(FL_Tensor* tensor, void* data, size_t bytes, FL_Status* status);
 /* Owned: the same elements on another device. Gradients flow back through it. */
 FL_API FL_Tensor* FL_TensorToDevice(FL_Context* context, FL_Tensor* tensor, const char* device,
@@ -227,8 +223,7 @@ FL_API FL_Tape* FL_NewTape(int persistent, FL_Status* status);
 /* Ends the tape first, if it is recording on this thread. */
 FL_API void FL_DeleteTape(FL_Tape* tape);
 /* From Begin to End the tape records those ops of this thread that have a watched floating input, and watches
- * their results. It records only in the graph that the thread had entered at Begin, if any. Tapes may nest.
- */
+ * their results. It records only in the graph that the thread had entered at Begin, if any. Tapes nest. */
 FL_API void FL_TapeBegin(FL_Tape* tape, FL_Status* status);
 FL_API void FL_TapeEnd(FL_Tape* tape, FL_Status* status);
 /* Watching a tensor that is not floating does nothing. */
@@ -276,8 +271,7 @@ FL_API FL_Function* FL_GraphFinish(FL_Graph* graph, FL_Tensor* const* outputs, i
 
 /* ---- While loops. The thread of their graph. ---- */
 
-/* Everything here belongs to the loop until Finish or Abort frees it. The caller sets the last three fields.
- */
+/* Everything here belongs to the loop until Finish or Abort frees it. The caller sets the last three. */
 typedef struct FL_WhileParams {
   int count;
   FL_Graph* cond_graph;
@@ -292,8 +286,7 @@ typedef struct FL_WhileParams {
 /* Needs at least one input. The result must go to exactly one of FL_FinishWhile and FL_AbortWhile. */
 FL_API FL_WhileParams* FL_NewWhile(FL_Graph* graph, FL_Tensor* const* inputs, int count, FL_Status* status);
 /* Adds the loop and writes `count` owned `outputs`. Frees `params` even on failure, which leaves the graph as
- * it was.
- */
+ * it was. */
 FL_API void FL_FinishWhile(FL_WhileParams* params, FL_Tensor** outputs, FL_Status* status);
 FL_API void FL_AbortWhile(FL_WhileParams* params);
 
@@ -309,8 +302,7 @@ FL_API int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dt
                             const char** device, FL_Status* status);
 /* Owned: the names of the function's ops, in order. */
 FL_API FL_StringList* FL_FunctionOps(const FL_Function* function, FL_Status* status);
-/* Writes owned `outputs`. Inputs must match those traced. Tapes and graphs see the function's ops one by one.
- */
+/* Writes owned `outputs`. Inputs must match those traced. Tapes and graphs see its ops one by one. */
 FL_API void FL_FunctionCall(FL_Context* context, const FL_Function* function, FL_Tensor* const* inputs,
                             int input_count, FL_Tensor** outputs, int output_count, FL_Status* status);
 /* Owned, for FL_Free: the function with its captured tensors, as `*size` bytes. */

@@ -52,7 +52,18 @@ def environment(toolchain):
 @pytest.mark.parametrize("warp_width", ["32", "64"])
 def test_the_gpu_suite_passes(toolchain, environment, warp_width):
     output = toolchain.run(
-        *(sys.executable, "-m", "pytest", "-q", "-x", "-s", "-p", "no:cacheprovider", "-c", os.devnull),
+        *(
+            sys.executable,
+            "-m",
+            "pytest",
+            "-q",
+            "--tb=short",
+            "-s",
+            "-p",
+            "no:cacheprovider",
+            "-c",
+            os.devnull,
+        ),
         *(toolchain.root / "tests" / "runtime", "-m", "gpu", "-k", "not classifier"),
         env={**environment, "EMULATED_WARP_WIDTH": warp_width, "FELLOE_GPU_CACHE": "0"},
     )

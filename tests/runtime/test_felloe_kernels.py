@@ -38,6 +38,23 @@ def test_long_reductions(shape, axis, device):
         np.testing.assert_array_equal(getattr(felloe, name)(x, axis).numpy(), getattr(np, name)(array, axis))
 
 
+def test_the_first_nan_or_else_the_first_extreme_is_found(device):
+    array = np.full((4, 3000), -np.inf, "float32")
+    array[1, [700, 701, 2999]] = 5
+    array[2, [10, 1500, 2000]] = 9, np.nan, np.nan
+    array[3, 2999] = 0
+    assert felloe.argmax(felloe.tensor(array, device=device), 1).tolist() == [0, 700, 1500, 2999]
+
+
+def test_blas_products_are_shared_among_threads(threads):
+    threads(6)
+    for m, k, n in ((203, 190, 301), (3001, 1100, 1), (1, 1100, 3001)):
+        a, b = (random.integers(-4, 5, shape).astype("float32") for shape in ((m, k), (k, n)))
+        for x in (felloe.tensor(a), felloe.tensor(a.T).T):
+            for y in (felloe.tensor(b), felloe.tensor(b.T).T):
+                np.testing.assert_array_equal((x @ y).numpy(), a @ b)
+
+
 def test_sums_are_accurate_and_do_not_depend_on_the_threads(threads):
     x = felloe.tensor(random.uniform(0, 1, 3_000_001), "float32")
     sums = set()

@@ -325,7 +325,7 @@ def check_two_derivatives(op, arrays, attributes, data, device):
     def loss(xs):
         operands = {**dict(enumerate(tensors)), **dict(zip(floating, xs, strict=True))}
         # The square gives linear ops a second derivative, which goes through the gradient of their gradient.
-        return felloe.sum(felloe.square(op.apply(operands.values(), attributes)) * weights)
+        return felloe.sum(felloe.square(op.apply(operands.values(), attributes).to(device)) * weights)
 
     for moved in range(len(xs)):
         directions = [

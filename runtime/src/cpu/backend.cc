@@ -84,14 +84,29 @@ Failure softmax(int, DType dtype, const SoftmaxArgs& args) {
   return nullptr;
 }
 
-Failure gather(int, DType dtype, const IndexArgs& args) {
-  const int64_t width = width_of(dtype), row_bytes = args.inner * width;
-  parallel_for(args.outer * args.count, args.inner + 8, [&](int64_t row, int64_t last) {
-    for (; row < last; ++row) {
-      std::memcpy(static_cast<char*>(args.selection) + row * row_bytes,
-                  static_cast<const char*>(args.table) + args.table_offset(row) * width, row_bytes);
+template <int64_t kWidth>
+void gather_rows(const void* state, int64_t row, int64_t last) {
+  const IndexArgs args = *static_cast<const IndexArgs*>(state);
+  char* to = static_cast<char*>(args.selection) + row * args.inner * kWidth;
+  for (int64_t group = row / args.count, position = row % args.count; row < last;
+       ++row, to += args.inner * kWidth) {
+    const char* from = static_cast<const char*>(args.table) + args.table_offset(group, position) * kWidth;
+    if (args.inner == 1) {
+      std::memcpy(to, from, kWidth);  // One move, as the size is constant.
+    } else {
+      std::memcpy(to, from, args.inner * kWidth);
     }
-  });
+    if (++position == args.count) position = 0, ++group;
+  }
+}
+
+Failure gather(int, DType dtype, const IndexArgs& args) {
+  const int width = width_of(dtype);
+  run_ranges(args.outer * args.count, args.inner + 2,
+             width == 1   ? gather_rows<1>
+             : width == 4 ? gather_rows<4>
+                          : gather_rows<8>,
+             &args);
   return nullptr;
 }
 

@@ -19,22 +19,36 @@ template <class T>
 using Gemm = void (*)(int order, int transpose_a, int transpose_b, int m, int n, int k, T alpha, const T* a,
                       int lda, const T* b, int ldb, T beta, T* c, int ldc);
 
+template <class T>
+using Gemv = void (*)(int order, int transpose, int rows, int columns, T alpha, const T* a, int lda,
+                      const T* x, int x_stride, T beta, T* y, int y_stride);
+
+template <class T>
+struct Routines {
+  Gemm<T> gemm;
+  Gemv<T> gemv;
+};
+
 struct Blas {
   Blas() {
     void* library = dlopen(sibling_library("libscipy_openblas.so").c_str(), RTLD_LAZY | RTLD_LOCAL);
     if (!library) fail(FL_INTERNAL, "the bundled BLAS could not be loaded; reinstall felloe: ", dlerror());
-    sgemm = reinterpret_cast<Gemm<float>>(dlsym(library, "scipy_cblas_sgemm"));
-    dgemm = reinterpret_cast<Gemm<double>>(dlsym(library, "scipy_cblas_dgemm"));
-    const auto set_threads =
-        reinterpret_cast<void (*)(int)>(dlsym(library, "scipy_openblas_set_num_threads"));
-    if (!sgemm || !dgemm || !set_threads)
-      fail(FL_INTERNAL, "the bundled BLAS lacks a function; reinstall felloe");
+    const auto find = [library](auto& function, const char* name) {
+      function = reinterpret_cast<std::remove_reference_t<decltype(function)>>(dlsym(library, name));
+      if (!function) fail(FL_INTERNAL, "the bundled BLAS lacks ", name, "; reinstall felloe");
+    };
+    find(floats.gemm, "scipy_cblas_sgemm");
+    find(floats.gemv, "scipy_cblas_sgemv");
+    find(doubles.gemm, "scipy_cblas_dgemm");
+    find(doubles.gemv, "scipy_cblas_dgemv");
     // felloe's own threads share out the work: a second pool would spin on the same cores.
+    void (*set_threads)(int);
+    find(set_threads, "scipy_openblas_set_num_threads");
     set_threads(1);
   }
 
-  Gemm<float> sgemm;
-  Gemm<double> dgemm;
+  Routines<float> floats;
+  Routines<double> doubles;
 };
 
 struct Layout {
@@ -70,21 +84,37 @@ struct Grid {
   int64_t height, width;
 };
 
+// A matrix of `lines` rows times a vector. It is laid out as `layout`, or as its transpose if `flip` is set.
 template <class T>
-void multiply(Gemm<T> gemm, const MatmulArgs& args, Layout a, Layout b) {
+void times_vector(Gemv<T> gemv, const T* matrix, Layout layout, bool flip, int64_t lines, int64_t depth,
+                  const T* vector, int64_t stride, T* output) {
+  const bool transposed = (layout.transpose == kTranspose) != flip;
+  gemv(kRowMajor, transposed ? kTranspose : kNoTranspose, transposed ? depth : lines,
+       transposed ? lines : depth, 1, matrix, layout.leading, vector, stride, 0, output, 1);
+}
+
+template <class T>
+void multiply(const Routines<T>& blas, const MatmulArgs& args, Layout a, Layout b) {
   const Grid grid(args);
   const int64_t down = divide_up(args.m, grid.height), across = divide_up(args.n, grid.width);
   const double cost = fmin(kGrain, 1.0 * grid.height * grid.width * args.k / kProductPerThread * kGrain);
   parallel_for(args.batch * down * across, static_cast<int64_t>(cost), [&](int64_t tile, int64_t last) {
     for (; tile < last; ++tile) {
-      const int64_t batch = tile / across / down, top = tile / across % down * grid.height,
-                    left = tile % across * grid.width;
-      gemm(kRowMajor, a.transpose, b.transpose, smaller(grid.height, args.m - top),
-           smaller(grid.width, args.n - left), args.k, 1,
-           static_cast<const T*>(args.a.data) + batch * args.a.batch_stride + top * args.a.row_stride,
-           a.leading,
-           static_cast<const T*>(args.b.data) + batch * args.b.batch_stride + left * args.b.column_stride,
-           b.leading, 0, static_cast<T*>(args.output) + (batch * args.m + top) * args.n + left, args.n);
+      const int64_t batch = tile / across / down;
+      const int64_t top = tile / across % down * grid.height, m = smaller(grid.height, args.m - top);
+      const int64_t left = tile % across * grid.width, n = smaller(grid.width, args.n - left);
+      const T* x = static_cast<const T*>(args.a.data) + batch * args.a.batch_stride + top * args.a.row_stride;
+      const T* y =
+          static_cast<const T*>(args.b.data) + batch * args.b.batch_stride + left * args.b.column_stride;
+      T* output = static_cast<T*>(args.output) + (batch * args.m + top) * args.n + left;
+      if (args.n == 1 && args.b.row_stride > 0) {
+        times_vector(blas.gemv, x, a, false, m, args.k, y, args.b.row_stride, output);
+      } else if (args.m == 1 && args.a.column_stride > 0) {
+        times_vector(blas.gemv, y, b, true, n, args.k, x, args.a.column_stride, output);
+      } else {
+        blas.gemm(kRowMajor, a.transpose, b.transpose, m, n, args.k, 1, x, a.leading, y, b.leading, 0, output,
+                  args.n);
+      }
     }
   });
 }
@@ -101,9 +131,9 @@ bool blas_matmul(DType dtype, const MatmulArgs& args) {
   }
   static const Blas blas;
   if (dtype == DType::kFloat32) {
-    multiply(blas.sgemm, args, a, b);
+    multiply(blas.floats, args, a, b);
   } else {
-    multiply(blas.dgemm, args, a, b);
+    multiply(blas.doubles, args, a, b);
   }
   return true;
 }

@@ -93,7 +93,7 @@ struct Reduction {
   using State = typename Of::State;
   using Result = typename Of::Result;
   static constexpr int kLanes = kIsFloat<State> ? 128 / sizeof(T) : 1;
-  static constexpr int64_t kLeaf = 2048;
+  static constexpr int64_t kLeaf = 2048, kSearchLeaf = 512;
 
   // Folds elements [begin, end) of a row: by halves, which keeps rounding errors small, and then in SIMD
   // lanes.
@@ -103,6 +103,16 @@ struct Reduction {
       return Of::combine(fold(row, step, begin, middle), fold(row, step, middle, end));
     }
     State state = Of::identity();
+    if constexpr (kIsFloat<T> && !std::is_arithmetic_v<State>) {
+      // Finding a position does not vectorise, so it is done only in leaves that hold a better value.
+      for (; step == 1 && end - begin >= kSearchLeaf; begin += kSearchLeaf) {
+        const T best = Reduction<typename R::Value, T>::fold(row, 1, begin, begin + kSearchLeaf);
+        if (state.index != Of::identity().index && !Of::beats(best, state.value)) continue;
+        int64_t index = begin;
+        while (index < begin + kSearchLeaf - 1 && Of::beats(best, row[index])) ++index;
+        state = Of::lift(best, index);
+      }
+    }
     if (kLanes > 1 && step == 1 && end - begin >= kLanes) {
       State lanes[kLanes];
       for (State& lane : lanes) lane = state;

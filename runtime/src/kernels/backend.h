@@ -76,10 +76,10 @@ struct IndexArgs {
 
   // Where row `row` of the selection starts in the table. The core has checked the indices, but their memory
   // may be shared with a writer, so they are clamped as well.
-  FL_INLINE int64_t table_offset(int64_t row) const {
-    const int64_t index = indices[row % count];
-    return (row / count * length + larger(0, smaller(index < 0 ? index + length : index, length - 1))) *
-           inner;
+  FL_INLINE int64_t table_offset(int64_t row) const { return table_offset(row / count, row % count); }
+  FL_INLINE int64_t table_offset(int64_t group, int64_t position) const {
+    const int64_t index = indices[position];
+    return (group * length + larger(0, smaller(index < 0 ? index + length : index, length - 1))) * inner;
   }
 };
 

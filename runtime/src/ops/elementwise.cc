@@ -1,5 +1,6 @@
 // Table entries for the functors of unary.h and binary.h, and for where and cast.
 #include <array>
+#include <cstring>
 
 #include "core/layout.h"
 #include "ops/reduction.h"
@@ -31,12 +32,19 @@ void infer_map(const Call& call, Inferred& result) {
 
 void map_kernel(const Call& call, Tensor& output) { run_map(call.op.functor, call.inputs, output); }
 
+// `x ** 2` is common, and pow does not vectorise.
+bool is_host_two(Tensor& exponent) {
+  if (exponent.size != 1 || exponent.device->is_gpu) return false;
+  return std::memcmp(exponent.data, portable_scalar(exponent.dtype, 2)->data, exponent.bytes()) == 0;
+}
+
 void pow_kernel(const Call& call, Tensor& output) {
   if (!is_floating(output.dtype)) {
     const int64_t lowest = integer_range(call.input(1)).lowest;
     if (lowest < 0)
       invalid("an integer cannot be raised to the negative power ", lowest, "; cast it to a float first");
   }
+  if (is_host_two(call.input(1))) return run_map(kFunctorNumber<Square>, call.inputs.first(1), output);
   run_map(kFunctorNumber<Pow>, call.inputs, output);
 }
 

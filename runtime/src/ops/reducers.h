@@ -65,6 +65,7 @@ using Any = Quantifier<false>;
 template <bool kLargest>
 struct ArgExtreme {
   static constexpr const char* kName = kLargest ? "argmax" : "argmin";
+  using Value = Extreme<kLargest>;
   static constexpr Domain kDomain = Domain::kAny;
   template <class T>
   struct Of {
