@@ -80,7 +80,7 @@ GPU_SUITE = {
 
 
 def test_gpu_tests_are_not_run_without_a_device(tmp_path):
-    run = Suite(tmp_path, GPU_SUITE).run("--gpu=kernels", "--", "--strict-markers")
+    run = Suite(tmp_path, GPU_SUITE).run("--gpu=kernels", "--", "--strict-markers", "-x")
     assert run.code == 0
     not_run = dict.fromkeys(["test_marked", "test_named", "kernels/test_eager.py"], "not-run")
     assert run.outcomes == {"test_cpu": "passed"} | not_run

@@ -14,6 +14,7 @@ from .bats import BatsFile, BatsTest
 from .discovery import Discovery, Node, filters, size_and_checksum
 from .identity import FileNames, Identity, matches, name_in_file, unit_of
 from .journal import Journal, printable
+from .ledger import NO_DEVICE
 from .orders import Orders
 from .planner import Placement, SourceFile, deal_units, function_of, plan_files
 from .verdicts import of_collector
@@ -50,7 +51,8 @@ class Selection:
         file = self._names.of(collector.path)
         if self._discovery:
             self._discovery.restore_conftest(collector.path)
-        self._journal.write("collecting", file, printable(collector.nodeid), self._named_gpu(file, collector))
+        gpu = self._named_gpu(file, collector)
+        self._journal.write("collecting", file, printable(collector.nodeid), gpu)
         started = perf_counter()
         report = yield
         if not isinstance(collector, pytest.Directory):
@@ -60,6 +62,8 @@ class Selection:
         self._journal.write("idle")
         if not report.passed:
             self._unusual.append((file, collector, report))
+        if report.failed and gpu and not self._job["devices"]:  # no failure, so -x must not stop for it
+            return pytest.CollectReport(collector.nodeid, "skipped", (file, 1, NO_DEVICE), [])
         return report
 
     @pytest.hookimpl(tryfirst=True)
