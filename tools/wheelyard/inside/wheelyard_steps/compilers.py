@@ -20,6 +20,9 @@ _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".i
 _HOST_FLAG = re.compile(
     r"-(O.*|g(\d|gdb.*|dwarf.*)|f(?!tz|mad).+|m(?!axr|64).+|W(?!error$|no-deprecated-gpu).+)"
 )
+# PyTorch and many CMake projects put any ccache that they find in front of the compiler. There it would
+# never hit, and would switch off the one inside the wrapper.
+_CCACHE_STAND_IN = '#!/bin/sh\ncase "${{1:--}}" in -*) exec {} "$@" ;; esac\nexec "$@"\n'
 
 
 @dataclass(frozen=True)
@@ -110,13 +113,15 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
         last = []
     elif job.static_cxx:
         first, last = [f"-L{work}/static-cxx"], ["-Wl,--exclude-libs,libstdc++.a", *last]
+    linker = shlex.join([compiler.argv[0], *first, *compiler.argv[1:]])
     kind = {"cuda": "nvcc", "hip": "clang"}.get(compiler.language, "auto")
     cache = f"CCACHE_COMPILERTYPE={kind} CCACHE_COMPILERCHECK=string:{_identity(job, compiler)}"
+    ccache = shlex.quote(shutil.which("ccache") or "ccache")
     functions = [
         f"cached={'1' if job.cache else ''}",
         f'real() {{ exec {real} "$@"; }}',
-        f'linker() {{ exec {shlex.join([*compiler.argv[:1], *first, *compiler.argv[1:]])} "$@" {shlex.join(last)}; }}',
-        f'through_cache() {{ export {cache}; exec ccache {real} "$@"; }}',
+        f'linker() {{ exec {linker} "$@" {shlex.join(last)}; }}',
+        f'through_cache() {{ export {cache}; exec {ccache} {real} "$@"; }}',
         "with_flags() {\n    next=$1\n    shift",
         *(f"    {line}" for line in _flag_lines(work, job, compiler)),
         '    "$next" "$@"\n}',
@@ -127,7 +132,7 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
 def _link_all(source: Path, destination: Path, except_for: tuple[str, ...]) -> None:
     destination.mkdir(exist_ok=True)
     for child in source.iterdir():
-        if child.name not in except_for and not (destination / child.name).exists():
+        if child.name not in except_for and not os.path.lexists(destination / child.name):
             (destination / child.name).symlink_to(child)
 
 
@@ -138,9 +143,25 @@ def _cuda_home(work: Path, nvcc: Path) -> Path:
     _link_all(root / "bin", home / "bin", ("nvcc", "nvcc.profile"))
     (home / "bin/nvcc").symlink_to(work / "bin/nvcc")
     target = next(root.glob("targets/*-linux"), root)
-    (home / "include").symlink_to(target / "include")
-    (home / "lib64").symlink_to(target / "lib64" if (target / "lib64").is_dir() else target / "lib")
+    libraries = target / "lib64" if (target / "lib64").is_dir() else target / "lib"
+    # PyTorch's headers include those of cuBLAS and others, which it installs as NVIDIA's PyPI packages.
+    packages = sorted(work.glob("env/lib/python*/site-packages/nvidia/*"))
+    _overlay(home / "include", target / "include", [package / "include" for package in packages])
+    _overlay(home / "lib64", libraries, [package / "lib" for package in packages])
     return home
+
+
+def _overlay(destination: Path, own: Path, others: list[Path]) -> None:
+    """The toolkit's own folder, and whatever it lacks from the others."""
+    if not others:
+        destination.symlink_to(own)
+        return
+    for folder in filter(Path.is_dir, (own, *others)):
+        _link_all(folder, destination, ())
+    for library in sorted(destination.glob("lib*.so.*")):
+        for_linker = destination / f"{library.name.partition('.so.')[0]}.so"
+        if not os.path.lexists(for_linker):
+            for_linker.symlink_to(library.name)
 
 
 def _check_architectures(work: Path, job: BuildJob, compiler: Compiler) -> None:
@@ -221,6 +242,8 @@ def set_up(work: Path, job: BuildJob) -> None:
     # Python's own link command would add its prefix's library folder and an old linker.
     os.environ.setdefault("LDSHARED", f"{wrappers}/cc -pthread -shared")
     os.environ.setdefault("LDCXXSHARED", f"{wrappers}/c++ -pthread -shared")
+    (wrappers / "ccache").write_text(_CCACHE_STAND_IN.format(shlex.quote(shutil.which("ccache") or "false")))
+    (wrappers / "ccache").chmod(0o755)
     prepend("PATH", [wrappers])
     if job.cache:
         _set_up_cache(work, job, job.cache)
