@@ -53,6 +53,11 @@ def test_a_build_that_always_needs_cuda_gets_no_cpu_variant(subject):
     assert variants(subject) == ["cuda12"] and subject.settings().test.gpu == (".",)
 
 
+def test_an_extension_with_cuda_code_alone_gets_no_cpu_variant(subject):
+    subject.init(None, {"setup.py": TORCH_SETUP.replace("CppExtension, ", ""), "k.cu": ""})
+    assert variants(subject) == ["cuda13"]
+
+
 def test_cmake_options_are_switched_by_variant(subject):
     options = 'option(DEMO_USE_CUDA "NVIDIA (any)" ON)\nOPTION(\n WITH_HIP "AMD")\noption(CUDA_DEBUG "" OFF)'
     subject.init(CMAKE, {"CMakeLists.txt": options, "k.cu": "", "k.hip": ""})
@@ -154,6 +159,7 @@ def test_a_pytorch_extension_gets_the_newest_torch_and_its_cuda(subject, tmp_pat
     assert (cpu.id[5:], cuda.id[5:]) == ("-cpu-torch230", "-cuda12-torch230")
     assert (cpu.settings.build.env, cuda.settings.build.env) == ({}, {"FORCE_CUDA": "1"})
     assert cuda.settings.build.requires == ("torch==2.30.*", "numpy") and not cuda.settings.build.isolation
+    assert cuda.settings.test.requires == ("numpy",)
     assert cuda.settings.external["libtorch*"] == cuda.settings.external["libc10*"] == "torch"
 
 

@@ -78,6 +78,10 @@ def set_up(torch: Torch, variants: list[str], draft: Draft) -> None:
     """After all else, since a list in the axis replaces the project's."""
     draft.update("external", EXTERNAL)
     draft.set("build.isolation", False)
+    if draft.get("test.paths") is not None and not requirements_named(
+        "numpy", draft.get("test.requires", ())
+    ):
+        draft.extend("test.requires", ["numpy"], "Without NumPy, importing torch warns.")
     shared = draft.values.pop(("build", "requires"), [])
     others = [each for each in shared if not requirements_named("torch", [each])]
     draft.set(

@@ -68,7 +68,9 @@ def suggest_variants(survey: Survey, cuda_variant: str) -> list[str]:
         name for name, language in ((cuda_variant, "CUDA"), ("rocm", "HIP")) if language in survey.languages
     ]
     build_files = survey.text("setup.py", "CMakeLists.txt", "meson.build")
-    builds_without = not gpu or find_switches(survey) or _OPTIONAL.search(build_files)
+    # FORCE_CUDA only stands in for a GPU at build time; it does not mean that there is CPU code.
+    switches = [switch for switch in find_switches(survey) if "FORCE" not in switch.name]
+    builds_without = not gpu or switches or _OPTIONAL.search(build_files)
     return ["cpu", *gpu] if builds_without else gpu
 
 
