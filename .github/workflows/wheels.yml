@@ -29,6 +29,10 @@ on:
 
 permissions: {}
 
+env:
+  # nox would leave a __pycache__ beside noxfile.py, and a dirty tree cannot be released.
+  PYTHONDONTWRITEBYTECODE: "1"
+
 jobs:
   style:
     name: Style

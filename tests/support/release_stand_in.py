@@ -4,6 +4,7 @@ import fnmatch
 import os
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 
@@ -29,6 +30,9 @@ def upload_artifact():
 def download_artifact():
     store = Path(os.environ["STAND_IN_ARTIFACTS"])
     assert given("NAME") or given("MERGE_MULTIPLE") == "true"
+    if not Path(given("PATH")).exists():
+        # The engine mounts the wheel under test, so it must lie where the engine's host has it too.
+        Path(given("PATH")).symlink_to(tempfile.mkdtemp(prefix="download-", dir=store.parent))
     for artifact in [store / given("NAME")] if given("NAME") else store.glob(given("PATTERN")):
         shutil.copytree(artifact, given("PATH"), dirs_exist_ok=True)
 
