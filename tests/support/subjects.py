@@ -42,7 +42,7 @@ def wait_until(condition, seconds=300):
 
 def containers_of(client, process):
     listed = client.api.containers(all=True, filters={"name": "wheelyard-"})
-    return [each for each in listed if each["Names"] and each["Names"][0].split("-")[2] == str(process.pid)]
+    return [each for each in listed if "".join(each["Names"] or ()).split("-")[2:3] == [str(process.pid)]]
 
 
 @dataclass

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from wheelyard.cli.tables import print_table, printable
 from wheelyard.config.units import format_size
+from wheelyard.report.github import commands_stopped
 from wheelyard.report.model import TargetResult
 from wheelyard.run.context import Request
 from wheelyard.run.executor import Failure
@@ -62,8 +63,9 @@ def _row(target: TargetResult, request: Request) -> tuple[str, ...]:
 
 
 def print_ending(ending: Ending, request: Request) -> None:
-    for failure in ending.failures:
-        print_failure(failure, request)
+    with commands_stopped(os.environ):
+        for failure in ending.failures:
+            print_failure(failure, request)
     targets = ending.report.targets
     print()
     made = "images" if request.last_step == "image" else "wheel"

@@ -51,9 +51,23 @@ class Workspace:
         self._mounts: list[Mount] = []
         self.host = host
         self.path = self.mount(Mount(host, FIXED_WORK, writable=True))
-        self.inside = self.mount(Mount(inside_folder(), "/wheelyard/inside"))
-        for name in ("home", "tmp", "out"):
+        self.inside = f"{self.path}/inside"
+        shutil.copytree(
+            inside_folder(),
+            host / "inside",
+            ignore=shutil.ignore_patterns("__pycache__"),
+            copy_function=shutil.copyfile,
+        )
+        for name in ("home", "tmp", "out", "given"):
             (host / name).mkdir()
+
+    def give(self, file: Path, name: str) -> str:
+        """Copy a file in. An engine is only sure to see the cache, so little else is mounted."""
+        shutil.copyfile(file, self.host / "given" / name)
+        return f"{self.path}/given/{name}"
+
+    def _reach(self, mount: Mount) -> str:
+        return self.give(mount.host, Path(mount.inside).name) if mount.host.is_file() else self.mount(mount)
 
     def mount(self, mount: Mount) -> str:
         if mount.writable:
@@ -79,7 +93,7 @@ class Workspace:
         # Above the working folder on the host there may be some other repository.
         variables["GIT_CEILING_DIRECTORIES"] = self.path
         network = network and not self._run.settings.offline
-        variables |= self._run.downloads.env(self.mount) if network else {"UV_OFFLINE": "1"}
+        variables |= self._run.downloads.env(self._reach) if network else {"UV_OFFLINE": "1"}
         python = python or f"{self._image.prefixes['python']}/bin/python"
         argv = [python, "-I", "-B", "-u", "-c", _START, self.inside, step]
         return Command(

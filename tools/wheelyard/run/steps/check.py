@@ -185,7 +185,7 @@ class Tester:
         )
         cuda = self.image.prefixes.get("cuda")
         job = CheckJob(
-            wheel=work.mount(Mount(self._path, f"/wheelyard/wheel/{self._path.name}")),
+            wheel=work.give(self._path, self._path.name),
             folder=f"project/{sources.name_of(state.run.root)}",
             distribution=self._wheel.name,
             external_packages=sorted(set(state.settings.external.values())),
@@ -253,7 +253,7 @@ def run_tests(state: TargetRun, log: StepLog) -> Done:
     if shard.count > 1 or state.run.request.test_args:
         state.result.outcome = "partial"
     else:
-        on_device = suite.gpu_ran if suite else tester.gpus
+        on_device = suite.on_device if suite else tester.gpus
         state.result.outcome = "not-device-tested" if vendor and not on_device else "proven"
     state.result.detail = suite.summary if suite else "its test command passed"
     return Done.of(entry)
