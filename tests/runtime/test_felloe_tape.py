@@ -38,6 +38,14 @@ def test_only_ops_with_a_watched_floating_input_are_recorded():
     assert tape.op_count == 1
 
 
+def test_gradients_reach_tensors_inside_the_lists_of_a_new_tensor(device):
+    def f(x):
+        return felloe.tensor([[x, 1], [x * x, x]]) @ [1, 10]
+
+    for each in (f, felloe.function(f)):
+        assert derivative(each)(felloe.tensor(3.0, device=device)).item() == 1 + 6 + 10
+
+
 def test_one_gradient_unless_persistent():
     x = felloe.tensor(3.0)
     with felloe.GradientTape() as once, felloe.GradientTape(persistent=True) as often:

@@ -174,6 +174,11 @@ def test_conveniences():
     same(felloe.sum(x, keepdims=True), np.array([[10]], "float32"))
 
 
+@pytest.mark.parametrize("bounds", [(4,), (0,), (2, 9, 3), (5, 0, -2), (3, 1), (0, 1, 0.25), (2.5,)])
+def test_arange(bounds):
+    same(felloe.arange(*bounds), np.arange(*bounds))
+
+
 def endless_list():
     items = []
     items.append(items)

@@ -14,6 +14,7 @@ from felloe._core import (
 )
 from felloe._dtypes import DType
 from felloe._functions import (
+    arange,
     asarray,
     astype,
     broadcast_to,
@@ -140,6 +141,7 @@ __all__ = [
     "add",
     "all",
     "any",
+    "arange",
     "argmax",
     "argmin",
     "asarray",

@@ -193,6 +193,8 @@ def tensor(data, dtype=None, device=None):
         raise TypeError(f"tensor: cannot make a tensor of {type(data).__name__}")
     elif is_number(data) or isinstance(data, (list, tuple, range)):
         result = from_lists(list(data) if isinstance(data, range) else data, wanted, device)
+        if result is None:
+            result = package_module("_functions").stack_nested(data, dtype, device)
     elif PyObject_CheckBuffer(data):
         result = from_buffer(data, device)
     elif hasattr(data, "__dlpack__"):

@@ -131,6 +131,14 @@ def stack(arrays: Sequence[Data], /, axis: int = 0) -> Tensor:
     return concat([expand_dims(x, axis) for x in arrays], axis)
 
 
+def stack_nested(items: Sequence[Data], dtype: DTypeLike | None, device: str | None) -> Tensor | None:
+    """Nested lists that hold tensors are joined by ops, so that gradients reach those. Others give None."""
+    from felloe._tree import flatten
+
+    held = next((leaf for leaf in flatten(items)[0] if isinstance(leaf, Tensor)), None)
+    return None if held is None else stack([tensor(item, dtype, device or held.device) for item in items])
+
+
 def take(x: Data, indices: Data, /, axis: int | None = None) -> Tensor:
     """Selects along an axis, or from the flattened tensor if it is None. Indices may be negative."""
     if axis is None:
@@ -144,6 +152,25 @@ def take(x: Data, indices: Data, /, axis: int | None = None) -> Tensor:
 
 def asarray(obj: Data, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
     return tensor(obj, dtype, device)
+
+
+def arange(
+    start: float,
+    /,
+    stop: float | None = None,
+    step: float = 1,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str | None = None,
+) -> Tensor:
+    """From `start` up to but without `stop`; or with one argument, from 0 up to that."""
+    if stop is None:
+        start, stop = 0, start
+    if step == 0:
+        raise ValueError("arange: the step must not be 0")
+    number = float if any(isinstance(each, float) for each in (start, stop, step)) else int
+    steps = tensor(range(int(-((start - stop) // step))), number, device)
+    return tensor(steps * number(step) + number(start), dtype)
 
 
 def full(shape: Shape, fill_value: Data, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:

@@ -61,6 +61,8 @@ __device__ inline int line_of(int place, int item) {
 template <class T, int kPerThread>
 __device__ void multiply_tile(const MatmulArgs& args, int64_t batch, int64_t top, int64_t left) {
   using Operand = Slab<T, kPerThread>;
+  // Integer products are rare, and not worth the compile time.
+  constexpr int kUnrolledLevels = kIsFloat<T> ? kSlabDepth : 1;
   __shared__ typename Operand::Shared shared_a, shared_b;
   Operand a = {static_cast<const T*>(args.a.data) + batch * args.a.batch_stride + top * args.a.row_stride,
                args.a.row_stride,
@@ -86,7 +88,7 @@ __device__ void multiply_tile(const MatmulArgs& args, int64_t batch, int64_t top
     __syncthreads();
     a.fetch(start + kSlabDepth);
     b.fetch(start + kSlabDepth);
-#pragma unroll(kIsFloat<T> ? kSlabDepth : 1)
+#pragma unroll kUnrolledLevels
     for (int level = 0; level < kSlabDepth; ++level) {
       Pack<T, kRun> rows[kPerThread / kRun], columns[kPerThread / kRun];
 #pragma unroll
