@@ -28,7 +28,7 @@ def _hashes(digest: str) -> list[HashType]:
 
 def _library(wheel: str, member: str, digest: str) -> Component:
     file_name = PurePosixPath(member).name
-    bundled = bool(_BUNDLE_FOLDER.search(member))
+    grafted = bool(_BUNDLE_FOLDER.search(member))
     soname_version = re.search(r"\.so\.([\d.]+)$", file_name)
     return Component(
         type=ComponentType.LIBRARY,
@@ -38,7 +38,7 @@ def _library(wheel: str, member: str, digest: str) -> Component:
         hashes=_hashes(digest),
         properties=[
             Property(name="wheelyard:path", value=member),
-            Property(name="wheelyard:bundled", value=str(bundled).lower()),
+            Property(name="wheelyard:added-by-repair", value=str(grafted).lower()),
         ],
     )
 
