@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -8,6 +9,8 @@ import felloe
 
 
 def pytest_configure(config):
+    # ThreadSanitizer cannot see how the threads of NumPy's OpenBLAS synchronise, and reports races in it.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
     config.addinivalue_line("markers", "gpu: needs a GPU")
     config.addinivalue_line(
         "markers", "needs(part): needs an optional part of the build, as build_info() names it"
