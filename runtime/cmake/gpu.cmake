@@ -29,6 +29,8 @@ if(language STREQUAL "CUDA")
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
     # Or nvcc seeds its internal names at random, and the build is not reproducible.
     target_compile_options(felloe_gpu PRIVATE --frandom-seed=felloe)
+    # This one file is the longest part of the build, so its architectures compile side by side.
+    target_compile_options(felloe_gpu PRIVATE --threads=2)
   endif()
 endif()
 

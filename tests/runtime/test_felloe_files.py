@@ -258,6 +258,21 @@ class TestBlockCache:
             now[0] = 1
             wait_until(lambda: cache.stats.blocks == 0)
 
+    def test_a_clock_cannot_close_its_own_cache(self, store):
+        refusals, caches = [], []
+
+        def clock():
+            for cache in caches:
+                with pytest.raises(RuntimeError, match="inside a clock") as refusal:
+                    cache.close()
+                refusals.append(refusal)
+            return 0
+
+        with fs.BlockCache("store", max_staleness=1000, clock=clock) as opened:
+            caches.append(opened)
+            assert fs.File("store://a").read(0, 1) == CONTENT[:1]
+        assert refusals
+
     def test_a_cache_left_open_does_not_hold_up_the_exit(self, run_python):
         script = """
             import time, felloe

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import errno
+import os
 from collections.abc import Iterable
 
 EXIT_OK = 0
@@ -39,7 +40,8 @@ class UnusableEnvironment(WheelyardError):
 def from_os_error(error: OSError) -> UnusableEnvironment:
     """Explain a failed file operation in terms of the machine."""
     where = f" ({error.filename})" if error.filename else ""
-    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+    # shutil gathers the errors of a whole tree into one that has no number.
+    if error.errno in (errno.ENOSPC, errno.EDQUOT) or os.strerror(errno.ENOSPC) in str(error):
         return disk_full(where)
     if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
         return UnusableEnvironment(

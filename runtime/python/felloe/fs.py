@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import hashlib
 import os
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -160,6 +161,20 @@ def register_fsspec(scheme: str, filesystem: Any = None) -> None:
 _open_caches: set[BlockCache] = set()
 
 
+_thread = threading.local()
+
+
+def _marking_thread(clock: Callable[[], float]) -> Callable[[], float]:
+    def read() -> float:
+        _thread.in_clock = True
+        try:
+            return clock()
+        finally:
+            _thread.in_clock = False
+
+    return read
+
+
 class BlockCache:
     """Caches, until it is closed, the blocks of files that are opened under a scheme.
 
@@ -176,6 +191,7 @@ class BlockCache:
         max_staleness: float = 0,
         clock: Callable[[], float] | None = None,
     ) -> None:
+        clock = _marking_thread(clock) if clock else None
         self._cache: _files.Cache | None = _files.Cache(scheme, block_size, max_bytes, max_staleness, clock)
         _open_caches.add(self)
 
@@ -193,6 +209,8 @@ class BlockCache:
         return CacheStats(*cache.stats())
 
     def close(self) -> None:
+        if getattr(_thread, "in_clock", False):  # closing waits for the clock to return
+            raise RuntimeError("a block cache cannot be closed from inside a clock")
         self._cache = None
         _open_caches.discard(self)
 

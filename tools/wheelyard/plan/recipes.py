@@ -78,6 +78,11 @@ def default_arch_flags(target: Target) -> list[str]:
     return [f"--offload-arch={arch.name}" for arch in target.archs]
 
 
+def seeds_nvcc(target: Target) -> bool:
+    """nvcc names a file's private symbols at random, unless it is given a seed, which it takes from 12.9."""
+    return tuple(map(int, (target.toolchain.release or "0").split("."))) >= (12, 9)
+
+
 def common_flags(target: Target) -> list[str]:
     return ["-g", "-O0", "-UNDEBUG"] if target.settings.build.debug else []
 
@@ -88,7 +93,7 @@ def host_flags(target: Target) -> list[str]:
 
 
 def external_libraries(target: Target) -> dict[str, str]:
-    sanitizers = {_SANITIZER_LIBRARIES[name]: "the toolchain" for name in target.settings.build.sanitize}
+    sanitizers = {_SANITIZER_LIBRARIES[name]: "libsanitizer" for name in target.settings.build.sanitize}
     return target.settings.external | sanitizers
 
 

@@ -20,8 +20,8 @@ def _sanitize(sanitizers: list[str]) -> None:
     runtimes = [
         ask(*compiler, f"-print-file-name={_RUNTIMES[name]}") for name in sanitizers if name in _RUNTIMES
     ]
-    prepend("LD_PRELOAD", runtimes)
     prepend("LD_LIBRARY_PATH", [Path(ask(*compiler, "-print-file-name=libubsan.so")).resolve().parent])
+    prepend("LD_PRELOAD", runtimes)
     os.environ.setdefault("ASAN_OPTIONS", "detect_leaks=0:allocator_may_return_null=1:abort_on_error=1")
     os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1:abort_on_error=1")
     os.environ.setdefault("TSAN_OPTIONS", "halt_on_error=1:allocator_may_return_null=1:die_after_fork=0")

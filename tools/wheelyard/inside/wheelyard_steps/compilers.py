@@ -88,6 +88,9 @@ def _flag_lines(work: Path, job: BuildJob, compiler: Compiler) -> Iterator[str]:
     if compiler.language != "host":
         archs = shlex.join(job.default_arch_flags)
         yield f'[ -n "$has_arch" ] || [ -z "$source" ] || set -- "$@" {archs}'
+    if compiler.language == "cuda" and job.seeds_nvcc:
+        seed = f'"--frandom-seed=${{source#{shlex.quote(str(work))}/}}"'
+        yield f'[ -n "$has_seed" ] || [ -z "$source" ] || set -- "$@" {seed}'
     if job.flags:
         package = shlex.quote(str(work / job.package))
         yield f'file=$(realpath -m --relative-to={package} -- "${{source:-.}}")'

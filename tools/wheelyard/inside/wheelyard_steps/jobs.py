@@ -36,6 +36,7 @@ class BuildJob:
     vendor: str | None
     archs_to_check: list[str]
     default_arch_flags: list[str]
+    seeds_nvcc: bool
     flags: dict[str, list[str]]  # by file pattern
     common_flags: list[str]
     host_flags: list[str]  # for C and C++ only, when compiling and when linking

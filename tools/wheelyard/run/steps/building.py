@@ -55,6 +55,7 @@ class Builder:
             "before": list(build.before),
             "env": recipes.build_variables(target),
             "default_arch_flags": recipes.default_arch_flags(target),
+            "seeds_nvcc": recipes.seeds_nvcc(target),
             "flags": {pattern: list(flags) for pattern, flags in build.flags.items()},
             "common_flags": recipes.common_flags(target),
             "host_flags": recipes.host_flags(target),
