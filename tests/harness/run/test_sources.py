@@ -68,6 +68,12 @@ def test_a_file_edited_after_it_was_hashed_is_not_built_under_the_old_key(tree, 
         found.copy(listing, tmp_path / "copy")
 
 
+def test_the_bytecode_that_nox_leaves_does_not_make_a_checkout_dirty(tree):
+    tree.commit()
+    assert not sources(tree.write("__pycache__/noxfile.pyc", "")).dirty
+    assert sources(tree.write("new.py", "")).dirty
+
+
 def test_an_empty_submodule_is_noticed(tree):
     commit = tree.commit()
     git(tree.folder, "update-index", "--add", "--cacheinfo", f"160000,{commit},vendor")

@@ -89,7 +89,11 @@ def common_flags(target: Target) -> list[str]:
 
 def host_flags(target: Target) -> list[str]:
     sanitizers = ",".join(target.settings.build.sanitize)
-    return [f"-fsanitize={sanitizers}", "-fno-omit-frame-pointer", "-g1"] if sanitizers else []
+    if not sanitizers:
+        return []
+    # Instrumented code takes far longer to optimise, and reports are clearer with less inlining.
+    lighter = [] if target.settings.build.debug else ["-O1", "-g1"]
+    return [f"-fsanitize={sanitizers}", "-fno-omit-frame-pointer", *lighter]
 
 
 def external_libraries(target: Target) -> dict[str, str]:

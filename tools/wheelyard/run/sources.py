@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -81,7 +82,8 @@ class Sources:
             return None, False
         lines = git(self.top, "status", "--porcelain=v2", "--branch", "--untracked-files=normal").splitlines()
         commit = next(line.split()[2] for line in lines if line.startswith("# branch.oid"))
-        return None if commit == "(initial)" else commit, any(not line.startswith("#") for line in lines)
+        changes = [line for line in lines if not re.fullmatch(r'#.*|\? .*__pycache__/"?', line)]  # never built
+        return None if commit == "(initial)" else commit, bool(changes)
 
     def _list(self) -> list[str]:
         if self.in_git:
