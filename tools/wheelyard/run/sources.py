@@ -82,7 +82,8 @@ class Sources:
             return None, False
         lines = git(self.top, "status", "--porcelain=v2", "--branch", "--untracked-files=normal").splitlines()
         commit = next(line.split()[2] for line in lines if line.startswith("# branch.oid"))
-        changes = [line for line in lines if not re.fullmatch(r'#.*|\? .*__pycache__/"?', line)]  # never built
+        # Stray bytecode never reaches a build.
+        changes = [line for line in lines if not re.fullmatch(r'#.*|\? .*__pycache__/"?', line)]
         return None if commit == "(initial)" else commit, bool(changes)
 
     def _list(self) -> list[str]:
