@@ -11,7 +11,7 @@ echo force-unsafe-io >/etc/dpkg/dpkg.cfg.d/container
 # The bootstrap may have used this machine's mirror, which must not stay in the image.
 rm -rf /etc/apt/sources.list /etc/apt/apt.conf.d/*mmdebstrap /etc/apt/trusted.gpg.d/*
 sed -e '/^#/d' -e '/^$/q' -e 's/^Suites: \([a-z]*\).*/Suites: \1/' -e 's/^Components:.*/Components: main/' \
-    /usr/share/doc/apt/examples/debian.sources >/etc/apt/sources.list.d/debian.sources
+  /usr/share/doc/apt/examples/debian.sources >/etc/apt/sources.list.d/debian.sources
 rm -rf /usr/share/doc/* /usr/share/info/* /usr/share/locale/* /usr/share/man/*
 
 # Other packages' scripts need awk and the standard users.

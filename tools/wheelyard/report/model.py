@@ -56,6 +56,10 @@ class TargetResult(msgspec.Struct, kw_only=True):
     steps: list[StepResult] = []
 
 
+# What only the run that built a wheel knows of it. Runs that test or merge that wheel carry these over.
+BUILD_FIELDS = ("name", "version", "sdist", "wheel", "sha256", "artifacts", "audit", "build_requirements")
+
+
 class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     nodeid: str
     outcome: TestOutcome

@@ -12,7 +12,7 @@ from wheelyard import __version__
 from wheelyard.errors import UsageError, WheelyardError
 from wheelyard.files import copy_atomically, prepare_output_folder, remove_tree, sha256_file
 from wheelyard.inside.wheelyard_runner import orders
-from wheelyard.report.model import FILE_NAME, Outcome, Report, Source, StepResult, TargetResult
+from wheelyard.report.model import BUILD_FIELDS, FILE_NAME, Outcome, Report, Source, StepResult, TargetResult
 from wheelyard.report.write import write_outputs
 from wheelyard.testing.inputs import Part, find_output_folders, read_parts
 from wheelyard.testing.proof import listing
@@ -118,17 +118,7 @@ def _join_target(parts: Sequence[Part], suite: SuiteResult | None, out: Path, ex
     )
     target = replace(records[0][1])
     for _, other in records[1:]:
-        for field in (
-            "name",
-            "version",
-            "sdist",
-            "wheel",
-            "sha256",
-            "artifacts",
-            "audit",
-            "vendor",
-            "toolkit",
-        ):
+        for field in (*BUILD_FIELDS, "vendor", "toolkit"):
             setattr(target, field, getattr(target, field) or getattr(other, field))
         target.images = other.images | target.images
     objections = [*_objections(records, suite), *_carry_files(target, records, out)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from wheelyard.errors import WheelyardError
-from wheelyard.report.model import Artifact, Report
+from wheelyard.report.model import BUILD_FIELDS, Artifact, Report
 from wheelyard.run.context import Done, TargetRun
 
 _REBUILD = "Build it again with `wheelyard build`, and pass that run's whole output folder."
@@ -34,17 +34,7 @@ def adopt_wheel(state: TargetRun, report: Report, folder: Path) -> Done:
     state.wheel = _take(state, folder, Artifact(path=built.wheel, sha256=built.sha256))
     for file in filter(None, (built.sdist, *built.artifacts)):
         _take(state, folder, file)
-    for field in (
-        "name",
-        "version",
-        "sdist",
-        "wheel",
-        "sha256",
-        "artifacts",
-        "audit",
-        "archs",
-        "build_requirements",
-    ):
+    for field in (*BUILD_FIELDS, "archs"):
         setattr(state.result, field, getattr(built, field))
     state.result.images = built.images | state.result.images
     return Done("cached", "built by another run")
