@@ -6,8 +6,8 @@ import threading
 import pytest
 
 from wheelyard.engines import gpus
-from wheelyard.engines.docker import device_options
 from wheelyard.engines.downloads import read_downloads
+from wheelyard.engines.worker import device_options
 from wheelyard.run import logs, owner
 from wheelyard.run.resources import GIB, Resources, measure
 from wheelyard.run.slots import Slots

@@ -14,6 +14,7 @@ import time
 from wheelyard.engines.options import EngineOptions
 from wheelyard.engines.protocol import Cancelled, Command, Exit, Image, Mount
 from wheelyard.engines.reaper import Reaper, kill_group
+from wheelyard.errors import UsageError
 from wheelyard.files import sha256_json
 from wheelyard.places import host_platform
 from wheelyard.run.logs import StepLog
@@ -74,6 +75,9 @@ class HostEngine:
         foundation = sha256_json([below_python, local, image.recipe.env])[:20]
         tag = f"host-{image.recipe.kind}:{sha256_json([foundation, digests])[:20]}"
         return Image(tag, prefixes, digests, foundation, env, made=bool(missing))
+
+    def push(self, image: Image, registry: str, log: StepLog) -> None:
+        raise UsageError("the host engine has no images to push", "Use --engine docker.")
 
     def locate(self, mount: Mount) -> str:
         return str(mount.host)

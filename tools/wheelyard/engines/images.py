@@ -1,4 +1,4 @@
-"""Builds images a layer at a time. Each layer's tag is a hash of its inputs, so variants share what they can.
+"""Builds images a layer at a time.
 
 A layer is a container that is filled and committed. That needs no builder, so it is the same on every engine,
 and the host's certificates can be mounted while system packages are installed.
@@ -6,14 +6,13 @@ and the host's certificates can be mounted while system packages are installed.
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
-import functools
 import re
 import shlex
 import tarfile
 import tempfile
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -22,52 +21,18 @@ import docker
 from wheelyard.engines.containers import Containers, bind
 from wheelyard.engines.options import EngineOptions
 from wheelyard.engines.protocol import Image, Mount
+from wheelyard.engines.tags import DEFAULT_BASE, PREFIXES, TaggedLayer, definition, tag_image
 from wheelyard.errors import UnusableEnvironment
-from wheelyard.files import remove_tree, sha256_json
-from wheelyard.places import definitions_folder
+from wheelyard.files import remove_tree
 from wheelyard.run import locks
 from wheelyard.run.diagnosis import explain_exit
 from wheelyard.run.logs import StepLog
 from wheelyard.toolchains import debian
-from wheelyard.toolchains.definitions import ImageLayer, expand, search_path
+from wheelyard.toolchains.definitions import search_path
 from wheelyard.toolchains.lock import LockedEnvironment
 from wheelyard.toolchains.lockbook import LockedImage, offline_error
 
-DEFAULT_BASE = f"debian:{debian.SUITE}-slim"
-PREFIXES = "/opt/wheelyard"
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-_RECIPE_VERSION = 1  # of this file's part in what a layer holds
-
-
-@functools.cache
-def _definition(name: str) -> str:
-    return (definitions_folder() / name).read_text()
-
-
-@dataclass(frozen=True)
-class _Layer:
-    key: str
-    content: ImageLayer
-    env: Mapping[str, str]
-
-    @property
-    def tag(self) -> str:
-        return f"wheelyard-layer:{self.key}"
-
-
-def _hash(*inputs: object) -> str:
-    return sha256_json([_RECIPE_VERSION, *inputs])[:20]
-
-
-def _layers(image: LockedImage, base_key: str, env: Mapping[str, str]) -> list[_Layer]:
-    layers: list[_Layer] = []
-    for content in image.recipe.layers:
-        own_env = env if content is image.recipe.layers[-1] else {}
-        packages = {name: image.locks[specs].digest for name, specs in content.conda.items()}
-        method = _definition("left-out.txt" if content.conda else "system-packages.sh")
-        parent = layers[-1].key if layers else base_key
-        layers.append(_Layer(_hash(parent, content.system, packages, method, own_env), content, own_env))
-    return layers
 
 
 def follow_transfer(records: Iterable[Mapping[str, Any]]) -> str | None:
@@ -104,24 +69,12 @@ class Images:
         self._options = options
 
     def prepare(self, image: LockedImage, log: StepLog) -> Image:
-        recipe = image.recipe
-        prefixes = {name: f"{PREFIXES}/{name}" for name in image.prefixes}
-        if recipe.base:  # its tag can move, so its content is the input
-            base_key = self._named_base(recipe.base, log)
-        else:
-            base_key = _hash(DEFAULT_BASE, recipe.platform, _definition("bootstrap.sh"))
-        layers = _layers(
-            image, base_key, {name: expand(value, prefixes) for name, value in recipe.env.items()}
-        )
-        tag = f"wheelyard-{recipe.kind}:{layers[-1].key}"
-        made = False
-        if not self._inspect(tag):
-            with locks.hold(self._lock_path(tag)):
-                if made := not self._inspect(tag):
-                    self._make(tag, image, base_key, layers, log)
-        digests = {name: environment.digest for name, environment in image.prefixes.items()}
-        foundation = layers[-2].key if len(layers) > 1 else base_key
-        return Image(tag, prefixes, digests, foundation, made=made)
+        tagged = tag_image(image, self._named_base(image.recipe.base, log) if image.recipe.base else None)
+        tag = tagged.image.tag
+        with locks.hold(self._lock_path(tag)):
+            if made := not self._inspect(tag):
+                self._make(tag, image, tagged.base_key, tagged.layers, log)
+        return dataclasses.replace(tagged.image, made=made)
 
     def push(self, tag: str, registry: str, log: StepLog) -> None:
         remote = f"{registry.rstrip('/')}/{tag}"
@@ -136,7 +89,9 @@ class Images:
                 f"could not push {remote}: {error}", "Check the name, and `docker login`."
             )
 
-    def _make(self, tag: str, image: LockedImage, base_key: str, layers: list[_Layer], log: StepLog) -> None:
+    def _make(
+        self, tag: str, image: LockedImage, base_key: str, layers: list[TaggedLayer], log: StepLog
+    ) -> None:
         registry = self._options.registry
         if (
             registry
@@ -227,7 +182,7 @@ class Images:
         seed = f"{tag}-unpacked"
         self._import(archive, seed)
         try:
-            argv = ["/bin/sh", "-c", _definition("bootstrap.sh")]
+            argv = ["/bin/sh", "-c", definition("bootstrap.sh")]
             with self._containers.created(seed, argv, {"network_mode": "none"}) as container:
                 explain_exit(self._containers.follow(container, log), log, "installing the base system")
                 with archive.open("wb") as stream:
@@ -245,7 +200,7 @@ class Images:
                 f"the engine could not import the base image: {reply}", "Check its disk."
             )
 
-    def _add_layer(self, parent: str, layer: _Layer, image: LockedImage, log: StepLog) -> None:
+    def _add_layer(self, parent: str, layer: TaggedLayer, image: LockedImage, log: StepLog) -> None:
         folder = Path(tempfile.mkdtemp(prefix="layer-", dir=self._options.scratch))
         try:
             if layer.content.system:
@@ -259,7 +214,7 @@ class Images:
     def _add_prefixes(
         self,
         parent: str,
-        layer: _Layer,
+        layer: TaggedLayer,
         prefixes: Mapping[str, LockedEnvironment],
         folder: Path,
         log: StepLog,
@@ -269,7 +224,7 @@ class Images:
         log.status(f"adding {', '.join(prefixes)}")
         for name, environment in prefixes.items():
             conda.install(environment, folder / f"root{PREFIXES}" / name, f"{PREFIXES}/{name}")
-        patterns = [line for line in _definition("left-out.txt").splitlines() if not line.startswith("#")]
+        patterns = [line for line in definition("left-out.txt").splitlines() if not line.startswith("#")]
         left_out = re.compile(f"{PREFIXES[1:]}/[^/]+/(?:{'|'.join(map(fnmatch.translate, patterns))})")
         _write_archive(folder / "root", folder / "layer.tar", left_out)
         with self._containers.created(parent, ["/bin/sh"], {"network_mode": "none"}, user="0") as container:
@@ -277,7 +232,7 @@ class Images:
                 self._client.put_archive(container, "/", archive)
             self._commit(container, parent, layer)
 
-    def _add_system_packages(self, parent: str, layer: _Layer, folder: Path, log: StepLog) -> None:
+    def _add_system_packages(self, parent: str, layer: TaggedLayer, folder: Path, log: StepLog) -> None:
         packages = layer.content.system
         log.status(f"installing {', '.join(packages)}")
         _hide_apt_settings(log)
@@ -286,7 +241,7 @@ class Images:
         env = debian.host_proxies() | downloads.env(lambda mount: mount.inside)
         env["DEBIAN_MIRROR"] = debian.host_mirror() or ""
         (folder / "network.sh").write_text("".join(f"export {n}={shlex.quote(v)}\n" for n, v in env.items()))
-        (folder / "install.sh").write_text(_definition("system-packages.sh"))
+        (folder / "install.sh").write_text(definition("system-packages.sh"))
         mounts = [Mount(folder, "/dev/wheelyard/step"), *downloads.mounts]
         host = {"network_mode": "host", "mounts": [bind(mount) for mount in mounts]}
         argv = ["/bin/sh", "/dev/wheelyard/step/install.sh", *packages]
@@ -295,7 +250,7 @@ class Images:
             explain_exit(ended, log, f"installing {', '.join(packages)}", network=True)
             self._commit(container, parent, layer)
 
-    def _commit(self, container: str, parent: str, layer: _Layer) -> None:
+    def _commit(self, container: str, parent: str, layer: TaggedLayer) -> None:
         inherited = dict(
             e.split("=", 1) for e in self._client.inspect_image(parent)["Config"].get("Env") or ()
         )

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelyard.engines.connect import connect_docker
+from wheelyard.engines.docker import DockerEngine
 from wheelyard.engines.downloads import Downloads
 from wheelyard.engines.protocol import Engine
 from wheelyard.errors import UnusableEnvironment
@@ -30,15 +30,11 @@ def open_engine(choice: str, options: EngineOptions) -> Engine:
     why = "as asked"
     if choice != "host":
         try:
-            client = connect_docker()
+            return DockerEngine(options)
         except UnusableEnvironment as error:
             if choice == "docker":
                 raise
             why = f"since {error.cause}"
-        else:
-            from wheelyard.engines.docker import DockerEngine
-
-            return DockerEngine(client, options)
     from wheelyard.engines.host import HostEngine
 
     options.notify(

@@ -64,6 +64,9 @@ class Engine(Protocol):
     def prepare(self, image: LockedImage, log: StepLog) -> Image:
         """Find the image, or make it."""
 
+    def push(self, image: Image, registry: str, log: StepLog) -> None:
+        """Send the image to where other machines look for it."""
+
     def locate(self, mount: Mount) -> str:
         """The path at which a command sees the mount."""
 

@@ -21,8 +21,9 @@ from wheelyard.config.model import Settings
 from wheelyard.engines.connect import connect_docker
 from wheelyard.engines.containers import Containers, bind, engine_errors
 from wheelyard.engines.downloads import Downloads, read_downloads
-from wheelyard.engines.images import PREFIXES, follow_transfer
+from wheelyard.engines.images import follow_transfer
 from wheelyard.engines.protocol import Mount
+from wheelyard.engines.tags import PREFIXES
 from wheelyard.errors import UnusableEnvironment, WheelyardError
 from wheelyard.files import remove_tree, sha256_json
 from wheelyard.release import archives

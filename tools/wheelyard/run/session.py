@@ -7,7 +7,6 @@ import datetime
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 from wheelyard.config.load import Project
 from wheelyard.engines.downloads import Downloads
@@ -68,10 +67,8 @@ def open_run(
             settings.registry,
             settings.offline,
         )
-        with ThreadPoolExecutor(1) as pool:  # git works while the engine's client is imported
-            sources = pool.submit(Sources, project.root, digests, (request.out, cache.root))
-            engine = open_engine(settings.engine, options)
-            stack.callback(engine.close)
+        engine = open_engine(settings.engine, options)
+        stack.callback(engine.close)
         yield Run(
             root=project.root,
             settings=settings,
@@ -81,7 +78,7 @@ def open_run(
             engine=engine,
             store=Store(cache.root, staging, digests, force=not settings.cache),
             digests=digests,
-            sources=sources.result(),
+            sources=Sources(project.root, digests, (request.out, cache.root)),
             locks=LockBook(project.root, cache.root, offline=settings.offline),
             downloads=downloads,
             slots=slots,

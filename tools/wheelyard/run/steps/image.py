@@ -23,12 +23,9 @@ def prepare_images(state: TargetRun, log: StepLog) -> Done:
     images = {kind: state.image(recipe, log) for kind, recipe in needed_images(state).items()}
     state.result.images |= {kind: image.tag for kind, image in images.items()}
     if state.run.request.push:
-        from wheelyard.engines.docker import DockerEngine
-
-        engine, registry = state.run.engine, state.settings.registry
-        if not (registry and isinstance(engine, DockerEngine)):
-            raise UsageError("--push needs Docker and a registry", "Set `registry`, or WHEELYARD_REGISTRY.")
+        if not (registry := state.settings.registry):
+            raise UsageError("--push needs a registry", "Set `registry`, or WHEELYARD_REGISTRY.")
         for image in images.values():
-            engine.push(image, registry, log)
+            state.run.engine.push(image, registry, log)
     made = [image.tag for image in images.values() if image.made]
     return Done("passed", f"made {', '.join(made)}") if made else Done("cached")
