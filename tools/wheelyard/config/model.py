@@ -44,9 +44,11 @@ def _check_pythons(versions: Words) -> None:
 
 
 def _check_requirements(requirements: Words) -> None:
-    from packaging.requirements import InvalidRequirement, Requirement
-
     for text in requirements:
+        if re.fullmatch(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*(([<>]|[<>=!]=)[0-9]+(\.[0-9]+)*)?", text):
+            continue  # the usual forms spare every run the import
+        from packaging.requirements import InvalidRequirement, Requirement
+
         try:
             Requirement(text)
         except InvalidRequirement as error:
