@@ -12,7 +12,6 @@ import itertools
 import json
 import os
 import re
-import shutil
 import statistics
 import subprocess
 import sys
@@ -25,6 +24,7 @@ from pathlib import Path
 from loop_peer import Peer, stand_in
 
 from wheelyard.files import remove_tree
+from wheelyard.run.sdists import unpack
 
 CHECKOUT = Path(__file__).resolve().parent.parent.parent
 CFTIME = "cftime==1.6.5"
@@ -179,8 +179,7 @@ def _felloe(name: str, folder: Path, selection: str, edits: Mapping[str, tuple[s
 def _cftime(folder: Path) -> Subject:
     fetch = [sys.executable, "-m", "unearth", "--no-binary", "--download", str(folder.parent), CFTIME]
     subprocess.run(fetch, check=True, stdout=subprocess.DEVNULL)
-    shutil.unpack_archive(next(folder.parent.glob("cftime-*.tar.gz")), folder.parent / "unpacked")
-    next(folder.parent.glob("unpacked/*")).rename(folder)
+    unpack(next(folder.parent.glob("cftime-*.tar.gz")), folder)
     (folder / "wheelyard.toml").write_text('test.requires = ["pytest-cov"]\n')
     _commit(folder)
     edits = {"one Python file edited": ("src/cftime/_strptime.py", "# {}")}

@@ -99,6 +99,6 @@ class Peer:
             "CIBW_TEST_COMMAND": f"pytest -q {{project}}/{self.test_path}",
         }
         # An empty configuration, so that a project's own choice of images and tests does not apply.
-        (out.parent / "empty.toml").write_text("")
+        (out.parent / "empty.toml").write_text("[tool.cibuildwheel]\n")
         options = ["--platform=linux", f"--config-file={out.parent}/empty.toml", f"--output-dir={out}"]
         return [sys.executable, "-m", "cibuildwheel", *options, self.package], {**os.environ, **settings}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -56,6 +57,7 @@ class Run:
     locks: LockBook
     downloads: Downloads
     slots: Slots
+    chores: ThreadPoolExecutor  # for tidying up, which no step need wait for
     day: str  # YYYYMMDD, read once, so that all nightly wheels of a run agree
     notify: Callable[[str], None]
 

@@ -105,7 +105,7 @@ def normalize(built: Path, folder: Path, stamp: Callable[[str], str]) -> Sdist:
 def unpack(sdist: Path, folder: Path) -> None:
     """Unpack a canonical sdist without its top folder, whose name changes with the version."""
     with tarfile.open(sdist) as archive:
-        for member in archive:
+        for member in filter(tarfile.TarInfo.isfile, archive):
             path = folder / member.name.partition("/")[2]
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(_read(archive, member))

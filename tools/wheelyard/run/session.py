@@ -7,6 +7,7 @@ import datetime
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from wheelyard.config.load import Project
 from wheelyard.engines.downloads import Downloads
@@ -82,6 +83,7 @@ def open_run(
             locks=LockBook(project.root, cache.root, offline=settings.offline),
             downloads=downloads,
             slots=slots,
+            chores=stack.enter_context(ThreadPoolExecutor(1)),
             day=_day(),
             notify=notify,
         )

@@ -120,4 +120,4 @@ def workspace(run: Run, image: Image) -> Iterator[Workspace]:
     try:
         yield Workspace(run, image, folder)
     finally:
-        discard(folder)
+        run.chores.submit(discard, folder)

@@ -2,13 +2,42 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import functools
+import gc
 import importlib
 import json
 import os
 import sys
 import traceback
+from collections.abc import Iterator
 from typing import Any
+
+_SLOW_TO_IMPORT = ("Cython", "numpy", "pybind11", "setuptools", "torch")
+
+
+def _opening_imports() -> Iterator[str]:
+    """What setup.py imports before any code of the project's own can change how that goes."""
+    with open("setup.py", "rb") as stream:
+        statements = ast.parse(stream.read()).body
+    for statement in statements:
+        if isinstance(statement, ast.Import):
+            names = [alias.name for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom) and not statement.level:
+            names = [statement.module or ""]
+        elif isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Constant):
+            continue
+        else:
+            return
+        for name in names:
+            top = name.partition(".")[0]
+            if os.path.exists(top) or os.path.exists(f"{top}.py"):
+                return
+            if top in _SLOW_TO_IMPORT:
+                yield name
+            elif top not in sys.stdlib_module_names:
+                return
 
 
 def _unmet_requirements(backend: Any, order: dict[str, Any]) -> list[str]:
@@ -19,6 +48,10 @@ def _unmet_requirements(backend: Any, order: dict[str, Any]) -> list[str]:
     answer = order["answer"]
     sys.stdout.flush()
     if child := os.fork():
+        if order["backend"].startswith("setuptools."):
+            with contextlib.suppress(Exception):  # the child runs the same lines, and reports what is wrong
+                for name in _opening_imports():
+                    importlib.import_module(name)
         if os.waitpid(child, 0)[1]:
             sys.exit(1)
         with open(answer) as stream:
@@ -37,6 +70,7 @@ def _unmet_requirements(backend: Any, order: dict[str, Any]) -> list[str]:
 
 
 def main(order: dict[str, Any]) -> None:
+    gc.set_threshold(100_000)  # imports and Cython make many objects and little garbage
     sys.argv[1:] = []
     sys.path[:1] = [os.path.abspath(folder) for folder in order["path"]]
     module, _, attributes = order["backend"].partition(":")
@@ -44,6 +78,7 @@ def main(order: dict[str, Any]) -> None:
     if _unmet_requirements(backend, order):
         sys.exit(order["needs_more"])
     getattr(backend, f"build_{order['kind']}")(order["out"], order["settings"])
+    gc.freeze()  # or leaving would walk over every object
 
 
 if __name__ == "__main__":
