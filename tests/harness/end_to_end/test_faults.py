@@ -26,6 +26,16 @@ def wait_for_hold(project):
     wait_until(lambda: log.exists() and "\nholding\n" in log.read_text())
 
 
+def work_folder(container):
+    return Path(next(m["Source"] for m in container["Mounts"] if m["Destination"] == "/wheelyard/work"))
+
+
+def holder(client, process):
+    """The container that is at work. Others may be waiting for their steps."""
+    (found,) = (each for each in containers_of(client, process) if (work_folder(each) / "phase.txt").exists())
+    return found
+
+
 def recovers(project):
     ran = project.run()
     assert ran.target["outcome"] == "proven"
@@ -89,9 +99,38 @@ def test_a_container_killed_from_outside_fails_its_step(subject, docker_client):
     project = subject("plain")
     with project.running("run", env=HOLD) as process:
         wait_for_hold(project)
-        docker_client.api.kill(containers_of(docker_client, process)[0]["Id"])
+        docker_client.api.kill(holder(docker_client, process)["Id"])
         assert "killed from outside" in project.finish(process, 1).output
     recovers(project)
+
+
+def test_a_container_killed_while_it_waits_for_its_step_is_replaced(subject, docker_client):
+    project = subject("plain")
+    project.edit("plain.c", "#define", "// waiting\n#define")
+    hold = "test -f PKG-INFO || { echo holding; until test -f /wheelyard/work/go; do sleep 0.1; done; }"
+    with project.running("run", env={"WHEELYARD_BUILD_BEFORE": hold, "WHEELYARD_JOBS": "2"}) as process:
+        wait_for_hold(project)
+        working = holder(docker_client, process)
+        (waiting,) = wait_until(
+            lambda: [
+                each
+                for each in containers_of(docker_client, process)
+                if each["Id"] != working["Id"] and each["State"] == "running"
+            ]
+        )
+        docker_client.api.kill(waiting["Id"])
+        wait_until(lambda: len(containers_of(docker_client, process)) == 1)
+        (work_folder(working) / "go").touch()
+        assert project.finish(process).target["outcome"] == "proven"
+
+
+def test_containers_that_were_started_early_for_nothing_go_with_their_run(subject, docker_client):
+    project = subject("plain")
+    project.edit("plain.c", "#define", "#error on purpose\n#define")
+    with project.running("run", env={"WHEELYARD_JOBS": "2"}) as process:
+        assert project.finish(process, 1).statuses["repair"] == "skipped"
+    assert not containers_of(docker_client, process)
+    assert not list(Path(project.env["WHEELYARD_CACHE_DIR"], "work").iterdir())
 
 
 def test_a_lost_connection_is_the_environments_fault(subject, docker_client):
@@ -118,11 +157,9 @@ def test_a_compiler_killed_for_memory_is_named_as_such(subject, docker_client):
     greedy = "echo holding; until test -f /wheelyard/work/go; do sleep 0.1; done; cc -E -xc /dev/zero"
     with project.running("run", env={"WHEELYARD_BUILD_BEFORE": greedy}) as process:
         wait_for_hold(project)
-        (container,) = containers_of(docker_client, process)
+        container = holder(docker_client, process)
         docker_client.api.update_container(container["Id"], mem_limit="200m", memswap_limit="200m")
-        Path(
-            next(m["Source"] for m in container["Mounts"] if m["Destination"] == "/wheelyard/work"), "go"
-        ).touch()
+        (work_folder(container) / "go").touch()
         assert "ran out of memory" in project.finish(process, 1).output
     recovers(project)
 

@@ -98,6 +98,22 @@ def test_time_runs_out_and_nothing_outlives_its_command(bench):
     assert bench.run("flock --wait 60 lock true")[0].code == 0
 
 
+def test_the_time_of_a_command_that_was_started_early_counts_from_when_it_begins(bench):
+    begun = threading.Event()
+    beginner = threading.Thread(target=lambda: (wait_until((bench.work.host / "waited").exists), begun.set()))
+    beginner.start()
+    ended, _ = bench.run("sleep 0.6; touch waited; sleep 600", timeout=0.1, begun=begun)
+    assert ended.timed_out and (bench.work.host / "waited").exists()
+    beginner.join()
+
+
+def test_pythons_own_library_is_not_compiled_again_by_each_command(bench):
+    verbose = "python -v -c 'import json, zipfile' 2>&1 | grep 'code object from.*json'"
+    bench.run(verbose)  # a prefix on the host keeps what this writes; a container keeps nothing
+    lines = bench.run(verbose)[1].splitlines()
+    assert lines and all(line.endswith(".pyc'") for line in lines)
+
+
 def test_closing_stops_what_runs_and_what_would_follow(bench):
     closer = threading.Thread(
         target=lambda: (wait_until((bench.work.host / "up").exists), bench.engine.close())

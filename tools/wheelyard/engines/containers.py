@@ -13,11 +13,10 @@ import docker
 import requests
 import urllib3
 
-from wheelyard.engines.protocol import Cancelled, Exit, Mount
+from wheelyard.engines.protocol import Cancelled, Exit, Mount, Output
 from wheelyard.engines.reaper import Reaper
 from wheelyard.errors import UnusableEnvironment, disk_full
 from wheelyard.run import owner
-from wheelyard.run.logs import StepLog
 
 
 def _explain(error: docker.errors.APIError) -> UnusableEnvironment:
@@ -100,26 +99,30 @@ class Containers:
                 self._remove(name)
                 self._stop_if_closed()
 
-    def follow(self, name: str, log: StepLog, timeout: float | None = None) -> Exit:
+    def follow(
+        self, name: str, log: Output, timeout: float | None = None, begun: threading.Event | None = None
+    ) -> Exit:
         """Start a container and copy its output to the log until it ends."""
-        expired = threading.Event()
+        expired, ended = threading.Event(), threading.Event()
 
         def expire() -> None:
-            expired.set()
-            with contextlib.suppress(OSError):
-                self.client.kill(name)
+            if begun:
+                begun.wait()
+            if not ended.wait(timeout):
+                expired.set()
+                with contextlib.suppress(OSError):
+                    self.client.kill(name)
 
         output = self.client.attach(name, stdout=True, stderr=True, stream=True)
-        timer = threading.Timer(timeout or threading.TIMEOUT_MAX, expire)
-        timer.daemon = True
         try:
             self.client.start(name)
-            timer.start()
+            if timeout:
+                threading.Thread(target=expire, daemon=True).start()
             for block in output:
                 log.write(block)
             code = self.client.wait(name)["StatusCode"]
         finally:
-            timer.cancel()
+            ended.set()
             with contextlib.suppress(OSError, docker.errors.DockerException):
                 output.close()
         killed_for_memory = code != 0 and self.client.inspect_container(name)["State"]["OOMKilled"]

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wheelyard.engines.connect import connect_docker
-from wheelyard.engines.protocol import Command, Exit, Image, Mount
+from wheelyard.engines.protocol import Command, Exit, Image, Mount, Output
 from wheelyard.engines.tags import tag_image
 from wheelyard.run import owner
 from wheelyard.run.logs import StepLog
@@ -97,7 +97,7 @@ class DockerEngine:
     def locate(self, mount: Mount) -> str:
         return mount.inside
 
-    def run(self, command: Command, log: StepLog) -> Exit:
+    def run(self, command: Command, log: Output) -> Exit:
         return self._connected().run(command, log)
 
     def interact(self, command: Command) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 import os
 import selectors
 import shutil
@@ -12,7 +13,7 @@ import subprocess
 import time
 
 from wheelyard.engines.options import EngineOptions
-from wheelyard.engines.protocol import Cancelled, Command, Exit, Image, Mount
+from wheelyard.engines.protocol import Cancelled, Command, Exit, Image, Mount, Output
 from wheelyard.engines.reaper import Reaper, kill_group
 from wheelyard.errors import UsageError
 from wheelyard.files import sha256_json
@@ -82,7 +83,7 @@ class HostEngine:
     def locate(self, mount: Mount) -> str:
         return str(mount.host)
 
-    def run(self, command: Command, log: StepLog) -> Exit:
+    def run(self, command: Command, log: Output) -> Exit:
         if self._closed:
             raise Cancelled
         with (
@@ -99,7 +100,7 @@ class HostEngine:
         ):
             self._groups.add(process.pid)
             try:
-                timed_out = self._follow(process, log, time.monotonic() + (command.timeout or float("inf")))
+                timed_out = self._follow(process, log, command)
             finally:
                 kill_group(process.pid)
                 self._groups.discard(process.pid)
@@ -107,12 +108,15 @@ class HostEngine:
             raise Cancelled
         return Exit(process.returncode if process.returncode >= 0 else 128 - process.returncode, timed_out)
 
-    def _follow(self, process: subprocess.Popen[bytes], log: StepLog, deadline: float) -> bool:
+    def _follow(self, process: subprocess.Popen[bytes], log: Output, command: Command) -> bool:
         """Copy output until the process ends, even if a child keeps the pipe open. True if time ran out."""
         assert process.stdout
+        deadline = math.inf
         with selectors.DefaultSelector() as selector:
             selector.register(process.stdout, selectors.EVENT_READ)
             while time.monotonic() < deadline and not self._closed:
+                if command.timeout and (not command.begun or command.begun.is_set()):
+                    deadline = min(deadline, time.monotonic() + command.timeout)
                 ended = process.poll() is not None
                 if ended:
                     kill_group(process.pid)

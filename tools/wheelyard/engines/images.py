@@ -21,7 +21,7 @@ import docker
 from wheelyard.engines.containers import Containers, bind
 from wheelyard.engines.options import EngineOptions
 from wheelyard.engines.protocol import Image, Mount
-from wheelyard.engines.tags import DEFAULT_BASE, PREFIXES, TaggedLayer, definition, tag_image
+from wheelyard.engines.tags import COMPILE_PYTHON, DEFAULT_BASE, PREFIXES, TaggedLayer, definition, tag_image
 from wheelyard.errors import UnusableEnvironment
 from wheelyard.files import remove_tree
 from wheelyard.run import locks
@@ -227,9 +227,12 @@ class Images:
         patterns = [line for line in definition("left-out.txt").splitlines() if not line.startswith("#")]
         left_out = re.compile(f"{PREFIXES[1:]}/[^/]+/(?:{'|'.join(map(fnmatch.translate, patterns))})")
         _write_archive(folder / "root", folder / "layer.tar", left_out)
-        with self._containers.created(parent, ["/bin/sh"], {"network_mode": "none"}, user="0") as container:
+        argv = [f"{PREFIXES}/python/bin/python", "-I", "-c", COMPILE_PYTHON]
+        with self._containers.created(parent, argv, {"network_mode": "none"}, user="0") as container:
             with (folder / "layer.tar").open("rb") as archive:
                 self._client.put_archive(container, "/", archive)
+            if "python" in prefixes:
+                explain_exit(self._containers.follow(container, log), log, "compiling Python's library")
             self._commit(container, parent, layer)
 
     def _add_system_packages(self, parent: str, layer: TaggedLayer, folder: Path, log: StepLog) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -46,6 +47,7 @@ class Command:
     network: bool = False
     gpus: Sequence[Gpu] = ()
     timeout: float | None = None
+    begun: threading.Event | None = None  # if given, the timeout counts from when it is set
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,10 @@ class Exit:
     code: int
     timed_out: bool = False
     out_of_memory: bool = False
+
+
+class Output(Protocol):
+    def write(self, data: bytes) -> None: ...
 
 
 class Engine(Protocol):
@@ -70,7 +76,7 @@ class Engine(Protocol):
     def locate(self, mount: Mount) -> str:
         """The path at which a command sees the mount."""
 
-    def run(self, command: Command, log: StepLog) -> Exit:
+    def run(self, command: Command, log: Output) -> Exit:
         """Run to the end as the calling user, with no input, and leave nothing running."""
 
     def interact(self, command: Command) -> int:

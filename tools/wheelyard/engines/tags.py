@@ -15,6 +15,9 @@ from wheelyard.toolchains.lockbook import LockedImage
 
 DEFAULT_BASE = f"debian:{SUITE}-slim"
 PREFIXES = "/opt/wheelyard"
+# conda-forge's bytecode does not match its sources' times, so every Python in every container would compile
+# the standard library anew.
+COMPILE_PYTHON = "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
 _RECIPE_VERSION = 1  # of images.py's part in what a layer holds
 
 
@@ -56,6 +59,7 @@ def tag_image(locked: LockedImage, base_id: str | None) -> TaggedImage:
         own_env = env if content is recipe.layers[-1] else {}
         packages = {name: locked.locks[specs].digest for name, specs in content.conda.items()}
         method = definition("left-out.txt" if content.conda else "system-packages.sh")
+        method += COMPILE_PYTHON if "python" in content.conda else ""
         keys.append(_hash(keys[-1], content.system, packages, method, own_env))
         layers.append(TaggedLayer(keys[-1], content, own_env))
     digests = {name: environment.digest for name, environment in locked.prefixes.items()}

@@ -15,7 +15,7 @@ from wheelyard.engines import gpus
 from wheelyard.engines.containers import Containers, bind, engine_errors
 from wheelyard.engines.images import Images
 from wheelyard.engines.options import EngineOptions
-from wheelyard.engines.protocol import Command, Exit, Image
+from wheelyard.engines.protocol import Command, Exit, Image, Output
 from wheelyard.run.logs import StepLog
 from wheelyard.toolchains.lockbook import LockedImage
 
@@ -46,9 +46,9 @@ class DockerWorker:
         with engine_errors():
             self._images.push(image.tag, registry, log)
 
-    def run(self, command: Command, log: StepLog) -> Exit:
+    def run(self, command: Command, log: Output) -> Exit:
         with engine_errors(), self._container(command) as container:
-            return self._containers.follow(container, log, command.timeout)
+            return self._containers.follow(container, log, command.timeout, command.begun)
 
     def interact(self, command: Command) -> int:
         from wheelyard.engines.terminal import attach_terminal

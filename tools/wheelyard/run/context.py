@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from wheelyard.config.model import Settings
 from wheelyard.engines.downloads import Downloads
@@ -23,11 +24,14 @@ from wheelyard.run.logs import StepLog
 from wheelyard.run.package import Package, read_package
 from wheelyard.run.slots import Slots
 from wheelyard.run.sources import Sources
-from wheelyard.run.store import Entry, Objection, Producer, Store
+from wheelyard.run.store import Entry, Objection, Producer, Product, Store
 from wheelyard.testing.job import Shard
 from wheelyard.testing.results import SuiteResult
 from wheelyard.toolchains.definitions import ImageRecipe
 from wheelyard.toolchains.lockbook import LockBook
+
+if TYPE_CHECKING:
+    from wheelyard.run.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,9 @@ class TargetRun:
     entries: dict[str, Entry] = field(default_factory=dict)  # by step
     wheel: Path | None = None
     suite: SuiteResult | None = None
+    on_miss: Callable[[str], None] = lambda step: None  # told of each step that has work to do
+    ahead: dict[str, Workspace] = field(default_factory=dict)  # by step, with its program waiting
+    leftovers: contextlib.ExitStack = field(default_factory=contextlib.ExitStack)  # closed at its end
     _images: list[tuple[ImageRecipe, Image]] = field(default_factory=list)
 
     @property
@@ -101,16 +108,22 @@ class TargetRun:
     def package(self) -> Package:
         return read_package(self.package_folder)
 
+    def prepared(self, recipe: ImageRecipe) -> Image | None:
+        return next((image for known, image in self._images if known == recipe), None)
+
     def image(self, recipe: ImageRecipe, log: StepLog) -> Image:
-        for known, image in self._images:
-            if known == recipe:
-                return image
+        if image := self.prepared(recipe):
+            return image
         image = self.run.engine.prepare(self.run.locks.lock(recipe), log)
         self._images.append((recipe, image))
         return image
 
     def obtain(self, key: Key, produce: Producer, objection: Objection | None = None) -> Entry:
-        entry = self.run.store.obtain(key, f"{self.run.root}:{self.target.id}", produce, objection)
+        def make(folder: Path) -> Product:
+            self.on_miss(key.step)
+            return produce(folder)
+
+        entry = self.run.store.obtain(key, f"{self.run.root}:{self.target.id}", make, objection)
         self.entries[key.step] = entry
         return entry
 

@@ -21,7 +21,7 @@ from wheelyard.run.keys import Key
 from wheelyard.run.logs import StepLog
 from wheelyard.run.package import requirement_name
 from wheelyard.run.store import BULK, Entry, Product
-from wheelyard.run.workspace import secrets, workspace
+from wheelyard.run.workspace import new_workspace, secrets
 from wheelyard.toolchains.definitions import ImageRecipe
 from wheelyard.toolchains.lockbook import offline_error
 
@@ -124,12 +124,13 @@ class Environment:
     def _install_in(self, recipe: ImageRecipe, folder: Path) -> Product:
         run, settings, purpose = self._state.run, self._state.settings, self._needs.purpose
         image = self._state.image(recipe, self._log)
-        with run.slots.take(), workspace(run, image) as work:
+        with run.slots.take(), new_workspace(run, image) as work:
             self._log.status(f"making the {purpose} environment")
             env = secrets(settings.secrets)
             env["UV_CACHE_DIR"] = work.mount(Mount(run.cache.root / "uv", "/wheelyard/uv", writable=True))
             timeout = settings.build.timeout
-            command = work.command("environment", self._job(image), env=env, network=True, timeout=timeout)
+            work.assign(self._job(image))
+            command = work.command("environment", env=env, network=True, timeout=timeout)
             ended = work.execute(command, self._log)
             if ended.code and settings.offline:
                 raise offline_error(f"part of the {purpose} environment")

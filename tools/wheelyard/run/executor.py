@@ -83,6 +83,7 @@ class Executor:
             raise
         finally:
             state.compiled.set()
+            state.leftovers.close()
             ended.put(state.target.id)
 
     def _run_step(self, state: TargetRun, name: str, step: Step) -> bool:

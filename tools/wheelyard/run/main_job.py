@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
 import re
@@ -21,6 +22,7 @@ from wheelyard.plan.targets import STEPS, Target
 from wheelyard.report import model
 from wheelyard.report.model import Report, Source, StepResult, TargetResult
 from wheelyard.report.write import write_outputs
+from wheelyard.run import ahead
 from wheelyard.run.context import Request, Run, TargetRun
 from wheelyard.run.executor import Executor, Failure, Observer, Step
 from wheelyard.run.logs import Redactor
@@ -200,6 +202,8 @@ def run_targets(project: Project, targets: Sequence[Target], request: Request, o
     with open_run(project, targets, request, downloads, log.note) as run:
         states, runnable = _admit(run, targets)
         _share_jobs(runnable, run.slots.count)
+        for state in runnable if len(runnable) < run.slots.count else ():  # only with a core to spare
+            state.on_miss = functools.partial(ahead.start_likely, state, executor.steps)
         executor.execute(runnable)
         for state in states if request.last_step != "image" and not earlier else ():
             _remove_stale_files(state)

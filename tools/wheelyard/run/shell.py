@@ -18,7 +18,7 @@ from wheelyard.run.executor import Executor, Failure, Observer
 from wheelyard.run.logs import StepLog
 from wheelyard.run.session import open_run
 from wheelyard.run.steps import building, check, image, sdist, wheel
-from wheelyard.run.workspace import workspace
+from wheelyard.run.workspace import new_workspace
 
 # Each environment, and the step whose result it needs.
 ENVIRONMENTS = {"sdist": "image", "build": "sdist", "test": "repair"}
@@ -34,15 +34,18 @@ def _open(state: TargetRun, environment: str, argv: list[str], log: StepLog) -> 
     if environment == "test":
         tester = check.Tester(state, log)
         tester.environment.verify()
-        with workspace(run, tester.image) as work:
-            return _interact(state, tester.command(work, shell=argv))
-    builder = building.known_builder(state, "sdist" if environment == "sdist" else "wheel", log)
+        with new_workspace(run, tester.image) as work:
+            tester.assign(work, shell=argv)
+            return _interact(state, check.command(state, work))
+    kind = "sdist" if environment == "sdist" else "wheel"
+    builder = building.known_builder(state, kind, log)
     builder.environment.verify()
-    with workspace(run, builder.image) as work:
+    with new_workspace(run, builder.image) as work:
         package = (
             sdist.copy_sources(state, work) if environment == "sdist" else wheel.unpack_sdist(state, work)
         )
-        return _interact(state, builder.command(work, package, run.slots.count, shell=argv))
+        builder.assign(work, package, run.slots.count, shell=argv)
+        return _interact(state, building.command(state, work, kind))
 
 
 def open_shell(

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,11 @@ from wheelyard.files import sha256_file, sha256_json
 from wheelyard.inside.wheelyard_steps.jobs import FIXED_WORK, JOB_FILE, PHASE_FILE
 from wheelyard.places import inside_folder
 from wheelyard.run.cache import discard
-from wheelyard.run.context import Run
+from wheelyard.run.context import Run, TargetRun
 from wheelyard.run.logs import StepLog
+from wheelyard.run.standby import Standby
 
-_START = "import sys; sys.path.append(sys.argv[1]); from wheelyard_steps.main import main; main(sys.argv[2])"
+_START = "import sys; sys.path.append(sys.argv[1]); import wheelyard_steps.main as m; m.main(*sys.argv[2:])"
 
 
 @functools.cache
@@ -47,7 +48,8 @@ def secrets(names: Sequence[str]) -> dict[str, str]:
 class Workspace:
     def __init__(self, run: Run, image: Image, host: Path) -> None:
         self._run = run
-        self._image = image
+        self.image = image
+        self._standby: Standby | None = None
         self._mounts: list[Mount] = []
         self.host = host
         self.path = self.mount(Mount(host, FIXED_WORK, writable=True))
@@ -79,29 +81,40 @@ class Workspace:
     def command(
         self,
         step: str,
-        job: Any,
         *,
         env: Mapping[str, str] | None = None,
-        python: str | None = None,
         network: bool = False,
         gpus: Sequence[Gpu] = (),
         timeout: float | None = None,
     ) -> Command:
-        (self.host / JOB_FILE).write_text(json.dumps(dataclasses.asdict(job)))
         variables = {"HOME": f"{self.path}/home", "TMPDIR": f"{self.path}/tmp", "PYTHONUNBUFFERED": "1"}
         variables |= {"USER": "wheelyard", "LOGNAME": "wheelyard"}  # the caller has no account in the image
         # Above the working folder on the host there may be some other repository.
         variables["GIT_CEILING_DIRECTORIES"] = self.path
         network = network and not self._run.settings.offline
         variables |= self._run.downloads.env(self._reach) if network else {"UV_OFFLINE": "1"}
-        python = python or f"{self._image.prefixes['python']}/bin/python"
+        python = f"{self.image.prefixes['python']}/bin/python"
         argv = [python, "-I", "-B", "-u", "-c", _START, self.inside, step]
-        return Command(
-            self._image, argv, self.path, variables | dict(env or {}), self._mounts, network, gpus, timeout
-        )
+        variables |= env or {}
+        return Command(self.image, argv, self.path, variables, tuple(self._mounts), network, gpus, timeout)
+
+    def assign(self, job: Any) -> None:
+        (self.host / JOB_FILE).write_text(json.dumps(dataclasses.asdict(job)))
+
+    def stand_by(self, command: Command, delay: float) -> None:
+        """Start the program early. It is used only if the step then asks for the very same command."""
+        self._standby = Standby(self._run.engine, command, self.host, delay)
 
     def execute(self, command: Command, log: StepLog) -> Exit:
+        if self._standby and self._standby.command == command and (ended := self._standby.proceed(log)):
+            return ended
         return self._run.engine.run(command, log)
+
+    def close(self) -> None:
+        if self._standby:
+            self._standby.dismiss()
+        with contextlib.suppress(RuntimeError):  # an interrupted run has gone, and taken its folders along
+            self._run.chores.submit(discard, self.host)
 
     @property
     def doing(self) -> str:
@@ -114,10 +127,11 @@ class Workspace:
             shutil.move(path, folder / path.name)
 
 
-@contextlib.contextmanager
-def workspace(run: Run, image: Image) -> Iterator[Workspace]:
-    folder = Path(tempfile.mkdtemp(prefix="", dir=run.scratch))
-    try:
-        yield Workspace(run, image, folder)
-    finally:
-        run.chores.submit(discard, folder)
+def new_workspace(run: Run, image: Image) -> contextlib.closing[Workspace]:
+    return contextlib.closing(Workspace(run, image, Path(tempfile.mkdtemp(prefix="", dir=run.scratch))))
+
+
+def workspace(state: TargetRun, step: str, image: Image) -> contextlib.closing[Workspace]:
+    """The one that was made ahead for this step, or a new one."""
+    work = state.ahead.pop(step, None)
+    return contextlib.closing(work) if work else new_workspace(state.run, image)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 JOB_FILE = "job.json"
+GATE_FILE = "gate"  # a program that was started early waits for a lock on it, and removes it if it goes on
 # The backend needs requirements that are not installed, and has listed them in MORE_REQUIREMENTS_FILE.
 NEEDS_MORE = 75
 MORE_REQUIREMENTS_FILE = "more-requirements.json"
@@ -50,7 +51,7 @@ class BuildJob:
 
 @dataclass(frozen=True)
 class RepairJob:
-    built: str  # the wheel step's result
+    built: str  # a copy of the wheel step's result
     prefixes: dict[str, str]
     policy: str
     not_bundled: list[str]

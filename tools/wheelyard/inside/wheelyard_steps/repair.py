@@ -81,6 +81,7 @@ def _clean(library: Path, strip: bool) -> list[str]:
 
 
 def _auditwheel(work: Path, job: Job, wheel: Path) -> None:
+    sys.path[:0] = map(str, work.glob("env/lib/python*/site-packages"))
     from auditwheel.main import main
 
     policy = [] if job.policy == "auto" else ["--plat", job.policy, "--only-plat"]

@@ -31,6 +31,32 @@ class _NeedsMore(Exception):
         self.requirements = requirements
 
 
+def _compiler_cache(state: TargetRun, work: Workspace) -> tuple[str | None, dict[str, str]]:
+    settings = state.settings.ccache
+    if not settings.enabled:
+        return None, {}
+    folder = work.mount(Mount(state.run.cache.root / "ccache", "/wheelyard/ccache", writable=True))
+    env = {"CCACHE_MAXSIZE": f"{parse_size(settings.max_size) // 1000}kB"}
+    if remote := settings.remote:
+        if remote.startswith("file:"):
+            shared = Path("/", remote.removeprefix("file:").lstrip("/"))
+            remote = f"file:{work.mount(Mount(shared, '/wheelyard/shared-ccache', settings.write))}"
+        env["CCACHE_REMOTE_STORAGE"] = remote + ("" if settings.write else " read-only=true")
+    return folder, env
+
+
+def command(state: TargetRun, work: Workspace, kind: str) -> Command:
+    settings = state.settings
+    env = _compiler_cache(state, work)[1] | secrets(settings.secrets)
+    remote_cache = not env.get("CCACHE_REMOTE_STORAGE", "file:").startswith("file:")
+    if remote_cache and not settings.build.network:
+        state.run.notify("ccache's remote storage needs the network, so builds are not cut off from it.")
+    if kind == "wheel":  # not for the sdist, where a dirty version takes its date from it
+        env["SOURCE_DATE_EPOCH"] = str(EPOCH)
+    network = settings.build.network or remote_cache
+    return work.command("build", env=env, network=network, timeout=settings.build.timeout)
+
+
 class Builder:
     """One try at building an sdist or a wheel, with the requirements that the backend is known to ask for."""
 
@@ -75,26 +101,10 @@ class Builder:
             "wheelyard": code_digest("inside/wheelyard_steps"),
         }
 
-    def _compiler_cache(self, work: Workspace) -> tuple[str | None, dict[str, str]]:
-        settings = self._state.settings.ccache
-        if not settings.enabled:
-            return None, {}
-        folder = work.mount(Mount(self._state.run.cache.root / "ccache", "/wheelyard/ccache", writable=True))
-        env = {"CCACHE_MAXSIZE": f"{parse_size(settings.max_size) // 1000}kB"}
-        if remote := settings.remote:
-            if remote.startswith("file:"):
-                shared = Path("/", remote.removeprefix("file:").lstrip("/"))
-                remote = f"file:{work.mount(Mount(shared, '/wheelyard/shared-ccache', settings.write))}"
-            env["CCACHE_REMOTE_STORAGE"] = remote + ("" if settings.write else " read-only=true")
-        return folder, env
-
-    def command(self, work: Workspace, package: str, jobs: int, *, shell: list[str] | None = None) -> Command:
+    def assign(self, work: Workspace, package: str, jobs: int, *, shell: list[str] | None = None) -> None:
         state, image = self._state, self.image
-        settings, toolchain = state.settings, state.target.toolchain
-        cache, env = self._compiler_cache(work)
-        remote_cache = "CCACHE_REMOTE_STORAGE" in env and not env["CCACHE_REMOTE_STORAGE"].startswith("file:")
-        if remote_cache and not settings.build.network:
-            state.run.notify("ccache's remote storage needs the network, so builds are not cut off from it.")
+        toolchain, recipe = state.target.toolchain, self._recipe()
+        recipe["env"] = recipes.job_variables(jobs) | recipe["env"]
         job = BuildJob(
             kind=self._kind,
             package=package,
@@ -104,31 +114,28 @@ class Builder:
             prefixes=dict(image.prefixes),
             vendor=toolchain.vendor,
             archs_to_check=[] if toolchain.known_archs else [arch.name for arch in state.target.archs],
-            cache=cache,
+            cache=_compiler_cache(state, work)[0],
             identities={
                 "host": image.digests.get("gcc", image.foundation),
                 "device": image.foundation,
                 "environment": sha256_json([self.environment.packages, image.digests["python"]]),
             },
             shell=shell,
-            **self._recipe(),
+            **recipe,
         )
         self.environment.link_into(work.host / "env")
-        env |= recipes.job_variables(jobs) | secrets(settings.secrets)
-        if self._kind == "wheel":  # not for the sdist, where a dirty version takes its date from it
-            env["SOURCE_DATE_EPOCH"] = str(EPOCH)
-        network = settings.build.network or remote_cache
-        return work.command("build", job, env=env, network=network, timeout=settings.build.timeout)
+        work.assign(job)
 
     def build(self, work: Workspace, package: str, width: int) -> None:
         self.environment.verify()  # before taking a slot, since mending it takes one too
         with self._state.run.slots.take(width) as jobs:
             self._log.status(f"building the {self._kind}")
-            command = self.command(work, package, jobs)
-            ended = work.execute(command, self._log)
+            self.assign(work, package, jobs)
+            build = command(self._state, work, self._kind)
+            ended = work.execute(build, self._log)
         if ended.code == NEEDS_MORE and (work.host / MORE_REQUIREMENTS_FILE).is_file():
             raise _NeedsMore(json.loads((work.host / MORE_REQUIREMENTS_FILE).read_text()))
-        explain_exit(ended, self._log, work.doing, network=command.network)
+        explain_exit(ended, self._log, work.doing, network=build.network)
 
 
 def _hint_path(state: TargetRun, kind: str) -> Path:

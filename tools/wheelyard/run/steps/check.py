@@ -129,14 +129,37 @@ def _source_folders(state: TargetRun, wheel: WheelFacts) -> dict[str, str]:
     return folders
 
 
+def _gpus(state: TargetRun) -> list[Gpu]:
+    vendor = state.target.toolchain.vendor
+    return find_gpus(vendor) if vendor else []
+
+
+def _bats(files: Listing, work: Workspace) -> str | None:
+    if not any(name.endswith(".bats") for name in files):
+        return None
+    from wheelyard.testing.bats import fetch_bats
+
+    prefix = fetch_bats()
+    return f"{work.mount(Mount(prefix, str(prefix)))}/bin/bats"
+
+
+def command(state: TargetRun, work: Workspace) -> Command:
+    test, env = state.settings.test, secrets(state.settings.secrets)
+    if not test.command:
+        _bats(_files(state), work)
+    for name in test.data_cache:
+        kept = state.run.cache.root / "test-data" / sha256_json([state.result.name, name])[:20]
+        env[name] = work.mount(Mount(kept, f"/wheelyard/data/{name}", writable=True))
+    return work.command("check", env=env, network=test.network, gpus=_gpus(state), timeout=test.step_timeout)
+
+
 class Tester:
     def __init__(self, state: TargetRun, log: StepLog) -> None:
         assert state.wheel
         self._state, self._log, self._path = state, log, state.wheel
-        vendor = state.target.toolchain.vendor
         self._wheel = read_wheel(state.wheel)
         self._files = _files(state)
-        self.gpus = find_gpus(vendor) if vendor else []
+        self.gpus = _gpus(state)
         self._job = _runner_job(state, self._wheel, self.gpus)
         self.image = state.image(state.target.test_image, log)
         needs = _needs(state, self._wheel, self._job)
@@ -161,23 +184,16 @@ class Tester:
 
     def _runner_argv(self, work: Workspace) -> list[str]:
         job = self._job
-        if any(name.endswith(".bats") for name in self._files):
-            from wheelyard.testing.bats import fetch_bats
-
-            prefix = fetch_bats()
-            job = msgspec.structs.replace(job, bats=f"{work.mount(Mount(prefix, str(prefix)))}/bin/bats")
+        if bats := _bats(self._files, work):
+            job = msgspec.structs.replace(job, bats=bats)
         runner.write_job(job, work.host / "out")
         return runner.command(f"{work.path}/env/bin/python", work.inside, f"{work.path}/out")
 
-    def command(self, work: Workspace, *, shell: list[str] | None = None) -> Command:
+    def assign(self, work: Workspace, *, shell: list[str] | None = None) -> None:
         state, test = self._state, self._state.settings.test
         sources = state.run.sources
         sources.copy(self._files, work.host / "project")
         self.environment.link_into(work.host / "env")
-        env = secrets(state.settings.secrets)
-        for name in test.data_cache:
-            kept = state.run.cache.root / "test-data" / sha256_json([state.result.name, name])[:20]
-            env[name] = work.mount(Mount(kept, f"/wheelyard/data/{name}", writable=True))
         argv = (
             ["sh", "-ec", test.command, "sh", *state.run.request.test_args]
             if test.command
@@ -198,18 +214,17 @@ class Tester:
             must_load=not shell,
         )
         (work.host / job.folder).mkdir(parents=True, exist_ok=True)
-        return work.command(
-            "check", job, env=env, network=test.network, gpus=self.gpus, timeout=test.step_timeout
-        )
+        work.assign(job)
 
     def produce(self, folder: Path) -> Product:
         state, test = self._state, self._state.settings.test
         self.environment.verify()
-        with state.run.slots.take(test.workers), workspace(state.run, self.image) as work:
+        with state.run.slots.take(test.workers), workspace(state, "test", self.image) as work:
             self._log.status("testing")
-            command = self.command(work)
+            self.assign(work)
+            testing = command(state, work)
             try:
-                ended = work.execute(command, self._log)
+                ended = work.execute(testing, self._log)
             except Cancelled:
                 self.deliver(work.host / "out")  # what finished is kept
                 raise
@@ -218,7 +233,7 @@ class Tester:
                     ended,
                     self._log,
                     work.doing,
-                    network=command.network and work.doing != TESTING,
+                    network=testing.network and work.doing != TESTING,
                     section="test",
                 )
             work.collect(folder)

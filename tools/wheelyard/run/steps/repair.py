@@ -1,10 +1,11 @@
 from __future__ import annotations
 
 import fnmatch
+import shutil
 import zipfile
 from pathlib import Path
 
-from wheelyard.engines.protocol import Mount
+from wheelyard.engines.protocol import Command
 from wheelyard.errors import WheelyardError
 from wheelyard.files import sha256_json
 from wheelyard.inside.wheelyard_steps.jobs import RepairJob
@@ -17,7 +18,7 @@ from wheelyard.run.keys import Key
 from wheelyard.run.logs import StepLog
 from wheelyard.run.sdists import EPOCH
 from wheelyard.run.store import Product
-from wheelyard.run.workspace import code_digest, workspace
+from wheelyard.run.workspace import Workspace, code_digest, workspace
 
 AUDITWHEEL = "auditwheel~=6.8.2"
 
@@ -33,6 +34,10 @@ def _extract_artifacts(wheel: Path, patterns: tuple[str, ...], folder: Path) -> 
             archive.extractall(folder, names)
 
 
+def command(state: TargetRun, work: Workspace) -> Command:
+    return work.command("repair", env={"SOURCE_DATE_EPOCH": str(EPOCH)}, timeout=state.settings.build.timeout)
+
+
 def repair_wheel(state: TargetRun, log: StepLog) -> Done:
     target, built, sdist = state.target, state.entries["wheel"], state.entries["sdist"]
     image = state.image(target.build_image, log)
@@ -46,13 +51,12 @@ def repair_wheel(state: TargetRun, log: StepLog) -> Done:
 
     def produce(folder: Path) -> Product:
         tools.verify()
-        with state.run.slots.take(), workspace(state.run, image) as work:
+        with state.run.slots.take(), workspace(state, "repair", image) as work:
             tools.link_into(work.host / "env")
-            source = work.mount(Mount(built.folder, "/wheelyard/built"))
-            job = RepairJob(source, dict(image.prefixes), policy, not_bundled, strip, name, version)
-            env = {"SOURCE_DATE_EPOCH": str(EPOCH)}
-            python, timeout = f"{work.path}/env/bin/python", state.settings.build.timeout
-            ended = work.execute(work.command("repair", job, env=env, python=python, timeout=timeout), log)
+            shutil.copytree(built.folder, work.host / "built")
+            source = f"{work.path}/built"
+            work.assign(RepairJob(source, dict(image.prefixes), policy, not_bundled, strip, name, version))
+            ended = work.execute(command(state, work), log)
             explain_exit(ended, log, work.doing)
             work.collect(folder)
         (wheel,) = folder.glob("*.whl")

@@ -75,7 +75,7 @@ def _obtain(state: TargetRun, builder: Builder) -> Entry:
     tests = {name: "a test" for name in listing if name.startswith(prefixes) or name in test_paths}
 
     def produce(folder: Path) -> Product:
-        with workspace(state.run, builder.image) as work:
+        with workspace(state, "sdist", builder.image) as work:
             builder.build(work, copy_sources(state, work), 1)
             (built,) = (work.host / "out").glob("*.tar.gz")
             sdist = sdists.normalize(built, folder, lambda v: recipes.nightly_version(v, day) if day else v)

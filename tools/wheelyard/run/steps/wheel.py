@@ -20,7 +20,7 @@ def unpack_sdist(state: TargetRun, work: Workspace) -> str:
 
 def _obtain(state: TargetRun, builder: Builder) -> Entry:
     def produce(folder: Path) -> Product:
-        with workspace(state.run, builder.image) as work:
+        with workspace(state, "wheel", builder.image) as work:
             builder.build(work, unpack_sdist(state, work), state.width)
             work.collect(folder)
         return Product()
