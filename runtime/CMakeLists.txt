@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.26)
+cmake_minimum_required(VERSION 3.27)
 project(felloe VERSION 0.1.0 LANGUAGES C CXX)
 
 include(cmake/settings.cmake)

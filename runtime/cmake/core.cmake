@@ -1,5 +1,4 @@
 # libfelloe. Its objects depend on neither Python nor the backend, so a compiler cache shares them between variants.
-find_package(Threads REQUIRED)
 find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 
@@ -45,7 +44,7 @@ endforeach()
 
 add_library(felloe SHARED ${sources})
 set_target_properties(felloe PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
-target_link_libraries(felloe PRIVATE felloe_options Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(felloe PRIVATE felloe_options -pthread ${CMAKE_DL_LIBS})
 target_include_directories(felloe INTERFACE include)
 # The baseline comes first: where both hold a copy of an inline function, the linker keeps the first.
 felloe_add_loops(kBaselineLoops)

@@ -10,6 +10,7 @@ foreach(module _core _flow _files)
       felloe/${module}.pyx -o ${PROJECT_BINARY_DIR}/${module}.c
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/python
     DEPENDS ${package}/${module}.pyx ${declarations}
+    DEPENDS_EXPLICIT_ONLY # or it would wait for libfelloe
     VERBATIM
   )
   python_add_library(${module} MODULE WITH_SOABI ${PROJECT_BINARY_DIR}/${module}.c)

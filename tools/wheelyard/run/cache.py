@@ -79,7 +79,8 @@ class Cache:
             path.unlink()
             path.with_suffix(".key").unlink(missing_ok=True)
         unused = [path for path in self.root.glob("objects/*") if path.name not in wanted]
-        unused += [path for path in self.root.glob("ccache/cython/*") if path.stat().st_mtime <= oldest]
+        for kind in ("cython", "deflate"):  # ccache keeps its own entries within its size
+            unused += [path for path in self.root.glob(f"ccache/{kind}/*") if path.stat().st_mtime <= oldest]
         for path in (*unused, *self.paths(("work", "locks"))):
             remove_tree(path)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import fnmatch
 import functools
 import gc
 import importlib
@@ -11,6 +12,7 @@ import json
 import os
 import sys
 import traceback
+import zipfile
 from collections.abc import Iterator
 from typing import Any
 
@@ -69,6 +71,19 @@ def _unmet_requirements(backend: Any, order: dict[str, Any]) -> list[str]:
         os._exit(code)
 
 
+def _leave_wheel_uncompressed(out: str) -> None:
+    """The repair step unpacks it at once, and compresses what it ships."""
+    original = zipfile.ZipFile.open
+
+    def open_member(archive: Any, member: Any, mode: Any = "r", *more: Any, **named: Any) -> Any:
+        path = str(archive.filename)
+        if mode == "w" and isinstance(member, zipfile.ZipInfo) and fnmatch.fnmatch(path, f"{out}/*.whl"):
+            member.compress_type = zipfile.ZIP_STORED
+        return original(archive, member, mode, *more, **named)
+
+    zipfile.ZipFile.open = open_member  # type: ignore[method-assign, assignment]
+
+
 def main(order: dict[str, Any]) -> None:
     gc.set_threshold(100_000)  # imports and Cython make many objects and little garbage
     sys.argv[1:] = []
@@ -77,6 +92,7 @@ def main(order: dict[str, Any]) -> None:
     backend = functools.reduce(getattr, filter(None, attributes.split(".")), importlib.import_module(module))
     if _unmet_requirements(backend, order):
         sys.exit(order["needs_more"])
+    _leave_wheel_uncompressed(order["out"])
     getattr(backend, f"build_{order['kind']}")(order["out"], order["settings"])
     gc.freeze()  # or leaving would walk over every object
 

@@ -58,6 +58,7 @@ class RepairJob:
     strip: bool
     name: str
     version: str
+    cache: str | None  # the compiler cache's folder
 
 
 @dataclass(frozen=True)

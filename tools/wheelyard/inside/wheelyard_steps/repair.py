@@ -12,6 +12,7 @@ import sys
 import zipfile
 from pathlib import Path
 
+from . import deflate_cache
 from .common import StepError, call, elf_files, phase, prepend, run_path
 from .jobs import RepairJob as Job
 
@@ -99,6 +100,8 @@ def _auditwheel(work: Path, job: Job, wheel: Path) -> None:
 
 def run(work: Path, job: Job) -> None:
     phase(work, "repairing the wheel")
+    if job.cache:
+        deflate_cache.install(Path(job.cache, "deflate"))
     (built,) = Path(job.built).glob("*.whl")
     tree = work / "tree"
     stem = f"{re.sub(r'[-_.]+', '_', job.name).lower()}-{job.version}"

@@ -31,23 +31,28 @@ class _NeedsMore(Exception):
         self.requirements = requirements
 
 
-def _compiler_cache(state: TargetRun, work: Workspace) -> tuple[str | None, dict[str, str]]:
+def compiler_cache(state: TargetRun, work: Workspace) -> str | None:
+    if not state.settings.ccache.enabled:
+        return None
+    return work.mount(Mount(state.run.cache.root / "ccache", "/wheelyard/ccache", writable=True))
+
+
+def _cache_variables(state: TargetRun, work: Workspace) -> dict[str, str]:
     settings = state.settings.ccache
-    if not settings.enabled:
-        return None, {}
-    folder = work.mount(Mount(state.run.cache.root / "ccache", "/wheelyard/ccache", writable=True))
+    if not compiler_cache(state, work):
+        return {}
     env = {"CCACHE_MAXSIZE": f"{parse_size(settings.max_size) // 1000}kB"}
     if remote := settings.remote:
         if remote.startswith("file:"):
             shared = Path("/", remote.removeprefix("file:").lstrip("/"))
             remote = f"file:{work.mount(Mount(shared, '/wheelyard/shared-ccache', settings.write))}"
         env["CCACHE_REMOTE_STORAGE"] = remote + ("" if settings.write else " read-only=true")
-    return folder, env
+    return env
 
 
 def command(state: TargetRun, work: Workspace, kind: str) -> Command:
     settings = state.settings
-    env = _compiler_cache(state, work)[1] | secrets(settings.secrets)
+    env = _cache_variables(state, work) | secrets(settings.secrets)
     remote_cache = not env.get("CCACHE_REMOTE_STORAGE", "file:").startswith("file:")
     if remote_cache and not settings.build.network:
         state.run.notify("ccache's remote storage needs the network, so builds are not cut off from it.")
@@ -114,7 +119,7 @@ class Builder:
             prefixes=dict(image.prefixes),
             vendor=toolchain.vendor,
             archs_to_check=[] if toolchain.known_archs else [arch.name for arch in state.target.archs],
-            cache=_compiler_cache(state, work)[0],
+            cache=compiler_cache(state, work),
             identities={
                 "host": image.digests.get("gcc", image.foundation),
                 "device": image.foundation,

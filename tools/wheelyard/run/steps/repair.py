@@ -17,6 +17,7 @@ from wheelyard.run.environments import Environment, Needs
 from wheelyard.run.keys import Key
 from wheelyard.run.logs import StepLog
 from wheelyard.run.sdists import EPOCH
+from wheelyard.run.steps.building import compiler_cache
 from wheelyard.run.store import Product
 from wheelyard.run.workspace import Workspace, code_digest, workspace
 
@@ -35,6 +36,7 @@ def _extract_artifacts(wheel: Path, patterns: tuple[str, ...], folder: Path) -> 
 
 
 def command(state: TargetRun, work: Workspace) -> Command:
+    compiler_cache(state, work)
     return work.command("repair", env={"SOURCE_DATE_EPOCH": str(EPOCH)}, timeout=state.settings.build.timeout)
 
 
@@ -54,8 +56,10 @@ def repair_wheel(state: TargetRun, log: StepLog) -> Done:
         with state.run.slots.take(), workspace(state, "repair", image) as work:
             tools.link_into(work.host / "env")
             shutil.copytree(built.folder, work.host / "built")
-            source = f"{work.path}/built"
-            work.assign(RepairJob(source, dict(image.prefixes), policy, not_bundled, strip, name, version))
+            source, cache = f"{work.path}/built", compiler_cache(state, work)
+            work.assign(
+                RepairJob(source, dict(image.prefixes), policy, not_bundled, strip, name, version, cache)
+            )
             ended = work.execute(command(state, work), log)
             explain_exit(ended, log, work.doing)
             work.collect(folder)
