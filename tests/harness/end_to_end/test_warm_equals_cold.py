@@ -91,6 +91,10 @@ def test_random_edits(subject, tmp_path):
         previous = warm
 
 
+def cache_hits(ran):
+    return int(re.search(r"compiler cache: (\d+) hits", ran.log("wheel"))[1])
+
+
 @pytest.mark.parametrize(
     ("variant", "archs", "one_pass"),
     [
@@ -104,7 +108,8 @@ def test_device_code_follows_a_header_that_one_architecture_reads(subject, varia
     project.edit("src/device.cu", "1000 + MARK", f'\n#if {one_pass}\n#include "value.h"\n#else\n0\n#endif\n')
     first = project.write("src/value.h", "1234567\n").run("build").target["sha256"]
     warm = project.write("src/value.h", "7654321\n").run("build")
-    assert re.search(r"compiler cache: [1-9]\d* hits", warm.log("wheel"))
-    assert warm.target["sha256"] != first
-    cold = project.run("build", "--with", "release", "--out", "cold")
-    assert warm.target["sha256"] == cold.target["sha256"]
+    hits, second = cache_hits(warm), warm.target["sha256"]
+    assert hits > 0 and second != first
+    assert project.run("build", "--with", "release", "--out", "cold").target["sha256"] == second
+    project.write("src/device.txt", "compiled by nothing")
+    assert cache_hits(project.run("build")) == hits + 1

@@ -119,6 +119,8 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
     linker = shlex.join([compiler.argv[0], *first, *compiler.argv[1:]])
     kind = {"cuda": "nvcc", "hip": "clang"}.get(compiler.language, "auto")
     cache = f"CCACHE_COMPILERTYPE={kind} CCACHE_COMPILERCHECK=string:{_identity(job, compiler)}"
+    if compiler.language == "hip" or "clang" in Path(compiler.argv[0]).name:
+        cache += f" CCACHE_PREFIX={shlex.quote(str(work / 'all-passes'))}"
     ccache = shlex.quote(shutil.which("ccache") or "ccache")
     functions = [
         f"cached={'1' if job.cache else ''}",
@@ -199,6 +201,7 @@ def _set_up_cache(work: Path, job: BuildJob, cache: str) -> None:
     if str(work) != FIXED_WORK:
         os.environ.update(CCACHE_BASEDIR=str(work), CCACHE_NOHASHDIR="1")
     list_headers(work)
+    Path(shutil.copy(Path(__file__).with_name("all_passes.sh"), work / "all-passes")).chmod(0o755)
     for site_packages in work.glob("env/lib/python*/site-packages"):
         if (site_packages / "Cython").is_dir():
             shutil.copy(Path(__file__).with_name("cython_cache.py"), site_packages / "_wheelyard_cython.py")

@@ -39,6 +39,10 @@ class _Cache:
             execute(module)
             original = module.run_pipeline
             module.run_pipeline = lambda *given, **named: self.compile(module, original, given, named)
+            listed = module.compile_multiple
+            module.compile_multiple = lambda *given, **named: (
+                self.restore_early(module, given) or listed(*given, **named)
+            )
             sys.addaudithook(self.watch)
 
         spec.loader.exec_module = execute_and_wrap
@@ -83,7 +87,7 @@ class _Cache:
         )
         return os.path.join(self.folder, hashlib.sha256(self.portable(record.encode())).hexdigest())
 
-    def restore(self, entry_path: str) -> dict[str, Any] | None:
+    def restore(self, main: Any, entry_path: str) -> Any:
         import json
         import zlib
 
@@ -99,7 +103,24 @@ class _Cache:
             with open(path, "w", encoding="latin-1", newline="") as output:
                 output.write(content)
         os.utime(entry_path)
-        return dict(entry["result"])
+        result = main.CompilationResult()
+        vars(result).update(entry["result"])
+        print(f"Cython cache hit: {result.main_source_file}")
+        return result
+
+    def restore_early(self, main: Any, given: tuple[Any, ...]) -> Any:
+        """For Cython's command line, where setting the compiler up takes three times as long as a hit."""
+        try:
+            (name,), options, *_ = given
+            source = os.path.abspath(name)
+            entry_path = None if options.timestamps else self.entry_path(source, options, options.module_name)
+        except (ValueError, TypeError, AttributeError):
+            return None
+        if not entry_path or (result := self.restore(main, entry_path)) is None:
+            return None
+        results = main.CompilationResultSet()
+        results.add(source, result)
+        return results
 
     def save(self, entry_path: str, opened: dict[str, bool], result: Any) -> None:
         import json
@@ -131,10 +152,7 @@ class _Cache:
             entry_path = self.entry_path(source, options, more[0] if more else named.get("full_module_name"))
         except (ValueError, TypeError, AttributeError):  # a Cython that calls it in some other way
             return original(*given, **named)
-        if (fields := self.restore(entry_path)) is not None:
-            print(f"Cython cache hit: {source}")
-            result = main.CompilationResult()
-            vars(result).update(fields)
+        if (result := self.restore(main, entry_path)) is not None:
             return result
         opened: dict[str, bool] = {}
         self.opened = opened
