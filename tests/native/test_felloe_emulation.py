@@ -22,19 +22,11 @@ def environment(toolchain):
         f"-I{emulation}",
         "-c",
     ]
-    toolchain.run(
-        *flags,
-        "-Og",
-        *SANITIZE,
-        "-DFELLOE_HIP",
-        "-x",
-        "c++",
-        source / "gpu" / "library.cu",
-        "-o",
-        "kernels.o",
-    )
+    kernels = {f"{path.stem}.o": path for path in source.glob("gpu/*.cu")}
+    for name, path in kernels.items():
+        toolchain.run(*flags, "-Og", *SANITIZE, "-DFELLOE_HIP", "-x", "c++", path, "-o", name)
     toolchain.run(*flags, "-O2", emulation / "emulator.cc", "-o", "emulator.o")
-    toolchain.run(*toolchain.cxx, "-shared", *SANITIZE, "kernels.o", "emulator.o", "-o", "libemulated.so")
+    toolchain.run(*toolchain.cxx, "-shared", *SANITIZE, *kernels, "emulator.o", "-o", "libemulated.so")
     sanitizer = os.path.realpath(toolchain.run(*toolchain.cc, "-print-file-name=libasan.so").strip())
     variables = {
         name: value for name, value in os.environ.items() if not name.startswith(("PYTEST_", "WHEELYARD"))

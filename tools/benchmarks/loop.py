@@ -91,7 +91,7 @@ class Bench:
         return Timing(seconds, _pytest_seconds((self.out / "run.log").read_text()))
 
     def cibuildwheel(self, peer: Peer) -> Timing:
-        argv, env = peer.command(self.scratch / "wheelhouse")
+        argv, env = peer.command(self.subject.folder, self.scratch / "wheelhouse")
         seconds, output = _timed(argv, self.subject.folder, env)
         print(f"cibuildwheel: {seconds:.1f} s", file=sys.stderr)
         return Timing(seconds, _pytest_seconds(output))
@@ -192,8 +192,13 @@ def _subject(name: str, folder: Path) -> Subject:
     if name == "four-pythons":
         return _felloe("felloe for CUDA on four Pythons", folder, "cuda12,py311,py312,py313,py314", {})
     if name == "cuda":
-        kernel = ("runtime/src/gpu/library.cu", "__global__ void edited{}(int* out) { *out = {}; }")
-        return _felloe("felloe for CUDA", folder, "cuda12", {"one CUDA file edited": kernel})
+        kernel = "__global__ void edited{}(int* out) { *out = {}; }"
+        files = ("reduce.cu", "map.cu")  # the second slowest to compile, and the slowest
+        kernels = {
+            f"{file} edited": (f"runtime/src/gpu/{file}", kernel.replace("edited", file[:-3]))
+            for file in files
+        }
+        return _felloe("felloe for CUDA", folder, "cuda12", kernels)
     edits = {
         "one test file edited": (
             str(min((CHECKOUT / "tests/runtime").glob("test_*")).relative_to(CHECKOUT)),

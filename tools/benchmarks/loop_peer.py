@@ -15,6 +15,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import tomlkit
+
 from wheelyard.engines.downloads import read_downloads
 
 _PREFIXES = "/opt/wheelyard"
@@ -36,7 +38,7 @@ def _mount_certificates() -> str:
 def stand_in(toolchains: Mapping[str, str]) -> Iterator[str]:
     """`toolchains` maps each Python, such as `cp311`, to wheelyard's toolchain image for it."""
     first = next(iter(toolchains))
-    script = [f"export PIP_CERT={_CERTIFICATES}"]
+    script = [f"export PIP_CERT={_CERTIFICATES} PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1"]
     for name in toolchains:
         python = f"/opt/python/{name}-{name}/bin/python"
         script += [
@@ -88,7 +90,7 @@ class Peer:
             env |= {"SKBUILD_BUILD_DIR": "/tmp/build"} if self.package != "." else {"CC": "ccache gcc"}
         return env
 
-    def command(self, out: Path) -> tuple[list[str], dict[str, str]]:
+    def command(self, folder: Path, out: Path) -> tuple[list[str], dict[str, str]]:
         mounts = [_mount_certificates(), *([f"--volume={self.ccache}:/ccache"] if self.ccache else [])]
         settings = {
             "CIBW_BUILD": " ".join(f"{name}-manylinux_x86_64" for name in self.pythons),
@@ -98,6 +100,13 @@ class Peer:
             "CIBW_TEST_REQUIRES": " ".join(("pytest", *self.test_requires)),
             "CIBW_TEST_COMMAND": f"pytest -q {{project}}/{self.test_path}",
         }
+        # An isolated environment has a new path each time, and no object that reads from it would hit.
+        if self.ccache:
+            project = tomlkit.loads((folder / self.package / "pyproject.toml").read_text())
+            settings["CIBW_BEFORE_BUILD"] = shlex.join(
+                ["pip", "install", *project["build-system"]["requires"]]
+            )
+            settings["CIBW_BUILD_FRONTEND"] = "build; args: --no-isolation"
         # An empty configuration, so that a project's own choice of images and tests does not apply.
         (out.parent / "empty.toml").write_text("[tool.cibuildwheel]\n")
         options = ["--platform=linux", f"--config-file={out.parent}/empty.toml", f"--output-dir={out}"]

@@ -1,8 +1,7 @@
-// The GPU library. It is one translation unit, because each costs seconds for every architecture.
+// The GPU library's one export, and its transfers.
 #include "gpu/device.cuh"
-#include "gpu/map.cuh"
-#include "gpu/matmul.cuh"
-#include "gpu/reduce.cuh"
+#include "gpu/kernels.h"
+#include "kernels/functors.h"
 
 namespace felloe::gpu {
 namespace {

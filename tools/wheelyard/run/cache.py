@@ -27,7 +27,7 @@ PARTS = {
     "host toolchains and tools": ("prefixes",),
     "style results and tools": ("style",),
     "test data": ("test-data",),
-    "working folders": ("work",),
+    "working folders": ("work", "trash"),
 }
 
 
@@ -67,6 +67,16 @@ class Cache:
                     discard(folder)
             yield
 
+    def set_aside(self, folder: Path) -> None:
+        """Leave a folder's removal to `empty_trash`, which a later step calls while it waits anyway."""
+        with contextlib.suppress(OSError):
+            (self.plain / "trash").mkdir(exist_ok=True)
+            folder.rename(self.plain / "trash" / os.urandom(8).hex())
+
+    def empty_trash(self) -> None:
+        for folder in self.plain.glob("trash/*"):
+            discard(folder)
+
     def remove_unused(self, days: float) -> None:
         """Remove the results that no run has used for so long, and all files that no result refers to."""
         oldest = time.time() - days * 86400
@@ -81,7 +91,7 @@ class Cache:
         unused = [path for path in self.root.glob("objects/*") if path.name not in wanted]
         for kind in ("cython", "deflate"):  # ccache keeps its own entries within its size
             unused += [path for path in self.root.glob(f"ccache/{kind}/*") if path.stat().st_mtime <= oldest]
-        for path in (*unused, *self.paths(("work", "locks"))):
+        for path in (*unused, *self.paths(("work", "trash", "locks"))):
             remove_tree(path)
 
     def remove_all(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -19,8 +20,10 @@ def main(folder: str) -> int:
     if missing := _missing(needed):
         journal.write("refused", "environment", f"{sys.executable} lacks {missing}; install it there")
         return 3
+    gc.disable()  # importing makes no garbage
     import pytest
 
+    gc.enable()
     if pytest.version_tuple < (8,):
         journal.write("refused", "environment", f"pytest {pytest.__version__} is too old; 8.0 is needed")
         return 3

@@ -223,6 +223,7 @@ class Tester:
             self._log.status("testing")
             self.assign(work)
             testing = command(state, work)
+            state.run.chores.submit(state.run.cache.empty_trash)
             try:
                 ended = work.execute(testing, self._log)
             except Cancelled:
@@ -237,6 +238,7 @@ class Tester:
                     section="test",
                 )
             work.collect(folder)
+            state.run.cache.set_aside(work.host / "env")  # thousands of links, and the run is about to end
         return Product(keep=bool(test.command) or read_results(folder).cacheable)
 
     def deliver(self, folder: Path) -> None:

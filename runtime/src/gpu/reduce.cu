@@ -1,8 +1,6 @@
 // Reductions and softmax. A group of threads shares each row: one thread, part of a warp, a warp or the whole
 // block.
-#pragma once
-
-#include "gpu/device.h"
+#include "gpu/kernels.h"
 #include "kernels/functors.h"
 
 namespace felloe::gpu {
@@ -124,6 +122,32 @@ struct ReduceEntry {
   }
 };
 
+template <class T>
+__global__ void __launch_bounds__(kBlockSize) softmax_rows(SoftmaxArgs args, int group) {
+  const int rows_per_block = kBlockSize / group, lane = threadIdx.x % group;
+  for (int64_t first = int64_t{blockIdx.x} * rows_per_block; first < args.rows;
+       first += int64_t{gridDim.x} * rows_per_block) {
+    const int64_t row = first + threadIdx.x / group;
+    // Threads past the last row have nothing to read, but must still take part in the shuffles.
+    const int64_t length = row < args.rows ? args.length : 0;
+    const T* x = static_cast<const T*>(args.input) + row * length;
+    T* y = static_cast<T*>(args.output) + row * length;
+
+    const T highest = combine_group<Max::Of<T>>(fold_share<Max::Of<T>>(x, 1, length, lane, group), group);
+    T total = 0;
+    FL_KEEP_LOOP
+    for (int64_t i = lane; i < length; i += group) total += Exp::apply(x[i] - highest);
+    total = combine_group<Sum::Of<T>>(total, group);
+    const T shift = Log::apply(total);
+    FL_KEEP_LOOP
+    for (int64_t i = lane; i < length; i += group) {
+      y[i] = args.logarithm ? x[i] - highest - shift : Exp::apply(x[i] - highest) / total;
+    }
+  }
+}
+
+}  // namespace
+
 Failure reduce(int device, int reducer, DType dtype, const ReduceArgs& args) {
   constexpr int64_t kLeastPerThread = 16;
   const ReduceKernel entry = KernelTable<ReduceEntry, Reducers>::find(reducer, dtype);
@@ -150,30 +174,6 @@ Failure reduce(int device, int reducer, DType dtype, const ReduceArgs& args) {
   return queue.failure;
 }
 
-template <class T>
-__global__ void __launch_bounds__(kBlockSize) softmax_rows(SoftmaxArgs args, int group) {
-  const int rows_per_block = kBlockSize / group, lane = threadIdx.x % group;
-  for (int64_t first = int64_t{blockIdx.x} * rows_per_block; first < args.rows;
-       first += int64_t{gridDim.x} * rows_per_block) {
-    const int64_t row = first + threadIdx.x / group;
-    // Threads past the last row have nothing to read, but must still take part in the shuffles.
-    const int64_t length = row < args.rows ? args.length : 0;
-    const T* x = static_cast<const T*>(args.input) + row * length;
-    T* y = static_cast<T*>(args.output) + row * length;
-
-    const T highest = combine_group<Max::Of<T>>(fold_share<Max::Of<T>>(x, 1, length, lane, group), group);
-    T total = 0;
-    FL_KEEP_LOOP
-    for (int64_t i = lane; i < length; i += group) total += Exp::apply(x[i] - highest);
-    total = combine_group<Sum::Of<T>>(total, group);
-    const T shift = Log::apply(total);
-    FL_KEEP_LOOP
-    for (int64_t i = lane; i < length; i += group) {
-      y[i] = args.logarithm ? x[i] - highest - shift : Exp::apply(x[i] - highest) / total;
-    }
-  }
-}
-
 Failure softmax(int device, DType dtype, const SoftmaxArgs& args) {
   Queue queue(device);
   const int group = group_for(args.length, queue);
@@ -183,5 +183,4 @@ Failure softmax(int device, DType dtype, const SoftmaxArgs& args) {
   return queue.failure;
 }
 
-}  // namespace
 }  // namespace felloe::gpu

@@ -1,9 +1,7 @@
 // A tiled matrix product. A block of 16 x 16 threads computes one tile of the output, each thread a square of
 // it in registers, from slabs of the operands in shared memory. The next slab is fetched while this one is
 // multiplied.
-#pragma once
-
-#include "gpu/device.h"
+#include "gpu/kernels.h"
 #include "kernels/functors.h"
 
 namespace felloe::gpu {
@@ -138,6 +136,8 @@ struct MatmulEntry {
   static constexpr auto get() { return &launch_tiles<T, kRun>; }
 };
 
+}  // namespace
+
 Failure matmul(int device, DType dtype, const MatmulArgs& args) {
   constexpr int kLargeTile = kThreadsPerSide * 2 * kRun;
   Queue queue(device);
@@ -151,5 +151,4 @@ Failure matmul(int device, DType dtype, const MatmulArgs& args) {
   return queue.failure;
 }
 
-}  // namespace
 }  // namespace felloe::gpu

@@ -1,7 +1,5 @@
 // Elementwise kernels, and gather and scatter.
-#pragma once
-
-#include "gpu/device.h"
+#include "gpu/kernels.h"
 #include "kernels/functors.h"
 
 namespace felloe::gpu {
@@ -90,22 +88,6 @@ bool as_packs(const MapArgs& args, int pack_size, FlatArgs& flat) {
   return true;
 }
 
-Failure map(int device, int functor, DType dtype, const MapArgs& args) {
-  // Below this a second launch, for the elements that fill no pack, costs more than packs save.
-  constexpr int64_t kWorthPacking = 1024;
-  const MapKernels kernels = KernelTable<MapEntry, MapFunctors>::find(functor, dtype);
-  Queue queue(device);
-  FlatArgs flat = {};
-  int64_t done = 0;
-  if (kernels.packed && args.rank == 1 && args.size >= kWorthPacking &&
-      as_packs(args, kernels.pack_size, flat)) {
-    queue.launch(kernels.packed, queue.blocks_for(flat.packs), flat);
-    done = flat.packs * kernels.pack_size;
-  }
-  if (done < args.size) queue.launch(kernels.strided, queue.blocks_for(args.size - done), args, done);
-  return queue.failure;
-}
-
 template <class T, bool kScatter>
 __global__ void __launch_bounds__(kBlockSize) move_indexed(IndexArgs args) {
   const int64_t size = args.outer * args.count * args.inner;
@@ -126,6 +108,24 @@ Failure launch_indexed(int device, void (*kernel)(IndexArgs), const IndexArgs& a
   return queue.failure;
 }
 
+}  // namespace
+
+Failure map(int device, int functor, DType dtype, const MapArgs& args) {
+  // Below this a second launch, for the elements that fill no pack, costs more than packs save.
+  constexpr int64_t kWorthPacking = 1024;
+  const MapKernels kernels = KernelTable<MapEntry, MapFunctors>::find(functor, dtype);
+  Queue queue(device);
+  FlatArgs flat = {};
+  int64_t done = 0;
+  if (kernels.packed && args.rank == 1 && args.size >= kWorthPacking &&
+      as_packs(args, kernels.pack_size, flat)) {
+    queue.launch(kernels.packed, queue.blocks_for(flat.packs), flat);
+    done = flat.packs * kernels.pack_size;
+  }
+  if (done < args.size) queue.launch(kernels.strided, queue.blocks_for(args.size - done), args, done);
+  return queue.failure;
+}
+
 Failure gather(int device, DType dtype, const IndexArgs& args) {
   if (width_of(dtype) == 1) return launch_indexed(device, move_indexed<uint8_t, false>, args);
   if (width_of(dtype) == 4) return launch_indexed(device, move_indexed<uint32_t, false>, args);
@@ -137,5 +137,4 @@ Failure scatter_add(int device, DType dtype, const IndexArgs& args) {
   return launch_indexed(device, move_indexed<double, true>, args);
 }
 
-}  // namespace
 }  // namespace felloe::gpu
