@@ -40,9 +40,9 @@ constexpr DType kDTypeOf = kIsBool<T>    ? DType::kBool
 template <class T>
 constexpr T kHighest = kIsBool<T> ? T(1) : T(sizeof(T) == 4 ? INT32_MAX : INT64_MAX);
 template <>
-constexpr float kHighest<float> = __builtin_huge_valf();
+inline constexpr float kHighest<float> = __builtin_huge_valf();
 template <>
-constexpr double kHighest<double> = __builtin_huge_val();
+inline constexpr double kHighest<double> = __builtin_huge_val();
 template <class T>
 constexpr T kLowest = kIsBool<T> ? T(0) : T(-kHighest<T> - T(!kIsFloat<T>));
 
