@@ -76,13 +76,14 @@ def test_dtypes_are_understood_by_numpy():
 )
 def test_operators_treat_numbers_and_arrays_as_numpy_does(name, device):
     apply = getattr(operator, name)
+    oracle = np.power if name == "pow" else apply  # before NumPy 2.3, `** 2` skips type promotion
     for dtype in DTYPES[1:]:
         array = np.array([1, 2, 5], dtype)
         for other in (2, 2.5, True, np.float64(2), np.int64(2), np.array([1, 2, 4], "float32"), [3, 2, 1]):
             x = felloe.tensor(array, device=device)
             for actual, expected in (
-                (apply(x, other), apply(array, other)),
-                (apply(other, x), apply(other, array)),
+                (apply(x, other), oracle(array, other)),
+                (apply(other, x), oracle(other, array)),
             ):
                 assert actual.dtype == expected.dtype
                 np.testing.assert_allclose(actual.numpy(), expected, rtol=1e-6)

@@ -20,5 +20,7 @@ def run(work: Path, job: Job) -> None:
             (work / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))
             options += [f"--{name}", f"{name}.txt"]
     if job.requirements:
-        call(["uv", "pip", "install", "--python", "env", "--link-mode=copy", "--compile-bytecode", *options])
+        call(["uv", "pip", "install", "--python", "env", "--link-mode=copy", *options])
+        # Packages' own tests are half of what there is to compile, and pytest would not use their bytecode.
+        ask("env/bin/python", "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests/", "env/lib")
     (work / "out/installed.txt").write_text(ask("uv", "pip", "list", "--python", "env", "--format=freeze"))
