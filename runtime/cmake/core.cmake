@@ -46,10 +46,11 @@ add_library(felloe SHARED ${sources})
 set_target_properties(felloe PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 target_link_libraries(felloe PRIVATE felloe_options -pthread ${CMAKE_DL_LIBS})
 target_include_directories(felloe INTERFACE include)
-# The baseline comes first: where both hold a copy of an inline function, the linker keeps the first.
+# The baseline comes first: where several hold a copy of an inline function, the linker keeps the first.
 felloe_add_loops(kBaselineLoops)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
   felloe_add_loops(kAvx2Loops -mavx2 -mfma)
+  felloe_add_loops(kAvx512Loops -mavx512f -mavx512cd -mavx512dq -mavx512bw -mfma)
 endif()
 
 # nodelete: the thread pool's code must stay mapped.

@@ -101,10 +101,10 @@ ULP_CHECK = """
 """
 
 
-@pytest.mark.parametrize("baseline", ["0", "1"])
-def test_exp_tanh_and_log_are_within_four_ulp_on_each_instruction_set(baseline, run_python):
-    instruction_set = run_python(ULP_CHECK, env={**os.environ, "FELLOE_CPU_BASELINE": baseline})
-    assert baseline == "0" or "avx" not in instruction_set
+@pytest.mark.parametrize(("limit", "too_wide"), [("", "none"), ("avx2", "avx512"), ("sse2", "avx")])
+def test_exp_tanh_and_log_are_within_four_ulp_on_each_instruction_set(limit, too_wide, run_python):
+    instruction_set = run_python(ULP_CHECK, env={**os.environ, "FELLOE_CPU_LIMIT": limit})
+    assert too_wide not in instruction_set
 
 
 @pytest.mark.needs("blas")

@@ -12,7 +12,7 @@ import felloe
 # By name, not by prefix, so that a report never carries someone's secret.
 _VARIABLES = (
     "FELLOE_NUM_THREADS",
-    "FELLOE_CPU_BASELINE",
+    "FELLOE_CPU_LIMIT",
     "FELLOE_GPU_CACHE",
     "FELLOE_GPU_LIBRARY",
     "CUDA_VISIBLE_DEVICES",

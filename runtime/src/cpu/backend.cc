@@ -152,9 +152,12 @@ Failure synchronize(int) { return nullptr; }
 
 const Loops* choose_loops() {
 #ifdef __x86_64__
-  const char* limit = std::getenv("FELLOE_CPU_BASELINE");
-  if (limit && std::strcmp(limit, "1") == 0) return &kBaselineLoops;
+  const char* limit = std::getenv("FELLOE_CPU_LIMIT");
+  if (limit && std::strcmp(limit, "sse2") == 0) return &kBaselineLoops;
   __builtin_cpu_init();
+  const bool avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw");
+  if (avx512 && !(limit && std::strcmp(limit, "avx2") == 0)) return &kAvx512Loops;
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &kAvx2Loops;
 #endif
   return &kBaselineLoops;

@@ -20,6 +20,7 @@ struct Loops {
 
 extern const Loops kBaselineLoops;
 extern const Loops kAvx2Loops;
+extern const Loops kAvx512Loops;
 // The best that this processor runs.
 const Loops& loops();
 

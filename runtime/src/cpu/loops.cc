@@ -35,7 +35,25 @@ struct Math<xsimd::batch<T>> {
     return mend(xsimd::log(x), x > T(0) && x < std::numeric_limits<T>::min(), x,
                 [](T lane) { return ::log(lane); });
   }
-  static FL_INLINE Batch tanh(Batch x) { return xsimd::tanh(x); }
+
+  // For float, m / (m + 2) with m = expm1(2|x|): one path for every lane, where xsimd works out two.
+  static FL_INLINE Batch tanh(Batch x) {
+    if constexpr (sizeof(T) == 4) {
+      const Batch size = xsimd::abs(x), y = xsimd::select(size > 10, Batch(20), size + size);
+      // y = n ln 2 + r. Adding kRounder leaves n in the low bits.
+      constexpr T kRounder = 0x1.8p23f, kLn2 = 0.693147181f;
+      const Batch rounded = xsimd::fma(y, Batch(1 / kLn2), Batch(kRounder));
+      const Batch r = xsimd::fnma(rounded - kRounder, Batch(kLn2), y), square = r * r;
+      // Taylor's series, in pairs of terms that do not wait for each other.
+      const auto pair = [&](T even, T odd) { return xsimd::fma(r, Batch(1 / odd), Batch(1 / even)); };
+      const Batch series = xsimd::fma(xsimd::fma(pair(720, 5040), square, pair(24, 120)), square, pair(2, 6));
+      const Batch power = xsimd::bitwise_cast<T>((xsimd::bitwise_cast<uint32_t>(rounded) + 127u) << 23);
+      const Batch m = xsimd::fma(power, xsimd::fma(series, square, r), power - T(1));
+      return xsimd::copysign(m / (m + T(2)), x);
+    } else {
+      return xsimd::tanh(x);
+    }
+  }
 };
 
 namespace cpu {
