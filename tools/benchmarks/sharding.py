@@ -5,7 +5,8 @@
 All run one at a time, in one new environment, with warm bytecode and the same timings. A shard's time is the
 wall time of its command, and its memory the peak of the proportional set sizes of all its processes.
 Every one of wheelyard's shards is run, and merged. Of a peer's, only the one that the timings make heaviest
-is run, which can only flatter the peer.
+is run, which can only flatter the peer. Each command counts with its fastest run: a shared machine only ever
+adds time, and the slowest of 16 shards would otherwise measure that machine's worst moment.
 """
 
 from __future__ import annotations
@@ -14,7 +15,6 @@ import argparse
 import contextlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -112,16 +112,13 @@ class Bench:
             sys.exit(f"{' '.join(command)} failed:\n{log.read_text(errors='replace')[-3000:]}")
         return Cost(seconds, max(peaks))
 
-    def medians(self, commands: Mapping[str, Sequence[str]], repeats: int = 0) -> dict[str, Cost]:
+    def fastest(self, commands: Mapping[str, Sequence[str]], repeats: int = 0) -> dict[str, Cost]:
         """Interleaved, so that a slow minute costs all of them alike."""
         print(f"  {', '.join(commands)}", file=sys.stderr)
         rounds = [
             {name: self.run(each) for name, each in commands.items()} for _ in range(repeats or self.repeats)
         ]
-        return {
-            name: Cost(*map(statistics.median, zip(*(each[name] for each in rounds), strict=True)))
-            for name in commands
-        }
+        return {name: min(each[name] for each in rounds) for name in commands}
 
     def wheelyard(self, *words: str) -> list[str]:
         return [sys.executable, "-m", "wheelyard", *words]
@@ -153,13 +150,13 @@ def trivial(folder: Path, repeats: int) -> Iterator[Row]:
         (folder / f"tests/test_{number:04}.py").write_text(source)
     args = ["-q", "tests"]
     shards = {f"{i}/16": bench.ours(f"shards/{i}", args, f"--shard={i}/16") for i in range(1, 17)}
-    bench.medians(shards, repeats=1)  # for the merge, and to compile the bytecode
-    merge = bench.medians({"merge": bench.wheelyard("merge", "shards", "--out", "merged")}, repeats=3)[
+    bench.fastest(shards, repeats=1)  # for the merge, and to compile the bytecode
+    merge = bench.fastest({"merge": bench.wheelyard("merge", "shards", "--out", "merged")}, repeats=3)[
         "merge"
     ]
     merged = len(bench.tests_in("merged"))
     commands = {"ours": shards["1/16"], "split": bench.split(0, 16, args), "shard": bench.shard(0, 16, args)}
-    ours, split, shard = bench.medians(commands).values()
+    ours, split, shard = bench.fastest(commands).values()
     print(f"trivial: {bench.versions('pytest', 'pytest_split', 'pytest_shard')}")
     yield Row(
         "100,000 trivial tests, one shard of 16",
@@ -194,9 +191,13 @@ class Sharded(NamedTuple):
 def _real_suite(bench: Bench, selection: Sequence[str], count: int) -> Sharded:
     args = ["-q", "-p", "no:cacheprovider", f"--rootdir={bench.site}", "--pyargs", *selection]
     bench.run(bench.pytest("--collect-only", *args))  # compiles the bytecode
-    serial = bench.medians(
-        {"plain": bench.pytest(*WITHOUT_PEERS, *args), "unsharded": bench.ours("serial", args)}
-    )
+    plain, unsharded = {}, {}
+    for out in (f"serial{turn}" for turn in range(bench.repeats)):
+        plain[out], unsharded[out] = (
+            bench.run(bench.pytest(*WITHOUT_PEERS, *args)),
+            bench.run(bench.ours(out, args)),
+        )
+    (bench.folder / min(unsharded, key=unsharded.__getitem__)).rename(bench.folder / "serial")
     durations = bench.tests_in("serial")
     (bench.folder / "durations.json").write_text(json.dumps(durations))
     (bench.site / "forecast.py").write_text(FORECAST)
@@ -215,7 +216,7 @@ def _real_suite(bench: Bench, selection: Sequence[str], count: int) -> Sharded:
         for name in ALGORITHMS
     }
     peers["pytest-shard"] = bench.shard(heaviest["pytest-shard"], count, args)
-    costs = bench.medians(shards | peers)
+    costs = bench.fastest(shards | peers)
     bench.run(bench.wheelyard("merge", "shards", "--out", "merged"))
     if len(bench.tests_in("merged")) != len(durations):
         sys.exit("the shards did not run as many tests as the unsharded run")
@@ -224,7 +225,9 @@ def _real_suite(bench: Bench, selection: Sequence[str], count: int) -> Sharded:
         "pytest-split": min(costs[name].seconds for name in ALGORITHMS),
         "pytest-shard": costs["pytest-shard"].seconds,
     }
-    return Sharded(serial["plain"].seconds, serial["unsharded"].seconds, max(durations.values()), slowest)
+    return Sharded(
+        min(plain.values()).seconds, min(unsharded.values()).seconds, max(durations.values()), slowest
+    )
 
 
 def networkx(folder: Path, repeats: int) -> Iterator[Row]:
@@ -272,7 +275,7 @@ def main() -> None:
     parser.add_argument(
         "workloads", nargs="*", metavar="WORKLOAD", help=f"{', '.join(WORKLOADS)}; default: all"
     )
-    parser.add_argument("--repeats", type=int, default=1, help="runs to take each median of (default: 1)")
+    parser.add_argument("--repeats", type=int, default=3, help="runs to take the fastest of (default: 3)")
     arguments = parser.parse_args()
     if set(arguments.workloads) - set(WORKLOADS) or arguments.repeats < 1:
         parser.error(f"the workloads are {', '.join(WORKLOADS)}, and --repeats is at least 1")
@@ -281,7 +284,7 @@ def main() -> None:
         for name in dict.fromkeys(arguments.workloads or WORKLOADS):
             print(f"running {name}", file=sys.stderr)
             rows += WORKLOADS[name](Path(scratch, name), arguments.repeats)
-    print(f"\n| median of {arguments.repeats} | wheelyard | peers | target | met |\n|---|---|---|---|---|")
+    print(f"\n| fastest of {arguments.repeats} | wheelyard | peers | target | met |\n|---|---|---|---|---|")
     for row in rows:
         print(f"| {' | '.join(row[:-1])} | {'yes' if row.met else 'NO'} |")
 
