@@ -133,6 +133,14 @@ def test_containers_that_were_started_early_for_nothing_go_with_their_run(subjec
     assert not list(Path(project.env["WHEELYARD_CACHE_DIR"], "work").iterdir())
 
 
+def test_a_test_environment_that_was_set_aside_goes_with_the_next_run_of_tests(subject):
+    project, seen = subject("plain"), []
+    for name in ("first", "second"):
+        project.write(f"tests/test_{name}_aside.py", "def test_it():\n    assert 1 + 1 == 2\n").run()
+        seen += Path(project.env["WHEELYARD_CACHE_DIR"]).glob("trash/*")
+    assert [path.exists() for path in seen] == [False, True]
+
+
 def test_a_lost_connection_is_the_environments_fault(subject, docker_client):
     project = subject("plain")
     with tempfile.TemporaryDirectory() as folder:
