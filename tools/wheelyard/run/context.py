@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 
 from wheelyard.config.model import Settings
 from wheelyard.engines.downloads import Downloads
+from wheelyard.engines.gpus import Gpu, find_gpus
 from wheelyard.engines.protocol import Engine, Image
 from wheelyard.files import copy_atomically
 from wheelyard.plan.targets import Target
@@ -107,6 +108,11 @@ class TargetRun:
     @functools.cached_property
     def package(self) -> Package:
         return read_package(self.package_folder)
+
+    @functools.cached_property
+    def gpus(self) -> list[Gpu]:
+        vendor = self.target.toolchain.vendor
+        return find_gpus(vendor) if vendor else []
 
     def prepared(self, recipe: ImageRecipe) -> Image | None:
         return next((image for known, image in self._images if known == recipe), None)

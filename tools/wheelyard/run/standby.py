@@ -17,7 +17,7 @@ from wheelyard.run.logs import StepLog
 class Standby:
     """The program waits for a lock on the gate. It goes on only if the gate then holds something."""
 
-    def __init__(self, engine: Engine, command: Command, work: Path, delay: float = 0) -> None:
+    def __init__(self, engine: Engine, command: Command, work: Path, delay: float) -> None:
         self.command = command
         self._gate = (work / GATE_FILE).open("wb", buffering=0)
         fcntl.flock(self._gate, fcntl.LOCK_EX)

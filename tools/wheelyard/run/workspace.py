@@ -48,7 +48,7 @@ def secrets(names: Sequence[str]) -> dict[str, str]:
 class Workspace:
     def __init__(self, run: Run, image: Image, host: Path) -> None:
         self._run = run
-        self.image = image
+        self._image = image
         self._standby: Standby | None = None
         self._mounts: list[Mount] = []
         self.host = host
@@ -93,10 +93,10 @@ class Workspace:
         variables["GIT_CEILING_DIRECTORIES"] = self.path
         network = network and not self._run.settings.offline
         variables |= self._run.downloads.env(self._reach) if network else {"UV_OFFLINE": "1"}
-        python = f"{self.image.prefixes['python']}/bin/python"
+        python = f"{self._image.prefixes['python']}/bin/python"
         argv = [python, "-I", "-B", "-u", "-c", _START, self.inside, step]
         variables |= env or {}
-        return Command(self.image, argv, self.path, variables, tuple(self._mounts), network, gpus, timeout)
+        return Command(self._image, argv, self.path, variables, tuple(self._mounts), network, gpus, timeout)
 
     def assign(self, job: Any) -> None:
         (self.host / JOB_FILE).write_text(json.dumps(dataclasses.asdict(job)))

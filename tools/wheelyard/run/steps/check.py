@@ -10,7 +10,6 @@ from typing import Any
 
 import msgspec
 
-from wheelyard.engines.gpus import Gpu, find_gpus
 from wheelyard.engines.protocol import Cancelled, Command, Mount
 from wheelyard.errors import UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.files import sha256_json
@@ -88,8 +87,8 @@ def _needs(state: TargetRun, wheel: WheelFacts, job: runner.Job) -> Needs:
     return Needs("test", [*wanted, *providers, *runner_needs], constraints)
 
 
-def _runner_job(state: TargetRun, wheel: WheelFacts, gpus: Sequence[Gpu]) -> runner.Job:
-    test, request, target = state.settings.test, state.run.request, state.target
+def _runner_job(state: TargetRun, wheel: WheelFacts) -> runner.Job:
+    test, request, target, gpus = state.settings.test, state.run.request, state.target, state.gpus
     numbers = (
         range(len(gpus)) if state.run.engine.name == "docker" and target.toolchain.vendor == "cuda" else None
     )
@@ -129,11 +128,6 @@ def _source_folders(state: TargetRun, wheel: WheelFacts) -> dict[str, str]:
     return folders
 
 
-def _gpus(state: TargetRun) -> list[Gpu]:
-    vendor = state.target.toolchain.vendor
-    return find_gpus(vendor) if vendor else []
-
-
 def _bats(files: Listing, work: Workspace) -> str | None:
     if not any(name.endswith(".bats") for name in files):
         return None
@@ -150,7 +144,7 @@ def command(state: TargetRun, work: Workspace) -> Command:
     for name in test.data_cache:
         kept = state.run.cache.root / "test-data" / sha256_json([state.result.name, name])[:20]
         env[name] = work.mount(Mount(kept, f"/wheelyard/data/{name}", writable=True))
-    return work.command("check", env=env, network=test.network, gpus=_gpus(state), timeout=test.step_timeout)
+    return work.command("check", env=env, network=test.network, gpus=state.gpus, timeout=test.step_timeout)
 
 
 class Tester:
@@ -159,8 +153,7 @@ class Tester:
         self._state, self._log, self._path = state, log, state.wheel
         self._wheel = read_wheel(state.wheel)
         self._files = _files(state)
-        self.gpus = _gpus(state)
-        self._job = _runner_job(state, self._wheel, self.gpus)
+        self._job = _runner_job(state, self._wheel)
         self.image = state.image(state.target.test_image, log)
         needs = _needs(state, self._wheel, self._job)
         images = [state.target.test_image, state.target.test_toolchain_image]
@@ -178,7 +171,7 @@ class Tester:
             "test requirements": self.environment.packages,
             "test settings": settings
             | msgspec.to_builtins(msgspec.structs.replace(self._job, wheel_sha256=None)),
-            "devices": [[gpu.uuid, gpu.driver] for gpu in self.gpus],
+            "devices": [[gpu.uuid, gpu.driver] for gpu in self._state.gpus],
             "wheelyard": code_digest("inside/wheelyard_steps", "inside/wheelyard_runner"),
         }
 
@@ -257,7 +250,7 @@ def run_tests(state: TargetRun, log: StepLog) -> Done:
     if test.command and shard.count > 1:
         raise UsageError("`test.command` cannot be split into shards", "Leave out --shard.")
     tester = Tester(state, log)
-    if vendor and test.require_device and not tester.gpus:
+    if vendor and test.require_device and not state.gpus:
         raise WheelyardError(
             "a GPU is required, and none is visible", "`wheelyard doctor` lists what it finds."
         )
@@ -270,7 +263,7 @@ def run_tests(state: TargetRun, log: StepLog) -> Done:
     if shard.count > 1 or state.run.request.test_args:
         state.result.outcome = "partial"
     else:
-        on_device = suite.on_device if suite else tester.gpus
+        on_device = suite.on_device if suite else state.gpus
         state.result.outcome = "not-device-tested" if vendor and not on_device else "proven"
     state.result.detail = suite.summary if suite else "its test command passed"
     return Done.of(entry)
