@@ -34,7 +34,7 @@ def docker_client():
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
     """One cache for the session, so that toolchains and environments are fetched once."""
-    from wheelyard.files import remove_tree
+    from wheelyard.base.files import remove_tree
 
     folder = tmp_path_factory.mktemp("cache")
     yield folder

@@ -13,7 +13,7 @@ from pathlib import Path
 import docker
 
 from release_servers import conda_program
-from wheelyard.engines.downloads import read_downloads
+from wheelyard.engines.network import read_network_settings
 
 REPOSITORY = Path(__file__).parents[2]
 _STAND_INS = {
@@ -46,7 +46,7 @@ class Runner:
     def __init__(self, client, shared):
         self._client, self.shared = client, shared
         self.image = f"release-test-runner:{uuid.uuid4().hex[:12]}"
-        downloads = read_downloads()
+        downloads = read_network_settings()
         self._env = downloads.env(lambda mount: str(mount.host))
         self._volumes = [f"{shared}:{shared}", *(f"{m.host}:{m.host}:ro" for m in downloads.mounts)]
         self._had_tool_cache = bool(client.volumes.list(filters={"name": "act-toolcache"}))

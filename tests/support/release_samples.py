@@ -9,9 +9,9 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+from wheelyard.base.files import sha256_file
 from wheelyard.cli.main import main
-from wheelyard.files import sha256_file
-from wheelyard.report import model
+from wheelyard.results import report
 
 COMMIT = "1234567890abcdef1234567890abcdef12345678"
 VARIANTS = ("cpu", "cuda12")
@@ -53,7 +53,7 @@ def write_sdist(folder, version="1.0", source="", mtime=0):
 
 
 def artifact(folder, path):
-    return model.Artifact(path=path.relative_to(folder).as_posix(), sha256=sha256_file(path))
+    return report.Artifact(path=path.relative_to(folder).as_posix(), sha256=sha256_file(path))
 
 
 def write_target(folder, variant, version="1.0", python="3.11", label=True, wheel=None, **fields):
@@ -72,15 +72,15 @@ def write_target(folder, variant, version="1.0", python="3.11", label=True, whee
         "wheel": f"{name}/{built.name}",
         "sha256": sha256_file(built),
     }
-    return model.TargetResult(**defaults | fields)
+    return report.TargetResult(**defaults | fields)
 
 
 def write_output(folder, targets, ok=True, commit=COMMIT, dirty=False, tests=None):
     passes = [
-        model.TestResult(nodeid="tests/test_a.py::test_a", outcome="passed", target=t.id) for t in targets
+        report.TestResult(nodeid="tests/test_a.py::test_a", outcome="passed", target=t.id) for t in targets
     ]
-    source = model.Source(commit=commit, dirty=dirty)
-    model.write_report(model.Report(ok=ok, source=source, targets=targets, tests=tests or passes), folder)
+    source = report.Source(commit=commit, dirty=dirty)
+    report.write_report(report.Report(ok=ok, source=source, targets=targets, tests=tests or passes), folder)
     return folder
 
 

@@ -18,7 +18,8 @@ from pathlib import Path
 import filelock
 import requests
 
-from wheelyard.places import cache_folder, host_platform
+from wheelyard.base.places import cache_folder
+from wheelyard.base.platforms import host_platform
 from wheelyard.toolchains import conda, debian
 
 

@@ -23,8 +23,8 @@ from pathlib import Path
 
 from loop_peer import Peer, stand_in
 
-from wheelyard.files import remove_tree
-from wheelyard.run.sdists import unpack
+from wheelyard.base.files import remove_tree
+from wheelyard.project.sdists import unpack
 
 CHECKOUT = Path(__file__).resolve().parent.parent.parent
 CFTIME = "cftime==1.6.5"

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import tomlkit
 
-from wheelyard.engines.downloads import read_downloads
+from wheelyard.engines.network import read_network_settings
 
 _PREFIXES = "/opt/wheelyard"
 _CERTIFICATES = "/etc/ssl/host.pem"
@@ -31,7 +31,7 @@ def _docker(*arguments: str) -> str:
 
 
 def _mount_certificates() -> str:
-    return f"--volume={read_downloads().files['SSL_CERT_FILE'].host}:{_CERTIFICATES}:ro"
+    return f"--volume={read_network_settings().files['SSL_CERT_FILE'].host}:{_CERTIFICATES}:ro"
 
 
 @contextlib.contextmanager

@@ -51,8 +51,8 @@ def _release() -> None:
 
     from uv import find_uv_bin
 
+    from wheelyard.base.errors import WheelyardError
     from wheelyard.config.load import load_project
-    from wheelyard.errors import WheelyardError
 
     declared = importlib.metadata.requires("wheelyard") or ()
     needed = [line.partition(";")[0] for line in declared if "release" in line.partition(";")[2]]

@@ -12,7 +12,7 @@ import pytest
 from wheel_maker import LINUX, make_wheel
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.wheel import audit_wheel
-from wheelyard.places import host_platform
+from wheelyard.base.platforms import host_platform
 from wheelyard.toolchains.conda import ensure_prefix
 from wheelyard.toolchains.lock import read_lock
 

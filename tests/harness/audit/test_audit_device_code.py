@@ -3,8 +3,8 @@ import zlib
 
 import pytest
 
-from wheelyard.audit import gpus
-from wheelyard.config.archs import parse_archs
+from wheelyard.gpu import compatibility
+from wheelyard.gpu.archs import parse_archs
 
 LIBRARY = "demo/_gpu.so"
 USUAL = "sm_80 sm_90 compute_90"
@@ -149,7 +149,7 @@ def test_amd_features_must_not_contradict_the_promise(compilers, audit):
     ],
 )
 def test_which_gpus_run_which_code(code, gpu, how):
-    assert gpus.how_it_runs(code.split(), gpu) == how
+    assert compatibility.how_it_runs(code.split(), gpu) == how
 
 
 def test_damaged_device_code_is_a_finding(compilers, audit):

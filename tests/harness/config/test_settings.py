@@ -3,11 +3,11 @@ import re
 
 import pytest
 
+from wheelyard.base.errors import UsageError
 from wheelyard.cli.main import main
-from wheelyard.config.archs import cmake_cuda_architectures, parse_archs, torch_cuda_arch_list
 from wheelyard.config.load import load_project
 from wheelyard.config.units import parse_size
-from wheelyard.errors import UsageError
+from wheelyard.gpu.archs import cmake_cuda_architectures, parse_archs, torch_cuda_arch_list
 
 LAYERED = """
 [tool.wheelyard]

@@ -7,10 +7,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from wheelyard.base.machine import Resources
 from wheelyard.cli.main import main
 from wheelyard.doctor import machine
 from wheelyard.doctor.diagnose import diagnose
-from wheelyard.run.resources import Resources
 
 
 @pytest.fixture

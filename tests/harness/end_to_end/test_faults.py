@@ -15,7 +15,7 @@ import pytest
 
 from loopback import EngineRelay, serving
 from subjects import PYTHON, WHEELYARD, Subject, containers_of, wait_until
-from wheelyard.files import remove_tree
+from wheelyard.base.files import remove_tree
 
 slow = pytest.mark.slow
 HOLD = {"WHEELYARD_BUILD_BEFORE": "echo holding; sleep 600"}

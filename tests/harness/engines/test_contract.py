@@ -7,17 +7,17 @@ import socket
 import threading
 
 import pytest
+from wheelyard.engines.options import EngineOptions, open_engine
 
 from subjects import wait_until
+from wheelyard.base.errors import Cancelled, UnusableEnvironment
+from wheelyard.base.locks import Slots
+from wheelyard.base.logs import Redactor, StepLog
 from wheelyard.config.load import load_project
-from wheelyard.engines.connect import connect_docker
-from wheelyard.engines.downloads import read_downloads
-from wheelyard.engines.options import EngineOptions, open_engine
-from wheelyard.engines.protocol import Cancelled, Command, Mount
-from wheelyard.errors import UnusableEnvironment
+from wheelyard.engines.docker.client import connect
+from wheelyard.engines.network import read_network_settings
+from wheelyard.engines.protocol import Command, Mount
 from wheelyard.plan.targets import select_targets
-from wheelyard.run.logs import Redactor, StepLog
-from wheelyard.run.slots import Slots
 from wheelyard.toolchains.lockbook import LockBook
 
 
@@ -25,7 +25,7 @@ class Bench:
     def __init__(self, name, folder, cache):
         self.notes = []
         options = EngineOptions(
-            cache, cache, folder, read_downloads(), Slots(2), self.notes.append, pull=False
+            cache, cache, folder, read_network_settings(), Slots(2), self.notes.append, pull=False
         )
         self.engine = open_engine(name, options)
         self.log = StepLog(folder / "log", Redactor({}))
@@ -139,6 +139,6 @@ def test_the_current_docker_context_is_honoured_unless_docker_host_is_set(
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
     monkeypatch.delenv("DOCKER_HOST", raising=False)
     with pytest.raises(UnusableEnvironment, match=r"other\.sock"):
-        connect_docker()
+        connect()
     monkeypatch.setenv("DOCKER_HOST", real)
-    assert connect_docker().ping()
+    assert connect().ping()

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
+from wheelyard.base.digests import Digests
 from wheelyard.inside.wheelyard_steps import compilers
-from wheelyard.run.digests import Digests
-from wheelyard.run.sources import Sources
+from wheelyard.project.sources import Sources
 
 
 @pytest.mark.parametrize("is_sdist", [True, False])

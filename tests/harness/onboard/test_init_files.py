@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from wheelyard.errors import UsageError
+from wheelyard.base.errors import UsageError
 from wheelyard.onboard import answers
 
 PYPROJECT = (

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
+from wheelyard.base.errors import UsageError
 from wheelyard.cli.main import main
 from wheelyard.config.load import load_project
 from wheelyard.config.model import PYTHONS
-from wheelyard.errors import UsageError
 from wheelyard.plan import recipes
 from wheelyard.plan.selection import python_name, split_names
 from wheelyard.plan.targets import select_targets

@@ -12,10 +12,10 @@ import yaml
 from release_samples import git
 from release_servers import conda_program
 from wheelyard import __version__
+from wheelyard.ci import runner
+from wheelyard.ci.workflows import workflow_files
 from wheelyard.cli.main import COMMANDS, main
-from wheelyard.release import runner
-from wheelyard.release.workflows import workflow_files
-from wheelyard.testing.timings import read_timings
+from wheelyard.results.timings import read_timings
 
 REPOSITORY = Path(__file__).parents[3]
 OURS = workflow_files("tools/nox", sessions=["lint", "tests"])

@@ -22,9 +22,9 @@ from release_samples import (
     write_target,
     write_wheel,
 )
-from wheelyard.files import sha256_file
+from wheelyard.base.files import sha256_file
 from wheelyard.release.manifest import checksums_text
-from wheelyard.report import model
+from wheelyard.results import report
 
 CPU_WHEEL = "tiny-1.0+cpu-py3-none-any.whl"
 
@@ -112,10 +112,10 @@ def test_a_wheel_that_is_not_the_tested_one_is_refused(tmp_path, out, refused):
         ({"outcome": "blocked"}, {}, "`blocked`"),
         ({}, {"ok": False}, "failed or was interrupted"),
         ({}, {"dirty": True}, "dirty tree"),
-        ({}, {"tests": [model.TestResult(nodeid="t.py::bad", outcome="error")]}, "t.py::bad"),
+        ({}, {"tests": [report.TestResult(nodeid="t.py::bad", outcome="error")]}, "t.py::bad"),
         ({"vendor": "cuda", "archs": ["sm_80"]}, {}, "fails the audit"),
         ({"sdist": None}, {}, "no sdist"),
-        ({"sdist": model.Artifact(path="../secret", sha256="")}, {}, "outside that folder"),
+        ({"sdist": report.Artifact(path="../secret", sha256="")}, {}, "outside that folder"),
         ({"archs": ["7x5"]}, {}, "damaged"),
     ],
 )

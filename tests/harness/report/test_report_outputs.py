@@ -8,10 +8,10 @@ import pytest
 from markdown_it import MarkdownIt
 
 from wheelyard.audit.model import Finding, Library, WheelAudit
-from wheelyard.report import model
 from wheelyard.report.closing import closing_lines
-from wheelyard.report.model import Report, StepResult, TargetResult, read_report
 from wheelyard.report.write import write_outputs
+from wheelyard.results import report
+from wheelyard.results.report import Report, StepResult, TargetResult, read_report
 
 NASTY = (
     '<img src=x onerror="alert(1)">]]>&amp;\x1b[31m\x00\u202e```|@team [a](b)\r\n::warning::100%,##[error]x'
@@ -19,7 +19,7 @@ NASTY = (
 
 
 def result(nodeid, outcome, **fields):
-    return model.TestResult(nodeid=nodeid, outcome=outcome, **fields)
+    return report.TestResult(nodeid=nodeid, outcome=outcome, **fields)
 
 
 @pytest.fixture

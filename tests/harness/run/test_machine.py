@@ -4,13 +4,13 @@ import sys
 import threading
 
 import pytest
-
-from wheelyard.engines import gpus
-from wheelyard.engines.downloads import read_downloads
 from wheelyard.engines.worker import device_options
-from wheelyard.run import logs, owner
-from wheelyard.run.resources import GIB, Resources, measure
-from wheelyard.run.slots import Slots
+
+from wheelyard.base import logs, owner
+from wheelyard.base.locks import Slots
+from wheelyard.base.machine import GIB, Resources, measure
+from wheelyard.engines.network import read_network_settings
+from wheelyard.gpu import devices
 
 
 def lay_out(root, files):
@@ -63,7 +63,7 @@ def test_slots_never_grant_more_than_there_are():
 
 
 def test_a_run_is_abandoned_once_its_process_is_gone():
-    program = "from wheelyard.run.owner import run_name; print(run_name())"
+    program = "from wheelyard.base.owner import run_name; print(run_name())"
     dead = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.strip()
     machine = dead.split("-")[1]
     assert owner.is_abandoned(f"{dead}-1")
@@ -91,7 +91,7 @@ def test_pips_settings_are_carried_over_to_uv(tmp_path):
     conf = "[global]\nindex-url = https://me:p%40ss@mirror.example/simple\n"
     conf += "cert = {0}/ca.pem\nfind-links = {0} /absent\n"
     lay_out(tmp_path, {".config/pip/pip.conf": conf.format(tmp_path), "ca.pem": ""})
-    downloads = read_downloads(
+    downloads = read_network_settings(
         {"HOME": str(tmp_path), "HTTPS_PROXY": "http://proxy.example:3128", "OTHER": "x"}
     )
     env = downloads.env(lambda mount: str(mount.host))
@@ -110,7 +110,7 @@ def test_nvidia_gpus_follow_the_callers_choice(tmp_path, monkeypatch, visible, e
     rows = "0, GPU-aaaa, 9.0, 580.1, NVIDIA H100\\n1, GPU-bbbb, 12.0, 580.1, RTX 5090\\n"
     lay_out(tmp_path, {"nvidia-smi": f"#!/bin/sh\nprintf '{rows}'"}).joinpath("nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
-    found = gpus.find_gpus("cuda", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
+    found = devices.find_gpus("cuda", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
     assert [gpu.index for gpu in found] == expected
     requests = device_options(found).get("device_requests", [])
     assert [uuid for request in requests for uuid in request.device_ids] == [gpu.uuid for gpu in found]
@@ -123,5 +123,5 @@ def test_amd_gpus_come_from_the_kernels_topology_with_numeric_groups(tmp_path):
         f"{nodes}/1/properties": "gfx_target_version 90010\n",
     }
     lay_out(tmp_path, {"dev/kfd": "", "dev/dri/renderD128": "", **files})
-    assert [gpu.arch for gpu in gpus.find_gpus("rocm", {}, tmp_path)] == ["gfx90a"]
-    assert gpus.amd_device_nodes(tmp_path) == (["/dev/kfd", "/dev/dri"], [str(tmp_path.stat().st_gid)])
+    assert [gpu.arch for gpu in devices.find_gpus("rocm", {}, tmp_path)] == ["gfx90a"]
+    assert devices.amd_device_nodes(tmp_path) == (["/dev/kfd", "/dev/dri"], [str(tmp_path.stat().st_gid)])

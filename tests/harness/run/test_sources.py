@@ -4,14 +4,14 @@ import tarfile
 import zipfile
 
 import pytest
+from wheelyard.run.wheels import read_wheel
 
 from subjects import Subject, git
-from wheelyard.errors import UsageError, WheelyardError
-from wheelyard.run import sdists
-from wheelyard.run.digests import Digests
-from wheelyard.run.package import dependency_groups, read_package
-from wheelyard.run.sources import Sources
-from wheelyard.run.wheels import read_wheel
+from wheelyard.base.digests import Digests
+from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.project import sdists
+from wheelyard.project.package import dependency_groups, read_package
+from wheelyard.project.sources import Sources
 
 PKG_INFO = b"Metadata-Version: 2.1\nName: My.Pkg\nVersion: 1.0\n"
 

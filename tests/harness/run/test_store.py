@@ -4,11 +4,11 @@ import time
 
 import pytest
 
-from wheelyard.run import digests as digests_module
-from wheelyard.run.cache import Cache
-from wheelyard.run.digests import Digests
-from wheelyard.run.keys import Key
-from wheelyard.run.store import Product, Store
+from wheelyard.base import digests as digests_module
+from wheelyard.base.digests import Digests
+from wheelyard.store.cache import Cache
+from wheelyard.store.entries import Product, Store
+from wheelyard.store.keys import Key
 
 KEY = Key("wheel", {"source": {"a.c": "1", "b.c": "1"}, "toolchain": "x"})
 

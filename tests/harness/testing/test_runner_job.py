@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from runner_suites import Suite
-from wheelyard.places import inside_folder
-from wheelyard.testing.job import Job, command, requirements, write_job
-from wheelyard.testing.results import read_results
+from wheelyard.base.places import inside_folder
+from wheelyard.results.job import SuiteJob, command, requirements, write_job
+from wheelyard.results.suite import read_results
 
 
 def supervise(suite, job, python=sys.executable, **variables):
@@ -29,7 +29,7 @@ def test_results_can_be_read_anywhere(tmp_path):
         @pytest.mark.gpu
         def test_device(): pass
     """
-    job = Job(paths=("tests",), retries=1, target="py311-cuda12", wheel_modules=("iniconfig",))
+    job = SuiteJob(paths=("tests",), retries=1, target="py311-cuda12", wheel_modules=("iniconfig",))
     result = supervise(Suite(tmp_path, {"tests/test_a.py": source}), job)
     assert (result.ok, result.cacheable, result.gpu_ran, result.gpu_not_run) == (True, False, 0, 1)
     assert result.summary == "1 passed, 1 flaky, 1 not-run"
@@ -38,36 +38,36 @@ def test_results_can_be_read_anywhere(tmp_path):
 
 def test_a_copy_of_the_source_that_shadows_the_wheel_fails_the_run(tmp_path):
     files = {"tests/execnet/__init__.py": "", "tests/test_a.py": "def test_a(): import execnet"}
-    result = supervise(Suite(tmp_path, files), Job(wheel_modules=("execnet",)), PYTEST_PLUGINS="")
+    result = supervise(Suite(tmp_path, files), SuiteJob(wheel_modules=("execnet",)), PYTEST_PLUGINS="")
     assert (result.ok, result.summary) == (False, "1 passed")
     assert "tests/execnet/__init__.py, not from the installed wheel" in result.reasons[0]
 
 
 def test_an_import_from_a_forbidden_folder_fails_the_run(tmp_path):
     suite = Suite(tmp_path, {"test_a.py": "import witness\ndef test_a(): pass"})
-    result = supervise(suite, Job(forbidden_folders=(str(tmp_path / "lib"),)))
+    result = supervise(suite, SuiteJob(forbidden_folders=(str(tmp_path / "lib"),)))
     assert "`witness` was imported from" in result.reasons[0]
 
 
 def test_an_environment_without_pytest_is_unusable(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
-    result = supervise(Suite(tmp_path, {}), Job(), python=tmp_path / "bare/bin/python")
+    result = supervise(Suite(tmp_path, {}), SuiteJob(), python=tmp_path / "bare/bin/python")
     assert result.exit_code == 3
     assert "lacks pytest" in result.reasons[0]
 
 
 def test_a_supervisor_that_never_started_is_not_ok(tmp_path):
-    write_job(Job(), tmp_path)
+    write_job(SuiteJob(), tmp_path)
     assert "did not start" in read_results(tmp_path).reasons[0]
 
 
 @pytest.mark.parametrize(
     ("job", "extra"),
     [
-        (Job(workers=1), []),
-        (Job(workers=2), ["pytest-xdist"]),
-        (Job(args=("-n", "auto")), ["pytest-xdist"]),
-        (Job(coverage={"a": "src/a"}), ["coverage[toml]"]),
+        (SuiteJob(workers=1), []),
+        (SuiteJob(workers=2), ["pytest-xdist"]),
+        (SuiteJob(args=("-n", "auto")), ["pytest-xdist"]),
+        (SuiteJob(coverage={"a": "src/a"}), ["coverage[toml]"]),
     ],
 )
 def test_only_what_is_used_is_required(job, extra):

@@ -8,11 +8,11 @@ import msgspec
 import pytest
 
 from runner_suites import Suite
-from wheelyard.errors import UsageError
-from wheelyard.report.model import Artifact, Report, Source, StepResult, TargetResult, read_report
+from wheelyard.base.errors import UsageError
 from wheelyard.report.write import write_outputs
+from wheelyard.results.report import Artifact, Report, Source, StepResult, TargetResult, read_report
+from wheelyard.results.suite import read_results
 from wheelyard.testing.merge import merge
-from wheelyard.testing.results import read_results
 
 FILES = {
     "test_a.py": "import pytest\n@pytest.mark.gpu\ndef test_a(): pass\ndef test_a2(): pass",

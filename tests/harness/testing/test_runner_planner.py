@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from wheelyard.errors import UsageError
+from wheelyard.base.errors import UsageError
 from wheelyard.inside.wheelyard_runner.planner import SourceFile, deal_units, plan_files
-from wheelyard.testing.timings import FileTiming, read_timings, write_timings
+from wheelyard.results.timings import FileTiming, read_timings, write_timings
 
 
 def timing(*seconds):

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from wheelyard.errors import UnusableEnvironment
-from wheelyard.toolchains.discovery import CUDA_LIBRARIES, find_cuda, find_cuda_library, find_rocm
+from wheelyard.base.errors import UnusableEnvironment
+from wheelyard.gpu.toolkits import CUDA_LIBRARIES, find_cuda, find_cuda_library, find_rocm
 
 CUDNN, NCCL, TENSORRT = CUDA_LIBRARIES
 
@@ -29,7 +29,7 @@ def cuda(base, major, minor, nvcc=True):
 
 @pytest.fixture(autouse=True)
 def _no_python_packages(monkeypatch):
-    monkeypatch.setattr("wheelyard.toolchains.discovery.sys", type("sys", (), {"path": []}))
+    monkeypatch.setattr("wheelyard.gpu.toolkits.sys", type("sys", (), {"path": []}))
 
 
 def test_versions_compare_as_numbers(tmp_path):

@@ -3,8 +3,8 @@ import textwrap
 import msgspec
 import pytest
 
-from wheelyard.triage.convert import convert_workflows
-from wheelyard.triage.settings import StaleSettings
+from wheelyard.config.stale import StaleSettings
+from wheelyard.onboard.stale import convert_workflows
 
 
 @pytest.fixture

@@ -6,9 +6,9 @@ from datetime import datetime, timedelta, timezone
 import pytest
 
 from github_issues import AWAITING, WELCOME, WORKFLOW
+from wheelyard.config.stale import StaleSettings
 from wheelyard.triage.decide import decide
 from wheelyard.triage.model import Actor, Event, Item, Kind, Step
-from wheelyard.triage.settings import StaleSettings
 
 
 @pytest.mark.parametrize(

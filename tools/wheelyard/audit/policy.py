@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
-from wheelyard.config.archs import Arch
+from wheelyard.gpu.archs import Arch
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from wheelyard.audit.model import Coverage, Library, WheelAudit
+from wheelyard.base.text import abridged, escape_controls
 from wheelyard.config.units import format_size
 
 _WIDTH = 110
@@ -30,12 +31,7 @@ def describe(audit: WheelAudit) -> str:
         lines += [f"  FAIL {finding.path}: {finding.message}", f"       {finding.remedy}"]
     count = len(audit.findings)
     lines.append(f"  failed: {count} finding{'s' if count > 1 else ''}" if count else "  passed")
-    return "\n".join(map(_printable, lines))
-
-
-def _printable(line: str) -> str:
-    """A name inside a wheel must not drive the terminal or forge a line."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in line)
+    return "\n".join(map(escape_controls, lines))  # a name inside a wheel must not forge a line
 
 
 def _libraries(libraries: Sequence[Library]) -> Iterator[str]:
@@ -102,4 +98,4 @@ def _bundled(library: Library) -> str:
 
 
 def _some(paths: Sequence[str]) -> str:
-    return ", ".join(paths[:3]) + (f" and {len(paths) - 3} more" if len(paths) > 3 else "")
+    return abridged(paths, 3)

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from packaging.tags import Tag
 
-from wheelyard.audit import gpus
 from wheelyard.audit.archive import Archive, Refused, Scan, open_archive
 from wheelyard.audit.checks import device, linking, tags
 from wheelyard.audit.checks.metadata import WheelName, check_metadata, dist_info_folders
@@ -20,6 +19,7 @@ from wheelyard.audit.licenses import attribute_licences, licence_files
 from wheelyard.audit.model import Finding, Library, Member, WheelAudit, dotted
 from wheelyard.audit.policy import Policy
 from wheelyard.config.units import format_size
+from wheelyard.gpu import compatibility
 
 MAX_FINDINGS_OF_A_CHECK = 100
 
@@ -109,7 +109,7 @@ def _describe(
             format=binary.format,
             size=archive.files[path].file_size,
             machines=binary.machines,
-            archs=gpus.sort_archs(binary.archs),
+            archs=compatibility.sort_archs(binary.archs),
             soname=binary.soname,
             needed=binary.needed,
             rpath=binary.search_paths,
@@ -118,10 +118,10 @@ def _describe(
         )
         for path, binary in sorted(binaries.items())
     ]
-    audit.archs = gpus.sort_archs(arch for binary in binaries.values() for arch in binary.archs)
+    audit.archs = compatibility.sort_archs(arch for binary in binaries.values() for arch in binary.archs)
     for vendor in ("cuda", "rocm"):
         if groups := device.code_groups(audit.libraries, vendor):
-            audit.gpus.append(gpus.coverage(vendor, groups))
+            audit.gpus.append(device.coverage(vendor, groups))
     audit.floors = _floors(loaded.values())
     audit.licenses = licence_files(archive)
     attribute_licences(archive, audit.licenses, audit.libraries)

@@ -1,4 +1,4 @@
-"""`wheelyard audit`"""
+"""`wheelyard audit`: checks what is inside any wheel."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ import re
 from pathlib import Path
 from typing import Literal
 
-import msgspec
-
 from wheelyard.audit.model import AuditReport
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.render import describe
 from wheelyard.audit.wheel import audit_wheel
-from wheelyard.config.archs import parse_archs
+from wheelyard.base.errors import EXIT_FAILED, EXIT_OK, UsageError, did_you_mean
+from wheelyard.base.formats import encode_json
+from wheelyard.base.text import split_commas
 from wheelyard.config.units import parse_size
-from wheelyard.errors import EXIT_FAILED, EXIT_OK, UsageError, did_you_mean
+from wheelyard.gpu.archs import parse_archs
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,10 +40,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--expect-native", action="store_true", help="fail a wheel that is pure Python")
     add("--json", action="store_true", help="print the result as JSON")
-
-
-def _items(lists: list[str]) -> list[str]:
-    return [item.strip() for text in lists for item in text.split(",") if item.strip()]
 
 
 def _vendor(variant: str | None) -> Literal["cuda", "rocm", "cpu"] | None:
@@ -74,7 +70,7 @@ def _external(items: list[str]) -> dict[str, str]:
 
 def _policy(arguments: argparse.Namespace) -> Policy:
     try:
-        archs = parse_archs(_items(arguments.archs))
+        archs = parse_archs(split_commas(arguments.archs))
         max_size = None if arguments.max_size is None else parse_size(arguments.max_size)
     except ValueError as error:
         raise UsageError(str(error)) from error
@@ -90,8 +86,8 @@ def _policy(arguments: argparse.Namespace) -> Policy:
         vendor=vendor,
         archs=archs,
         max_size=max_size,
-        external=_external(_items(arguments.external)),
-        bundle=tuple(_items(arguments.bundle)),
+        external=_external(split_commas(arguments.external)),
+        bundle=tuple(split_commas(arguments.bundle)),
         expect_native=arguments.expect_native,
     )
 
@@ -105,7 +101,7 @@ def execute(arguments: argparse.Namespace) -> int:
     audits = [audit_wheel(path, policy) for path in arguments.wheels]
     report = AuditReport(ok=all(audit.ok for audit in audits), wheels=audits)
     if arguments.json:
-        print(msgspec.json.format(msgspec.json.encode(report), indent=1).decode())
+        print(encode_json(report).decode(), end="")
     else:
         print("\n\n".join(map(describe, audits)))
     return EXIT_OK if report.ok else EXIT_FAILED

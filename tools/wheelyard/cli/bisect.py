@@ -1,3 +1,5 @@
+"""`wheelyard bisect`: finds the commit that broke a target or a test."""
+
 from __future__ import annotations
 
 import argparse
@@ -5,15 +7,15 @@ import io
 import tempfile
 from pathlib import Path
 
-from wheelyard import errors
+from wheelyard.base import errors
+from wheelyard.base.files import prepare_output_folder
+from wheelyard.base.git import find_top
+from wheelyard.base.text import escape_controls
 from wheelyard.cli import common
 from wheelyard.cli.progress import PlainProgress
-from wheelyard.cli.tables import printable
-from wheelyard.files import prepare_output_folder
-from wheelyard.run.bisect import Bisection, Trial
-from wheelyard.run.context import Request
-from wheelyard.run.git import find_top
-from wheelyard.run.main_job import run_targets
+from wheelyard.run.bisect import BEFORE_ANY_STEP, Bisection, Trial
+from wheelyard.run.job import run_targets
+from wheelyard.run.session import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,18 +40,21 @@ def execute(arguments: argparse.Namespace) -> int:
         def trial() -> Trial:
             try:  # each commit is built with its own settings
                 then = common.project_of(arguments, clone / project.root.relative_to(top))
-                quiet = PlainProgress([target.id], io.StringIO())
-                return Trial.of(run_targets(then, [common.only_target(then, names)], request, quiet))
+                stream = None if arguments.verbose else io.StringIO()
+                progress = PlainProgress([target], stream, verbose=arguments.verbose)
+                return Trial.of(run_targets(then, [common.only_target(then, names)], request, progress))
             except errors.UsageError as error:
-                return Trial("settings", error.cause)
+                return Trial(BEFORE_ANY_STEP, error.cause)
 
-        bisection = Bisection(top, clone, trial, lambda line: print(printable(line), flush=True))
+        bisection = Bisection(top, clone, trial, lambda line: print(escape_controls(line), flush=True))
         suspects = bisection.search(arguments.good, arguments.bad)
 
     if len(suspects) == 1:
-        print(printable(f"\nThe first bad commit is {suspects[0]}\n  {bisection.describe(suspects[0])}"))
+        print(
+            f"\nThe first bad commit is {suspects[0]}\n  {escape_controls(bisection.describe(suspects[0]))}"
+        )
         return errors.EXIT_OK
     print("\nCommits that do not build hide the first bad one. It is one of:")
     for commit in suspects:
-        print(printable(f"  {bisection.describe(commit)}"))
+        print(escape_controls(f"  {bisection.describe(commit)}"))
     return errors.EXIT_FAILED

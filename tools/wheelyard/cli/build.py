@@ -1,11 +1,13 @@
+"""`wheelyard build`: the main job without its tests."""
+
 from __future__ import annotations
 
 import argparse
 
 from wheelyard.cli import common
-from wheelyard.cli.run import carry_out
+from wheelyard.cli.run import run_and_report
 from wheelyard.plan.targets import select_targets
-from wheelyard.run.context import Request
+from wheelyard.run.session import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -15,4 +17,5 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     project = common.project_of(arguments)
     targets = select_targets(project, common.selected_names(arguments))
-    return carry_out(project, targets, Request("audit", common.output_folder(arguments, project)))
+    request = Request("audit", common.output_folder(arguments, project))
+    return run_and_report(project, targets, request, verbose=arguments.verbose)

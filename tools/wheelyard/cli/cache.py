@@ -1,14 +1,16 @@
+"""`wheelyard cache`: shows or prunes what wheelyard keeps."""
+
 from __future__ import annotations
 
 import argparse
 import contextlib
 
+from wheelyard.base.errors import UnusableEnvironment, UsageError
 from wheelyard.cli.tables import print_table
 from wheelyard.config.units import format_size
-from wheelyard.engines import inventory
-from wheelyard.engines.connect import connect_docker
-from wheelyard.errors import UnusableEnvironment, UsageError
-from wheelyard.run.cache import Cache
+from wheelyard.engines.docker.client import connect
+from wheelyard.engines.docker.images import Images, is_layer
+from wheelyard.store.cache import Cache
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -27,27 +29,31 @@ def _show(cache: Cache) -> None:
     sizes = cache.sizes()
     rows = [*sizes.items(), ("total", sum(sizes.values()))]
     print_table(("part", "size"), [(title, format_size(size)) for title, size in rows])
-    with contextlib.suppress(UnusableEnvironment):
-        if images := inventory.list_images(connect_docker()):
+    with contextlib.suppress(UnusableEnvironment):  # no engine answers
+        images = Images(connect()).own()
+        listed = [(tag, format_size(size)) for tag, size in images.items() if not is_layer(tag)]
+        if listed:
             print()
-            print_table(
-                ("image", "size, with shared layers"), [(tag, format_size(size)) for tag, size in images]
-            )
+            print_table(("image", "size, with shared layers"), listed)
+
+
+def _say_waiting() -> None:
+    print("Waiting for the runs that use the cache to end.", flush=True)
 
 
 def _prune(cache: Cache, arguments: argparse.Namespace) -> None:
-    client = connect_docker() if arguments.images else None
-    with cache.claimed(
-        lambda: print("Waiting for the runs that use the cache to end.", flush=True), alone=True
-    ):
+    images = Images(connect()) if arguments.images else None
+    with cache.claimed(_say_waiting, alone=True):
         before = sum(cache.sizes().values())
         if arguments.all:
             cache.remove_all()
         else:
             cache.remove_unused(arguments.days)
         print(f"Freed {format_size(max(0, before - sum(cache.sizes().values())))} in {cache.root}")
-        for line in inventory.remove_images(client) if client else ():
-            print(line)
+        if images:
+            # Never by force: an image that a container uses, or that has a name of the user's too, stays.
+            for tag in images.own():
+                print(f"Removed {tag}" if images.remove(tag) else f"Kept {tag}, which is in use")
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -7,9 +7,10 @@ import json
 import os
 from pathlib import Path
 
-from wheelyard.errors import EXIT_OK, UsageError, WheelyardError
-from wheelyard.places import cache_folder
-from wheelyard.release import runner
+from wheelyard.base.errors import EXIT_OK, UsageError, WheelyardError
+from wheelyard.base.places import cache_folder
+from wheelyard.ci import runner
+from wheelyard.github import actions
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -36,10 +37,10 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _plan(arguments: argparse.Namespace) -> None:
+    from wheelyard.ci.matrix import is_from_a_fork, plan_jobs
     from wheelyard.config.load import load_project
     from wheelyard.plan.selection import split_names
-    from wheelyard.release.matrix import is_from_a_fork, plan_jobs
-    from wheelyard.testing.timings import read_timings, write_timings
+    from wheelyard.results.timings import read_timings, write_timings
 
     names = split_names(arguments.names)
     outputs = plan_jobs(load_project(Path.cwd()), names, use_gpu_runners=not is_from_a_fork())
@@ -50,7 +51,7 @@ def _plan(arguments: argparse.Namespace) -> None:
             raise UsageError(error.cause, "Delete the workflow's `wheelyard-timings` caches.") from error
     elif arguments.timings:
         write_timings({}, arguments.timings)
-    runner.write_outputs(outputs)
+    actions.set_outputs(outputs)
     matrices = {name: json.loads(outputs[name]) for name in ("builds", "tests")}
     print(json.dumps(outputs | matrices, indent=1))
 
@@ -62,7 +63,7 @@ def _prepare(arguments: argparse.Namespace) -> None:
     elif arguments.free_disk:
         print("This is not one of GitHub's own runners, so nothing is removed.")
     compiler_cache = cache_folder() / "ccache"
-    runner.write_outputs({"ccache": str(compiler_cache)})
+    actions.set_outputs({"ccache": str(compiler_cache)})
     print(f"The compiler cache is {compiler_cache}")
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from wheelyard.base.errors import UsageError
 from wheelyard.config.layers import layer_setting
 from wheelyard.config.load import Project, load_project
-from wheelyard.errors import UsageError
 from wheelyard.plan.selection import split_names
 from wheelyard.plan.targets import Target, select_targets
 
@@ -54,6 +54,6 @@ def output_folder(arguments: argparse.Namespace, project: Project) -> Path:
 def only_target(project: Project, names: list[str]) -> Target:
     first, *others = select_targets(project, names)
     if others:
-        listed = ", ".join(target.id for target in (first, *others))
+        listed = ", ".join(str(target.id) for target in (first, *others))
         raise UsageError(f"this needs one target, and these are selected: {listed}", "Name one of them.")
     return first

@@ -1,3 +1,5 @@
+"""`wheelyard config`: shows each setting, and where its value came from."""
+
 from __future__ import annotations
 
 import argparse
@@ -15,13 +17,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _print(title: str, entries: dict[str, dict[str, Any]]) -> None:
-    rows = [
-        (
-            f"{key} = {'(unset)' if e['value'] is None else json.dumps(e['value'], ensure_ascii=False)}",
-            f"# {e['origin']}",
-        )
-        for key, e in entries.items()
-    ]
+    rows = []
+    for key, entry in entries.items():
+        value = "(unset)" if entry["value"] is None else json.dumps(entry["value"], ensure_ascii=False)
+        rows.append((f"{key} = {value}", f"# {entry['origin']}"))
     print_table((title, ""), rows, widest=60)
     print()
 
@@ -29,7 +28,7 @@ def _print(title: str, entries: dict[str, dict[str, Any]]) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     targets = select_targets(common.project_of(arguments), common.selected_names(arguments))
     settings = {
-        target.id: {key: {"value": value, "origin": origin} for key, value, origin in target.entries()}
+        str(target.id): {key: {"value": value, "origin": origin} for key, value, origin in target.entries()}
         for target in targets
     }
     if arguments.json:
@@ -38,10 +37,11 @@ def execute(arguments: argparse.Namespace) -> int:
         return 0
     shared = {
         key: entry
-        for key, entry in settings[targets[0].id].items()
+        for key, entry in settings[str(targets[0].id)].items()
         if all(entries.get(key) == entry for entries in settings.values())
     }
     _print(f"[{', '.join(settings)}]", shared)
-    for name, entries in settings.items() if len(settings) > 1 else ():
-        _print(f"[{name}]", {key: entry for key, entry in entries.items() if key not in shared})
+    if len(settings) > 1:
+        for name, entries in settings.items():
+            _print(f"[{name}]", {key: entry for key, entry in entries.items() if key not in shared})
     return 0

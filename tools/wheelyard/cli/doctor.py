@@ -1,4 +1,4 @@
-"""`wheelyard doctor`"""
+"""`wheelyard doctor`: checks this machine."""
 
 from __future__ import annotations
 
@@ -6,11 +6,10 @@ import argparse
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import msgspec
-
+from wheelyard.base.errors import EXIT_ENVIRONMENT, EXIT_OK, EXIT_USAGE
+from wheelyard.base.formats import encode_json
 from wheelyard.doctor.diagnose import SETTINGS, diagnose
 from wheelyard.doctor.model import Check
-from wheelyard.errors import EXIT_ENVIRONMENT, EXIT_OK, EXIT_USAGE
 from wheelyard.plan.selection import split_names
 
 
@@ -33,7 +32,7 @@ def execute(arguments: argparse.Namespace) -> int:
     diagnosis = diagnose(Path.cwd(), split_names(arguments.names), arguments.engine)
     problems = [check.subject for check in diagnosis.checks if check.status == "problem"]
     if arguments.json:
-        print(msgspec.json.format(msgspec.json.encode(diagnosis), indent=1).decode())
+        print(encode_json(diagnosis).decode(), end="")
     else:
         print("\n".join(_lines(diagnosis.checks)))
         print(f"\nFix before a run: {', '.join(problems)}." if problems else "\nNothing here stops a run.")

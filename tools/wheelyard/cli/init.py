@@ -1,4 +1,4 @@
-"""`wheelyard init`"""
+"""`wheelyard init`: writes the settings and workflows of a project."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from wheelyard.errors import EXIT_OK
+from wheelyard.base.errors import EXIT_OK
 from wheelyard.onboard.answers import Interview
 from wheelyard.onboard.prepare import Given, prepare
 from wheelyard.onboard.survey import survey_project

@@ -1,9 +1,11 @@
+"""`wheelyard lock`: refreshes the locked conda-forge packages."""
+
 from __future__ import annotations
 
 import argparse
 
+from wheelyard import refresh
 from wheelyard.cli import common
-from wheelyard.toolchains import refresh
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

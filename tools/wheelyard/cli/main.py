@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 import importlib
 import io
+import logging
 import math
 import os
 import signal
@@ -16,7 +17,8 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
-from wheelyard import __version__, errors
+from wheelyard import __version__
+from wheelyard.base import errors
 
 _CLEANING_SECONDS = 3
 COMMANDS = {
@@ -55,8 +57,18 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
         if name == chosen:
             module = importlib.import_module(f"wheelyard.cli.{name}")
             module.configure(command)
+            command.add_argument(
+                "--verbose", action="store_true", help="show the steps' output as it comes, and each command"
+            )
             command.set_defaults(execute=module.execute)
     return parser
+
+
+def _show_commands() -> None:
+    """Those that run on this machine. A step's own commands are in its output."""
+    logger = logging.getLogger("wheelyard")
+    logger.setLevel(logging.INFO)
+    logger.addHandler(logging.StreamHandler())
 
 
 def _dispatch(words: Sequence[str]) -> int:
@@ -67,6 +79,8 @@ def _dispatch(words: Sequence[str]) -> int:
             "`wheelyard --help` lists the commands.",
         )
     arguments = _parser(chosen).parse_args(words)
+    if arguments.verbose:
+        _show_commands()
     exit_code: int = arguments.execute(arguments)
     sys.stdout.flush()
     return exit_code

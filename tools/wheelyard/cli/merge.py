@@ -1,11 +1,12 @@
-"""`wheelyard merge`."""
+"""`wheelyard merge`: joins output folders."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
-from wheelyard import errors
+from wheelyard.base import errors
+from wheelyard.base.text import split_commas
 from wheelyard.report.closing import closing_lines
 from wheelyard.testing.merge import merge
 
@@ -33,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.out.exists() and not arguments.out.is_dir():
         raise errors.UsageError(f"{arguments.out} is not a folder", "Name a folder with --out.")
-    names = (name.strip() for listed in arguments.expect for name in listed.split(","))
-    report = merge(arguments.folders, arguments.out, list(dict.fromkeys(filter(None, names))))
+    expected = list(dict.fromkeys(split_commas(arguments.expect)))
+    report = merge(arguments.folders, arguments.out, expected)
     print(*closing_lines(report, arguments.out), sep="\n")
     return errors.EXIT_OK if report.ok else errors.EXIT_FAILED

@@ -1,3 +1,5 @@
+"""`wheelyard plan`: lists the targets, and runs nothing."""
+
 from __future__ import annotations
 
 import argparse
@@ -16,9 +18,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def _record(target: Target) -> dict[str, Any]:
     return {
-        "id": target.id,
-        "platform": target.platform,
-        "python": target.python,
+        "id": str(target.id),
+        "platform": str(target.platform),
+        "python": target.python.version,
         "variant": target.variant,
         "axes": dict(target.axes),
         "profiles": list(target.profiles),
@@ -36,10 +38,10 @@ def execute(arguments: argparse.Namespace) -> int:
     if arguments.json:
         print(json.dumps({"format": 1, "targets": [_record(target) for target in targets]}, indent=2))
         return 0
-    rows = [
-        (t.id, f"{t.settings.toolchain} {t.toolchain.release or ''}", " ".join(arch.name for arch in t.archs))
-        for t in targets
-    ]
+    rows = []
+    for target in targets:
+        toolchain = f"{target.settings.toolchain} {target.toolchain.release or ''}"
+        rows.append((str(target.id), toolchain, " ".join(arch.name for arch in target.archs)))
     print_table(("target", "toolchain", "architectures"), rows)
     print(f"\nEach goes through: {' -> '.join(STEPS)}")
     return 0

@@ -11,50 +11,87 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from wheelyard.cli.tables import printable
-from wheelyard.report.model import StepResult, TargetResult
+from wheelyard.base.text import escape_controls
+from wheelyard.github import actions
+from wheelyard.plan.targets import Target
+from wheelyard.results.report import StepResult
 
 if TYPE_CHECKING:
     from rich.live import Live
     from rich.table import Table
 
 # A run with nothing to do is over by then, and never pays for importing rich.
-_LIVE_AFTER_SECONDS = 0.6
+_LIVE_AFTER_SECONDS = 0.8
 
 
 class PlainProgress:
-    def __init__(self, targets: Sequence[str], stream: TextIO | None = None) -> None:
+    def __init__(
+        self, targets: Sequence[Target], stream: TextIO | None = None, *, verbose: bool = False
+    ) -> None:
         self._stream = stream
-        self._width = max(map(len, targets))
+        self._verbose = verbose
+        self._width = max(len(str(target.id)) for target in targets)
         self._printing = threading.Lock()
-
-    def _print(self, line: str) -> None:
-        with self._printing, contextlib.suppress(BrokenPipeError):
-            print(printable(line.rstrip()), file=self._stream, flush=True)
 
     def note(self, text: str) -> None:
         self._print(text)
 
     def doing(self, target: str, step: str, status: str) -> None:
-        if status:
-            self._print(f"{target:{self._width}}  {step:6}  {status} ...")
+        if status and not self._verbose:  # or else it comes with the step's output
+            self._print_for(target, step, f"{status} ...")
 
-    def step_ended(self, target: TargetResult, step: StepResult, log: Path | None) -> None:
-        seconds = f" in {step.seconds:.1f} s" if step.status in ("passed", "failed") else ""
-        detail = f" ({step.detail})" if step.detail and step.status != "failed" else ""
-        self._print(f"{target.id:{self._width}}  {step.name:6}  {step.status}{seconds}{detail}")
+    def output(self, target: str, step: str, lines: bytes) -> None:
+        if self._verbose:
+            for line in lines.decode(errors="replace").splitlines():
+                self._print_for(target, step, f"| {line}")
+
+    def step_ended(self, target: str, step: StepResult, log: Path | None) -> None:
+        text: str = step.status
+        if step.status in ("passed", "failed"):
+            text += f" in {step.seconds:.1f} s"
+        if step.detail and step.status != "failed":  # a failure is told in full at the end
+            text += f" ({step.detail})"
+        self._print_for(target, step.name, text)
 
     def close(self) -> None:
         pass
 
+    def _print_for(self, target: str, step: str, text: str) -> None:
+        self._print(f"{target:{self._width}}  {step:6}  {text}")
+
+    def _print(self, line: str) -> None:
+        line = actions.defuse(escape_controls(line.rstrip(), keep="\t\n"))
+        with self._printing, contextlib.suppress(BrokenPipeError):
+            print(line, file=self._stream, flush=True)
+
 
 class LiveProgress(PlainProgress):
-    def __init__(self, targets: Sequence[str]) -> None:
+    def __init__(self, targets: Sequence[Target]) -> None:
         super().__init__(targets)
-        self._active: dict[str, tuple[str, str, float]] = {}
+        # For each target, its steps under way, the innermost last: each one's status, and when it began.
+        self._active: dict[str, dict[str, tuple[str, float]]] = {str(target.id): {} for target in targets}
         self._live: Live | None = None
         self._timer = threading.Timer(_LIVE_AFTER_SECONDS, self._start)
         self._timer.start()
+
+    def doing(self, target: str, step: str, status: str) -> None:
+        steps = self._active[target]
+        _, began = steps.pop(step, ("", 0.0))
+        if status:
+            steps[step] = (status, began)
+        else:
+            steps[step] = ("waiting", time.monotonic())
+
+    def step_ended(self, target: str, step: StepResult, log: Path | None) -> None:
+        self._active[target].pop(step.name, None)
+        if step.status != "cached":
+            super().step_ended(target, step, log)
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self._timer.join()
+        if self._live:
+            self._live.stop()
 
     def _start(self) -> None:
         from rich.live import Live
@@ -69,31 +106,22 @@ class LiveProgress(PlainProgress):
         from rich.text import Text
 
         table = Table.grid(padding=(0, 2))
-        for target, (step, status, started) in sorted(self._active.copy().items()):
-            spinner = Spinner("dots")
-            spinner.start_time = 0.0
-            elapsed = Text(f"{time.monotonic() - started:.0f} s", "dim")
-            table.add_row(spinner, Text(target, "bold"), Text(step, "cyan"), elapsed, Text(printable(status)))
+        for target, steps in self._active.items():
+            for step, (status, began) in list(steps.items())[-1:]:
+                spinner = Spinner("dots")
+                spinner.start_time = 0.0
+                elapsed = Text(f"{time.monotonic() - began:.0f} s", "dim")
+                table.add_row(
+                    spinner, Text(target, "bold"), Text(step, "cyan"), elapsed, Text(escape_controls(status))
+                )
         return table
-
-    def doing(self, target: str, step: str, status: str) -> None:
-        started = self._active[target][2] if status else time.monotonic()
-        self._active[target] = (step, status or "waiting", started)
-
-    def step_ended(self, target: TargetResult, step: StepResult, log: Path | None) -> None:
-        del self._active[target.id]
-        if step.status != "cached":
-            super().step_ended(target, step, log)
-
-    def close(self) -> None:
-        self._timer.cancel()
-        self._timer.join()
-        if self._live:
-            self._live.stop()
 
 
 @contextlib.contextmanager
-def open_progress(targets: Sequence[str]) -> Iterator[PlainProgress]:
-    live = sys.stdout.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
-    with contextlib.closing((LiveProgress if live else PlainProgress)(targets)) as progress:
+def open_progress(targets: Sequence[Target], *, verbose: bool) -> Iterator[PlainProgress]:
+    is_watched = sys.stdout.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb"
+    progress = (
+        LiveProgress(targets) if is_watched and not verbose else PlainProgress(targets, verbose=verbose)
+    )
+    with contextlib.closing(progress):
         yield progress

@@ -1,4 +1,4 @@
-"""`wheelyard pytest`."""
+"""`wheelyard pytest`: runs a suite in the current environment, under the supervisor."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from wheelyard.errors import UsageError
-from wheelyard.inside.wheelyard_runner.devices import visible_devices
+from wheelyard.base.errors import UsageError
+from wheelyard.base.machine import cpu_count
+from wheelyard.gpu.devices import find_any_gpus
 from wheelyard.report.closing import closing_lines
+from wheelyard.results.job import SuiteJob, parse_shard
+from wheelyard.results.timings import read_timings
 from wheelyard.testing.bats import fetch_bats
-from wheelyard.testing.job import Job, parse_shard
 from wheelyard.testing.standalone import coverage_sources, run_job
-from wheelyard.testing.timings import read_timings
 
 _MOST = 1024
 
@@ -31,9 +32,9 @@ def _whole_number(least: int) -> Callable[[str], int]:
 
 
 def _workers(text: str) -> int:
-    if text != "auto":
-        return _whole_number(1)(text)
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    if text == "auto":
+        return cpu_count()
+    return _whole_number(1)(text)
 
 
 def _seconds(text: str) -> float:
@@ -60,7 +61,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--workers-per-device",
         type=_whole_number(1),
-        default=Job().workers_per_device,
+        default=SuiteJob().workers_per_device,
         metavar="N",
         help="the most workers on one GPU (default: %(default)s)",
     )
@@ -86,9 +87,9 @@ def execute(arguments: argparse.Namespace) -> int:
     python = _program(arguments.python)
     if arguments.out.exists() and not arguments.out.is_dir():
         raise UsageError(f"{arguments.out} is not a folder", "Name a folder with --out.")
-    vendor, devices = visible_devices(os.environ)
-    bats = str(fetch_bats() / "bin" / "bats") if arguments.fetch_bats else arguments.bats
-    job = Job(
+    gpus = find_any_gpus()
+    bats = str(fetch_bats()) if arguments.fetch_bats else arguments.bats
+    job = SuiteJob(
         args=tuple(arguments.args),
         shard=shard,
         workers=arguments.jobs,
@@ -96,8 +97,8 @@ def execute(arguments: argparse.Namespace) -> int:
         retries=arguments.retries,
         collect_all=arguments.collect_all,
         gpu=tuple(arguments.gpu),
-        vendor=vendor,
-        devices=tuple(devices),
+        vendor=gpus[0].vendor if gpus else None,
+        devices=tuple(gpu.selector for gpu in gpus),
         workers_per_device=arguments.workers_per_device,
         require_device=arguments.require_device,
         timings=read_timings(arguments.timings, arguments.variant) if arguments.timings else {},

@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from wheelyard.errors import EXIT_OK, UsageError
+from wheelyard.base.errors import EXIT_OK, UsageError
+from wheelyard.base.text import split_commas
 
 if TYPE_CHECKING:
     from wheelyard.config.load import Project
@@ -51,10 +52,6 @@ def _project() -> Project:
 
 def _say(line: str) -> None:
     print(line, flush=True)
-
-
-def _words(lists: list[str]) -> list[str]:
-    return [word.strip() for text in lists for word in text.split(",") if word.strip()]
 
 
 def _show(manifest: Manifest) -> None:
@@ -113,7 +110,7 @@ def _expected(project: Project, written: str | None, profiles: list[str]) -> lis
         _say("There is no project here and no --with, so a missing target cannot be noticed.")
         return []
     names = names or [profile for profile in profiles if profile in project.profiles]
-    return [target.id for target in select_targets(project, names)]
+    return [str(target.id) for target in select_targets(project, names)]
 
 
 def _stage(arguments: argparse.Namespace) -> None:
@@ -188,7 +185,7 @@ def _publish(arguments: argparse.Namespace) -> None:
         release=verify(arguments.release),
         project=_project(),
         to=arguments.to,
-        only=_words(arguments.only),
+        only=split_commas(arguments.only),
         index=arguments.index,
         simple=arguments.simple,
         notes=_read_notes(arguments.notes) if arguments.notes else None,
@@ -214,7 +211,7 @@ def _images(arguments: argparse.Namespace) -> None:
 
     project = _project()
     release = verify(arguments.release)
-    for name in sorted(select(image_labels(release.manifest), _words(arguments.only), strict=True)):
+    for name in sorted(select(image_labels(release.manifest), split_commas(arguments.only), strict=True)):
         image = images.describe(release.manifest, name, release.folder)
         images.check_can_be_made(image, project)
         if not arguments.dry_run:
@@ -234,7 +231,7 @@ def _declare_notes(step: argparse.ArgumentParser) -> None:
 
 
 def _notes(arguments: argparse.Namespace) -> None:
-    from wheelyard.files import write_atomically
+    from wheelyard.base.files import write_atomically
     from wheelyard.release.manifest import read_manifest
     from wheelyard.release.notes import draft_notes
     from wheelyard.release.previous import previous_manifest

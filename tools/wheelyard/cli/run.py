@@ -1,19 +1,21 @@
+"""`wheelyard run`: the main job. `build`, `image` and `test` are parts of it, and start it through here."""
+
 from __future__ import annotations
 
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from wheelyard.base.errors import UsageError
 from wheelyard.cli import common
 from wheelyard.cli.progress import open_progress
-from wheelyard.cli.summary import print_ending
+from wheelyard.cli.summary import print_result
 from wheelyard.config.load import Project
-from wheelyard.errors import UsageError
 from wheelyard.plan.targets import Target, select_targets
-from wheelyard.run.context import Request
-from wheelyard.run.main_job import run_targets
-from wheelyard.testing.job import Shard, parse_shard
-from wheelyard.testing.timings import read_timings
+from wheelyard.results.job import Shard, parse_shard
+from wheelyard.results.timings import read_timings
+from wheelyard.run.job import run_targets
+from wheelyard.run.session import EarlierRun, Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def testing_request(
-    arguments: argparse.Namespace, project: Project, wheels_from: Path | None = None
+    arguments: argparse.Namespace, project: Project, wheels_from: EarlierRun | None = None
 ) -> Request:
     if arguments.shard and arguments.test_args:
         raise UsageError(
@@ -45,14 +47,14 @@ def testing_request(
     )
 
 
-def carry_out(project: Project, targets: Sequence[Target], request: Request) -> int:
-    with open_progress([target.id for target in targets]) as progress:
-        ending = run_targets(project, targets, request, progress)
-    print_ending(ending, request)
-    return ending.exit_code
+def run_and_report(project: Project, targets: Sequence[Target], request: Request, *, verbose: bool) -> int:
+    with open_progress(targets, verbose=verbose) as progress:
+        result = run_targets(project, targets, request, progress)
+    print_result(result, request)
+    return result.exit_code
 
 
 def execute(arguments: argparse.Namespace) -> int:
     project = common.project_of(arguments)
     targets = select_targets(project, common.selected_names(arguments))
-    return carry_out(project, targets, testing_request(arguments, project))
+    return run_and_report(project, targets, testing_request(arguments, project), verbose=arguments.verbose)

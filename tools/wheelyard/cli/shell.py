@@ -1,3 +1,5 @@
+"""`wheelyard shell`: opens a step's own environment."""
+
 from __future__ import annotations
 
 import argparse
@@ -7,17 +9,17 @@ from wheelyard.cli import common
 from wheelyard.cli.progress import PlainProgress
 from wheelyard.cli.summary import print_failure
 from wheelyard.plan.selection import split_names
-from wheelyard.run.context import Request
-from wheelyard.run.executor import Failure
-from wheelyard.run.shell import ENVIRONMENTS, open_shell
+from wheelyard.run.account import Failure
+from wheelyard.run.job import open_shell
+from wheelyard.run.session import Request
+
+_STEPS = {"sdist": "sdist", "build": "wheel", "test": "test"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_selection(parser)
     parser.add_argument("target", nargs="?", default="", metavar="TARGET", help="such as py311-cuda12")
-    parser.add_argument(
-        "--step", choices=ENVIRONMENTS, default="build", help="whose environment (default: build)"
-    )
+    parser.add_argument("--step", choices=_STEPS, default="build", help="whose environment (default: build)")
     parser.add_argument(
         "--test", dest="step", action="store_const", const="test", help="short for --step test"
     )
@@ -29,11 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     project = common.project_of(arguments)
     target = common.only_target(project, [*split_names(arguments.target), *common.selected_names(arguments)])
-    request = Request(
-        "test" if arguments.step == "test" else "wheel", common.output_folder(arguments, project)
+    argv = ("bash", "-c", arguments.script) if arguments.script else ("bash", "--norc")
+    request = Request(_STEPS[arguments.step], common.output_folder(arguments, project), shell=argv)
+    ended = open_shell(
+        project, target, request, PlainProgress([target], sys.stderr, verbose=arguments.verbose)
     )
-    argv = ["bash", "-c", arguments.script] if arguments.script else []
-    ended = open_shell(project, target, request, arguments.step, argv, PlainProgress([target.id], sys.stderr))
     if isinstance(ended, Failure):
         print_failure(ended, request)
         return ended.error.exit_code

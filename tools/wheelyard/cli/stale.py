@@ -1,15 +1,16 @@
-"""`wheelyard stale`."""
+"""`wheelyard stale`: triages issues and pull requests."""
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import os
 from pathlib import Path
 
-from wheelyard import errors
+from wheelyard.base import errors
+from wheelyard.base.text import escape_controls
 from wheelyard.config.load import load_project
-from wheelyard.style.terminal import runner_commands_off, visible
+from wheelyard.github import actions
+from wheelyard.triage import client, summary, sweep, tracker
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,8 +19,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from wheelyard.triage import client, summary, sweep, tracker
-
     dry_run: bool = arguments.dry_run
     settings = load_project(Path.cwd()).settings().stale
     clock = client.Clock()
@@ -27,15 +26,13 @@ def execute(arguments: argparse.Namespace) -> int:
 
     def show(outcome: sweep.Outcome) -> None:
         if dry_run or outcome.action != "leave":
-            print(visible(summary.outcome_line(outcome, dry_run)), flush=True)
+            print(escape_controls(summary.outcome_line(outcome, dry_run)), flush=True)
 
-    with contextlib.closing(issues.client), runner_commands_off():
+    with contextlib.closing(issues.client), actions.commands_stopped():
         result = sweep.Sweep(issues, settings, clock, dry_run).run(show)
         for line in summary.closing_lines(result, issues.client.requests, dry_run):
-            print(visible(line))
-    if page := os.environ.get("GITHUB_STEP_SUMMARY"):
-        with open(page, "a", encoding="utf-8") as stream:
-            stream.write(summary.markdown(result, issues.client.requests, dry_run))
+            print(escape_controls(line))
+    actions.append_summary(summary.markdown(result, issues.client.requests, dry_run))
     if result.stopped_by and not isinstance(result.stopped_by, client.OutOfBudget):
         raise result.stopped_by
     failed = any(outcome.action == "failed" for outcome in result.outcomes)

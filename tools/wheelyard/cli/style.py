@@ -1,4 +1,4 @@
-"""`wheelyard style`."""
+"""`wheelyard style`: runs formatters and linters."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import argparse
 import sys
 from pathlib import Path
 
-from wheelyard import errors
+from wheelyard.base import errors
+from wheelyard.base.text import escape_controls
+from wheelyard.github import actions
 from wheelyard.style import output
 from wheelyard.style.fixes import unified_diff
 from wheelyard.style.job import StyleJob
 from wheelyard.style.results import StyleResult
-from wheelyard.style.terminal import on_github, runner_commands_off, visible
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,12 +31,13 @@ def execute(arguments: argparse.Namespace) -> int:
             scope = job.narrow_to_changes(scope, arguments.base)
     else:
         scope = job.everything() if arguments.all else job.changes(arguments.base)
-    print(f"Checking {visible(scope.description)}.", flush=True)
+    print(f"Checking {escape_controls(scope.description)}.", flush=True)
     result = job.run(scope, arguments.fix)
-    with runner_commands_off():
+    with actions.commands_stopped():
         _print_details(job.repository.root, result)
-    for line in output.annotation_lines(result, job.repository.prefix) if on_github() else ():
-        print(line)
+    if actions.is_running():
+        for line in output.annotation_lines(result, job.repository.prefix):
+            print(line)
     print(*output.tool_lines(result), output.closing_line(result), sep="\n")
     if any(breakage.environmental for breakage in result.breakages):
         return errors.EXIT_ENVIRONMENT

@@ -8,16 +8,18 @@ import shlex
 import sys
 from pathlib import Path
 
-from wheelyard.cli.tables import print_table, printable
+from wheelyard.base.text import escape_controls
+from wheelyard.cli.tables import print_table
 from wheelyard.config.units import format_size
-from wheelyard.report.github import commands_stopped
-from wheelyard.report.model import TargetResult
-from wheelyard.run.context import Request
-from wheelyard.run.executor import Failure
-from wheelyard.run.main_job import Ending
+from wheelyard.github import actions
+from wheelyard.results.report import TargetResult
+from wheelyard.run.account import Failure
+from wheelyard.run.job import RunResult
+from wheelyard.run.session import Request
 
 _TAIL_LINES = 40
 _LINE_CHARACTERS = 400
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def _short(path: Path) -> str:
@@ -25,51 +27,56 @@ def _short(path: Path) -> str:
 
 
 def _reproducer(failure: Failure, request: Request) -> str:
-    command = {"image": "image", "test": "test"}.get(failure.step, "build")
-    words = [
-        "wheelyard",
-        command,
-        "--with",
-        failure.target.target.selector,
-        "--engine",
-        failure.target.result.engine,
-    ]
+    command = failure.step if failure.step in ("image", "test") else "build"
+    words = ["wheelyard", command, "--with", failure.target.selector, "--engine", failure.engine]
     if command == "test":
-        words += ["--from", _short(request.wheels_from)] if request.wheels_from else []
-        words += ["--shard", str(request.shard)] if request.shard.count > 1 else []
-        words += ["--timings", str(request.timings)] if request.timings else []
-        words += ["--", *request.test_args] if request.test_args else []
+        if request.wheels_from:
+            words += ["--from", _short(request.wheels_from.folder)]
+        if request.shard.count > 1:
+            words += ["--shard", str(request.shard)]
+        if request.timings:
+            words += ["--timings", str(request.timings)]
+        if request.test_args:
+            words += ["--", *request.test_args]
     return shlex.join(words)
 
 
 def print_failure(failure: Failure, request: Request) -> None:
-    lines = [f"\n{failure.target.target.id} failed at the {failure.step} step"]
-    output = re.sub(r"\x1b\[[0-9;]*[mK]", "", failure.tail).splitlines()
+    output = _COLOURS.sub("", failure.tail).splitlines()
+    lines = [f"\n{failure.target.id} failed at the {failure.step} step"]
     lines += [f"  | {line[:_LINE_CHARACTERS]}" for line in output[-_TAIL_LINES:]]
-    lines += filter(None, (f"error: {failure.error.cause}", failure.error.remedy))
-    lines += [f"log: {_short(failure.log)}"] if failure.log else []
+    lines.append(f"error: {failure.error.cause}")
+    if failure.error.remedy:
+        lines.append(failure.error.remedy)
+    if failure.log:
+        lines.append(f"log: {_short(failure.log)}")
     lines.append(f"reproduce: {_reproducer(failure, request)}")
-    print(printable("\n".join(lines)), file=sys.stderr, flush=True)
+    print(escape_controls("\n".join(lines), keep="\t\n"), file=sys.stderr, flush=True)
 
 
 def _row(target: TargetResult, request: Request) -> tuple[str, ...]:
-    statuses = {step.status for step in target.steps} - {"skipped"}
-    seconds = "cached" if statuses == {"cached"} else f"{sum(step.seconds for step in target.steps):.1f} s"
-    made = " ".join(target.images.values()) if request.last_step == "image" else ""
-    if target.wheel and target.audit:
+    if {step.status for step in target.steps} - {"skipped"} == {"cached"}:
+        time = "cached"
+    else:
+        time = f"{sum(step.seconds for step in target.steps):.1f} s"
+    made, result = "", []
+    if request.last_step == "image":
+        made = " ".join(target.images.values())
+    elif target.wheel and target.audit:
         made = f"{Path(target.wheel).name} ({format_size(target.audit['size'])})"
-    shown = [" ".join(target.audit["archs"]) if target.audit else "", target.detail.partition("\n")[0][:100]]
-    return target.id, target.outcome, seconds, made, "; ".join(filter(None, shown))
+        result.append(" ".join(target.audit["archs"]))
+    result.append(target.detail.partition("\n")[0][:100])
+    return target.id, target.outcome, time, made, "; ".join(filter(None, result))
 
 
-def print_ending(ending: Ending, request: Request) -> None:
-    with commands_stopped(os.environ):
-        for failure in ending.failures:
+def print_result(result: RunResult, request: Request) -> None:
+    with actions.commands_stopped():
+        for failure in result.failures:
             print_failure(failure, request)
-    targets = ending.report.targets
-    print()
+    targets = result.report.targets
     made = "images" if request.last_step == "image" else "wheel"
-    print_table(("target", "outcome", "time", made, "shown"), [_row(target, request) for target in targets])
+    print()
+    print_table(("target", "outcome", "time", made, "result"), [_row(target, request) for target in targets])
     print()
     if any(target.outcome == "not-device-tested" for target in targets):
         print(

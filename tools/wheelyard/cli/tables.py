@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
-
-def printable(text: str) -> str:
-    """Users' text with its control characters spelled out, so that it cannot drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+from wheelyard.base.text import escape_controls
 
 
 def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]], widest: int = 200) -> None:
     """A cell longer than `widest` pushes its own row along, and does not widen the column."""
-    lines = [titles, *([printable(cell) for cell in row] for row in rows)]
+    lines = [titles, *([escape_controls(cell) for cell in row] for row in rows)]
     widths = [
-        max(len(cell) * (len(cell) <= widest) for cell in column) for column in zip(*lines, strict=True)
+        max((len(cell) for cell in column if len(cell) <= widest), default=0)
+        for column in zip(*lines, strict=True)
     ]
     for line in lines:
         print("  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip())

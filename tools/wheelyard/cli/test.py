@@ -1,13 +1,16 @@
+"""`wheelyard test`: the main job, perhaps on the wheels of another run."""
+
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
+from wheelyard.base.errors import WheelyardError
 from wheelyard.cli import common, run
-from wheelyard.errors import WheelyardError
 from wheelyard.plan.selection import parse_selection
 from wheelyard.plan.targets import select_targets
-from wheelyard.report.model import read_report
+from wheelyard.results.report import read_report
+from wheelyard.run.session import EarlierRun
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +22,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     project, names = common.project_of(arguments), common.selected_names(arguments)
-    folder = arguments.wheels_from and arguments.wheels_from.resolve()
-    if folder and not parse_selection(project, names).names_targets:
-        if not (built := [target.id for target in read_report(folder).targets]):
-            raise WheelyardError(f"{folder} holds no wheels", "Name the output folder of `wheelyard build`.")
-        names += built
-    return run.carry_out(
-        project, select_targets(project, names), run.testing_request(arguments, project, folder)
-    )
+    earlier = None
+    if arguments.wheels_from:
+        folder = arguments.wheels_from.resolve()
+        earlier = EarlierRun(folder, read_report(folder))
+        if not parse_selection(project, names).names_targets:
+            if not earlier.report.targets:
+                raise WheelyardError(
+                    f"{folder} holds no wheels", "Name the output folder of `wheelyard build`."
+                )
+            names += [target.id for target in earlier.report.targets]
+    targets = select_targets(project, names)
+    request = run.testing_request(arguments, project, earlier)
+    return run.run_and_report(project, targets, request, verbose=arguments.verbose)

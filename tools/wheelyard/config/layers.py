@@ -9,10 +9,10 @@ from typing import Any
 
 import msgspec
 
+from wheelyard.base.errors import UsageError
 from wheelyard.config.model import Settings
 from wheelyard.config.toml import TOMLDecodeError, loads
 from wheelyard.config.validate import KeyPath, Shape, dotted, fields_of, find_problems, shape_of
-from wheelyard.errors import UsageError
 
 # Variables that wheelyard reads and that are not settings.
 _OTHER_VARIABLES = (

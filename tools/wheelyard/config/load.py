@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.base.places import definitions_folder
+from wheelyard.config.interpreters import Interpreter
 from wheelyard.config.layers import Layer, Merged, environment_layers, merge, settings_error
 from wheelyard.config.model import Settings
 from wheelyard.config.toml import read_toml
 from wheelyard.config.validate import KeyPath, dotted
-from wheelyard.errors import UsageError, did_you_mean
-from wheelyard.places import definitions_folder
 
-PYTHON_NAME = re.compile(r"py(3)(\d+)")
 _SELECTOR_NAME = re.compile(r"[a-z][a-z0-9_.]*")  # joined by `-` into a target's id
 _PROFILE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
 _LAYER_TABLES = ("variant", "axis", "profile")
@@ -36,7 +36,9 @@ class Project:
     def merged(
         self, profiles: Sequence[str] = (), variant: str | None = None, axes: Mapping[str, str] | None = None
     ) -> Merged:
-        layers = [*self.base, *(self.variants[variant] if variant else ())]
+        layers = list(self.base)
+        if variant:
+            layers += self.variants[variant]
         layers += [layer for axis, value in (axes or {}).items() for layer in self.axes[axis][value]]
         layers += [layer for profile in profiles for layer in self.profiles[profile]]
         return merge([*layers, *self.overrides])
@@ -114,13 +116,13 @@ class _Sorter:
         self, layers: dict[str, list[Layer]], path: KeyPath, data: object, spelling: re.Pattern[str]
     ) -> None:
         for name, content in self._table(path, data).items():
-            if not spelling.fullmatch(name) or PYTHON_NAME.fullmatch(name):
+            if not spelling.fullmatch(name) or Interpreter.from_name(name):
                 self._complain(
                     (*path, name), f"a name here must match {spelling.pattern} and not be a Python's"
                 )
             table = self._table((*path, name), content)
-            for key in _WHOLE_RUN_KEYS if spelling is _SELECTOR_NAME else ():
-                if key in table:
+            for key in _WHOLE_RUN_KEYS:
+                if key in table and spelling is _SELECTOR_NAME:
                     self._complain(
                         (*path, name, key), "holds for a whole run; set it at the top or in a profile"
                     )
@@ -155,7 +157,9 @@ def _name_problems(project: Project, layers: Sequence[Layer]) -> Iterator[str]:
             claimed.add(name)
     for layer in layers:
         listed = layer.data.get("variants")
-        for name in listed if isinstance(listed, list) else ():
+        if not isinstance(listed, list):
+            continue
+        for name in listed:
             if isinstance(name, str) and name not in project.variants:
                 yield (
                     f"{layer.source}: {dotted((*layer.table, 'variants'))}: unknown variant `{name}`"

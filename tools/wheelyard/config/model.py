@@ -1,21 +1,21 @@
 """Every setting, declared once."""
 
 import re
-import sys
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, Literal
 
 import msgspec
+from packaging.requirements import InvalidRequirement, Requirement
 
-from wheelyard.config.archs import parse_archs
+from wheelyard.config.interpreters import INTERPRETERS, default_interpreter
+from wheelyard.config.release import CiSettings, ReleaseSettings
+from wheelyard.config.stale import StaleSettings
+from wheelyard.config.style import StyleSettings
 from wheelyard.config.table import Table, doc
 from wheelyard.config.units import parse_size
-from wheelyard.release.settings import CiSettings, ReleaseSettings
-from wheelyard.style.settings import StyleSettings
-from wheelyard.triage.settings import StaleSettings
+from wheelyard.gpu.archs import parse_archs
 
-PYTHONS = ("3.10", "3.11", "3.12", "3.13", "3.14")
-RUNNING_PYTHON = "{}.{}".format(*sys.version_info)
+PYTHONS = tuple(interpreter.version for interpreter in INTERPRETERS)
 
 Words = tuple[str, ...]
 Variables = dict[str, str]
@@ -28,9 +28,13 @@ def checked(description: str, check: Callable[[Any], object]) -> msgspec.Meta:
     return doc(description, extra={"check": check})
 
 
+def _as_list(value: str | Iterable[str]) -> Iterable[str]:
+    return [value] if isinstance(value, str) else value
+
+
 def _each_matches(pattern: str, expected: str) -> Callable[[Any], None]:
     def check(value: str | Iterable[str]) -> None:
-        for text in [value] if isinstance(value, str) else value:
+        for text in _as_list(value):
             if not re.fullmatch(pattern, text):
                 raise ValueError(f"`{text}` is not {expected}")
 
@@ -45,10 +49,6 @@ def _check_pythons(versions: Words) -> None:
 
 def _check_requirements(requirements: Words) -> None:
     for text in requirements:
-        if re.fullmatch(r"[A-Za-z0-9]+([._-][A-Za-z0-9]+)*(([<>]|[<>=!]=)[0-9]+(\.[0-9]+)*)?", text):
-            continue  # the usual forms spare every run the import
-        from packaging.requirements import InvalidRequirement, Requirement
-
         try:
             Requirement(text)
         except InvalidRequirement as error:
@@ -56,7 +56,7 @@ def _check_requirements(requirements: Words) -> None:
 
 
 def _check_inside_project(paths: Words | str) -> None:
-    for path in [paths] if isinstance(paths, str) else paths:
+    for path in _as_list(paths):
         if not path or path.startswith("/") or ".." in path.split("/"):
             raise ValueError(f"`{path}` must be a path inside the project, relative to the settings file")
 
@@ -207,7 +207,7 @@ class CompilerCache(Table, frozen=True):
 class Settings(Table, frozen=True):
     package: Annotated[str, checked("Folder of the package to build.", _check_inside_project)] = "."
     python: Annotated[Words, checked("Pythons to build for. Unset: the running one.", _check_pythons)] = (
-        RUNNING_PYTHON if RUNNING_PYTHON in PYTHONS else PYTHONS[-1],
+        default_interpreter().version,
     )
     variants: Annotated[Words, doc("Variants to build.", min_length=1)] = ("cpu",)
     exclude: Annotated[Words, doc("Patterns of targets to leave out, such as `py310-cuda13*`.")] = ()

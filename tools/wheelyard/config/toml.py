@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from wheelyard.errors import UsageError
+from wheelyard.base.errors import UsageError
 
 if sys.version_info >= (3, 11):
     from tomllib import TOMLDecodeError, loads

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from wheelyard.errors import did_you_mean
+from wheelyard.base.errors import did_you_mean
 
 KeyPath = tuple[str, ...]
 Problem = tuple[KeyPath, str]

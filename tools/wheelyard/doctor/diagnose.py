@@ -6,19 +6,20 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from wheelyard.base.errors import UsageError
+from wheelyard.base.machine import measure
+from wheelyard.base.places import cache_folder
+from wheelyard.base.platforms import host_platform
 from wheelyard.config.load import Project, load_project
 from wheelyard.config.model import Settings
 from wheelyard.doctor import machine
 from wheelyard.doctor.model import Check, Diagnosis
 from wheelyard.doctor.toolkits import check_search
 from wheelyard.doctor.variants import check_variant
-from wheelyard.engines.gpus import Gpu, find_gpus
-from wheelyard.errors import UsageError
-from wheelyard.places import cache_folder, host_platform
-from wheelyard.plan.selection import parse_selection, python_name
+from wheelyard.gpu import toolkits
+from wheelyard.gpu.devices import Gpu, find_gpus
+from wheelyard.plan.selection import parse_selection
 from wheelyard.plan.targets import select_targets
-from wheelyard.run.resources import measure
-from wheelyard.toolchains import discovery
 
 SETTINGS = "settings"
 
@@ -32,12 +33,12 @@ def diagnose(
 ) -> Diagnosis:
     """`names` are those of `--with`. Bad settings are one more check, so that the rest is still reported."""
     gpus = [*find_gpus("cuda", environ, root), *find_gpus("rocm", environ, root)]
-    toolkits = {"cuda": discovery.find_cuda(environ, root), "rocm": discovery.find_rocm(environ, root)}
+    found = {"cuda": toolkits.find_cuda(environ, root), "rocm": toolkits.find_rocm(environ, root)}
     settings = Settings()
     try:
         project = load_project(start, environ=environ)
         settings = project.settings(parse_selection(project, list(names)).profiles)
-        variants = list(_check_variants(project, names, gpus, toolkits))
+        variants = list(_check_variants(project, names, gpus, found))
     except UsageError as error:
         variants = [Check(SETTINGS, "problem", error.cause, error.remedy)]
 
@@ -48,29 +49,29 @@ def diagnose(
         checks.append(machine.check_disk("disk", Path(images), written=False))
     checks.append(machine.check_memory(measure(root)))
     checks += machine.check_gpus(gpus, engine_info, environ, root)
-    checks += check_search(toolkits["cuda"], is_toolkit=True)
-    shown = () if toolkits["cuda"].found else toolkits["cuda"].searched
-    for library in discovery.CUDA_LIBRARIES:
-        search = discovery.find_cuda_library(library, environ, root)
+    checks += check_search(found["cuda"], is_toolkit=True)
+    shown = () if found["cuda"].found else found["cuda"].searched
+    for library in toolkits.CUDA_LIBRARIES:
+        search = toolkits.find_cuda_library(library, environ, root)
         checks += check_search(search, is_toolkit=False, searched_before=shown)
         shown = shown if search.found else shown or search.searched
-    checks += check_search(toolkits["rocm"], is_toolkit=True)
+    checks += check_search(found["rocm"], is_toolkit=True)
     checks += variants
     return Diagnosis(ok=all(check.status != "problem" for check in checks), checks=checks)
 
 
 def _check_variants(
-    project: Project, names: Sequence[str], gpus: Sequence[Gpu], toolkits: Mapping[str, discovery.Search]
+    project: Project, names: Sequence[str], gpus: Sequence[Gpu], found: Mapping[str, toolkits.Search]
 ) -> Iterator[Check]:
     selected = {target.variant: target for target in select_targets(project, names)}
     selection = parse_selection(project, list(names))
-    python = python_name(next(iter(selected.values())).python)
+    python = next(iter(selected.values())).python.name
     for variant in project.variants:
         if variant in selected:
-            yield check_variant(selected[variant], gpus, toolkits, listed=True)
+            yield check_variant(selected[variant], gpus, found, listed=True)
         elif not selection.names_targets:
             try:
                 target = select_targets(project, [python, variant, *selection.profiles])[0]
             except UsageError:  # the project's `archs` or `exclude` rule this variant out
                 continue
-            yield check_variant(target, gpus, toolkits, listed=False)
+            yield check_variant(target, gpus, found, listed=False)

@@ -9,27 +9,30 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from wheelyard.base import process
+from wheelyard.base.errors import UnusableEnvironment
+from wheelyard.base.machine import DEVICE_COMPILER_MEMORY, Resources
+from wheelyard.base.platforms import LINUX_X86_64, Platform
 from wheelyard.config.units import format_size
 from wheelyard.doctor.model import Check
-from wheelyard.engines.connect import connect_docker
-from wheelyard.engines.gpus import VISIBLE_VARIABLES, Gpu
-from wheelyard.errors import UnusableEnvironment
-from wheelyard.run.resources import DEVICE_COMPILER_MEMORY, Resources
+from wheelyard.engines.docker.client import engine_info
+from wheelyard.gpu.devices import Gpu
+from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
 
 _LEAST_DISK, _COMFORTABLE_DISK = 2 * 10**9, 15 * 10**9  # one CPU toolchain; all the built-in ones
 _NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")
 
 
-def check_platform(platform: str) -> Check:
-    if platform == "linux-x86_64":
-        return Check("platform", "ok", platform)
-    if platform.startswith("win"):
+def check_platform(platform: Platform) -> Check:
+    if platform == LINUX_X86_64:
+        return Check("platform", "ok", str(platform))
+    if platform.is_windows:
         return Check("platform", "problem", f"{platform}: builds need Linux", "Run wheelyard in WSL2.")
     return Check(
         "platform",
         "warning",
-        f"{platform} is untested, and the toolchains are for linux-x86_64",
-        "Use a Docker engine that can run linux/amd64 images; no GPU reaches the tests.",
+        f"{platform} is untested, and the toolchains are for {LINUX_X86_64}",
+        f"Build on {LINUX_X86_64}. The commands that build nothing are expected to work here.",
     )
 
 
@@ -38,14 +41,11 @@ def check_engine(setting: str) -> tuple[Check, dict[str, Any]]:
     if setting == "host":
         return Check("engine", "ok", "the host, as the settings ask"), {}
     try:
-        with connect_docker() as client:
-            client.timeout = 30
-            info: dict[str, Any] = client.info()
-    except (UnusableEnvironment, OSError) as error:
-        remedy = getattr(error, "remedy", "Restart Docker.")
+        info = engine_info()
+    except UnusableEnvironment as error:
         if setting == "docker":
-            return Check("engine", "problem", str(error), remedy), {}
-        return Check("engine", "warning", f"{error}, so builds run on the host", remedy), {}
+            return Check("engine", "problem", error.cause, error.remedy), {}
+        return Check("engine", "warning", f"{error}, so builds run on the host", error.remedy), {}
     summary = f"Docker {info.get('ServerVersion')} ({info.get('OSType')}/{info.get('Architecture')})"
     if info.get("OSType") != "linux":
         return Check("engine", "problem", summary, "Switch Docker to Linux containers."), info
@@ -78,19 +78,21 @@ def check_memory(resources: Resources) -> Check:
 
 def _nvidia_smi_complaint() -> str | None:
     try:
-        done = subprocess.run(["nvidia-smi", "-L"], capture_output=True, errors="replace", timeout=30)
+        finished = process.run(["nvidia-smi", "-L"], timeout=30)
     except FileNotFoundError:
         return None
     except (OSError, subprocess.SubprocessError) as error:
         return str(error)
-    return " ".join((done.stdout + done.stderr).split())[:300] if done.returncode else None
+    if finished.code == 0:
+        return None
+    return " ".join((finished.stdout + finished.stderr).split())[:300]
 
 
 def check_gpus(
     gpus: Sequence[Gpu], engine: Mapping[str, Any], environ: Mapping[str, str], root: Path
 ) -> Iterator[Check]:
     for gpu in gpus:
-        yield Check("GPU", "ok", f"{gpu.index}: {gpu.name} ({gpu.arch})")
+        yield Check("GPU", "ok", f"{gpu.selector}: {gpu.name} ({gpu.arch})")
     if not gpus:
         hiding = tuple(
             f"{name} is `{environ[name]}`" for name in VISIBLE_VARIABLES.values() if name in environ

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from wheelyard.doctor.model import Check
-from wheelyard.toolchains.discovery import Installation, Search
+from wheelyard.gpu.toolkits import Installation, Search
 
 
 def _describe(found: Installation) -> str:

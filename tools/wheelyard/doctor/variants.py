@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from wheelyard.audit.gpus import how_it_runs
-from wheelyard.config.archs import Arch
+from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.doctor.model import Check, Status
-from wheelyard.engines.gpus import Gpu
-from wheelyard.errors import UnusableEnvironment
+from wheelyard.gpu.archs import VENDOR_NAMES, Arch
+from wheelyard.gpu.compatibility import how_it_runs
+from wheelyard.gpu.devices import Gpu
+from wheelyard.gpu.toolkits import Search, parse_version
 from wheelyard.plan.targets import Target
-from wheelyard.toolchains.discovery import Search, parse_version
 
 # The driver branch that came with each CUDA release. Machine code runs on any driver since that of its
 # major release; PTX needs the driver of its own.
@@ -30,7 +30,6 @@ _DRIVERS = {
     (13, 1): 590,
     (13, 2): 595,
 }
-_NAMES = {"cuda": "CUDA", "rocm": "ROCm"}
 
 
 def least_driver(release: str, *, for_ptx: bool) -> int:
@@ -52,7 +51,7 @@ def check_variant(
             release = toolkits[vendor].require(release).release
         except UnusableEnvironment as error:
             return Check(subject, failure, error.cause, error.remedy)
-    toolkit = f"{_NAMES[vendor]} {release or 'of the base image'}"
+    toolkit = f"{VENDOR_NAMES[vendor]} {release or 'of the base image'}"
     own = [gpu for gpu in gpus if gpu.vendor == vendor]
     if not own:
         needs = "an AMD GPU" if vendor == "rocm" else "an NVIDIA GPU"

@@ -1,53 +1,89 @@
-"""What the executor needs from a place that runs commands."""
+"""What the executor needs from an engine, and what a step needs from a sandbox.
+
+A sandbox is put, run, get. Nothing here assumes that it shares a file system with the caller: the local
+engines happen to use mounts and links, and one on another machine would copy.
+"""
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from wheelyard.engines.gpus import Gpu
-from wheelyard.run.logs import StepLog
-from wheelyard.toolchains.definitions import ImageRecipe
+from wheelyard.base.locks import Slots
+from wheelyard.base.logs import StepLog
+from wheelyard.engines.network import NetworkSettings
+from wheelyard.engines.volumes import Volume
+from wheelyard.gpu.devices import Gpu
 from wheelyard.toolchains.lockbook import LockedImage
 
 
-class Cancelled(Exception):
-    """The run is ending, so nothing more is started."""
+@dataclass(frozen=True)
+class Capabilities:
+    """What an engine can do. Callers ask this, and never go by the engine's name."""
+
+    container_images: bool  # base images, system packages, other platforms, and pushing the result
+    local_toolkits: bool  # the CUDA or ROCm that is installed on this machine
+
+
+@dataclass(frozen=True)
+class EngineOptions:
+    """What an engine is told about the run."""
+
+    locks: Path  # a folder for lock files, shared with other runs
+    programs: Path  # a folder, with a plain name, for programs that are installed on this machine
+    scratch: Path  # removed when the run ends
+    network: NetworkSettings
+    slots: Slots
+    notify: Callable[[str], None]
+    pull: bool = True
+    registry: str | None = None
+    offline: bool = False
 
 
 @dataclass(frozen=True)
 class Image:
-    """A toolchain or a test environment that is ready to run commands."""
+    """A toolchain or a test image. It is known by its inputs, so it can be named before it is made."""
 
     tag: str
-    prefixes: Mapping[str, str]  # the folder of each conda prefix, as a command sees it
-    digests: Mapping[str, str]  # of each prefix's packages
-    foundation: str  # a digest of all but the last layer: the same for every Python
-    env: Mapping[str, str] = field(default_factory=dict)
-    made: bool = False  # by this call, rather than found
+    locked: LockedImage = field(compare=False)
+    base: str = field(compare=False)  # identifies the system under its layers
+    foundation: str = field(compare=False)  # a digest of all but the last layer: the same for every Python
+    prefixes: Mapping[str, str] = field(compare=False)  # each conda prefix's folder, as a command sees it
+    env: Mapping[str, str] = field(compare=False)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.tag
+
+    @property
+    def python(self) -> str:
+        return f"{self.prefixes['python']}/bin/python"
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """Of each prefix's packages."""
+        return {name: environment.digest for name, environment in self.locked.prefixes.items()}
 
 
 @dataclass(frozen=True)
-class Mount:
-    host: Path
-    inside: str  # where a container sees it; ask `Engine.locate`
-    writable: bool = False
+class SandboxSpec:
+    """All that is fixed when a sandbox opens. Steps that ask for equal ones can use one sandbox in turn."""
+
+    image: Image
+    network: bool = False
+    volumes: tuple[Volume, ...] = ()
+    gpus: tuple[Gpu, ...] = ()
+    # One that is reused must carry nothing from step to step, so only its folder and /tmp can be written.
+    reusable: bool = True
 
 
 @dataclass(frozen=True)
 class Command:
-    image: Image
     argv: Sequence[str]
-    folder: str  # as the command sees it
     env: Mapping[str, str] = field(default_factory=dict)
-    mounts: Sequence[Mount] = ()
-    network: bool = False
-    gpus: Sequence[Gpu] = ()
     timeout: float | None = None
-    begun: threading.Event | None = None  # if given, the timeout counts from when it is set
 
 
 @dataclass(frozen=True)
@@ -57,30 +93,59 @@ class Exit:
     out_of_memory: bool = False
 
 
-class Output(Protocol):
-    def write(self, data: bytes) -> None: ...
+class Content(Protocol):
+    """A file or a tree that can be put in a sandbox."""
+
+    def write_to(self, destination: Path) -> None:
+        """Create it at `destination`, on this machine, in a folder that exists."""
+
+
+class Sandbox(Protocol):
+    """A working folder in an image. Names are relative to that folder."""
+
+    @property
+    def folder(self) -> str:
+        """The working folder, as a command sees it."""
+
+    @property
+    def devices(self) -> Sequence[str]:
+        """Its GPUs, as the vendor's variable names them there."""
+
+    def locate(self, volume: Volume) -> str:
+        """Where a command finds one of its volumes."""
+
+    def put(self, name: str, content: Content | bytes) -> None: ...
+
+    def run(self, command: Command, log: StepLog) -> Exit:
+        """Run in the working folder as the calling user, with no input, and leave nothing running."""
+
+    def interact(self, command: Command) -> int:
+        """The same, on the caller's own terminal."""
+
+    def get(self, name: str, destination: Path) -> bool:
+        """Take a file or a tree out, to `destination` on this machine. False if there is none."""
+
+    def clear(self) -> None:
+        """Remove all that the last step left."""
+
+    def close(self) -> None: ...
 
 
 class Engine(Protocol):
     name: str
+    capabilities: Capabilities
 
-    def obstacle(self, recipe: ImageRecipe) -> str | None:
-        """Why this engine cannot provide the image, if it cannot."""
+    def identify(self, locked: LockedImage, log: StepLog) -> Image:
+        """Name the image, without making it."""
 
-    def prepare(self, image: LockedImage, log: StepLog) -> Image:
-        """Find the image, or make it."""
+    def make(self, image: Image, log: StepLog) -> bool:
+        """Make or pull the image. False if it was there already."""
 
     def push(self, image: Image, registry: str, log: StepLog) -> None:
         """Send the image to where other machines look for it."""
 
-    def locate(self, mount: Mount) -> str:
-        """The path at which a command sees the mount."""
-
-    def run(self, command: Command, log: Output) -> Exit:
-        """Run to the end as the calling user, with no input, and leave nothing running."""
-
-    def interact(self, command: Command) -> int:
-        """Run on the caller's own terminal."""
+    def open(self, spec: SandboxSpec) -> Sandbox:
+        """A sandbox in an image that has been made."""
 
     def close(self) -> None:
         """Stop all that still runs, from any thread. Later commands raise `Cancelled`."""

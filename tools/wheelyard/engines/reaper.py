@@ -13,23 +13,25 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from typing import Literal
 
+_Kind = Literal["container", "group"]
 _PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from wheelyard.engines.reaper import reap; reap()"
 # A request to create a container may still be in the engine's hands when its sender dies.
 _PAUSES = (0.0, 0.5, 1.0, 5.0)
 
 
 class Reaper:
+    """The run's end of the pipe. The process starts when there is first something to watch."""
+
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
         self._writing = threading.Lock()
 
-    @contextlib.contextmanager
-    def watching(self, kind: str, name: str) -> Iterator[None]:
-        """`kind` is `container` or `group`. If the block raises, the reaper still has it to clean up."""
+    def watch(self, kind: _Kind, name: str) -> None:
         self._send(f"+{kind} {name}")
-        yield
+
+    def forget(self, kind: _Kind, name: str) -> None:
         self._send(f"-{kind} {name}")
 
     def _send(self, line: str) -> None:
@@ -63,14 +65,17 @@ def reap() -> None:
     watched: dict[str, set[str]] = {"container": set(), "group": set()}
     for line in sys.stdin:
         kind, name = line[1:].split()
-        (watched[kind].add if line[0] == "+" else watched[kind].discard)(name)
+        if line.startswith("+"):
+            watched[kind].add(name)
+        else:
+            watched[kind].discard(name)
     for group in watched["group"]:
         kill_group(int(group))
     if not watched["container"]:
         return
-    from wheelyard.engines.connect import connect_docker
+    from wheelyard.engines.docker.client import connect  # most reapers have nothing to do
 
-    client = connect_docker()
+    client = connect()
     for pause in _PAUSES:
         time.sleep(pause)
         for name in list(watched["container"]):

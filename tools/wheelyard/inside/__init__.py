@@ -1,1 +1,1 @@
-"""Standalone programs that run inside build and test environments; none imports wheelyard."""
+"""The programs that run in sandboxes. They are copied there, and import nothing of wheelyard."""

@@ -6,7 +6,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from wheelyard.errors import UsageError, did_you_mean
+from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.base.platforms import Platform
 
 MAX_TRIES = 3
 VARIANTS = ("cpu", "cuda12", "cuda13", "rocm")
@@ -28,9 +29,9 @@ def parse_pythons(text: str, supported: Sequence[str]) -> list[str]:
     return _choose(dotted, supported, "a Python that this project supports")
 
 
-def parse_variants(text: str, platform: str) -> list[str]:
+def parse_variants(text: str, platform: Platform) -> list[str]:
     variants = _choose(text, VARIANTS, "a variant")
-    if platform.startswith("win") and (gpu := [variant for variant in variants if variant != "cpu"]):
+    if platform.is_windows and (gpu := [variant for variant in variants if variant != "cpu"]):
         raise UsageError(
             f"{', '.join(gpu)} cannot be built on native Windows",
             "Run wheelyard in WSL2, or choose `cpu` alone (--variants cpu).",

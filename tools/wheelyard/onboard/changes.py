@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from wheelyard.base.errors import UsageError
+from wheelyard.base.files import replacing
 from wheelyard.config.load import load_project
 from wheelyard.config.toml import TOMLDecodeError, loads
-from wheelyard.errors import UsageError
-from wheelyard.files import partial_path
 from wheelyard.onboard.data import dig, read_text
 from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.survey import Survey
@@ -38,20 +39,13 @@ class Changes:
 
     def write(self) -> None:
         """All files are complete before any is moved to its place, so a full disk changes nothing."""
-        staged: dict[Path, Path] = {}
-        try:
+        with contextlib.ExitStack() as stack:
             for name, content in self.files.items():
                 path = (self.root / name).resolve()
-                path.parent.mkdir(parents=True, exist_ok=True)
-                partial = staged[path] = partial_path(path)
+                partial = stack.enter_context(replacing(path))
                 partial.write_bytes(content)
                 if path.exists():
                     shutil.copymode(path, partial)
-            for path, partial in staged.items():
-                partial.replace(path)
-        finally:
-            for partial in staged.values():
-                partial.unlink(missing_ok=True)
 
 
 def settings_file(survey: Survey) -> str | None:

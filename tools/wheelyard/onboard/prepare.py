@@ -5,16 +5,16 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import partial
 
+from wheelyard.base.platforms import host_platform
+from wheelyard.ci.workflows import workflow_files
 from wheelyard.onboard import answers
 from wheelyard.onboard.answers import Interview
 from wheelyard.onboard.changes import Changes, add_noxfile, add_settings, settings_file
 from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.propose import Choices, propose, suggest
 from wheelyard.onboard.repository import inspect_repository
+from wheelyard.onboard.stale import convert_workflows
 from wheelyard.onboard.survey import Survey
-from wheelyard.places import host_platform
-from wheelyard.release.workflows import workflow_files
-from wheelyard.triage.convert import convert_workflows
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from wheelyard.config.model import RUNNING_PYTHON
+from wheelyard.config.interpreters import default_interpreter
 from wheelyard.onboard import cibuildwheel, pytorch, suite, switches
 from wheelyard.onboard.data import dig, parse_requirement, texts
 from wheelyard.onboard.draft import Draft
@@ -38,7 +38,8 @@ def suggest(survey: Survey) -> Choices:
     """One Python for everyday runs, unless the project has listed its own."""
     pythons, are_listed = cibuildwheel.selected_pythons(survey)
     if not are_listed:
-        pythons = [RUNNING_PYTHON if RUNNING_PYTHON in pythons else pythons[0]]
+        running = default_interpreter().version
+        pythons = [running if running in pythons else pythons[0]]
     torch = pytorch.choose_torch(survey, pythons[0]) if pytorch.is_extension(survey) else None
     cuda_variant = "cuda13" if torch and torch.cuda_major >= 13 else "cuda12"
     return Choices(pythons, switches.suggest_variants(survey, cuda_variant), torch)

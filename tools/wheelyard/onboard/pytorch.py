@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import subprocess
 from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
+from wheelyard.base import process
 from wheelyard.onboard.data import requirements_named
 from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.survey import Survey
@@ -45,13 +45,7 @@ def _resolve(requirement: str, python: str) -> str:
         f"--python-version={python}",
         "--python-platform=x86_64-manylinux_2_28",
     ]
-    try:
-        done = subprocess.run(
-            command, input=requirement, capture_output=True, text=True, timeout=_RESOLVE_SECONDS
-        )
-    except (OSError, subprocess.SubprocessError):
-        return ""
-    return done.stdout
+    return process.ask(*command, stdin=requirement, timeout=_RESOLVE_SECONDS)
 
 
 def choose_torch(survey: Survey, python: str) -> Torch:

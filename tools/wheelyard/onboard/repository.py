@@ -2,27 +2,22 @@
 
 from __future__ import annotations
 
-import subprocess
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelyard.base.git import ask_git, find_top
+
 
 @dataclass(frozen=True)
-class Repository:
+class GitFacts:
     is_above: bool  # the package is in one of its subfolders
     branch: str
 
 
-def _git(root: Path, *arguments: str) -> str:
-    try:
-        return subprocess.run(
-            ["git", *arguments], cwd=root, capture_output=True, errors="replace"
-        ).stdout.strip()
-    except OSError:
-        return ""
-
-
-def inspect_repository(root: Path) -> Repository:
-    remote = _git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
-    local = _git(root, "branch", "--list", "--format=%(refname:short)", "main", "master", "trunk").split()
-    return Repository(bool(_git(root, "rev-parse", "--show-prefix")), remote or next(iter(local), "main"))
+def inspect_repository(root: Path) -> GitFacts:
+    if find_top(root) is None or not shutil.which("git"):
+        return GitFacts(is_above=False, branch="main")
+    remote = ask_git(root, "symbolic-ref", "--short", "refs/remotes/origin/HEAD").removeprefix("origin/")
+    local = ask_git(root, "branch", "--list", "--format=%(refname:short)", "main", "master", "trunk").split()
+    return GitFacts(is_above=find_top(root) != root, branch=remote or next(iter(local), "main"))

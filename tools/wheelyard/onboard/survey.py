@@ -13,9 +13,9 @@ from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from wheelyard.base.errors import UsageError
 from wheelyard.config.model import PYTHONS
 from wheelyard.config.toml import read_toml
-from wheelyard.errors import UsageError
 from wheelyard.onboard.data import dig, read_text, table_at, texts
 from wheelyard.onboard.setup_script import SetupScript, read_setup_script
 

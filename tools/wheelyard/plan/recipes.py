@@ -4,40 +4,40 @@ from __future__ import annotations
 
 import re
 
+from packaging.version import Version
+
 from wheelyard.audit import policy
-from wheelyard.config import archs
 from wheelyard.config.units import parse_size
+from wheelyard.gpu import archs
+from wheelyard.inside.wheelyard_steps.jobs import Compilation
 from wheelyard.plan.targets import Target
 
 _SANITIZER_LIBRARIES = {"address": "libasan.so*", "undefined": "libubsan.so*", "thread": "libtsan.so*"}
-_JOB_VARIABLES = (
-    "CMAKE_BUILD_PARALLEL_LEVEL",
-    "MAX_JOBS",
-    "NPY_NUM_BUILD_JOBS",
-    "CARGO_BUILD_JOBS",
-    "MESON_NUM_PROCESSES",
-)
+_DEBUG_FLAG = re.compile(r"-g([1-3]|gdb.*|dwarf.*)?|-G")
 
 
 def strips(target: Target) -> bool:
     build = target.settings.build
+    if build.strip is not None:
+        return build.strip
     flags = [flag for listed in build.flags.values() for flag in listed]
-    debugging = (
-        build.debug or build.sanitize or any(re.fullmatch(r"-g([1-3]|gdb.*|dwarf.*)?|-G", f) for f in flags)
-    )
-    return not debugging if build.strip is None else build.strip
+    return not (build.debug or build.sanitize or any(map(_DEBUG_FLAG.fullmatch, flags)))
 
 
 def links_cxx_statically(target: Target) -> bool:
     chosen = target.settings.build.static_cxx
-    return not target.settings.external if chosen is None else chosen
+    if chosen is not None:
+        return chosen
+    return not target.settings.external
 
 
 def manylinux_policy(target: Target) -> str:
     """A shared libstdc++ of this compiler's age is newer than the toolchain's policy allows."""
     promised = target.toolchain.manylinux if links_cxx_statically(target) else "auto"
     name = target.settings.build.manylinux or promised
-    return name if name == "auto" else f"{name}_{target.platform.partition('-')[2]}"
+    if name == "auto":
+        return name
+    return f"{name}_{target.platform.machine}"
 
 
 def _vendor_variables(target: Target) -> dict[str, str]:
@@ -66,34 +66,41 @@ def build_variables(target: Target) -> dict[str, str]:
     return variables | target.settings.build.env
 
 
-def job_variables(jobs: int) -> dict[str, str]:
-    """Never part of a key: the number of jobs does not change what is built."""
-    return dict.fromkeys(_JOB_VARIABLES, str(jobs)) | {"MAKEFLAGS": f"-j{jobs}"}
-
-
-def default_arch_flags(target: Target) -> list[str]:
+def _default_arch_flags(target: Target) -> list[str]:
     """For a device compiler that a build calls with no architecture."""
     if target.toolchain.vendor == "cuda":
         return archs.nvcc_gencode(target.archs).split()
     return [f"--offload-arch={arch.name}" for arch in target.archs]
 
 
-def seeds_nvcc(target: Target) -> bool:
+def _seeds_nvcc(target: Target) -> bool:
     """nvcc names a file's private symbols at random, unless it is given a seed, which it takes from 12.9."""
     return tuple(map(int, (target.toolchain.release or "0").split("."))) >= (12, 9)
 
 
-def common_flags(target: Target) -> list[str]:
-    return ["-g", "-O0", "-UNDEBUG"] if target.settings.build.debug else []
-
-
-def host_flags(target: Target) -> list[str]:
+def _host_flags(target: Target) -> list[str]:
     sanitizers = ",".join(target.settings.build.sanitize)
     if not sanitizers:
         return []
     # Instrumented code takes far longer to optimise, and reports are clearer with less inlining.
     lighter = [] if target.settings.build.debug else ["-O1", "-g1"]
     return [f"-fsanitize={sanitizers}", "-fno-omit-frame-pointer", *lighter]
+
+
+def compilation(target: Target) -> Compilation:
+    build, toolchain = target.settings.build, target.toolchain
+    return Compilation(
+        vendor=toolchain.vendor,
+        # Those of a toolchain that lists what it knows were checked with the settings.
+        archs_to_check=[] if toolchain.known_archs else [arch.name for arch in target.archs],
+        default_arch_flags=_default_arch_flags(target),
+        seeds_nvcc=_seeds_nvcc(target),
+        file_flags=[(pattern, list(flags)) for pattern, flags in build.flags.items()],
+        common_flags=["-g", "-O0", "-UNDEBUG"] if build.debug else [],
+        host_flags=_host_flags(target),
+        link_flags=list(build.link_flags),
+        static_cxx=links_cxx_statically(target),
+    )
 
 
 def external_libraries(target: Target) -> dict[str, str]:
@@ -115,20 +122,17 @@ def _is_asked_for(pattern: str, bundle: tuple[str, ...]) -> bool:
 
 def audit_policy(target: Target, *, has_native_sources: bool) -> policy.Policy:
     settings = target.settings
-    native = settings.audit.native
+    expect_native = settings.audit.native
+    if expect_native is None:
+        expect_native = bool(target.toolchain.vendor or has_native_sources)
     return policy.Policy(
         vendor=target.toolchain.vendor or "cpu",
         archs=target.archs,
         max_size=parse_size(settings.audit.max_size) if settings.audit.max_size else None,
         external=external_libraries(target),
         bundle=settings.bundle,
-        expect_native=bool(target.toolchain.vendor or has_native_sources) if native is None else native,
+        expect_native=expect_native,
     )
-
-
-def nightly_version(version: str, day: str) -> str:
-    """`1.2.0.dev20260131`. It replaces any development and local part, which would defeat the ordering."""
-    return f"{re.sub(r'[.]dev[0-9]+$', '', version.partition('+')[0])}.dev{day}"
 
 
 def wheel_identity(target: Target, name: str, version: str) -> tuple[str, str]:
@@ -137,4 +141,5 @@ def wheel_identity(target: Target, name: str, version: str) -> tuple[str, str]:
         return name, version
     if target.settings.naming == "suffix":
         return f"{name}-{target.label.replace('.', '-')}", version
-    return name, f"{version}{'.' if '+' in version else '+'}{target.label}"
+    separator = "." if Version(version).local else "+"
+    return name, f"{version}{separator}{target.label}"

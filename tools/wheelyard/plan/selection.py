@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-from wheelyard.config.load import PYTHON_NAME, Project
-from wheelyard.config.model import PYTHONS
-from wheelyard.errors import UsageError, did_you_mean
+from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.base.text import split_commas
+from wheelyard.config.interpreters import INTERPRETERS, Interpreter
+from wheelyard.config.load import Project
 
 
 @dataclass
 class Selection:
-    pythons: list[str] = field(default_factory=list)
+    pythons: list[Interpreter] = field(default_factory=list)
     variants: list[str] = field(default_factory=list)
     axes: dict[str, list[str]] = field(default_factory=dict)
     profiles: list[str] = field(default_factory=list)
@@ -23,24 +24,19 @@ class Selection:
         return bool(self.pythons or self.variants or self.axes or self.ids)
 
 
-def python_name(version: str) -> str:
-    return "py" + version.replace(".", "")
-
-
 def split_names(text: str | None) -> list[str]:
     """The names in a `--with` list; with no such flag, those in the variable `WHEELYARD`."""
     written = os.environ.get("WHEELYARD", "") if text is None else text
-    return [name for word in written.split(",") if (name := word.strip().lower())]
+    return split_commas([written.lower()])
 
 
 def _select(selection: Selection, name: str, project: Project) -> bool:
-    if found := PYTHON_NAME.fullmatch(name):
-        version = f"{found[1]}.{found[2]}"
-        if version not in PYTHONS:
-            raise UsageError(
-                f"`{name}` is not a supported Python", f"Choose from {', '.join(map(python_name, PYTHONS))}."
-            )
-        selection.pythons.append(version)
+    """Add the Python, variant or axis value of that name. False if there is none."""
+    if python := Interpreter.from_name(name):
+        if python not in INTERPRETERS:
+            choices = ", ".join(each.name for each in INTERPRETERS)
+            raise UsageError(f"`{name}` is not a supported Python", f"Choose from {choices}.")
+        selection.pythons.append(python)
     elif name in project.variants:
         selection.variants.append(name)
     elif axis := next((axis for axis, values in project.axes.items() if name in values), None):
@@ -67,7 +63,7 @@ def _unknown_name(project: Project, name: str) -> UsageError:
     groups = {
         "Profiles": sorted(project.profiles),
         "Variants": sorted(project.variants),
-        "Pythons": [python_name(version) for version in PYTHONS],
+        "Pythons": [python.name for python in INTERPRETERS],
         **{f"Axis {axis}": sorted(values) for axis, values in project.axes.items()},
     }
     suggestion = did_you_mean(name, [choice for group in groups.values() for choice in group])

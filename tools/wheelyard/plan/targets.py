@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
 import itertools
 import re
@@ -9,26 +10,55 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from wheelyard.config.archs import Arch, parse_archs
+from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.base.platforms import LINUX_X86_64, Platform
+from wheelyard.config.interpreters import Interpreter
 from wheelyard.config.layers import Merged, settings_error
 from wheelyard.config.load import Project
-from wheelyard.config.model import PYTHONS, Settings, Toolchain
-from wheelyard.errors import UsageError, did_you_mean
-from wheelyard.plan.selection import Selection, parse_selection, python_name
+from wheelyard.config.model import Settings, Toolchain
+from wheelyard.gpu.archs import Arch, parse_archs
+from wheelyard.plan.selection import Selection, parse_selection
 from wheelyard.toolchains import definitions
 from wheelyard.toolchains.definitions import ImageRecipe
 
-PLATFORM = "linux-x86_64"
 STEPS = ("image", "sdist", "wheel", "repair", "audit", "test")
 
 
 @dataclass(frozen=True)
-class Target:
-    id: str
-    platform: str
-    python: str
-    build_python: str  # older than `python` where one wheel serves several
+class TargetId:
+    """Which target of the matrix this is. Folders and reports spell it as `py311-cuda12-torch216`."""
+
+    python: Interpreter
     variant: str
+    axis_values: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        return "-".join(self.names)
+
+    @classmethod
+    def parse(cls, text: str) -> TargetId:
+        """Raises ValueError."""
+        name, *others = text.split("-")
+        python = Interpreter.from_name(name)
+        if python is None or not others:
+            raise ValueError(f"`{text}` is not a target's id")
+        return cls(python, others[0], tuple(others[1:]))
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.python.name, self.variant, *self.axis_values)
+
+    @property
+    def flavour(self) -> str:
+        """What the targets of all Pythons have in common, such as `cuda12-torch216`."""
+        return "-".join((self.variant, *self.axis_values))
+
+
+@dataclass(frozen=True)
+class Target:
+    id: TargetId
+    platform: Platform
+    build_python: Interpreter  # older than `python` where one wheel serves several
     axes: Mapping[str, str]
     profiles: tuple[str, ...]
     named: bool  # its variant was asked for by name, so it is never left out quietly
@@ -42,9 +72,22 @@ class Target:
         return self.merged.settings
 
     @property
+    def python(self) -> Interpreter:
+        return self.id.python
+
+    @property
+    def variant(self) -> str:
+        return self.id.variant
+
+    @property
+    def wheel_id(self) -> TargetId:
+        """That of the target which builds the same wheel with its own Python."""
+        return dataclasses.replace(self.id, python=self.build_python)
+
+    @property
     def selector(self) -> str:
         """The `--with` list that selects this target alone."""
-        return ",".join((python_name(self.python), self.variant, *self.axes.values(), *self.profiles))
+        return ",".join((*self.id.names, *self.profiles))
 
     def entries(self) -> Iterator[tuple[str, Any, str]]:
         """Each setting with its value and origin, less the toolchains that this target does not use."""
@@ -122,7 +165,10 @@ def _label(merged: Merged, toolchain: Toolchain, variant: str, axes: Mapping[str
         return ""
     major, _, minor = (toolchain.release or "").partition(".")
     values = {"variant": variant, "major": major, "minor": minor, **axes}
-    label = ".".join((variant, *axes.values())) if template is None else definitions.expand(template, values)
+    if template is None:
+        label = ".".join((variant, *axes.values()))
+    else:
+        label = definitions.expand(template, values)
     if label and not re.fullmatch(r"[a-z0-9]+([._-][a-z0-9]+)*", label, re.IGNORECASE):
         raise _Invalid(
             f"{merged.where('label')}: gives `{label}`, but a label is letters and digits joined by dots; "
@@ -131,34 +177,36 @@ def _label(merged: Merged, toolchain: Toolchain, variant: str, axes: Mapping[str
     return re.sub(r"[_-]", ".", label.lower())
 
 
-_Point = tuple[str, str, dict[str, str], bool]  # Python, variant, axis values, variant named
-
-
-def _points(project: Project, settings: Settings, selection: Selection) -> Iterator[_Point]:
-    parts = selection.ids or [selection]
-    if selection.ids and (selection.pythons or selection.variants or selection.axes):
-        parts = [*parts, selection]
+def _selected_ids(project: Project, settings: Settings, selection: Selection) -> dict[TargetId, bool]:
+    """Each id that is selected, and whether its variant was asked for by name."""
+    parts = list(selection.ids)
+    if not parts or selection.pythons or selection.variants or selection.axes:
+        parts.append(selection)
+    ids: dict[TargetId, bool] = {}
     for part in parts:
+        pythons = part.pythons or [Interpreter.from_version(version) for version in settings.python]
+        variants = part.variants or settings.variants
         axis_values = [part.axes.get(axis) or list(values) for axis, values in project.axes.items()]
-        for python, variant, *values in itertools.product(
-            part.pythons or settings.python, part.variants or settings.variants, *axis_values
-        ):
-            yield python, variant, dict(zip(project.axes, values, strict=True)), bool(part.variants)
+        for python, variant, values in itertools.product(pythons, variants, itertools.product(*axis_values)):
+            ids.setdefault(TargetId(python, variant, values), bool(part.variants))
+    return ids
 
 
-def _target(project: Project, profiles: Sequence[str], point: _Point) -> Target:
-    python, variant, axes, named = point
+def _target(project: Project, profiles: Sequence[str], target_id: TargetId, named: bool) -> Target:
+    variant = target_id.variant
+    axes = dict(zip(project.axes, target_id.axis_values, strict=True))
     merged = project.merged(profiles, variant, axes)
     settings = merged.settings
     toolchain = _toolchain(merged, variant)
     if {"address", "thread"} <= set(settings.build.sanitize):
         raise _Invalid(f"{merged.where('build', 'sanitize')}: `address` and `thread` exclude each other")
+    build_python = target_id.python
+    if settings.build.once:
+        build_python = min(build_python, *map(Interpreter.from_version, settings.python))
     return Target(
-        id=_target_id(point),
-        platform=PLATFORM,
-        python=python,
-        build_python=min((python, *settings.python), key=PYTHONS.index) if settings.build.once else python,
-        variant=variant,
+        id=target_id,
+        platform=LINUX_X86_64,
+        build_python=build_python,
         axes=axes,
         profiles=tuple(profiles),
         named=named,
@@ -169,21 +217,16 @@ def _target(project: Project, profiles: Sequence[str], point: _Point) -> Target:
     )
 
 
-def _target_id(point: _Point) -> str:
-    return "-".join((python_name(point[0]), point[1], *point[2].values()))
-
-
 def select_targets(project: Project, names: Sequence[str]) -> list[Target]:
+    """The targets that the names of a `--with` list select. All problems are reported together."""
     selection = parse_selection(project, list(names))
     settings = project.settings(selection.profiles)
-    targets: dict[str, Target] = {}
-    problems = []
-    for point in _points(project, settings, selection):
-        name = _target_id(point)
-        if name in targets or any(fnmatch.fnmatchcase(name, pattern) for pattern in settings.exclude):
+    targets, problems = [], []
+    for target_id, named in _selected_ids(project, settings, selection).items():
+        if any(fnmatch.fnmatchcase(str(target_id), pattern) for pattern in settings.exclude):
             continue
         try:
-            targets[name] = _target(project, selection.profiles, point)
+            targets.append(_target(project, selection.profiles, target_id, named))
         except _Invalid as problem:
             problems.append(str(problem))
     if problems:
@@ -192,4 +235,4 @@ def select_targets(project: Project, names: Sequence[str]) -> list[Target]:
         raise UsageError(
             "`exclude` leaves none of the selected targets", "Select others, or change `exclude`."
         )
-    return list(targets.values())
+    return targets

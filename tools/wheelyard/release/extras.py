@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 
-from wheelyard.errors import UnusableEnvironment
+from wheelyard.base.errors import UnusableEnvironment
 
 
 def require(module: str, purpose: str) -> None:

@@ -6,45 +6,42 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import docker
 from packaging.utils import canonicalize_name
 
+from wheelyard.base.errors import UnusableEnvironment, WheelyardError
+from wheelyard.base.files import sha256_json
+from wheelyard.base.logs import Redactor, StepLog
+from wheelyard.base.metadata import WheelMetadata
 from wheelyard.config.load import Project
 from wheelyard.config.model import Settings
-from wheelyard.engines.connect import connect_docker
-from wheelyard.engines.containers import Containers, bind, engine_errors
-from wheelyard.engines.downloads import Downloads, read_downloads
-from wheelyard.engines.images import follow_transfer
-from wheelyard.engines.protocol import Mount
-from wheelyard.engines.tags import PREFIXES
-from wheelyard.errors import UnusableEnvironment, WheelyardError
-from wheelyard.files import remove_tree, sha256_json
+from wheelyard.engines.choice import CAPABILITIES
+from wheelyard.engines.diagnosis import explain_exit
+from wheelyard.engines.docker.client import connect
+from wheelyard.engines.docker.containers import INSTALL_FOLDER, Containers
+from wheelyard.engines.docker.images import ImageDetails, Images, TransferFailed, in_registry
+from wheelyard.engines.docker.layers import PREFIXES
+from wheelyard.engines.network import NetworkSettings, read_network_settings
 from wheelyard.release import archives
 from wheelyard.release.destinations.base import without_secrets
 from wheelyard.release.manifest import Manifest, ReleaseTarget
-from wheelyard.run import owner
-from wheelyard.run.cache import Cache
-from wheelyard.run.diagnosis import explain_exit
-from wheelyard.run.logs import Redactor, StepLog
+from wheelyard.store.cache import Cache
 
 TITLE_LABEL = "org.opencontainers.image.title"
 VERSION_LABEL = "org.opencontainers.image.version"
 INPUTS_LABEL = "dev.wheelyard.inputs"
 USER_ID = 10001
 SMOKE_SECONDS = 600
-_STEP = "/dev/wheelyard/step"
+_LOG_LINES = 15
 _INSTALLER = f"{PREFIXES}/uv"
 _HOME = "/home/app"
 _INSTALL = f"""\
 set -eu
-. {_STEP}/network.sh
+. {INSTALL_FOLDER}/network.sh
 uv pip install --system --no-cache --no-python-downloads "$@"
 rm -rf {_INSTALLER}
 echo 'app:x:{USER_ID}:{USER_ID}::{_HOME}:/bin/sh' >>/etc/passwd
@@ -55,7 +52,7 @@ chown {USER_ID}:{USER_ID} {_HOME}
 
 
 @dataclass(frozen=True)
-class Image:
+class ReleaseImage:
     kind: str  # "runtime" or "devel"
     target: ReleaseTarget
     wheel: Path
@@ -73,160 +70,82 @@ def version_tag(manifest: Manifest) -> str:
     return manifest.version.replace("!", "_")
 
 
-def _source_address(facts: archives.WheelFacts) -> str | None:
+def _source_address(metadata: WheelMetadata) -> str | None:
     """GitHub's registry links an image to the repository that this label names."""
     server, repository = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_REPOSITORY")
-    return f"{server}/{repository}" if server and repository else facts.source
+    return f"{server}/{repository}" if server and repository else metadata.repository
 
 
-def describe(manifest: Manifest, name: str, folder: Path) -> Image:
+def describe(manifest: Manifest, name: str, folder: Path) -> ReleaseImage:
     """`name` is like `cuda12-runtime`. Of that variant's targets, the newest Python's is used."""
     flavour, _, kind = name.rpartition("-")
-    target = max((t for t in manifest.targets if t.flavour == flavour), key=lambda each: each.python_order)
+    candidates = [target for target in manifest.targets if target.target_id.flavour == flavour]
+    target = max(candidates, key=lambda each: each.target_id.python)
     base = target.images.get("test" if kind == "runtime" else "toolchain")
-    if target.engine != "docker" or not base:
+    engine = CAPABILITIES.get(target.engine)
+    if not (base and engine and engine.container_images):
         raise WheelyardError(
             f"{target.id} was not built and tested in containers, so it has no {kind} image",
             "Run it with --engine docker, or leave images out: --only wheel,sdist,artifact",
         )
-    facts = archives.read_wheel(folder / target.wheel)
+    metadata = archives.read_wheel(folder / target.wheel)
     repository = re.sub(r"[._]{2,}|[._]-", "-", f"{canonicalize_name(manifest.name)}-{name}".lower())
     labels = {
         TITLE_LABEL: repository,
         VERSION_LABEL: manifest.version,
         "org.opencontainers.image.revision": manifest.commit,
-        "org.opencontainers.image.description": facts.summary,
-        "org.opencontainers.image.licenses": facts.license,
-        "org.opencontainers.image.source": _source_address(facts),
+        "org.opencontainers.image.description": metadata.summary,
+        "org.opencontainers.image.licenses": metadata.license,
+        "org.opencontainers.image.source": _source_address(metadata),
         "dev.wheelyard.target": target.id,
         "dev.wheelyard.outcome": target.outcome,
         INPUTS_LABEL: sha256_json([kind, base, target.sha256]),
     }
     stated = {label: value for label, value in labels.items() if value}
-    return Image(kind, target, folder / target.wheel, base, repository, version_tag(manifest), stated)
-
-
-@contextlib.contextmanager
-def _engine() -> Iterator[docker.APIClient]:
-    try:
-        client = connect_docker()
-    except UnusableEnvironment as error:
-        raise UnusableEnvironment(
-            error.cause, "Start Docker, or leave images out: --only wheel,sdist,artifact"
-        ) from error
-    with contextlib.closing(client), engine_errors():
-        yield client
-
-
-def _inspect(client: docker.APIClient, name: str) -> dict[str, Any] | None:
-    try:
-        return dict(client.inspect_image(name))  # type: ignore[no-untyped-call,unused-ignore]
-    except docker.errors.NotFound:
-        return None
-
-
-def _missing_base(image: Image, why: str) -> UnusableEnvironment:
-    selector = ",".join((image.target.id, *image.target.profiles))
-    return UnusableEnvironment(
-        f"{image.local_name} stands on {image.base}, which is not on the engine{why}",
-        f"At the released commit, run: wheelyard image --with {selector}",
-    )
-
-
-def check_can_be_made(image: Image, project: Project) -> None:
-    with _engine() as client:
-        if not project.settings().registry and not _inspect(client, image.base):
-            raise _missing_base(image, "")
-
-
-def _base_config(client: docker.APIClient, image: Image, registry: str | None) -> dict[str, Any]:
-    if registry and not _inspect(client, image.base):
-        remote = f"{registry.rstrip('/')}/{image.base}"
-        try:
-            error = follow_transfer(client.pull(remote, stream=True, decode=True))
-        except docker.errors.APIError as refusal:
-            error = str(refusal.explanation)
-        if error:
-            raise _missing_base(image, f" or in {registry} ({without_secrets(error)})")
-        repository, _, tag = image.base.rpartition(":")
-        client.tag(remote, repository, tag)
-    found = _inspect(client, image.base)
-    if found is None:
-        raise _missing_base(image, "")
-    return dict(found["Config"])
+    return ReleaseImage(kind, target, folder / target.wheel, base, repository, version_tag(manifest), stated)
 
 
 @dataclass(frozen=True)
-class _Workshop:
+class _Docker:
+    images: Images
     containers: Containers
-    folder: Path  # in the cache, which the engine can mount
-    downloads: Downloads
-    log: StepLog
-
-    def failure(self, error: WheelyardError) -> WheelyardError:
-        ending = "".join(f"\n  | {line}" for line in self.log.tail().splitlines()[-15:])
-        return type(error)(error.cause + ending, error.remedy)
 
 
 @contextlib.contextmanager
-def _workshop(client: docker.APIClient) -> Iterator[_Workshop]:
-    cache, downloads = Cache.locate(), read_downloads()
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(cache.claimed(on_wait=lambda: None))
-        folder = cache.plain / "work" / f"{owner.run_name()}-image"
-        folder.mkdir(parents=True)
-        stack.callback(remove_tree, folder)
-        log = stack.enter_context(contextlib.closing(StepLog(folder / "log", Redactor(downloads.redactions))))
-        containers = stack.enter_context(contextlib.closing(Containers(client)))
-        workshop = _Workshop(containers, folder, downloads, log)
+def _docker() -> Iterator[_Docker]:
+    try:
+        client = connect()
+    except UnusableEnvironment as error:
+        remedy = "Start Docker, or leave images out: --only wheel,sdist,artifact"
+        raise UnusableEnvironment(error.cause, remedy) from error
+    with contextlib.closing(client), contextlib.closing(Containers(client)) as containers:
+        yield _Docker(Images(client), containers)
+
+
+def _missing_base(image: ReleaseImage, also: str = "") -> UnusableEnvironment:
+    selector = ",".join((image.target.id, *image.target.profiles))
+    return UnusableEnvironment(
+        f"{image.local_name} stands on {image.base}, which is not on the engine{also}",
+        f"At the released commit, with the wheelyard that built it, run: wheelyard image --with {selector}",
+    )
+
+
+def check_can_be_made(image: ReleaseImage, project: Project) -> None:
+    with _docker() as docker:
+        if not project.settings().registry and not docker.images.inspect(image.base):
+            raise _missing_base(image)
+
+
+def _find_base(images: Images, image: ReleaseImage, registry: str | None) -> ImageDetails:
+    if registry and not images.inspect(image.base):
         try:
-            yield workshop
-        except WheelyardError as error:
-            raise workshop.failure(error) from error
-
-
-def _install(workshop: _Workshop, image: Image, settings: Settings, archive: Path) -> None:
-    """Write the whole file system of the base with the wheel installed to `archive`."""
-    downloads, folder = workshop.downloads, workshop.folder
-    # In a mounted file, so that `docker inspect` shows no proxy's password.
-    env = downloads.env(lambda mount: mount.inside)
-    if settings.index:
-        env["UV_INDEX"] = " ".join(filter(None, (settings.index, env.get("UV_INDEX"))))
-    (folder / "network.sh").write_text("".join(f"export {n}={shlex.quote(v)}\n" for n, v in env.items()))
-    shutil.copyfile(image.wheel, folder / image.wheel.name)
-    host = {"network_mode": "host", "mounts": [bind(m) for m in (Mount(folder, _STEP), *downloads.mounts)]}
-    options = ["--no-index"] if downloads.no_index else []
-    argv = ["/bin/sh", "-c", _INSTALL, "sh", *options, f"{_STEP}/{image.wheel.name}"]
-    with workshop.containers.created(image.base, argv, host, user="0") as container:
-        ended = workshop.containers.follow(container, workshop.log)
-        explain_exit(ended, workshop.log, f"installing {image.wheel.name}", network=True)
-        with archive.open("wb") as stream:
-            stream.writelines(workshop.containers.client.export(container))
-
-
-def _smoke_test(workshop: _Workshop, image: Image, candidate: str, code: str | None) -> None:
-    """As the image's own user, with no network."""
-    code = code or "\n".join(f"import {name}" for name in archives.top_level_modules(image.wheel))
-    with workshop.containers.created(
-        candidate, ["python", "-c", code], {"network_mode": "none"}
-    ) as container:
-        if workshop.containers.follow(container, workshop.log, SMOKE_SECONDS).code:
-            raise WheelyardError(
-                f"the smoke test of {image.local_name} failed",
-                "Declare what is missing among the wheel's dependencies, or change `release.smoke`.",
-            )
-
-
-def _settings_of(project: Project, target: ReleaseTarget) -> Settings:
-    words = target.id.split("-")
-    axes = {axis: word for axis, values in project.axes.items() for word in words if word in values}
-    return project.merged((), target.variant if target.variant in project.variants else None, axes).settings
-
-
-def _make_devel(workshop: _Workshop, image: Image, base: dict[str, Any]) -> str:
-    config = {"Env": base["Env"], "Cmd": base["Cmd"], "Entrypoint": [], "Labels": image.labels}
-    with workshop.containers.created(image.base, base["Cmd"], {"network_mode": "none"}) as container:
-        return str(workshop.containers.client.commit(container, conf=config)["Id"])
+            images.pull(in_registry(registry, image.base), local_name=image.base)
+        except TransferFailed as failure:
+            raise _missing_base(image, f" or in {registry} ({without_secrets(failure)})") from failure
+    base = images.inspect(image.base)
+    if base is None:
+        raise _missing_base(image)
+    return base
 
 
 def _instruction(keyword: str, name: str, value: str) -> str:
@@ -235,58 +154,110 @@ def _instruction(keyword: str, name: str, value: str) -> str:
     return f'{keyword} {name}="{escaped}"'
 
 
-def _make_runtime(workshop: _Workshop, image: Image, settings: Settings, base: dict[str, Any]) -> str:
-    """Flattened into one layer, since only that takes the installer's bytes out again."""
-    client, archive = workshop.containers.client, workshop.folder / "root.tar"
-    _install(workshop, image, settings, archive)
-    env = (each.replace(f"{_INSTALLER}/bin:", "").split("=", 1) for each in base["Env"])
-    changes = [f"USER {USER_ID}:{USER_ID}", f"WORKDIR {_HOME}", 'CMD ["python"]']
-    changes += (_instruction("ENV", name, value) for name, value in env)
-    changes += (_instruction("LABEL", name, value) for name, value in image.labels.items())
-    reply = client.import_image(str(archive), changes=changes)
-    if not (imported := re.search(r"sha256:[0-9a-f]{64}", reply)):
-        raise UnusableEnvironment(
-            f"the engine could not import {image.local_name}: {reply}", "Check its disk."
-        )
-    candidate = imported[0]
-    try:
-        _smoke_test(workshop, image, candidate, settings.release.smoke)
-    except BaseException:
-        client.remove_image(candidate, force=True)
-        raise
-    return candidate
+@dataclass(frozen=True)
+class _RuntimeBuilder:
+    image: ReleaseImage
+    settings: Settings
+    docker: _Docker
+    network: NetworkSettings
+    folder: Path  # in the cache, which the engine can mount
+    log: StepLog
+
+    def build(self, base: ImageDetails) -> str:
+        """Gives the image's id. It is flattened, since only that takes the installer's bytes out again."""
+        archive = self.folder / "root.tar"
+        self._install(archive)
+        instructions = [f"USER {USER_ID}:{USER_ID}", f"WORKDIR {_HOME}", 'CMD ["python"]']
+        for name, value in base.env.items():
+            instructions.append(_instruction("ENV", name, value.replace(f"{_INSTALLER}/bin:", "")))
+        instructions += (_instruction("LABEL", name, value) for name, value in self.image.labels.items())
+        candidate = self.docker.images.import_archive(archive, instructions)
+        try:
+            self._smoke_test(candidate)
+        except BaseException:
+            self.docker.images.remove(candidate, force=True)
+            raise
+        return candidate
+
+    def _install(self, archive: Path) -> None:
+        """Write the whole file system of the base, with the wheel installed, to `archive`."""
+        wheel, containers, network = self.image.wheel, self.docker.containers, self.network
+        shutil.copyfile(wheel, self.folder / wheel.name)
+        arguments = [f"{INSTALL_FOLDER}/{wheel.name}"]
+        if network.no_index:
+            arguments.append("--no-index")
+        variables = {}
+        if self.settings.index:
+            variables["UV_INDEX"] = f"{self.settings.index} {network.variables.get('UV_INDEX', '')}".strip()
+        with containers.installing(
+            self.image.base, _INSTALL, arguments, folder=self.folder, network=network, variables=variables
+        ) as container:
+            explain_exit(
+                containers.run(container, self.log), self.log, f"installing {wheel.name}", network=True
+            )
+            containers.export(container, archive)
+
+    def _smoke_test(self, candidate: str) -> None:
+        """As the image's own user, with no network."""
+        modules = archives.read_wheel(self.image.wheel).modules
+        code = self.settings.release.smoke or "\n".join(f"import {name}" for name in modules)
+        with self.docker.containers.created(candidate, ["python", "-c", code]) as container:
+            if self.docker.containers.run(container, self.log, SMOKE_SECONDS).code != 0:
+                raise WheelyardError(
+                    f"the smoke test of {self.image.local_name} failed",
+                    "Declare what is missing among the wheel's dependencies, or change `release.smoke`.",
+                )
 
 
-def assemble(image: Image, project: Project) -> None:
+def _make_runtime(docker: _Docker, image: ReleaseImage, settings: Settings, base: ImageDetails) -> str:
+    cache, network = Cache.locate(), read_network_settings()
+    with (
+        cache.claimed(on_wait=lambda: None),
+        cache.working_folder(for_compilers=True) as folder,
+        contextlib.closing(StepLog(folder / "log", Redactor(network.redactions))) as log,
+    ):
+        try:
+            return _RuntimeBuilder(image, settings, docker, network, folder, log).build(base)
+        except WheelyardError as error:
+            error.cause += "".join(f"\n  | {line}" for line in log.tail().splitlines()[-_LOG_LINES:])
+            raise
+
+
+def _make_devel(docker: _Docker, image: ReleaseImage, base: ImageDetails) -> str:
+    with docker.containers.created(image.base, base.command) as container:
+        return docker.containers.commit(container, env=base.env, command=base.command, labels=image.labels)
+
+
+def _settings_of(project: Project, target: ReleaseTarget) -> Settings:
+    """As far as the project that is here still has the target's variant and axis values."""
+    own_values = target.target_id.axis_values
+    axes = {axis: value for axis, values in project.axes.items() for value in own_values if value in values}
+    variant = target.variant if target.variant in project.variants else None
+    return project.merged((), variant, axes).settings
+
+
+def assemble(image: ReleaseImage, project: Project) -> None:
     """Leave the image on the engine under its local name. One that fails its smoke test gets no name."""
     settings = _settings_of(project, image.target)
-    with _engine() as client, _workshop(client) as workshop:
-        base = _base_config(client, image, settings.registry)
+    with _docker() as docker:
+        base = _find_base(docker.images, image, settings.registry)
         if image.kind == "devel":
-            made = _make_devel(workshop, image, base)
+            made = _make_devel(docker, image, base)
         else:
-            made = _make_runtime(workshop, image, settings, base)
-        replaced = _inspect(client, image.local_name)
-        client.tag(made, image.repository, image.tag)
-        if replaced and replaced["RepoTags"] == [image.local_name] and INPUTS_LABEL in _labels(replaced):
-            with contextlib.suppress(docker.errors.APIError):  # a container may be using it
-                client.remove_image(replaced["Id"])
+            made = _make_runtime(docker, image, settings, base)
+        replaced = docker.images.inspect(image.local_name)
+        docker.images.tag(made, image.local_name)
+        if replaced and list(replaced.tags) == [image.local_name] and INPUTS_LABEL in replaced.labels:
+            docker.images.remove(replaced.id)  # or it would stay behind with no name
 
 
-def _labels(inspected: dict[str, Any]) -> dict[str, str]:
-    return inspected["Config"].get("Labels") or {}
-
-
-def push(image: Image, repository: str) -> None:
-    remote = f"{repository}:{image.tag}"
-    with _engine() as client:
-        client.tag(image.local_name, repository, image.tag)
+def push(image: ReleaseImage, repository: str) -> None:
+    remote_name = f"{repository}:{image.tag}"
+    with _docker() as docker:
         try:
-            error = follow_transfer(client.push(repository, image.tag, stream=True, decode=True))
-        finally:
-            client.remove_image(remote)
-    if error:
-        raise WheelyardError(
-            f"could not push {remote}: {without_secrets(error)}",
-            "Check the name and `docker login`, then run the same command again.",
-        )
+            docker.images.push(image.local_name, remote_name)
+        except TransferFailed as failure:
+            raise WheelyardError(
+                f"could not push {remote_name}: {without_secrets(failure)}",
+                "Check the name and `docker login`, then run the same command again.",
+            ) from failure

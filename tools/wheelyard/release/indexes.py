@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 from packaging.utils import parse_wheel_filename
 
-from wheelyard.errors import UsageError
+from wheelyard.base.formats import refuse_newer
 
 FORMAT = 1
 # PEP 691 keeps keys that start with an underscore for a server's own use.
@@ -30,8 +30,7 @@ class Link:
 
 def _document(content: bytes) -> Any:
     document = json.loads(content)
-    if document["meta"].get("_format", FORMAT) > FORMAT:
-        raise UsageError("a newer wheelyard wrote the index at this destination", "Upgrade wheelyard.")
+    refuse_newer(document["meta"].get("_format", FORMAT), FORMAT, "the index at this destination")
     return document
 
 

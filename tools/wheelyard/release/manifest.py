@@ -11,8 +11,10 @@ from typing import Annotated, Literal
 import msgspec
 from packaging.version import InvalidVersion, Version
 
-from wheelyard.config.archs import Vendor, parse_archs
-from wheelyard.errors import UsageError, WheelyardError
+from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.base.formats import Damaged, decode_versioned
+from wheelyard.gpu.archs import Vendor, parse_archs
+from wheelyard.plan.targets import TargetId
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -57,15 +59,11 @@ class ReleaseTarget(msgspec.Struct, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         parse_archs(self.archs)
+        TargetId.parse(self.id)
 
     @property
-    def flavour(self) -> str:
-        """The id without its Python: the variant, and the values of any further axes."""
-        return self.id.partition("-")[2] or self.variant
-
-    @property
-    def python_order(self) -> tuple[int, ...]:
-        return tuple(int(part) for part in self.python.split(".") if part.isdecimal())
+    def target_id(self) -> TargetId:
+        return TargetId.parse(self.id)
 
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
@@ -96,14 +94,6 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return tuple(file for file in self.files if file.kind == "wheel")
 
 
-class _Header(msgspec.Struct):
-    format: int
-
-
-def encode_json(value: object) -> bytes:
-    return msgspec.json.format(msgspec.json.encode(value), indent=1) + b"\n"
-
-
 def read_manifest(path: Path) -> Manifest:
     """`path` is a manifest or the folder that holds one."""
     if not path.exists():
@@ -119,13 +109,8 @@ def read_manifest(path: Path) -> Manifest:
 
 def decode_manifest(content: bytes, path: str) -> Manifest:
     try:
-        found = msgspec.json.decode(content, type=_Header).format
-        if found > FORMAT:
-            raise UsageError(
-                f"{path} has format {found}, which a newer wheelyard wrote", "Upgrade wheelyard."
-            )
-        return msgspec.json.decode(content, type=Manifest)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return decode_versioned(content, Manifest, FORMAT, path)
+    except Damaged as error:
         raise WheelyardError(f"{path} is damaged: {error}", "Stage the release again.") from error
 
 

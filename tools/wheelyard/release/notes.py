@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import re
-import subprocess
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -11,7 +11,9 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from wheelyard.errors import UnusableEnvironment, UsageError
+from wheelyard.base.errors import UsageError
+from wheelyard.base.git import GitFailed, find_commit, git, is_shallow
+from wheelyard.gpu.archs import VENDOR_NAMES
 from wheelyard.release.manifest import Manifest, ReleaseTarget
 
 BREAKING, FEATURES, FIXES, DEPRECATIONS, OTHER = SECTIONS = (
@@ -40,30 +42,22 @@ class Commit:
     body: str
 
 
-def _git(root: Path, *words: str, stdin: str = "") -> str:
+_NEEDS_HISTORY = "Run this in the project's clone, with its whole history and tags."
+
+
+def _git(root: Path, *arguments: str, stdin: str = "") -> str:
     try:
-        done = subprocess.run(
-            ["git", "-C", str(root), *words],
-            input=stdin,
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except FileNotFoundError:
-        raise UnusableEnvironment("release notes need git, which is not installed", "Install git.") from None
-    if done.returncode:
-        reason = next(iter(done.stderr.splitlines()), "it failed").removeprefix("fatal: ")
-        raise UsageError(
-            f"git {words[0]}: {reason}", "Run this in the project's clone, with its whole history and tags."
-        )
-    return done.stdout
+        output = git(root, *arguments, stdin=stdin)
+    except GitFailed as failure:
+        raise UsageError(f"git {arguments[0]}: {failure.reason}", _NEEDS_HISTORY) from failure
+    return os.fsencode(output).decode(errors="replace")  # the notes are UTF-8, whatever old commits hold
 
 
 def _resolve(root: Path, reference: str) -> str:
-    try:
-        return _git(root, "rev-parse", "--verify", "--end-of-options", f"{reference}^{{commit}}").strip()
-    except UsageError as error:
-        raise UsageError(f"cannot find the commit `{reference}` ({error.cause})", error.remedy) from None
+    commit = find_commit(root, reference)
+    if commit is None:
+        raise UsageError(f"cannot find the commit `{reference}`", _NEEDS_HISTORY)
+    return commit
 
 
 def _last_tag(root: Path, until: str, template: str) -> str | None:
@@ -123,14 +117,13 @@ def classify(commit: Commit) -> tuple[str, str] | None:
 
 def _by_flavour(manifest: Manifest) -> dict[str, list[ReleaseTarget]]:
     groups = defaultdict(list)
-    for target in sorted(manifest.targets, key=lambda each: each.python_order):
-        groups[target.flavour].append(target)
+    for target in sorted(manifest.targets, key=lambda each: each.target_id.python):
+        groups[target.target_id.flavour].append(target)
     return groups
 
 
 def _toolkits(targets: Iterable[ReleaseTarget]) -> list[str]:
-    vendors = {"cuda": "CUDA", "rocm": "ROCm"}
-    return [f"{vendors.get(t.vendor or '', 'Toolkit')} {t.toolkit}" for t in targets if t.toolkit]
+    return [f"{VENDOR_NAMES.get(t.vendor or '', 'Toolkit')} {t.toolkit}" for t in targets if t.toolkit]
 
 
 def _supported(targets: list[ReleaseTarget]) -> list[str]:
@@ -174,7 +167,7 @@ def draft_notes(
 ) -> str:
     until = _resolve(root, current.commit if current and current.commit else "HEAD")
     since = since or (previous.commit if previous else None) or _last_tag(root, until, tag_template)
-    if since is None and _git(root, "rev-parse", "--is-shallow-repository").strip() == "true":
+    if since is None and is_shallow(root):
         raise UsageError(
             "this clone is shallow, so the notes would miss commits", "Run `git fetch --unshallow --tags`."
         )

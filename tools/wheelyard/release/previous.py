@@ -6,10 +6,10 @@ from pathlib import Path
 
 from packaging.version import Version
 
-from wheelyard.errors import UsageError
+from wheelyard.base.errors import UsageError
+from wheelyard.config.release import ReleaseSettings
 from wheelyard.release.manifest import MANIFEST, Manifest, decode_manifest, read_manifest
 from wheelyard.release.publish import configured, destination_module
-from wheelyard.release.settings import ReleaseSettings
 
 
 def _latest_at(url: str) -> Manifest | None:

@@ -14,12 +14,12 @@ from types import ModuleType
 import msgspec
 from packaging.version import Version
 
+from wheelyard.base.errors import UsageError, did_you_mean
 from wheelyard.config.load import Project
-from wheelyard.errors import UsageError, did_you_mean
+from wheelyard.config.release import DestinationSettings, ReleaseSettings
 from wheelyard.release import extras
 from wheelyard.release.destinations.base import Shipment, Write
 from wheelyard.release.manifest import MANIFEST, Manifest
-from wheelyard.release.settings import DestinationSettings, ReleaseSettings
 from wheelyard.release.verify import Release
 
 IMAGE_KINDS = ("runtime", "devel")
@@ -127,7 +127,11 @@ def _destinations(request: PublishRequest) -> list[DestinationSettings]:
 
 def image_labels(manifest: Manifest) -> dict[str, set[str]]:
     """Each image that this release can have, such as `cuda12-runtime`, with its kind and variant."""
-    return {f"{t.flavour}-{kind}": {"image", t.variant} for t in manifest.targets for kind in IMAGE_KINDS}
+    return {
+        f"{t.target_id.flavour}-{kind}": {"image", t.variant}
+        for t in manifest.targets
+        for kind in IMAGE_KINDS
+    }
 
 
 def select(labels: dict[str, set[str]], terms: Sequence[str], strict: bool) -> set[str]:

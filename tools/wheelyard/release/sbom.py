@@ -12,9 +12,11 @@ from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
+from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from wheelyard.audit.policy import original_name
-from wheelyard.files import sha256_json
+from wheelyard.base.files import sha256_json
 from wheelyard.release import archives
 from wheelyard.release.manifest import Manifest, ReleaseFile
 
@@ -44,17 +46,21 @@ def _library(wheel: str, member: str, digest: str) -> Component:
 
 
 def _wheel(file: ReleaseFile, path: Path) -> Component:
-    facts = archives.read_wheel(path)
+    metadata = archives.read_wheel(path)
+    name, version = canonicalize_name(metadata.name), str(Version(metadata.version))
     return Component(
         type=ComponentType.LIBRARY,
         bom_ref=file.name,
-        name=facts.name,
-        version=str(facts.version),
-        purl=PackageURL("pypi", None, facts.name, str(facts.version), {"file_name": file.name}),
+        name=name,
+        version=version,
+        purl=PackageURL("pypi", None, name, version, {"file_name": file.name}),
         hashes=_hashes(file.sha256),
         properties=[
             Property(name="wheelyard:proof", value=file.proof),
-            *(Property(name="wheelyard:requires", value=requirement) for requirement in facts.requires),
+            *(
+                Property(name="wheelyard:requires", value=requirement)
+                for requirement in metadata.dependencies
+            ),
         ],
         components=[
             _library(file.name, member, digest) for member, digest in archives.shared_libraries(path).items()

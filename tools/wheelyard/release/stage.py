@@ -12,26 +12,28 @@ from typing import Any
 
 import msgspec
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from wheelyard import __version__
 from wheelyard.audit.model import WheelAudit
 from wheelyard.audit.policy import original_name, vendor_of_library
+from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.base.files import partial_path, remove_tree, sha256_file
+from wheelyard.base.formats import encode_json
 from wheelyard.config.model import Settings
-from wheelyard.errors import UsageError, WheelyardError
-from wheelyard.files import partial_path, remove_tree, sha256_file
 from wheelyard.release import archives, extras, provenance
 from wheelyard.release import manifest as records
-from wheelyard.release.evidence import (
-    Evidence,
+from wheelyard.release.manifest import Kind, Manifest, ReleaseFile, ReleaseTarget
+from wheelyard.release.proven import (
     Expectation,
+    ProvenSet,
     ProvenTarget,
     checked_path,
-    gather,
+    find_proven,
     public_version,
 )
-from wheelyard.release.manifest import Kind, Manifest, ReleaseFile, ReleaseTarget
 from wheelyard.release.verify import verify
-from wheelyard.report.model import FILE_NAME as REPORT
+from wheelyard.results.report import FILE_NAME as REPORT
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class StageRequest:
     dry_run: bool = False
 
 
-class _Draft:
+class _ReleaseFolder:
     """A release folder being filled, in which one name holds one content."""
 
     def __init__(self, folder: Path) -> None:
@@ -118,7 +120,7 @@ def _describe(proven: ProvenTarget) -> ReleaseTarget:
         raise _damaged_report(proven, error) from error
 
 
-def _add_sdist(draft: _Draft, targets: Sequence[ProvenTarget]) -> None:
+def _add_sdist(draft: _ReleaseFolder, targets: Sequence[ProvenTarget]) -> None:
     paths = []
     for target in targets:
         if target.build.sdist is None:
@@ -146,11 +148,15 @@ def _artifact_name(target: str, path: str) -> str:
     return parts[-1]
 
 
-def _add_artifacts(draft: _Draft, manifest: Manifest, evidence: Evidence) -> None:
+def _add_artifacts(draft: _ReleaseFolder, manifest: Manifest, proven_set: ProvenSet) -> None:
     """One archive for each flavour and platform, from the build for its oldest Python."""
-    pairs = sorted(zip(manifest.targets, evidence.targets, strict=True), key=lambda p: p[0].python_order)
+    pairs = sorted(
+        zip(manifest.targets, proven_set.targets, strict=True), key=lambda p: p[0].target_id.python
+    )
     for target, proven in pairs:
-        stem = "-".join(filter(None, (manifest.name, manifest.version, target.flavour, target.platform)))
+        stem = "-".join(
+            filter(None, (manifest.name, manifest.version, target.target_id.flavour, target.platform))
+        )
         archive = draft.folder / re.sub(r"[^\w.+!-]", "_", f"{stem}.tar.gz")
         if proven.build.artifacts and not archive.exists():
             members = {
@@ -161,21 +167,22 @@ def _add_artifacts(draft: _Draft, manifest: Manifest, evidence: Evidence) -> Non
             draft.add(archive, "artifact", (target.variant,))
 
 
-def _add_unproven(draft: _Draft, manifest: Manifest, wheel: Path) -> None:
+def _add_unproven(draft: _ReleaseFolder, manifest: Manifest, wheel: Path) -> None:
     """Its variant is the one that its local version or suffix names, and otherwise the CPU one."""
-    facts = archives.read_wheel(wheel)
-    label = f"{facts.name.removeprefix(manifest.name)}-{facts.version.local or ''}"
+    metadata = archives.read_wheel(wheel)
+    suffix = canonicalize_name(metadata.name).removeprefix(manifest.name)
+    label = f"{suffix}-{Version(metadata.version).local or ''}"
     words = canonicalize_name(f"-{label}-")
     named = [t.variant for t in manifest.targets if f"-{canonicalize_name(t.variant)}-" in words]
     plain = [t.variant for t in manifest.targets if t.vendor is None]
-    variant = max(named, key=len) if named else next(iter(plain), "cpu")
-    draft.add(wheel, "wheel", (variant,), proof="unproven", requires_python=facts.requires_python)
+    variant = max(named, key=len, default=plain[0] if plain else "cpu")
+    draft.add(wheel, "wheel", (variant,), proof="unproven", requires_python=metadata.requires_python)
 
 
-def _allowed_libraries(settings: Settings, evidence: Evidence) -> tuple[dict[str, str], tuple[str, ...]]:
+def _allowed_libraries(settings: Settings, proven_set: ProvenSet) -> tuple[dict[str, str], tuple[str, ...]]:
     """The project's `external` and `bundle`, and what a variant's own settings let through its audit."""
     external, bundle = dict(settings.external), set(settings.bundle)
-    for target in evidence.targets:
+    for target in proven_set.targets:
         try:
             audit = msgspec.convert(target.build.audit or {"file": ""}, WheelAudit)
         except msgspec.ValidationError as error:
@@ -186,38 +193,40 @@ def _allowed_libraries(settings: Settings, evidence: Evidence) -> tuple[dict[str
     return dict(sorted(external.items())), tuple(sorted(bundle))
 
 
-def _fill(draft: _Draft, request: StageRequest, evidence: Evidence, unproven: Sequence[Path]) -> None:
+def _fill(
+    draft: _ReleaseFolder, request: StageRequest, proven_set: ProvenSet, unproven: Sequence[Path]
+) -> None:
     from wheelyard.release.sbom import bill_of_materials
 
-    first = evidence.targets[0]
-    facts = archives.read_wheel(first.wheel)
-    external, bundle = _allowed_libraries(request.settings, evidence)
+    first = proven_set.targets[0]
+    metadata = archives.read_wheel(first.wheel)
+    external, bundle = _allowed_libraries(request.settings, proven_set)
     manifest = Manifest(
-        name=canonicalize_name(first.build.name or facts.name),
-        version=public_version(first.build.version or str(facts.version)),
-        commit=evidence.commit,
+        name=canonicalize_name(first.build.name or metadata.name),
+        version=public_version(first.build.version or metadata.version),
+        commit=proven_set.commit,
         wheelyard=__version__,
-        targets=tuple(_describe(target) for target in evidence.targets),
+        targets=tuple(_describe(target) for target in proven_set.targets),
         files=(),
         external=external,
         bundle=bundle,
     )
     _check_tag(request, manifest.version)
     # The weaker label comes first, so that it is the one kept where two targets share a wheel.
-    for target in sorted(evidence.targets, key=lambda each: each.outcome == "proven"):
+    for target in sorted(proven_set.targets, key=lambda each: each.outcome == "proven"):
         needs = archives.read_wheel(target.wheel).requires_python
         draft.add(target.wheel, "wheel", (target.build.variant,), proof=target.outcome, requires_python=needs)
     for wheel in unproven:
         _add_unproven(draft, manifest, wheel)
     if request.settings.release.sdist:
-        _add_sdist(draft, evidence.targets)
-    _add_artifacts(draft, manifest, evidence)
+        _add_sdist(draft, proven_set.targets)
+    _add_artifacts(draft, manifest, proven_set)
 
     manifest = msgspec.structs.replace(manifest, files=draft.listing())
     draft.add_record(records.SBOM, bill_of_materials(manifest, draft.folder))
-    draft.add_record(records.PROVENANCE, records.encode_json(provenance.statement(manifest)))
+    draft.add_record(records.PROVENANCE, encode_json(provenance.statement(manifest)))
     manifest = msgspec.structs.replace(manifest, files=draft.listing())
-    draft.add_record(records.MANIFEST, records.encode_json(manifest))
+    draft.add_record(records.MANIFEST, encode_json(manifest))
     digests = {file.name: file.sha256 for file in draft.listing()}
     draft.add_record(records.CHECKSUMS, records.checksums_text(digests).encode())
 
@@ -264,12 +273,12 @@ def stage(request: StageRequest) -> Manifest:
     out = request.out.resolve()
     _check_replaceable(out)
     allowed = request.allow_untested_devices or request.settings.release.allow_untested_devices
-    evidence = gather(outputs, request.expected, allowed)
+    proven_set = find_proven(outputs, request.expected, allowed)
 
     folder = Path(tempfile.mkdtemp(prefix="wheelyard-")) if request.dry_run else partial_path(out)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        _fill(_Draft(folder), request, evidence, unproven)
+        _fill(_ReleaseFolder(folder), request, proven_set, unproven)
         manifest = verify(folder, heading="these outputs cannot be released").manifest
         if not request.dry_run:
             _move_into_place(folder, out)

@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.wheel import audit_wheel
-from wheelyard.config.archs import parse_archs
-from wheelyard.errors import UsageError, WheelyardError
-from wheelyard.files import sha256_file
+from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.base.files import sha256_file
+from wheelyard.gpu.archs import Vendor, parse_archs
 from wheelyard.release import archives, provenance
 from wheelyard.release import manifest as records
-from wheelyard.release.manifest import Manifest, ReleaseFile
+from wheelyard.release.manifest import Manifest, ReleaseFile, ReleaseTarget
+from wheelyard.results.verdict import Evidence, TestEvidence, decide
 
 
 @dataclass(frozen=True)
@@ -63,26 +68,54 @@ def _proof_problems(manifest: Manifest) -> Iterator[str]:
         file = wheels.get(target.wheel)
         if file is None or file.sha256 != target.sha256 or target.variant not in file.variants:
             yield f"{target.id}: the wheel that was tested is not in the release"
-        if target.tests.get("failed") or target.tests.get("error"):
-            yield f"{target.id} has failed tests"
     for file in wheels.values():
         outcomes = {target.outcome for target in manifest.targets if target.wheel == file.name}
-        earned = "not-device-tested" if "not-device-tested" in outcomes else next(iter(outcomes), "unproven")
+        if not outcomes:
+            earned = "unproven"
+        elif "not-device-tested" in outcomes:  # where targets share a wheel, the weaker label stands
+            earned = "not-device-tested"
+        else:
+            earned = "proven"
         if file.proof != earned:
             yield f"{file.name} is labelled `{file.proof}`, but is `{earned}`"
 
 
+def _evidence(target: ReleaseTarget, audit_findings: list[str]) -> Evidence:
+    """A manifest lists only whole suites, and of their tests it keeps only the counts."""
+    faults = list(audit_findings)
+    if target.tests.get("failed") or target.tests.get("error"):
+        faults.append(f"{target.id} has failed tests")
+    on_device = target.outcome == "proven" and not target.tests.get("not-run")
+    return Evidence(
+        gpu_variant=target.vendor is not None,
+        built=not audit_findings,
+        tests=TestEvidence("", whole=True, on_device=on_device),
+        faults=tuple(faults),
+    )
+
+
 def _wheel_problems(path: Path, manifest: Manifest) -> Iterator[str]:
-    facts = archives.read_wheel(path)
-    if facts.name != manifest.name and not facts.name.startswith(f"{manifest.name}-"):
+    metadata = archives.read_wheel(path)
+    name = canonicalize_name(metadata.name)
+    if name != manifest.name and not name.startswith(f"{manifest.name}-"):
         yield f"mixed projects: {path.name} is not a wheel of {manifest.name}"
-    if facts.version.public != manifest.version:
+    if Version(metadata.version).public != manifest.version:
         yield f"mixed versions: {path.name} is not version {manifest.version}"
-    promises = {(target.vendor, target.archs) for target in manifest.targets if target.wheel == path.name}
-    for vendor, archs in promises or [(None, ())]:
+
+    @functools.cache
+    def findings(vendor: Vendor | None, archs: tuple[str, ...]) -> list[str]:
         policy = Policy(vendor, parse_archs(archs), external=manifest.external, bundle=manifest.bundle)
-        for finding in audit_wheel(path, policy).findings:
-            yield f"{path.name} fails the audit: {finding.path}: {finding.message}"
+        found = audit_wheel(path, policy).findings
+        return [f"{path.name} fails the audit: {finding.path}: {finding.message}" for finding in found]
+
+    targets = [target for target in manifest.targets if target.wheel == path.name]
+    if not targets:  # it was built elsewhere
+        yield from findings(None, ())
+    for target in targets:
+        evidence = _evidence(target, findings(target.vendor, target.archs))
+        outcome = decide(evidence).outcome
+        if outcome != target.outcome:
+            yield from evidence.faults or [f"{target.id} is listed as `{target.outcome}`, but is `{outcome}`"]
 
 
 def _load_json(path: Path) -> Any:

@@ -1,1 +1,1 @@
-"""What a run proved, as data and as files for people and CI systems."""
+"""Renders a report as a page, JUnit, coverage, a job summary and closing lines. It judges nothing."""

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from wheelyard.report.model import Report
+from wheelyard.github import actions
 from wheelyard.report.text import one_line
-from wheelyard.testing.results import summarize
+from wheelyard.results.report import Report
+from wheelyard.results.suite import summarize
 
 _MOST_LINES = 50
 
@@ -28,8 +29,10 @@ def closing_lines(report: Report, out: Path) -> list[str]:
     )
     verdict = "ok" if report.ok else "NOT OK"
     lines.append(f"wheelyard: {verdict} ({summarize(report.tests)}); the report is {out / 'report.html'}")
-    lines = [line.replace("##[", "## [") for line in lines]  # which GitHub obeys anywhere in a line
+    lines = [actions.defuse(line) for line in lines]
     counts = Counter(test.outcome for test in report.tests)
     skipped = counts["skipped"] + counts["xfailed"] + counts["not-run"]
     plain = f"{counts['passed'] + counts['xpassed']} passed, {counts['failed'] + counts['error']} failed"
-    return [*lines, f"{plain}, {skipped} skipped" if skipped else plain]
+    if skipped:
+        plain += f", {skipped} skipped"
+    return [*lines, plain]

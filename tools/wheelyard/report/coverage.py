@@ -9,10 +9,10 @@ from collections.abc import Iterable
 
 import msgspec
 
-from wheelyard.errors import WheelyardError
+from wheelyard.base.errors import WheelyardError
 from wheelyard.inside.wheelyard_runner.orders import COVERAGE_FILE
 from wheelyard.report.text import attribute
-from wheelyard.testing.results import SuiteResult
+from wheelyard.results.suite import SuiteResult
 
 FILE_NAME = "coverage.xml"
 Coverage = dict[str, dict[int, bool]]  # path in the repository -> line of a statement -> whether it ran

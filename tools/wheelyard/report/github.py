@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Literal
 
-from wheelyard.report.model import Report, TestResult
+from wheelyard.github import actions
 from wheelyard.report.text import one_line, visible
 from wheelyard.report.troubles import Trouble
-from wheelyard.testing.results import summarize
+from wheelyard.results.report import Report, TestResult
+from wheelyard.results.suite import summarize
 
 # GitHub shows ten annotations of a kind for each step, and drops a summary of more than 1 MiB.
 _ANNOTATIONS = 10
@@ -19,19 +20,8 @@ _SUMMARY_FAILURES = 30
 _DETAILS_LIMIT = 3000
 
 
-def _data(text: str) -> str:
-    # The runner still obeys the older `##[command]` form anywhere in a line.
-    return visible(text).replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A").replace("##[", "## [")
-
-
-def _annotation(level: str, message: str, **properties: object) -> str:
-    escaped = {
-        key: _data(str(value)).replace(":", "%3A").replace(",", "%2C")
-        for key, value in properties.items()
-        if value
-    }
-    listed = ",".join(f"{key}={value}" for key, value in escaped.items())
-    return f"::{level} {listed}::{_data(message[:_DETAILS_LIMIT])}"
+def _annotation(level: Literal["error", "warning"], message: str, **properties: object) -> str:
+    return actions.annotation(level, visible(message[:_DETAILS_LIMIT]), **properties)
 
 
 def _title(target: str, name: str) -> str:
@@ -45,7 +35,7 @@ def _with_outcome(report: Report, *outcomes: str) -> list[TestResult]:
 def annotation_lines(report: Report, troubles: Sequence[Trouble], folder: str = "") -> list[str]:
     """`folder` is the working folder's path in the repository, with a final slash."""
 
-    def of_test(level: str, test: TestResult) -> str:
+    def of_test(level: Literal["error", "warning"], test: TestResult) -> str:
         title = one_line(_title(test.target, test.nodeid))
         return _annotation(
             level, test.message, file=test.file and folder + test.file, line=test.line, title=title
@@ -97,26 +87,11 @@ def summary(report: Report, troubles: Sequence[Trouble]) -> str:
     return "\n".join(lines) + "\n"
 
 
-@contextlib.contextmanager
-def commands_stopped(environment: Mapping[str, str]) -> Iterator[None]:
-    """Meanwhile the runner takes no line of standard output, such as a test's, for a command."""
-    if environment.get("GITHUB_ACTIONS") != "true":
-        yield
-        return
-    token = os.urandom(16).hex()
-    print(f"::stop-commands::{token}", flush=True)
-    try:
-        yield
-    finally:
-        print(f"\n::{token}::", flush=True)
-
-
-def publish(report: Report, troubles: Sequence[Trouble], environment: Mapping[str, str]) -> None:
-    if environment.get("GITHUB_ACTIONS") == "true":
-        workspace, here = Path(environment.get("GITHUB_WORKSPACE", ".")).resolve(), Path.cwd()
+def publish(report: Report, troubles: Sequence[Trouble]) -> None:
+    if actions.is_running():
+        workspace, here = Path(os.environ.get("GITHUB_WORKSPACE", ".")).resolve(), Path.cwd()
         folder = f"{here.relative_to(workspace)}/" if workspace in here.parents else ""
         for line in annotation_lines(report, troubles, folder):
             print(line)
-    if path := environment.get("GITHUB_STEP_SUMMARY"):
-        with open(path, "a", encoding="utf-8") as stream:
-            stream.write(summary(report, troubles))
+    if actions.has_summary():
+        actions.append_summary(summary(report, troubles))

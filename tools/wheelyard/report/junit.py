@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from wheelyard.report.model import Report, TestResult
 from wheelyard.report.text import attribute, markup
 from wheelyard.report.troubles import Trouble
+from wheelyard.results.report import Report, TestResult
 
 FILE_NAME = "junit.xml"
 _ELEMENTS = {

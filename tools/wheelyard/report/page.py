@@ -10,12 +10,12 @@ from typing import get_args
 
 from wheelyard.report.coverage import Coverage, count_lines
 from wheelyard.report.html import badge, element, folded, section, table, text
-from wheelyard.report.model import Report, StepStatus, TargetResult, TestResult
 from wheelyard.report.page_audit import audit_of
 from wheelyard.report.page_timeline import timeline
 from wheelyard.report.text import duration, one_line
 from wheelyard.report.troubles import Trouble
-from wheelyard.testing.results import SuiteResult, summarize
+from wheelyard.results.report import Report, StepStatus, TargetResult, TestResult
+from wheelyard.results.suite import SuiteResult, summarize
 
 FILE_NAME = "report.html"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"

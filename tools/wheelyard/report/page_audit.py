@@ -9,7 +9,7 @@ import msgspec
 from wheelyard.audit.model import WheelAudit
 from wheelyard.config.units import format_size
 from wheelyard.report.html import badge, element, folded, table, text
-from wheelyard.report.model import TargetResult
+from wheelyard.results.report import TargetResult
 
 
 def _facts(audit: WheelAudit, target: TargetResult) -> Iterator[tuple[str, str]]:

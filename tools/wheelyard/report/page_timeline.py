@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from wheelyard.report.html import element, text
-from wheelyard.report.model import Report
 from wheelyard.report.text import duration
-from wheelyard.testing.results import SuiteResult
+from wheelyard.results.report import Report
+from wheelyard.results.suite import SuiteResult
 
 _TICKS = 4
 

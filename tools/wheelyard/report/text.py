@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 
-# What XML forbids, the other controls, and the marks that reorder text on screen.
-_UNPRINTABLE = re.compile(
-    "[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
+from wheelyard.base.text import escape_controls
+
 _NEEDS_ESCAPE = re.compile(r"[^ !#-%(-;=?-~]")
 
 
 def visible(text: str) -> str:
     """With each control character spelt as pytest's own JUnit report spells it, such as `#x1B`."""
-    return _UNPRINTABLE.sub(lambda found: f"#x{ord(found[0]):02X}", text)
+    return escape_controls(text, keep="\t\n\r", spell=lambda character: f"#x{ord(character):02X}")
 
 
 def one_line(text: str, limit: int = 200) -> str:

@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelyard.report.model import Report, TargetResult
-from wheelyard.testing.results import SuiteResult
+from wheelyard.base.files import file_within
+from wheelyard.results.report import Report, TargetResult
+from wheelyard.results.suite import SuiteResult
 
 _LOG_BYTES = 8000
 
@@ -20,8 +21,8 @@ class Trouble(NamedTuple):
 
 
 def _end_of_log(folder: Path, log: str | None) -> str:
-    path = (folder / (log or "")).resolve()
-    if not (log and path.is_relative_to(folder.resolve()) and path.is_file()):
+    path = file_within(folder, log or "")
+    if path is None or not path.is_file():
         return ""
     with path.open("rb") as stream:
         stream.seek(max(0, os.fstat(stream.fileno()).st_size - _LOG_BYTES))
@@ -29,7 +30,7 @@ def _end_of_log(folder: Path, log: str | None) -> str:
 
 
 def _of_target(target: TargetResult, suite: SuiteResult | None, folder: Path) -> list[Trouble]:
-    if target.outcome not in ("failed", "blocked"):
+    if target.ok:
         return []
     explained = suite is not None and not suite.ok
     steps = [

@@ -2,38 +2,26 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from wheelyard.files import prepare_output_folder, write_atomically
+from wheelyard.base.files import prepare_output_folder, write_atomically
 from wheelyard.report import coverage, github, junit, page
-from wheelyard.report.model import Report, write_report
 from wheelyard.report.troubles import find_troubles
-from wheelyard.testing import timings
-from wheelyard.testing.measured import measure
-from wheelyard.testing.results import SuiteResult, reached_tests, read_results, results_folder, shard_folders
+from wheelyard.results import timings
+from wheelyard.results.measured import measure
+from wheelyard.results.report import Report, write_report
+from wheelyard.results.suite import SuiteResult
 
 
 def write_outputs(
-    report: Report,
-    out_folder: Path,
-    suites: Mapping[str, SuiteResult] | None = None,
-    timings_in_use: Path | None = None,
+    report: Report, out_folder: Path, suites: Mapping[str, SuiteResult], timings_in_use: Path | None = None
 ) -> None:
     """Write report.json, junit.xml, timings.json, report.html, coverage.xml and what GitHub shows.
 
-    `report.tests` must already hold each suite's tests. `suites`, by target id, saves reading each
-    `<target>/tests/` again. `timings_in_use` is the run's --timings: a shard never overwrites that file,
+    `suites` is by target id. `timings_in_use` is the run's --timings: a shard never overwrites that file,
     because the next shard must plan from the same one. GitHub's annotations go to standard output.
     """
-    if suites is None:
-        folders = {
-            target.id: results_folder(out_folder, target.id)
-            for target in report.targets
-            if reached_tests(target)
-        }
-        suites = {name: read_results(folder) for name, folder in folders.items() if shard_folders(folder)}
     troubles = find_troubles(report, suites, out_folder)
     prepare_output_folder(out_folder)
     write_atomically(out_folder / junit.FILE_NAME, junit.render_junit(report, troubles))
@@ -48,4 +36,4 @@ def write_outputs(
         (out_folder / coverage.FILE_NAME).unlink(missing_ok=True)
     write_atomically(out_folder / page.FILE_NAME, page.render_page(report, suites, troubles, covered))
     write_report(report, out_folder)
-    github.publish(report, troubles, os.environ)
+    github.publish(report, troubles)

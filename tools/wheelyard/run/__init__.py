@@ -1,1 +1,1 @@
-"""The executor, its steps, and the store that keeps their results."""
+"""The main job: the pipeline, its steps, and the executor that runs them in sandboxes."""

@@ -1,129 +1,248 @@
-"""Runs each target's steps in order, the targets side by side, and records what happened."""
+"""Runs one target's steps. Only this knows the store: it finds a step's result there, or has it produced.
+
+A stored result costs its key and nothing else. Images are made, environments installed and sandboxes opened
+only for a step that has work to do.
+"""
 
 from __future__ import annotations
 
 import contextlib
-import math
-import queue
-import threading
-import time
-import traceback
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+import dataclasses
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Any, TypeVar
 
-from wheelyard import errors
-from wheelyard.engines.protocol import Cancelled
-from wheelyard.report.model import StepResult, TargetResult
-from wheelyard.run.context import Done, TargetRun
-from wheelyard.run.logs import Redactor, StepLog
+import msgspec
 
-Step = Callable[[TargetRun, StepLog], Done]
-_GRACE_SECONDS = 1.5
+from wheelyard.base.errors import Cancelled, UnusableEnvironment, UsageError, WheelyardError
+from wheelyard.base.files import copy_atomically, discard
+from wheelyard.base.logs import StepLog
+from wheelyard.engines.protocol import Image, SandboxSpec
+from wheelyard.plan.targets import Target
+from wheelyard.run.account import Account, Observer
+from wheelyard.run.sandboxes import Sandboxes
+from wheelyard.run.session import Session
+from wheelyard.run.steps.environment import INSTALL, RESOLVE, Environment, Requirements
+from wheelyard.run.steps.files import File, Folder, LinkedFolder
+from wheelyard.run.steps.sandbox import Allowance, StepSandbox
+from wheelyard.run.steps.step import Inputs, Result, SandboxInputs, Step
+from wheelyard.store.entries import Entry, Product
+from wheelyard.store.keys import Key
+from wheelyard.toolchains.definitions import ImageRecipe
 
-
-@dataclass(frozen=True)
-class Failure:
-    target: TargetRun
-    step: str
-    error: errors.WheelyardError
-    log: Path | None
-    tail: str
-
-
-class Observer(Protocol):
-    def note(self, text: str) -> None: ...
-
-    def doing(self, target: str, step: str, status: str) -> None: ...
-
-    def step_ended(self, target: TargetResult, step: StepResult, log: Path | None) -> None: ...
+_UvInputs = TypeVar("_UvInputs", Requirements, Environment)
 
 
-@dataclass
 class Executor:
-    steps: Mapping[str, Step]
-    observer: Observer
-    redact: Redactor
-    failures: list[Failure] = field(default_factory=list)
-    interrupted: bool = False
+    def __init__(self, session: Session, target: Target, observer: Observer) -> None:
+        request = session.request
+        self.account = Account(
+            target, session.engine.name, request.steps, request.out, session.redact, observer
+        )
+        self.images: dict[str, Image] = {}  # "toolchain" and "test"
+        self._session = session
+        self._target = target
+        self._sandboxes = Sandboxes(session.engine)
+        self._images_at_hand: set[Image] = set()
+        self._results: list[object] = []
 
-    def execute(self, states: Sequence[TargetRun]) -> None:
-        ended: queue.SimpleQueue[str] = queue.SimpleQueue()
-        running = {state.target.id: state for state in states}
+    @property
+    def log(self) -> StepLog:
+        return self.account.log
 
-        def wait_until(deadline: float) -> None:
-            while running and time.monotonic() < deadline:
-                # A signal that lands on another thread does not wake this one, so it looks up by itself.
-                with contextlib.suppress(queue.Empty):
-                    del running[ended.get(timeout=0.1)]
+    def step(self, name: str) -> contextlib.AbstractContextManager[None]:
+        """All that happens in the block is one step of the report, with one log."""
+        return self.account.working_on(name)
 
+    def skip(self, why: str) -> None:
+        self.account.set_status("skipped", why)
+
+    def result_of(self, kind: type[Result]) -> Result | None:
+        """The result of this type that a step gave, even if it then failed the target."""
+        return next((result for result in self._results if isinstance(result, kind)), None)
+
+    def close(self) -> None:
+        self._sandboxes.close()
+        self.account.close()
+
+    # Images
+
+    def identify_images(self, recipes: Mapping[str, ImageRecipe]) -> Mapping[str, Image]:
+        """Name the target's images. The image step stays open, in case a later step needs them made."""
+        with self.account.working_on("image", ends=False):
+            for kind, recipe in recipes.items():
+                self.images[kind] = self._identify(recipe)
+            self.account.set_status("cached")
+        return self.images
+
+    def make_images(self, starting_with: Image | None = None, *, push: bool = False) -> None:
+        """Images that later steps will need are made too, so that a fault shows before a long build."""
+        engine, registry = self._session.engine, self._target.settings.registry
+        images = list(self.images.values())
+        if starting_with:
+            images = images[images.index(starting_with) :]
+        with self.account.working_on("image"):
+            if push and not registry:
+                raise UsageError("--push needs a registry", "Set `registry`, or WHEELYARD_REGISTRY.")
+            if made := [image.tag for image in images if engine.make(image, self.log)]:
+                self.account.set_status("passed", f"made {', '.join(made)}")
+            self._images_at_hand.update(images)
+            if push and registry:
+                for image in images:
+                    engine.push(image, registry, self.log)
+
+    def _identify(self, recipe: ImageRecipe) -> Image:
+        return self._session.engine.identify(self._session.lockbook.lock(recipe), self.log)
+
+    def _ensure_image(self, image: Image) -> None:
+        if image in self._images_at_hand:
+            return
+        if image in self.images.values() and self.account.is_open("image"):
+            self.make_images(starting_with=image)
+        else:
+            self._session.engine.make(image, self.log)
+            self._images_at_hand.add(image)
+
+    # Steps
+
+    def run(self, step: Step[Inputs, Result], inputs: Inputs) -> Result:
+        """The result of the step that the report shows. Its files go to the output folder."""
+        request = self._session.request
+        if request.shell and step.name == request.last_step:
+            with self._sandbox_for(inputs, request.shell) as sandbox:
+                return step.produce(inputs, sandbox)  # raises ShellEnded
+        result, reason = self._obtain(step, inputs)
+        self._results.append(result)
+        self._deliver(step.outputs(result))
+        if self.account.interrupted:
+            raise Cancelled
+        # A shell is wanted most when something is wrong with the wheel.
+        if (error := step.failure(result)) and not request.shell:
+            raise error
+        if reason is None:
+            self.account.set_status("cached")
+        else:
+            self.account.set_status("passed", reason)
+        return result
+
+    def accept(self, result: object, outputs: Iterable[File], origin: str) -> None:
+        """Take a result that was made elsewhere as that of the step under way."""
+        self._deliver(outputs)
+        self._results.append(result)
+        self.account.set_status("cached", origin)
+
+    def resolve(self, requirements: Requirements) -> Environment:
+        if not requirements.requirements:
+            return requirements.pinned({})
+        return requirements.pinned(self._obtain_with_uv(RESOLVE, requirements).pins)
+
+    def hint(self, subject: object) -> list[str]:
+        return self._session.store.hint(subject)
+
+    def leave_hint(self, subject: object, hint: list[str]) -> None:
+        self._session.store.leave_hint(subject, hint)
+
+    def _obtain(self, step: Step[Inputs, Result], inputs: Inputs) -> tuple[Result, str | None]:
+        """The result, and why it had to be made if it was not in the store."""
+
+        def produce(folder: Path) -> Product:
+            with self._sandbox_for(inputs) as sandbox:
+                result = step.produce(inputs, sandbox)
+                keep = step.failure(result) is None and step.is_reusable(result)
+                return Product(_move_into(folder, result), keep)
+
+        def inspect(entry: Entry) -> str | None:
+            return step.why_outdated(inputs, _read_from(entry, step.result_type))
+
+        owner = f"{self._session.root}:{self._target.id}"
+        entry = self._session.store.obtain(Key(step.name, step.key(inputs)), owner, produce, inspect)
+        return _read_from(entry, step.result_type), entry.reason
+
+    def _obtain_with_uv(self, step: Step[_UvInputs, Result], inputs: _UvInputs) -> Result:
         try:
-            for state in states:
-                threading.Thread(target=self._run_target, args=(state, ended), daemon=True).start()
-            wait_until(math.inf)
-        except KeyboardInterrupt:
-            self.interrupted = True
-            states[0].run.engine.close()
-            # A thread in a download cannot be stopped, and is not worth waiting for.
-            wait_until(time.monotonic() + _GRACE_SECONDS)
-            for state in running.values():
-                state.result.outcome, state.result.detail = "failed", "interrupted"
-
-    def _run_target(self, state: TargetRun, ended: queue.SimpleQueue[str]) -> None:
-        try:
-            stopped = False
-            for name, step in self.steps.items():
-                if stopped:
-                    state.result.steps.append(StepResult(name=name, status="skipped"))
-                else:
-                    stopped = not self._run_step(state, name, step)
-        except BaseException:
-            state.result.outcome = "failed"  # or a target that broke off would stand as `built`
+            return self._obtain(step, inputs)[0]
+        except (UnusableEnvironment, UsageError):
             raise
-        finally:
-            state.compiled.set()
-            state.leftovers.close()
-            ended.put(state.target.id)
-
-    def _run_step(self, state: TargetRun, name: str, step: Step) -> bool:
-        target, path = state.result, state.out / "logs" / f"{name}.log"
-        log = StepLog(path, self.redact, lambda status: self.observer.doing(target.id, name, status))
-        result = StepResult(name=name, status="failed", started=round(time.time(), 3))
-        self.observer.doing(target.id, name, "")
-        try:
-            done = self._attempt(state, step, log)
-            result.status, result.detail = done.status, done.detail
-        except Cancelled:
-            target.outcome = "failed"
-            target.detail = result.detail = "interrupted"
-        except errors.WheelyardError as error:
-            error.cause = self.redact.text(error.cause)
-            target.outcome = "blocked" if isinstance(error, errors.UnusableEnvironment) else "failed"
-            target.detail = result.detail = error.cause
-            self.failures.append(Failure(state, name, error, None if log.is_empty else path, log.tail()))
-        result.seconds = round(time.time() - result.started, 3)
-        result.log = None if log.is_empty else f"{target.id}/logs/{name}.log"
-        target.steps.append(result)
-        self.observer.step_ended(target, result, None if log.is_empty else path)
-        return result.status != "failed"
-
-    def _attempt(self, state: TargetRun, step: Step, log: StepLog) -> Done:
-        try:
-            try:
-                if self.interrupted:
-                    raise Cancelled
-                return step(state, log)
-            finally:
-                log.close()
-        except Exception as error:
-            if self.interrupted or isinstance(error, Cancelled):
-                raise Cancelled from error
-            if isinstance(error, errors.WheelyardError):
+        except WheelyardError:
+            if inputs.fallback is None:
                 raise
-            if isinstance(error, OSError):
-                raise errors.from_os_error(error) from error
-            # A fault of wheelyard's own must still fail its target, and only that one.
-            raise errors.WheelyardError(
-                f"wheelyard itself failed: {error!r}", f"Please report this:\n{traceback.format_exc()}"
-            ) from error
+        self.log.line("trying again in the toolchain image, in case a requirement needs a compiler")
+        return self._obtain(step, dataclasses.replace(inputs, image=self._identify(inputs.fallback)))[0]
+
+    @contextlib.contextmanager
+    def _sandbox_for(self, inputs: object, shell: Sequence[str] | None = None) -> Iterator[StepSandbox]:
+        scratch = Path(tempfile.mkdtemp(dir=self._session.staging))
+        with contextlib.ExitStack() as stack:
+            stack.callback(discard, scratch)
+            allowance = None
+            if isinstance(inputs, SandboxInputs):
+                allowance = stack.enter_context(self._allow(inputs, shell))
+            yield StepSandbox(self.log, scratch, allowance)
+
+    @contextlib.contextmanager
+    def _allow(self, inputs: SandboxInputs, shell: Sequence[str] | None) -> Iterator[Allowance]:
+        session = self._session
+        variables = _read_secrets(inputs.secrets)
+        if shell:
+            variables |= {"TERM": os.environ.get("TERM", "xterm"), "PS1": f"[{self._target.id}] \\w $ "}
+        # Both may take job slots, so they come before this step takes its own.
+        self._ensure_image(inputs.image)
+        installed = self._obtain_with_uv(INSTALL, inputs.environment) if inputs.environment else None
+
+        network = session.network if inputs.network and not session.settings.offline else None
+        spec = SandboxSpec(
+            image=inputs.image,
+            network=network is not None,
+            volumes=inputs.volumes + (network.link_folders if network else ()),
+            gpus=inputs.gpus,
+            reusable=inputs.shares_sandbox and not shell,
+        )
+        with session.slots.take(inputs.jobs) as jobs, self._sandboxes.lend(spec) as sandbox:
+            versions = {}
+            if installed:
+                sandbox.put("env", LinkedFolder(installed.tree))
+                versions = installed.versions
+            yield Allowance(
+                sandbox, inputs.image.python, network, jobs, inputs.timeout, variables, versions, shell
+            )
+
+    def _deliver(self, outputs: Iterable[File | Folder]) -> None:
+        for output in outputs:
+            path = self._session.request.out / str(self._target.id) / output.name
+            if isinstance(output, Folder):
+                output.write_to(path)
+            elif not (path.is_file() and self._session.digests.of(path) == output.sha256):
+                copy_atomically(output.path, path)
+
+
+def _read_secrets(names: Sequence[str]) -> dict[str, str]:
+    if missing := [name for name in names if name not in os.environ]:
+        raise UsageError(
+            f"`secrets` names {', '.join(missing)}, which is not set", "Export it, even if empty."
+        )
+    return {name: os.environ[name] for name in names}
+
+
+def _move_into(folder: Path, result: object) -> dict[str, Any]:
+    """Move a result's files into a folder of the store, and give the result as plain data that names them."""
+
+    def move(value: File | Folder) -> str:
+        destination = folder / value.name
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(value.path, destination)
+        return value.name
+
+    data: dict[str, Any] = msgspec.to_builtins(result, enc_hook=move)
+    return data
+
+
+def _read_from(entry: Entry, kind: type[Result]) -> Result:
+    def find(wanted: type, name: str) -> File | Folder:
+        if wanted is File:
+            return File(name, entry.folder / name, entry.files[name])
+        return Folder(name, entry.folder / name)
+
+    return msgspec.convert(entry.data, kind, dec_hook=find)

@@ -1,4 +1,4 @@
-"""Resolve: reads the world once (cache, engine, sources, date), and gives the steps what they share."""
+"""Reads the world once for a run (cache, engine, sources, date), so that all its targets see the same one."""
 
 from __future__ import annotations
 
@@ -7,84 +7,143 @@ import datetime
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
 
+from wheelyard.base import machine
+from wheelyard.base.digests import Digests
+from wheelyard.base.errors import UsageError
+from wheelyard.base.files import sha256_json
+from wheelyard.base.locks import Slots
+from wheelyard.base.logs import Redactor
 from wheelyard.config.load import Project
-from wheelyard.engines.downloads import Downloads
-from wheelyard.engines.options import EngineOptions, open_engine
-from wheelyard.errors import UsageError
-from wheelyard.files import sha256_json
-from wheelyard.plan.targets import Target
-from wheelyard.run import owner, resources
-from wheelyard.run.cache import Cache, discard
-from wheelyard.run.context import Request, Run
-from wheelyard.run.digests import Digests
-from wheelyard.run.slots import Slots
-from wheelyard.run.sources import Sources
-from wheelyard.run.store import Store
+from wheelyard.config.model import Settings
+from wheelyard.engines.choice import open_engine
+from wheelyard.engines.network import NetworkSettings
+from wheelyard.engines.protocol import Engine, EngineOptions
+from wheelyard.plan.targets import STEPS, Target
+from wheelyard.project.sources import Sources
+from wheelyard.results.job import Shard
+from wheelyard.results.report import Report
+from wheelyard.store.cache import Cache
+from wheelyard.store.entries import Store
 from wheelyard.toolchains.lockbook import LockBook
 
 
-def _day() -> str:
+@dataclass(frozen=True)
+class EarlierRun:
+    """The output folder whose wheels `wheelyard test --from` tests."""
+
+    folder: Path
+    report: Report
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line asked for, beyond the settings."""
+
+    last_step: str
+    out: Path
+    shard: Shard = field(default_factory=Shard)
+    timings: Path | None = None
+    test_args: tuple[str, ...] = ()
+    wheels_from: EarlierRun | None = None
+    push: bool = False
+    shell: tuple[str, ...] | None = None  # runs in place of the last step's program
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        """As the report lists them."""
+        if self.wheels_from:
+            return ("wheel", "image", "test")
+        return STEPS[: STEPS.index(self.last_step) + 1]
+
+
+@dataclass(frozen=True)
+class Session:
+    root: Path
+    settings: Settings  # those that hold for the whole run
+    request: Request
+    cache: Cache
+    staging: Path  # on the store's own file system
+    engine: Engine
+    store: Store
+    digests: Digests
+    sources: Sources
+    lockbook: LockBook
+    network: NetworkSettings
+    redact: Redactor
+    slots: Slots
+    today: str  # YYYYMMDD
+    nightly_day: str
+    notify: Callable[[str], None]
+
+
+def _nightly_day(today: str) -> str:
     """The jobs of one workflow agree on a date through the variable, even across midnight."""
-    day = os.environ.get("WHEELYARD_NIGHTLY_DATE") or datetime.datetime.now(datetime.timezone.utc).strftime(
-        "%Y%m%d"
-    )
+    day = os.environ.get("WHEELYARD_NIGHTLY_DATE") or today
     if not re.fullmatch(r"[1-9][0-9]{7}", day):
         raise UsageError(f"WHEELYARD_NIGHTLY_DATE is `{day}`", "Write it as YYYYMMDD.")
     return day
 
 
+def make_redactor(targets: Sequence[Target], network: NetworkSettings) -> Redactor:
+    """For all that a run logs or reports."""
+    redactions = dict(network.redactions)
+    for settings in (target.settings for target in targets):
+        redactions |= {os.environ.get(name, ""): "<secret>" for name in settings.secrets}
+        for url in filter(None, (settings.index, settings.ccache.remote)):
+            credentials = re.findall(r"//([^/]*)@", url)
+            redactions |= dict.fromkeys(credentials, "<secret>")
+    return Redactor(redactions)
+
+
 @contextlib.contextmanager
-def open_run(
+def open_session(
     project: Project,
     targets: Sequence[Target],
     request: Request,
-    downloads: Downloads,
+    network: NetworkSettings,
+    redact: Redactor,
     notify: Callable[[str], None],
-) -> Iterator[Run]:
+) -> Iterator[Session]:
     settings = project.settings(targets[0].profiles)
     cache = Cache.locate()
-    device_code = any(target.toolchain.vendor for target in targets)
-    slots = Slots(settings.jobs or resources.measure().jobs(device_code=device_code))
+    has_device_code = any(target.toolchain.vendor for target in targets)
+    slots = Slots(settings.jobs or machine.measure().jobs(device_code=has_device_code))
+    today = f"{datetime.datetime.now(datetime.timezone.utc):%Y%m%d}"
     with contextlib.ExitStack() as stack:
         stack.enter_context(cache.claimed(lambda: notify("Waiting for `wheelyard cache prune` to finish.")))
-        # Results are moved into the store, which needs one file system; only compilers need the plain path.
-        staging, scratch = (
-            root / "work" / f"{owner.run_name()}-{os.urandom(2).hex()}" for root in (cache.root, cache.plain)
-        )
-        for folder in (staging, scratch):
-            folder.mkdir(parents=True)
-            stack.callback(discard, folder)
-        digests = Digests(cache.root / "digests" / sha256_json(str(project.root))[:40])
+        staging = stack.enter_context(cache.working_folder(for_compilers=False))
         options = EngineOptions(
-            cache.root,
-            cache.plain,
-            scratch,
-            downloads,
-            slots,
-            notify,
-            settings.pull,
-            settings.registry,
-            settings.offline,
+            locks=cache.root / "locks",
+            programs=cache.plain,
+            scratch=stack.enter_context(cache.working_folder(for_compilers=True)),
+            network=network,
+            slots=slots,
+            notify=notify,
+            pull=settings.pull,
+            registry=settings.registry,
+            offline=settings.offline,
         )
-        engine = open_engine(settings.engine, options)
-        stack.callback(engine.close)
-        yield Run(
+        engine = stack.enter_context(contextlib.closing(open_engine(settings.engine, options)))
+        digests = Digests(cache.root / "digests" / sha256_json(str(project.root))[:40])
+        yield Session(
             root=project.root,
             settings=settings,
             request=request,
             cache=cache,
-            scratch=scratch,
+            staging=staging,
             engine=engine,
             store=Store(cache.root, staging, digests, force=not settings.cache),
             digests=digests,
             sources=Sources(project.root, digests, (request.out, cache.root)),
-            locks=LockBook(project.root, cache.root, offline=settings.offline),
-            downloads=downloads,
+            lockbook=LockBook(project.root, cache.root, offline=settings.offline),
+            network=network,
+            redact=redact,
             slots=slots,
-            chores=stack.enter_context(ThreadPoolExecutor(1)),
-            day=_day(),
+            today=today,
+            nightly_day=_nightly_day(today),
             notify=notify,
         )
         digests.save()

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from wheelyard.errors import UsageError
+from wheelyard.base.errors import UsageError
+from wheelyard.base.git import ask_git, find_commit, is_shallow
+from wheelyard.github import actions
 from wheelyard.style.repository import Repository
 
 _MAIN_BRANCHES = ("main", "master", "trunk", "develop")
@@ -23,16 +23,16 @@ def find_base(repository: Repository, asked: str | None) -> Base:
         if asked is not None:
             raise UsageError(f"--base needs git, and {repository.root} is no repository", "Use --all.")
         return Base(None, "this is not a git repository")
-    head = _commit(repository, "HEAD")
-    shallow = repository.ask("rev-parse", "--is-shallow-repository") == "true"
+    head = find_commit(repository.root, "HEAD")
+    shallow = is_shallow(repository.root)
     if asked is not None:
         # A shallow clone lacks commits that do exist, so there an unknown name is no mistake.
-        if not asked or not (shallow or _commit(repository, asked)):
+        if not asked or not (shallow or find_commit(repository.root, asked)):
             raise UsageError(f"--base: git knows no commit `{asked}`", "Check the name, or fetch it.")
         return _merge_base(repository, [asked], shallow)
     if not head:
         return Base(None, "the repository has no commit yet")
-    if os.environ.get("GITHUB_ACTIONS") == "true" or os.environ.get("GITHUB_BASE_REF"):
+    if actions.is_running() or os.environ.get("GITHUB_BASE_REF"):
         base = _on_github(repository, shallow)
         return Base(None, f"{base.description} is the commit being checked") if base.commit == head else base
     if shallow:
@@ -40,13 +40,11 @@ def find_base(repository: Repository, asked: str | None) -> Base:
     return _locally(repository)
 
 
-def _commit(repository: Repository, name: str) -> str | None:
-    return repository.ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}")
-
-
 def _merge_base(repository: Repository, names: list[str], shallow: bool) -> Base:
     for name in names:
-        if (tip := _commit(repository, name)) and (commit := repository.ask("merge-base", tip, "HEAD")):
+        if (tip := find_commit(repository.root, name)) and (
+            commit := ask_git(repository.root, "merge-base", tip, "HEAD")
+        ):
             return Base(commit, f"the merge base with {name} ({commit[:10]})")
     if shallow:
         return Base(None, f"this shallow clone has no merge base with {names[0]}")
@@ -56,7 +54,7 @@ def _merge_base(repository: Repository, names: list[str], shallow: bool) -> Base
 def _event_value(*keys: str) -> str:
     """A string in the payload of the workflow's event, or an empty one."""
     try:
-        value: Any = json.loads(Path(os.environ["GITHUB_EVENT_PATH"]).read_bytes())
+        value = actions.event()
         for key in keys:
             value = value[key]
     except (OSError, ValueError, LookupError, TypeError):
@@ -84,7 +82,7 @@ def _on_github(repository: Repository, shallow: bool) -> Base:
 
 
 def _locally(repository: Repository) -> Base:
-    listing = repository.ask("for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes") or ""
+    listing = ask_git(repository.root, "for-each-ref", "--format=%(refname)", "refs/heads", "refs/remotes")
     refs = set(listing.split("\n"))
     # In a fork, changes are proposed to `upstream`.
     remotes = ["upstream", "origin", *sorted(ref.split("/")[2] for ref in refs if "refs/remotes/" in ref)]
@@ -94,7 +92,7 @@ def _locally(repository: Repository) -> Base:
                 return _merge_base(repository, [f"{remote}/{branch}"], shallow=False)
     for branch in _MAIN_BRANCHES:
         if f"refs/heads/{branch}" in refs:
-            if repository.ask("symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{branch}":
+            if ask_git(repository.root, "symbolic-ref", "--quiet", "HEAD") == f"refs/heads/{branch}":
                 return Base(None, f"there is no base: {branch} has no remote branch to compare with")
             return _merge_base(repository, [branch], shallow=False)
     return Base(None, "there is no base: no main branch was found (name one with --base)")

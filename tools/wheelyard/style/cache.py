@@ -10,8 +10,8 @@ from typing import TypeVar
 
 import msgspec
 
-from wheelyard.files import write_atomically
-from wheelyard.places import cache_folder
+from wheelyard.base.files import write_atomically
+from wheelyard.base.places import cache_folder
 from wheelyard.style.keys import digest
 
 FORMAT = 1

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from wheelyard.errors import EXIT_ENVIRONMENT, WheelyardError
+from wheelyard.base.errors import EXIT_ENVIRONMENT, WheelyardError
+from wheelyard.base.machine import cpu_count
 from wheelyard.style import batches
 from wheelyard.style.cache import Cache
 from wheelyard.style.fixes import Rewriter
@@ -31,10 +31,6 @@ class _Work:
     suspects: set[str] = field(default_factory=set)
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 class Checker:
     def __init__(
         self, tools: Sequence[Tool], sources: Sources, all_paths: Sequence[str], cache: Cache
@@ -48,7 +44,7 @@ class Checker:
     def check(self, paths: Sequence[str]) -> StyleResult:
         assigned = self._sources.assign(self._tools, paths)
         works = [self._consult_cache(tool, assigned[tool.name]) for tool in self._tools]
-        with ThreadPoolExecutor(_cores()) as pool:
+        with ThreadPoolExecutor(cpu_count()) as pool:
             try:
                 self._judge(self._fetch(works), pool)
                 fixes = self._rewrite(works, pool)
@@ -99,7 +95,7 @@ class Checker:
         futures: list[tuple[_Work, Future[batches.Verdicts]]] = []
         for work in works:
             for paths in work.pending.values():
-                for chunk in batches.split(paths, _cores()):
+                for chunk in batches.split(paths, cpu_count()):
                     batch = batches.Batch(work.tool, self._sources.root, self._processes)
                     futures.append((work, pool.submit(batch.judge, chunk)))
         for work, future in futures:

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from wheelyard.errors import UnusableEnvironment, UsageError
-from wheelyard.files import remove_tree, write_atomically
-from wheelyard.places import cache_folder, host_platform
+from uv import find_uv_bin
+
+from wheelyard.base import process
+from wheelyard.base.errors import UnusableEnvironment, UsageError
+from wheelyard.base.files import sha256_json, write_atomically
+from wheelyard.base.locks import install_once
+from wheelyard.base.places import cache_folder
+from wheelyard.base.platforms import (
+    LINUX_AARCH64,
+    LINUX_X86_64,
+    MACOS_AARCH64,
+    MACOS_X86_64,
+    Platform,
+    host_platform,
+)
 from wheelyard.style.tools import BUILT_IN, Source
+from wheelyard.toolchains import conda, lock
 
 LOCKS = Path(__file__).parent / "locks"
 _CONDA_LOCK = LOCKS / "conda.json"
-_PLATFORMS = ("linux-x86_64", "linux-aarch64", "darwin-x86_64", "darwin-aarch64")
+_PLATFORMS = (LINUX_X86_64, LINUX_AARCH64, MACOS_X86_64, MACOS_AARCH64)
 _OLDEST_PYTHON = "3.10"
-_COMPLETE = ".wheelyard-complete"
 
 
 def _pypi_lock(source: Source) -> Path:
@@ -27,49 +37,42 @@ def _pypi_lock(source: Source) -> Path:
 
 def identity(source: Source) -> str:
     """A digest that changes whenever the installed programs would. It needs no installation."""
-    parts = [source.registry, *source.packages, host_platform()]
+    parts = [source.registry, *source.packages, str(host_platform())]
     if source.registry == "pypi":
         parts += [sys.version, sys.base_prefix]
     if source.locked:
         parts.append((_pypi_lock(source) if source.registry == "pypi" else _CONDA_LOCK).read_text())
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+    return sha256_json(parts)[:20]
 
 
 def ensure_installed(source: Source) -> Path:
     """The folder that holds the source's programs. Safe with several runs at once."""
     folder = cache_folder() / "style" / "tools" / identity(source)
-    if not (folder / _COMPLETE).exists():
-        import filelock
 
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_suffix(".lock")):
-            if not (folder / _COMPLETE).exists():
-                sys.stderr.write(f"wheelyard: fetching {', '.join(source.packages)}\n")
-                remove_tree(folder)
-                (_install_pypi if source.registry == "pypi" else _install_conda)(source, folder)
-                (folder / _COMPLETE).touch()
+    def install(folder: Path) -> None:
+        sys.stderr.write(f"wheelyard: fetching {', '.join(source.packages)}\n")
+        if source.registry == "pypi":
+            _install_pypi(source, folder)
+        else:
+            conda.install(_conda_environment(source), folder)
+
+    install_once(folder, install)
     return next(folder.glob(source.programs), folder / "bin")
 
 
 def _uv(purpose: str, folder: Path, *words: str) -> str:
-    from uv import find_uv_bin
-
     # Run outside the project, whose `[tool.uv]` must not change what a lock installs.
-    done = subprocess.run(
+    finished = process.run(
         [find_uv_bin(), "--color=never", "--no-python-downloads", *words],
-        cwd=folder,
+        folder=folder,
         env={"UV_NATIVE_TLS": "1"} | dict(os.environ),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
     )
-    if done.returncode:
+    if finished.code != 0:
         raise UnusableEnvironment(
-            f"could not {purpose}: {done.stderr.strip()}",
+            f"could not {purpose}: {finished.stderr.strip()}",
             "Check the version, the network, HTTPS_PROXY and SSL_CERT_FILE; UV_DEFAULT_INDEX names a mirror.",
         )
-    return done.stdout
+    return finished.stdout
 
 
 def _install_pypi(source: Source, folder: Path) -> None:
@@ -79,32 +82,27 @@ def _install_pypi(source: Source, folder: Path) -> None:
     _uv(purpose, folder.parent, "pip", "install", "--python", str(folder), *wanted)
 
 
-def _install_conda(source: Source, folder: Path) -> None:
-    from wheelyard.toolchains import conda, lock
-
+def _conda_environment(source: Source) -> lock.LockedEnvironment:
     platform = host_platform()
     if not source.locked:
-        conda.install(conda.solve(source.packages, platform), folder)
-        return
+        return conda.solve(source.packages, platform)
     locked = [each for each in lock.read_lock(_CONDA_LOCK) if each.specs == source.packages]
-    environment = next((each for each in locked if each.platform == platform), None)
-    if environment is None:
-        # A platform that has no lock gets the same versions, in its own builds.
-        pins = [f"{name}=={locked[0].version_of(name)}" for name in source.packages]
-        try:
-            environment = conda.solve(pins, platform)
-        except UsageError as error:
-            raise UnusableEnvironment(
-                f"conda-forge has no {' or '.join(pins)} for {platform}",
-                "Give the tool another `conda` or `pypi` version in the settings, or disable it.",
-            ) from error
-    conda.install(environment, folder)
+    for environment in locked:
+        if Platform.parse(environment.platform) == platform:
+            return environment
+    # A platform that has no lock gets the same versions, in its own builds.
+    pins = [f"{name}=={locked[0].version_of(name)}" for name in source.packages]
+    try:
+        return conda.solve(pins, platform)
+    except UsageError as error:
+        raise UnusableEnvironment(
+            f"conda-forge has no {' or '.join(pins)} for {platform}",
+            "Give the tool another `conda` or `pypi` version in the settings, or disable it.",
+        ) from error
 
 
 def refresh_locks() -> list[Path]:
     """Lock the newest release of every built-in tool, and return the files written."""
-    from wheelyard.toolchains import conda, lock
-
     written, environments = [_CONDA_LOCK], []
     for source in dict.fromkeys(tool.source for tool in BUILT_IN if tool.source):
         if source.registry == "pypi":
@@ -120,7 +118,7 @@ def refresh_locks() -> list[Path]:
             except (UsageError, UnusableEnvironment):
                 sys.stderr.write(f"wheelyard: no lock of {', '.join(pins)} for {platform}\n")
             else:
-                environments.append(lock.LockedEnvironment(platform, source.packages, packages))
+                environments.append(lock.LockedEnvironment(str(platform), source.packages, packages))
     lock.write_lock(_CONDA_LOCK, environments)
     return written
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelyard.files import partial_path
+from wheelyard.base.files import partial_path, replacing
 from wheelyard.style.batches import breakage_of
 from wheelyard.style.processes import Output, Processes, ToolBroke
 from wheelyard.style.results import Breakage, Finding, Fix
@@ -115,15 +115,12 @@ def apply(root: Path, fix: Fix) -> bool:
     status = path.stat()
     if path.read_bytes() != fix.before:
         return False
-    partial = partial_path(path.with_name("style"))
-    try:
+    # The file's own name may be too long to add to.
+    with replacing(path, partial_path(path.with_name("style"))) as partial:
         partial.write_bytes(fix.after)
         if os.geteuid() == 0:
             os.chown(partial, status.st_uid, status.st_gid)
         shutil.copymode(path, partial)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     return True
 
 

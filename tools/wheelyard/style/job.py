@@ -7,15 +7,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelyard.base.errors import UsageError
+from wheelyard.base.git import find_top
 from wheelyard.config.load import load_project
-from wheelyard.errors import UsageError
+from wheelyard.config.style import StyleSettings
 from wheelyard.style import fixes
 from wheelyard.style.base import find_base
 from wheelyard.style.cache import Cache
 from wheelyard.style.checker import Checker
-from wheelyard.style.repository import Repository, find_top
+from wheelyard.style.repository import Repository
 from wheelyard.style.results import StyleResult
-from wheelyard.style.settings import StyleSettings
 from wheelyard.style.sources import Sources, excluder
 from wheelyard.style.tools import chosen_tools
 from wheelyard.style.whole import WholeChecks

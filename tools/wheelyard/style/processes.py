@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelyard.errors import WheelyardError
-from wheelyard.places import cache_folder
+from wheelyard.base.errors import WheelyardError
+from wheelyard.base.places import cache_folder
+from wheelyard.base.process import announce
 from wheelyard.style.fetch import ensure_installed
 from wheelyard.style.tools import Tool
 
@@ -93,6 +94,7 @@ class Processes:
             if self._stopped:
                 raise ToolBroke("was interrupted")
             try:
+                announce(command)
                 process = subprocess.Popen(
                     [program, *arguments],
                     cwd=self._root,

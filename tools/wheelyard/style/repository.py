@@ -2,38 +2,11 @@
 
 from __future__ import annotations
 
-import os
-import subprocess
 import tempfile
 from functools import cached_property
 from pathlib import Path
 
-from wheelyard.errors import UnusableEnvironment
-
-
-def _git(folder: Path, *words: str) -> subprocess.CompletedProcess[bytes]:
-    environment = os.environ | {"GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
-    try:
-        return subprocess.run(
-            ["git", *words], cwd=folder, env=environment, stdin=subprocess.DEVNULL, capture_output=True
-        )
-    except FileNotFoundError as error:
-        raise UnusableEnvironment("git is not on PATH", "Install git.") from error
-
-
-def _failure(done: subprocess.CompletedProcess[bytes]) -> UnusableEnvironment:
-    said = done.stderr.decode(errors="replace").strip()
-    return UnusableEnvironment(f"git failed: {said}", "See whether `git status` works here.")
-
-
-def find_top(folder: Path) -> Path | None:
-    """The top of the work tree that holds `folder`, or None outside git."""
-    done = _git(folder, "rev-parse", "--show-toplevel")
-    if done.returncode == 0:
-        return Path(os.fsdecode(done.stdout.removesuffix(b"\n"))).resolve()
-    if b"not a git repository" in done.stderr:
-        return None
-    raise _failure(done)
+from wheelyard.base.git import git_names
 
 
 class Repository:
@@ -42,18 +15,12 @@ class Repository:
     def __init__(self, root: Path, top: Path | None) -> None:
         self.root = root
         self.top = top
-        self.prefix = "" if top in (None, root) else f"{root.relative_to(top or root).as_posix()}/"
+        self.prefix = ""  # of its paths, as git gives them from the top
+        if top and top != root:
+            self.prefix = f"{root.relative_to(top).as_posix()}/"
 
-    def ask(self, *words: str) -> str | None:
-        """git's answer, or None if it has none."""
-        done = _git(self.root, *words)
-        return os.fsdecode(done.stdout).strip() if done.returncode == 0 else None
-
-    def _names(self, *words: str, fine: tuple[int, ...] = (0,)) -> list[str]:
-        done = _git(self.root, *words)
-        if done.returncode not in fine:
-            raise _failure(done)
-        return os.fsdecode(done.stdout).split("\0")[:-1]
+    def _names(self, *arguments: str, codes: tuple[int, ...] = (0,)) -> list[str]:
+        return git_names(self.root, *arguments, codes=codes)
 
     @cached_property
     def untracked(self) -> list[str]:
@@ -85,5 +52,5 @@ class Repository:
         if not self.top:
             return self.untracked
         search = ("grep", "-z", "-l", "-F", "--no-color", "--no-recurse-submodules")
-        found = self._names("-c", "grep.fullName=false", *search, *(f"-e{t}" for t in texts), fine=(0, 1))
+        found = self._names("-c", "grep.fullName=false", *search, *(f"-e{t}" for t in texts), codes=(0, 1))
         return sorted({*found, *self.untracked})

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from wheelyard.errors import UsageError
+from wheelyard.base.errors import UsageError
 from wheelyard.style.tools import Tool
 
 MAX_BYTES = 32 << 20

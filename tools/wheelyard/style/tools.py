@@ -6,8 +6,8 @@ from typing import Literal
 
 import msgspec
 
-from wheelyard.errors import UsageError, did_you_mean
-from wheelyard.style.settings import StyleSettings, ToolSettings
+from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.config.style import StyleSettings, ToolSettings
 
 _Words = tuple[str, ...]
 # `file:line:column: message`, where the column may be missing.

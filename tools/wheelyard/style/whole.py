@@ -11,11 +11,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from urllib.parse import unquote
 
+from wheelyard.config.style import StyleSettings, ToolSettings
 from wheelyard.style.cache import Cache
 from wheelyard.style.keys import digest
 from wheelyard.style.repository import Repository
 from wheelyard.style.results import Finding, ToolResult
-from wheelyard.style.settings import StyleSettings, ToolSettings
 from wheelyard.style.sources import Sources, excluder
 
 _Problem = tuple[str, int, int, str]  # path, line, column, message

@@ -1,1 +1,1 @@
-"""The test runner as the host sees it: jobs, their results, and the proof that shards are whole."""
+"""`wheelyard pytest` and `wheelyard merge`, and the bats that test suites are given."""

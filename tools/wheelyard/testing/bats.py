@@ -2,41 +2,32 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Iterable
 from pathlib import Path
 
-from wheelyard.errors import UnusableEnvironment
-from wheelyard.places import host_platform
+from wheelyard.base.errors import UnusableEnvironment
+from wheelyard.base.platforms import Platform, host_platform
+from wheelyard.toolchains import conda
+from wheelyard.toolchains.lock import LockedEnvironment, write_lock
+from wheelyard.toolchains.lockbook import read_locks
 
 LOCK = Path(__file__).with_name("bats.lock")
 
 
-def has_bats_files(paths: Iterable[Path]) -> bool:
-    """Whether any of these files or folders is or holds a `.bats` file."""
-    for path in paths:
-        if path.suffix == ".bats" or any(n.endswith(".bats") for _, _, names in os.walk(path) for n in names):
-            return True
-    return False
-
-
-def fetch_bats() -> Path:
-    """The prefix on the host, fetched on first use. The program is `bin/bats` in it."""
-    from wheelyard.toolchains.conda import ensure_prefix
-    from wheelyard.toolchains.lock import read_lock
-
-    for environment in read_lock(LOCK):
-        if environment.platform == host_platform():
-            return ensure_prefix(environment)
+def locked_bats(platform: Platform) -> LockedEnvironment:
+    for (locked_platform, _), environment in read_locks(LOCK).items():
+        if locked_platform == platform:
+            return environment
     raise UnusableEnvironment(
-        f"wheelyard has no locked bats-core for {host_platform()}", "Install bats-core and put it on PATH."
+        f"wheelyard has no locked bats-core for {platform}", "Install bats-core and put it on PATH."
     )
 
 
-def refresh_lock() -> Path:
-    """For `wheelyard lock`."""
-    from wheelyard.toolchains.conda import solve
-    from wheelyard.toolchains.lock import read_lock, write_lock
+def fetch_bats() -> Path:
+    """The program for this machine, fetched on first use."""
+    return conda.ensure_prefix(locked_bats(host_platform())) / "bin/bats"
 
-    write_lock(LOCK, [solve(each.specs, each.platform) for each in read_lock(LOCK)])
+
+def refresh_lock() -> Path:
+    """For `wheelyard lock --built-in`."""
+    write_lock(LOCK, [conda.solve(specs, platform) for platform, specs in read_locks(LOCK)])
     return LOCK

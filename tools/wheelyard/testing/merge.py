@@ -1,202 +1,241 @@
-"""`wheelyard merge`: joins output folders, and gives each target the outcome that all its shards earn."""
+"""`wheelyard merge`: joins output folders, and gives each target the outcome that they earn together."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from wheelyard import __version__
-from wheelyard.errors import UsageError, WheelyardError
-from wheelyard.files import copy_atomically, prepare_output_folder, remove_tree, sha256_file
+from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.base.files import copy_atomically, file_within, prepare_output_folder, remove_tree, sha256_file
+from wheelyard.base.text import abridged
 from wheelyard.inside.wheelyard_runner import orders
-from wheelyard.report.model import BUILD_FIELDS, FILE_NAME, Outcome, Report, Source, StepResult, TargetResult
 from wheelyard.report.write import write_outputs
-from wheelyard.testing.inputs import Part, find_output_folders, read_parts
-from wheelyard.testing.proof import listing
-from wheelyard.testing.records import Problem
-from wheelyard.testing.results import SuiteResult, judge, results_folder
+from wheelyard.results.folders import Part, Recorded, mismatches, read_parts, read_recorded, stored_evidence
+from wheelyard.results.records import read_recording
+from wheelyard.results.report import BUILD_FIELDS, FILE_NAME, Report, Source, StepResult, TargetResult
+from wheelyard.results.suite import UNTARGETED_FOLDER, SuiteResult, join_recordings, results_folder
+from wheelyard.results.verdict import Evidence, decide
 
-_Records = Sequence[tuple[Path, TargetResult]]
+_DEEPEST = 3  # levels below a folder that is given
+
+
+@dataclass
+class _Inputs:
+    """All that the output folders hold."""
+
+    parts: dict[str, list[Part]] = field(default_factory=lambda: defaultdict(list))  # by target
+    untargeted: list[Recorded] = field(default_factory=list)  # the shards of `wheelyard pytest`
+    sources: dict[Path, Source] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
 
 
 def merge(given: Sequence[Path], out: Path, expected: Sequence[str] = ()) -> Report:
     """The merged report, which is also written to `out` with all that a release needs."""
-    folders = find_output_folders(given, out)
-    merged = Report(ok=False, wheelyard=__version__)
-    parts = _read_all(folders, merged)
+    folders = _find_output_folders(given, out)
+    inputs = _read_inputs(folders)
+    problems = [*inputs.problems, *_mixed_commits(inputs.sources)]
     prepare_output_folder(out)
     (out / FILE_NAME).unlink(missing_ok=True)
-    suites = {}
-    for name, own in parts.items():
-        suite = _join_results(own, results_folder(out, name))
-        if suite:
+
+    suites: dict[str, SuiteResult] = {}
+    if suite := _join_suite([(recorded, None) for recorded in inputs.untargeted], out, ""):
+        suites[""] = suite
+        problems += (problem.message for problem in suite.problems)
+    targets = []
+    for name, parts in inputs.parts.items():
+        if suite := _join_suite([(part.tests, part.target) for part in parts], out, name):
             suites[name] = suite
-            merged.tests += suite.tests
-        if name:
-            merged.targets.append(_join_target(own, suite, out, name in expected))
-        elif suite:
-            merged.problems += (each.message for each in suite.problems)
+        target = _join_target(parts, suite, out, name in expected)
+        targets.append(target)
+        if name in expected and target.outcome == "partial":
+            problems.append(f"{name} is expected, and only the tests that arguments chose were run")
     for name in expected:
-        if name not in parts:
-            merged.targets.append(
-                TargetResult(id=name, outcome="failed", detail="it is missing: no folder has it")
-            )
-    merged.ok = (
-        not merged.problems
-        and all(suite.ok for suite in suites.values())
-        and all(target.outcome not in ("failed", "blocked") for target in merged.targets)
+        if name not in inputs.parts:
+            verdict = decide(Evidence(faults=("it is missing: no folder has it",)))
+            targets.append(TargetResult(id=name, outcome=verdict.outcome, detail=verdict.detail))
+
+    all_passed = all(suite.ok for suite in suites.values()) and all(target.ok for target in targets)
+    report = Report(
+        ok=all_passed and not problems,
+        wheelyard=__version__,
+        source=_joint_source(inputs.sources),
+        notes=inputs.notes,
+        problems=problems,
+        targets=targets,
+        tests=[test for suite in suites.values() for test in suite.tests],
     )
-    log = [*(f"merged {folder}" for folder in folders), *merged.problems]
-    log += (f"{target.id}: {target.outcome} {target.detail}" for target in merged.targets)
+    log = [*(f"merged {folder}" for folder in folders), *problems]
+    log += (f"{target.id}: {target.outcome} {target.detail}" for target in targets)
     (out / "run.log").write_text("\n".join([*log, ""]), encoding="utf-8", errors="backslashreplace")
-    write_outputs(merged, out, suites)
-    return merged
+    write_outputs(report, out, suites)
+    return report
 
 
-def _read_all(folders: Sequence[Path], merged: Report) -> dict[str, list[Part]]:
-    parts = defaultdict(list)
-    sources: dict[Path, Source] = {}
+def _search(folder: Path, out: Path, depth: int) -> Iterator[Path]:
+    if any((folder / name).exists() for name in (FILE_NAME, UNTARGETED_FOLDER, "run.log")):
+        yield folder
+    elif depth:
+        for child in sorted(folder.iterdir()):
+            if child.is_dir() and child.resolve() != out:
+                yield from _search(child, out, depth - 1)
+
+
+def _find_output_folders(given: Sequence[Path], out: Path) -> list[Path]:
+    """A given folder in which none is found stands for itself, and fails when it is read."""
+    folders = []
+    for folder in given:
+        if not folder.is_dir():
+            raise UsageError(f"{folder} is not a folder", "Name the output folders of the shards.")
+        folders += list(_search(folder, out.resolve(), _DEEPEST)) or [folder]
+    if any(folder.resolve() == out.resolve() for folder in folders):
+        raise UsageError(f"{out} is both merged and the place for the result", "Choose another with --out.")
+    return folders
+
+
+def _read_inputs(folders: Sequence[Path]) -> _Inputs:
+    inputs = _Inputs()
     for folder in folders:
         try:
-            report, found = read_parts(folder)
+            report, parts = read_parts(folder)
         except UsageError:
             raise
         except WheelyardError as error:
-            merged.problems.append(error.cause)
+            inputs.problems.append(error.cause)
             continue
-        for part in found:
-            parts[part.target.id if part.target else ""].append(part)
         if report.source:
-            sources[folder] = report.source
-        if report.targets:
-            merged.notes += (note for note in report.notes if note not in merged.notes)
-        if not report.ok and not _shows_why(report, found):
-            merged.problems.append(
-                f"the run in {folder} failed: {'; '.join(report.problems) or 'see its run.log'}"
+            inputs.sources[folder] = report.source
+        if parts:
+            for part in parts:
+                inputs.parts[part.target.id].append(part)
+            inputs.notes += (note for note in report.notes if note not in inputs.notes)
+            shows_a_failure = not all(target.ok for target in report.targets)
+        else:
+            recorded = read_recorded(folder, report, None)
+            inputs.untargeted.append(recorded)
+            shows_a_failure = not (
+                recorded.recordings and join_recordings(recorded.recordings, merged=False).ok
             )
-    if sources:
-        commits = {source.commit: folder for folder, source in sources.items()}
-        merged.source = Source(commit=next(iter(commits)), dirty=any(each.dirty for each in sources.values()))
-        if len(commits) > 1:
-            places = listing(
-                f"{folder} ({(commit or 'no commit')[:12]})" for commit, folder in commits.items()
-            )
-            merged.problems.append(f"the folders come from different commits: {places}")
-    return parts
+        if not (report.ok or shows_a_failure):
+            why = "; ".join(report.problems) or "see its run.log"
+            inputs.problems.append(f"the run in {folder} failed: {why}")
+    return inputs
 
 
-def _shows_why(report: Report, parts: Sequence[Part]) -> bool:
-    if report.targets:
-        return any(target.outcome in ("failed", "blocked") for target in report.targets)
-    return not all(judge(part.recordings, merged=False).ok for part in parts)
+def _mixed_commits(sources: dict[Path, Source]) -> Iterator[str]:
+    commits = {source.commit or "no commit": folder for folder, source in sources.items()}
+    if len(commits) > 1:
+        places = abridged(f"{folder} ({commit[:12]})" for commit, folder in commits.items())
+        yield f"the folders come from different commits: {places}"
 
 
-def _join_results(parts: Sequence[Part], destination: Path) -> SuiteResult | None:
-    recordings = [recording for part in parts for recording in part.recordings]
+def _joint_source(sources: dict[Path, Source]) -> Source | None:
+    if not sources:
+        return None
+    first = next(iter(sources.values()))
+    return Source(commit=first.commit, dirty=any(source.dirty for source in sources.values()))
+
+
+def _join_suite(
+    shards: Sequence[tuple[Recorded, TargetResult | None]], out: Path, name: str
+) -> SuiteResult | None:
+    """Join one suite's recordings, and copy them to `out`. None if no folder has any, or owes any."""
+    recordings = []
+    for recorded, target in shards:
+        recordings += recorded.recordings
+        if recorded.is_lost or (target is None and not recorded.recordings):
+            recordings.append(
+                read_recording(results_folder(recorded.folder, name))
+            )  # it says what is missing
+    destination = results_folder(out, name)
+    remove_tree(destination)
     if not recordings:
-        remove_tree(destination)
         return None
     recordings.sort(key=lambda each: each.job.shard.index if each.job else 0)
-    suite = judge(recordings, merged=True)
-    suite.problems += (Problem(message) for part in parts for message in part.objections)
-    remove_tree(destination)
+    suite = join_recordings(recordings, merged=True)
+    for recorded, target in shards:
+        suite.add_problems(mismatches(recorded, target))
     for number, recording in enumerate(recordings, 1):
-        for name in (orders.JOB_FILE, orders.RESULTS_FILE, orders.COVERAGE_FILE):
-            if (recording.folder / name).is_file():
-                copy_atomically(recording.folder / name, destination / f"shard-{number}" / name)
+        for file in (orders.JOB_FILE, orders.RESULTS_FILE, orders.COVERAGE_FILE):
+            if (recording.folder / file).is_file():
+                copy_atomically(recording.folder / file, destination / f"shard-{number}" / file)
     return suite
 
 
-def _join_target(parts: Sequence[Part], suite: SuiteResult | None, out: Path, expected: bool) -> TargetResult:
-    records = [(part.folder, part.target) for part in parts if part.target]
+def _build_steps_taken(part: Part) -> int:
+    return sum(step.name != "test" and step.status != "skipped" for step in part.target.steps)
+
+
+def _join_target(
+    parts: Sequence[Part], suite: SuiteResult | None, out: Path, is_expected: bool
+) -> TargetResult:
     # The run that built the wheel knows the most about it.
-    records.sort(
-        key=lambda each: -sum(step.name != "test" and step.status != "skipped" for step in each[1].steps)
-    )
-    target = replace(records[0][1])
-    for _, other in records[1:]:
-        for field in (*BUILD_FIELDS, "vendor", "toolkit"):
-            setattr(target, field, getattr(target, field) or getattr(other, field))
+    parts = sorted(parts, key=_build_steps_taken, reverse=True)
+    target = replace(parts[0].target)
+    for other in (part.target for part in parts[1:]):
+        for name in (*BUILD_FIELDS, "vendor", "toolkit"):
+            setattr(target, name, getattr(target, name) or getattr(other, name))
         target.images = other.images | target.images
-    objections = [*_objections(records, suite), *_carry_files(target, records, out)]
-    if expected and not suite and not any(step.name == "test" for _, each in records for step in each.steps):
-        objections.append("it was built, but every shard of its tests is missing")
-    target.steps = _join_steps(records, suite, out)
-    target.outcome = _outcome(target, records, suite, objections)
-    target.detail = "; ".join(objections) or (suite.summary if suite else target.detail)
-    return target
+
+    evidence = stored_evidence(parts, suite)
+    faults = [*evidence.faults, *_carry_files(target, parts, out)]
+    tests_were_planned = any(step.name == "test" for part in parts for step in part.target.steps)
+    if is_expected and not (suite or tests_were_planned or evidence.obstacles):
+        faults.append("it was built, but every shard of its tests is missing")
+    verdict = decide(dataclasses.replace(evidence, faults=tuple(faults)))
+    return replace(
+        target, outcome=verdict.outcome, detail=verdict.detail, steps=_join_steps(parts, suite, out)
+    )
 
 
-def _objections(records: _Records, suite: SuiteResult | None) -> Iterator[str]:
-    wheels = {target.sha256: folder for folder, target in records if target.sha256}
-    if len(wheels) > 1:
-        places = listing(f"{folder} ({digest[:12]})" for digest, folder in wheels.items())
-        yield f"the folders hold different wheels: {places}"
-    for folder, target in records:
-        failed_steps = {step.name for step in target.steps if step.status == "failed"}
-        told_by_suite = suite is not None and not suite.ok and failed_steps <= {"test"}
-        if target.outcome == "blocked" or (target.outcome == "failed" and not told_by_suite):
-            yield f"{target.outcome} in {folder}: {target.detail or 'see its run.log'}"
-    if suite:
-        yield from suite.reasons
+def _existing_file(folder: Path, relative: str) -> Path | None:
+    path = file_within(folder, relative)
+    return path if path and path.is_file() else None
 
 
-def _outcome(
-    target: TargetResult, records: _Records, suite: SuiteResult | None, objections: list[str]
-) -> Outcome:
-    outcomes = {each.outcome for _, each in records}
-    if objections:
-        return "blocked" if "blocked" in outcomes and outcomes <= {"blocked", "built"} else "failed"
-    if suite:
-        return "not-device-tested" if target.vendor and not suite.on_device else "proven"
-    # A test command other than pytest leaves no results to join, and its own run has judged it.
-    ranking: tuple[Outcome, ...] = ("proven", "not-device-tested", "built")
-    return next(outcome for outcome in ranking if outcome in outcomes)
+def _carry_files(target: TargetResult, parts: Sequence[Part], out: Path) -> list[str]:
+    """Copy the target's files from whichever folder has them, since shards' folders often leave them out.
 
-
-def _inside(folder: Path, relative: str) -> Path | None:
-    path = Path(relative)
-    if path.is_absolute() or ".." in path.parts or "\0" in relative:
-        return None
-    real = (folder / path).resolve()
-    return real if real.is_relative_to(folder.resolve()) and real.is_file() else None
-
-
-def _carry_files(target: TargetResult, records: _Records, out: Path) -> Iterator[str]:
-    """Copy the target's files from whichever folder has them. Shards' folders often leave them out."""
-    files = {each.path: each.sha256 for each in (*target.artifacts, target.sdist) if each}
-    if target.wheel and target.sha256:
-        files[target.wheel] = target.sha256
-    for relative, digest in files.items():
-        copies = [path for folder, _ in records if (path := _inside(folder, relative))]
-        intact = next((path for path in copies if sha256_file(path) == digest), None)
+    Gives a fault for each file of which there is only a changed copy.
+    """
+    faults = []
+    for file in target.files:
+        copies = [path for part in parts if (path := _existing_file(part.folder, file.path))]
+        intact = next((path for path in copies if sha256_file(path) == file.sha256), None)
         if intact:
-            copy_atomically(intact, out / relative)
+            copy_atomically(intact, out / file.path)
         elif copies:
-            yield f"{copies[0]} does not have the SHA-256 in its report"
+            faults.append(f"{copies[0]} does not have the SHA-256 in its report")
+    return faults
 
 
-def _join_steps(records: _Records, suite: SuiteResult | None, out: Path) -> list[StepResult]:
+def _join_steps(parts: Sequence[Part], suite: SuiteResult | None, out: Path) -> list[StepResult]:
     """The builder's steps, any other step that failed, and one test step that spans the shards'."""
-    steps: dict[str, tuple[Path, StepResult]] = {}
-    for folder, target in records:
-        for step in target.steps:
-            known = steps.get(step.name)
+    chosen: dict[str, tuple[Path, StepResult]] = {}
+    for part in parts:
+        for step in part.target.steps:
+            known = chosen.get(step.name)
             if known is None or known[1].status == "skipped" or step.status == "failed":
-                steps[step.name] = (folder, replace(step))
-    for folder, step in steps.values():
-        if step.log and (log := _inside(folder, step.log)):
+                chosen[step.name] = (part.folder, replace(step))
+    for folder, step in chosen.values():
+        if step.log and (log := _existing_file(folder, step.log)):
             copy_atomically(log, out / step.log)
         else:
             step.log = None
-    if suite and "test" in steps:
-        test = steps["test"][1]
-        ran = [step for _, each in records for step in each.steps if step.name == "test" and step.started]
-        test.started = min((step.started for step in ran), default=0.0)
-        test.seconds = max((step.started + step.seconds for step in ran), default=0.0) - test.started
-        test.status = test.status if suite.ok else "failed"
+    if suite and "test" in chosen:
+        _, test = chosen["test"]
+        shards = [
+            step for part in parts for step in part.target.steps if step.name == "test" and step.started
+        ]
+        test.started = min((step.started for step in shards), default=0.0)
+        test.seconds = max((step.started + step.seconds for step in shards), default=0.0) - test.started
         test.detail = suite.summary
-    return [step for _, step in steps.values()]
+        if not suite.ok:
+            test.status = "failed"
+    return [step for _, step in chosen.values()]

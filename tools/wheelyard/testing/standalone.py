@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from wheelyard import __version__
-from wheelyard.errors import UsageError
-from wheelyard.files import prepare_output_folder, remove_tree
-from wheelyard.inside.wheelyard_runner import supervisor
-from wheelyard.report import junit, model, page
-from wheelyard.report.github import commands_stopped
+from wheelyard.base.errors import UsageError
+from wheelyard.base.files import prepare_output_folder, remove_tree, write_atomically
+from wheelyard.github import actions
+from wheelyard.inside.wheelyard_runner import orders, supervisor
+from wheelyard.report import junit, page
 from wheelyard.report.write import write_outputs
-from wheelyard.testing.job import Job, write_job
-from wheelyard.testing.results import SuiteResult, read_results, results_folder
+from wheelyard.results.job import SuiteJob, encode_job
+from wheelyard.results.report import FILE_NAME as REPORT_FILE
+from wheelyard.results.report import Report
+from wheelyard.results.suite import SuiteResult, read_results, results_folder
 
 
 def coverage_sources(specs: Iterable[str]) -> dict[str, str]:
-    """From `NAME` or `NAME=PATH` to the mapping of `Job.coverage`."""
+    """From `NAME` or `NAME=PATH` to the mapping of `SuiteJob.coverage`."""
     sources = {}
     for spec in specs:
         name, _, path = spec.partition("=")
@@ -30,33 +31,34 @@ def coverage_sources(specs: Iterable[str]) -> dict[str, str]:
     return sources
 
 
-def log_text(job: Job, suite: SuiteResult) -> str:
+def _log_text(job: SuiteJob, suite: SuiteResult) -> str:
     settings = (f"{name} = {getattr(job, name)!r}" for name in job.__struct_fields__ if name != "timings")
     failures = (f"\n{test.outcome.upper()} {test.nodeid}\n{test.details}" for test in suite.failures)
     problems = (f"\n{each.message}\n{each.details}" for each in suite.problems)
     return "\n".join([*settings, *failures, *problems, "", suite.summary, ""])
 
 
-def run_job(job: Job, out: Path, python: str, timings_path: Path | None) -> tuple[model.Report, int]:
+def run_job(job: SuiteJob, out: Path, python: str, timings_path: Path | None) -> tuple[Report, int]:
     """The report, which is also written to `out`, and the exit code."""
     prepare_output_folder(out)
     results = results_folder(out, "")
     # If this run is killed, the last one's verdict must not pass for its own.
-    for stale in (out / model.FILE_NAME, out / junit.FILE_NAME, out / page.FILE_NAME, results):
+    for stale in (out / REPORT_FILE, out / junit.FILE_NAME, out / page.FILE_NAME, results):
         remove_tree(stale)
-    write_job(job, results)
-    with commands_stopped(os.environ):
+    write_atomically(results / orders.JOB_FILE, encode_job(job))
+    with actions.commands_stopped():
         supervisor.main(str(results), python)
     suite = read_results(results)
-    report = model.Report(
+    notes = []
+    if not suite.whole:
+        notes.append(f"This is shard {job.shard}; `wheelyard merge` judges the whole suite.")
+    report = Report(
         ok=suite.ok,
         wheelyard=__version__,
-        notes=[]
-        if suite.whole
-        else [f"This is shard {job.shard}; `wheelyard merge` judges the whole suite."],
+        notes=notes,
         problems=[each.message for each in suite.problems],
         tests=suite.tests,
     )
-    (out / "run.log").write_text(log_text(job, suite), encoding="utf-8")
+    (out / "run.log").write_text(_log_text(job, suite), encoding="utf-8")
     write_outputs(report, out, {"": suite}, timings_path)
     return report, suite.exit_code

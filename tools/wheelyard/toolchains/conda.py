@@ -1,17 +1,21 @@
-"""Solving, fetching and installing conda-forge packages, on the host, through py-rattler."""
+"""Solves, fetches and installs conda-forge packages, on the host, through py-rattler.
+
+py-rattler is imported where it is used, since a run that finds its images never needs it.
+"""
 
 from __future__ import annotations
 
-import asyncio
 import os
 import re
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from wheelyard.errors import UnusableEnvironment, UsageError, WheelyardError, disk_full
-from wheelyard.files import remove_tree
-from wheelyard.places import cache_folder
+from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError, disk_full
+from wheelyard.base.files import remove_tree
+from wheelyard.base.locks import install_once
+from wheelyard.base.places import cache_folder
+from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64, MACOS_AARCH64, MACOS_X86_64, Platform
 from wheelyard.toolchains.lock import LockedEnvironment, LockedPackage
 
 if TYPE_CHECKING:
@@ -19,21 +23,20 @@ if TYPE_CHECKING:
 
 CHANNEL = "conda-forge"
 _SUBDIRS = {
-    "linux-x86_64": "linux-64",
-    "linux-aarch64": "linux-aarch64",
-    "darwin-x86_64": "osx-64",
-    "darwin-aarch64": "osx-arm64",
+    LINUX_X86_64: "linux-64",
+    LINUX_AARCH64: "linux-aarch64",
+    MACOS_X86_64: "osx-64",
+    MACOS_AARCH64: "osx-arm64",
 }
 # What the oldest supported machine offers, so that a lock does not depend on who solved it.
 _VIRTUAL_PACKAGES = {
     "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
     "darwin": {"__unix": "0", "__osx": "13.0"},
 }
-_COMPLETE = ".wheelyard-complete"
 _Result = TypeVar("_Result")
 
 
-def channel_alias() -> str | None:
+def _channel_alias() -> str | None:
     """The mirror that conda and mamba are set to use on this machine, if any."""
     for variable in ("CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"):
         if alias := os.environ.get(variable):
@@ -49,12 +52,12 @@ def channel_alias() -> str | None:
 def _channel(name: str) -> rattler.Channel:
     import rattler
 
-    alias = channel_alias()
-    config = rattler.ChannelConfig(alias.rstrip("/") + "/") if alias else rattler.ChannelConfig()
-    return rattler.Channel(name, config)
+    if alias := _channel_alias():
+        return rattler.Channel(name, rattler.ChannelConfig(alias.rstrip("/") + "/"))
+    return rattler.Channel(name, rattler.ChannelConfig())
 
 
-def _subdir(platform: str) -> rattler.Subdir:
+def _subdir(platform: Platform) -> rattler.Subdir:
     import rattler
 
     if platform not in _SUBDIRS:
@@ -65,6 +68,7 @@ def _subdir(platform: str) -> rattler.Subdir:
 
 
 def _explain(error: Exception) -> WheelyardError:
+    """rattler has one class for all of these. Its text may name a mirror, so only file names are kept."""
     text = " ".join(re.sub(r"\w+://\S*/([^/\s)]*)", r"\1", str(error)).split())
     if "No space left" in text:
         return disk_full(f" ({cache_folder()})")
@@ -80,6 +84,8 @@ def _explain(error: Exception) -> WheelyardError:
 
 
 def _await(work: Coroutine[Any, Any, _Result]) -> _Result:
+    import asyncio
+
     from rattler.exceptions import InvalidMatchSpecError, SolverError
 
     try:
@@ -93,7 +99,7 @@ def _await(work: Coroutine[Any, Any, _Result]) -> _Result:
         raise _explain(error) from error
 
 
-def solve(specs: Sequence[str], platform: str) -> LockedEnvironment:
+def solve(specs: Sequence[str], platform: Platform) -> LockedEnvironment:
     """Find the newest packages that satisfy `specs` together."""
     import rattler
 
@@ -101,7 +107,7 @@ def solve(specs: Sequence[str], platform: str) -> LockedEnvironment:
         rattler.GenericVirtualPackage(
             rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
         )
-        for name, version in _VIRTUAL_PACKAGES.get(platform.partition("-")[0], {}).items()
+        for name, version in _VIRTUAL_PACKAGES.get(platform.system, {}).items()
     ]
     gateway = rattler.Gateway(cache_folder() / "conda" / "index", client=rattler.Client.default_client())
     subdirs = [_subdir(platform), rattler.Subdir("noarch")]
@@ -110,7 +116,7 @@ def solve(specs: Sequence[str], platform: str) -> LockedEnvironment:
         LockedPackage(CHANNEL, f"{record.subdir}/{record.file_name}", (record.sha256 or b"").hex())
         for record in sorted(records, key=lambda each: each.file_name)
     )
-    return LockedEnvironment(platform, tuple(specs), tuple(packages))
+    return LockedEnvironment(str(platform), tuple(specs), tuple(packages))
 
 
 def _record(package: LockedPackage) -> rattler.RepoDataRecord:
@@ -134,7 +140,7 @@ def install(environment: LockedEnvironment, folder: Path, prefix: str | None = N
             [_record(package) for package in environment.packages],
             folder,
             cache_dir=cache_folder() / "conda" / "packages",
-            platform=_subdir(environment.platform),
+            platform=_subdir(Platform.parse(environment.platform)),
             show_progress=False,
             client=rattler.Client.default_client(),
             alternative_target_prefix=prefix,
@@ -148,25 +154,6 @@ def prefix_path(environment: LockedEnvironment, parent: Path | None = None) -> P
     return (parent or cache_folder() / "prefixes") / environment.digest[:20]
 
 
-def is_installed(environment: LockedEnvironment, parent: Path | None = None) -> bool:
-    return (prefix_path(environment, parent) / _COMPLETE).exists()
-
-
 def ensure_prefix(environment: LockedEnvironment, parent: Path | None = None) -> Path:
-    """The folder on the host that holds `environment`, installed on first use. Safe with runs at once."""
-    folder = prefix_path(environment, parent)
-    if is_installed(environment, parent):
-        return folder
-    import filelock
-
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(folder.with_suffix(".lock")):
-        if not is_installed(environment, parent):
-            remove_tree(folder)
-            try:
-                install(environment, folder)
-            except BaseException:
-                remove_tree(folder)
-                raise
-            (folder / _COMPLETE).touch()
-    return folder
+    """The folder on the host that holds `environment`, installed on first use."""
+    return install_once(prefix_path(environment, parent), lambda folder: install(environment, folder))

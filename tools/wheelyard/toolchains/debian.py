@@ -7,20 +7,18 @@ import os
 import re
 import shutil
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
-from wheelyard.errors import UnusableEnvironment, disk_full
-from wheelyard.files import remove_tree
+from wheelyard.base import process
+from wheelyard.base.errors import UnusableEnvironment, disk_full
+from wheelyard.base.files import remove_tree
+from wheelyard.base.logs import StepLog
+from wheelyard.base.platforms import LINUX_X86_64, Platform
 
 SUITE = "trixie"
-_ARCHITECTURES = {"linux-x86_64": "amd64"}
+_ARCHITECTURES = {LINUX_X86_64: "amd64"}
 _NO_BOOTSTRAP = "Let wheelyard pull (`pull = true`), name a base image (`build.base`), or use --engine host."
-Output = Callable[[bytes], None]
-
-
-def _ask(*argv: str) -> str:
-    return subprocess.run(argv, capture_output=True, text=True).stdout if shutil.which(argv[0]) else ""
 
 
 @functools.cache
@@ -29,10 +27,14 @@ def host_mirror() -> str | None:
     if chosen := os.environ.get("WHEELYARD_DEBIAN_MIRROR"):
         return chosen
     release = Path("/etc/os-release")
-    facts = dict(re.findall(r'^(\w+)="?([^"\n]*)', release.read_text(), re.M)) if release.is_file() else {}
+    if not release.is_file():
+        return None
+    facts = dict(re.findall(r'^(\w+)="?([^"\n]*)', release.read_text(), re.M))
     if facts.get("ID") != "debian":
         return None
-    sources = _ask("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)")
+    sources = process.ask(
+        "apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI) $(RELEASE)"
+    )
     # Other vendors' sources also end in /debian, but deeper in their sites.
     found = re.search(rf"^(https?://[^/\s]+/debian)/? {facts.get('VERSION_CODENAME')}$", sources, re.M)
     return found[1] if found else None
@@ -41,26 +43,32 @@ def host_mirror() -> str | None:
 @functools.cache
 def host_proxies() -> dict[str, str]:
     """The proxies in apt's own settings, as variables."""
-    found = re.findall(r'^Acquire::(https?)::Proxy "(\w+://[^"]+)";', _ask("apt-config", "dump"), re.M | re.I)
+    found = re.findall(
+        r'^Acquire::(https?)::Proxy "(\w+://[^"]+)";', process.ask("apt-config", "dump"), re.M | re.I
+    )
     return {f"{scheme.lower()}_proxy": url for scheme, url in found}
 
 
-def _run(argv: Sequence[str | Path], folder: Path, output: Output, doing: str) -> None:
+def _run(argv: Sequence[str | Path], folder: Path, log: StepLog) -> bool:
+    """Whether the command succeeded."""
     env = {**host_proxies(), **os.environ, "LC_ALL": "C", "TMPDIR": str(folder)}
-    result = subprocess.run(
+    log.command(argv)
+    finished = subprocess.run(
         argv, cwd=folder, env=env, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
     )
-    output(result.stdout)
-    if b"No space left" in result.stdout:
+    log.write(finished.stdout)
+    if b"No space left" in finished.stdout:
         raise disk_full(f" ({folder})")
-    if result.returncode:
-        raise UnusableEnvironment(
-            f"could not {doing}",
-            "Check the network and http_proxy, or name a mirror in WHEELYARD_DEBIAN_MIRROR.",
-        )
+    return finished.returncode == 0
 
 
-def unpack_host_packages(names: Sequence[str], folder: Path, output: Output) -> None:
+def _could_not(doing: str) -> UnusableEnvironment:
+    return UnusableEnvironment(
+        f"could not {doing}", "Check the network and http_proxy, or name a mirror in WHEELYARD_DEBIAN_MIRROR."
+    )
+
+
+def unpack_host_packages(names: Sequence[str], folder: Path, log: StepLog) -> None:
     """Download packages through the host's apt sources, and unpack them into a new `folder`."""
     if missing := [tool for tool in ("apt-get", "dpkg-deb", "perl") if not shutil.which(tool)]:
         raise UnusableEnvironment(f"fetching Debian's packages needs {', '.join(missing)}", _NO_BOOTSTRAP)
@@ -77,17 +85,19 @@ def unpack_host_packages(names: Sequence[str], folder: Path, output: Output) -> 
     apt = ["apt-get", "-q", "-c", "apt.conf", f"-oDir::State::lists={state}/lists", f"-oDir::Cache={state}"]
     try:
         # One unreachable source of some other vendor must not matter; the download says what does.
-        _run(["sh", "-c", '"$@" || true', "sh", *apt, "update"], state, output, "read the package lists")
-        _run([*apt, "download", *names], state, output, f"download {', '.join(names)}")
+        _run([*apt, "update"], state, log)
+        if not _run([*apt, "download", *names], state, log):
+            raise _could_not(f"download {', '.join(names)}")
         for package in sorted(state.glob("*.deb")):
-            _run(["dpkg-deb", "--extract", package, "root"], state, output, f"unpack {package.name}")
+            if not _run(["dpkg-deb", "--extract", package, "root"], state, log):
+                raise _could_not(f"unpack {package.name}")
         remove_tree(folder)
         (state / "root").rename(folder)
     finally:
         remove_tree(state)
 
 
-def unpack_base_system(platform: str, tool: Path, folder: Path, output: Output) -> None:
+def unpack_base_system(platform: Platform, tool: Path, folder: Path, log: StepLog) -> None:
     """Fetch, verify and unpack the essential packages into `folder`, leaving their .deb files there too.
 
     None of their scripts is run here, which is why this needs no privilege. `tool` keeps mmdebstrap.
@@ -95,7 +105,7 @@ def unpack_base_system(platform: str, tool: Path, folder: Path, output: Output) 
     program = tool / "usr/bin/mmdebstrap"
     if not program.is_file():
         tool.parent.mkdir(parents=True, exist_ok=True)
-        unpack_host_packages(("mmdebstrap", "debian-archive-keyring"), tool, output)
+        unpack_host_packages(("mmdebstrap", "debian-archive-keyring"), tool, log)
     default = re.search(r"my \$mirror\s*=\s*'([^']+/debian)'", program.read_text(errors="replace"))
     # Naming the mirror leaves out the security suite, whose index expires on a mirror that lags.
     mirror = host_mirror() or (default and default[1])
@@ -103,8 +113,8 @@ def unpack_base_system(platform: str, tool: Path, folder: Path, output: Output) 
     argv += ["--include=?essential", "--include=apt,mawk", "--skip=essential/unlink,cleanup,check/chrootless"]
     argv += [f"--architectures={_ARCHITECTURES[platform]}"]
     argv += [f"--keyring={tool}/usr/share/keyrings/debian-archive-keyring.gpg", SUITE, folder]
-    try:
-        _run([*argv, *filter(None, [mirror])], folder.parent, output, f"bootstrap Debian {SUITE}")
-    except UnusableEnvironment:
+    if mirror:
+        argv.append(mirror)
+    if not _run(argv, folder.parent, log):
         remove_tree(tool)  # its keyring may have grown too old
-        raise
+        raise _could_not(f"bootstrap Debian {SUITE}")

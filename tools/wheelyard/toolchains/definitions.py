@@ -8,7 +8,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from wheelyard.base.platforms import Platform
+from wheelyard.config.interpreters import Interpreter
 from wheelyard.config.model import Settings, Toolchain, Words
+from wheelyard.gpu.archs import Vendor
 
 # In every toolchain, whatever its base.
 INSTALLER = ("uv",)
@@ -40,11 +43,11 @@ class ImageLayer:
 @dataclass(frozen=True)
 class ImageRecipe:
     kind: str  # "toolchain" or "test"
-    platform: str
+    platform: Platform
     base: str | None  # none is Debian trixie
     layers: tuple[ImageLayer, ...]
     env: Mapping[str, str]  # `{name}` stands for the folder of that prefix
-    local_toolkit: str | None = None  # the vendor whose toolkit is taken from the host
+    local_toolkit: Vendor | None = None  # the vendor whose toolkit is taken from the host
 
     @property
     def conda_specs(self) -> list[Words]:
@@ -76,7 +79,9 @@ def resolve_toolchain(settings: Settings, name: str) -> Toolchain:
     """The named toolchain with its release, host compiler and CUDA libraries filled in."""
     toolchain = settings.toolchains[name]
     is_cuda = toolchain.vendor == "cuda"
-    release = (settings.cuda if is_cuda else None) or toolchain.release
+    release = toolchain.release
+    if is_cuda and settings.cuda:
+        release = settings.cuda
     values = {"release": release or "", "gcc-release": _GCC}
     known_archs = toolchain.known_archs
     if is_cuda and release:
@@ -106,19 +111,18 @@ def _cuda_package(library: str) -> str:
     return f"cuda-{library}" if library in ("nvrtc", "cupti", "nvtx", "opencl") else f"lib{library}"
 
 
-def python_specs(python: str) -> Words:
-    # From 3.13 there is also a free-threaded build, which has another ABI.
-    return (f"python={python}", f"python_abi {python}.* *_cp{python.replace('.', '')}")
-
-
 def _layers(*layers: ImageLayer) -> tuple[ImageLayer, ...]:
     return tuple(layer for layer in layers if layer.system or layer.conda)
 
 
-def toolchain_image(settings: Settings, toolchain: Toolchain, python: str, platform: str) -> ImageRecipe:
+def toolchain_image(
+    settings: Settings, toolchain: Toolchain, python: Interpreter, platform: Platform
+) -> ImageRecipe:
     """What most targets share comes first, so that they share its layers."""
     build = settings.build
-    last = {"python": python_specs(python)} | ({"packages": build.conda} if build.conda else {})
+    last = {"python": python.conda_specs}
+    if build.conda:
+        last["packages"] = build.conda
     layers = _layers(
         ImageLayer(conda={"uv": INSTALLER, "tools": TOOLS}),
         *(ImageLayer(conda={name: specs}) for name, specs in toolchain.conda.items()),
@@ -130,10 +134,12 @@ def toolchain_image(settings: Settings, toolchain: Toolchain, python: str, platf
     return ImageRecipe("toolchain", platform, build.base or toolchain.base, layers, toolchain.env, local)
 
 
-def clean_image(settings: Settings, toolchain: Toolchain, python: str, platform: str) -> ImageRecipe:
+def clean_image(
+    settings: Settings, toolchain: Toolchain, python: Interpreter, platform: Platform
+) -> ImageRecipe:
     """The test image: Python, an installer and the vendor's run-time libraries, and no compiler."""
     layers = _layers(
-        ImageLayer(conda={"uv": INSTALLER, "python": python_specs(python)}),
+        ImageLayer(conda={"uv": INSTALLER, "python": python.conda_specs}),
         ImageLayer(system=toolchain.test_system),
         ImageLayer(conda=toolchain.test_conda),
         ImageLayer(system=settings.test.system),

@@ -9,8 +9,9 @@ from typing import Annotated
 
 import msgspec
 
-from wheelyard.errors import UsageError
-from wheelyard.files import sha256_json, write_atomically
+from wheelyard.base.errors import UsageError
+from wheelyard.base.files import sha256_json, write_atomically
+from wheelyard.base.formats import Damaged, decode_versioned
 
 FORMAT = 1
 
@@ -46,20 +47,10 @@ class _LockFile(msgspec.Struct):
     environments: tuple[LockedEnvironment, ...]
 
 
-class _Header(msgspec.Struct):
-    format: int
-
-
 def read_lock(path: Path) -> tuple[LockedEnvironment, ...]:
-    content = path.read_bytes().removeprefix(b"\xef\xbb\xbf")
     try:
-        found = msgspec.json.decode(content, type=_Header).format
-        if found > FORMAT:
-            raise UsageError(
-                f"{path} has format {found}, which a newer wheelyard wrote", "Upgrade wheelyard."
-            )
-        return msgspec.json.decode(content, type=_LockFile).environments
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        return decode_versioned(path.read_bytes(), _LockFile, FORMAT, path).environments
+    except Damaged as error:
         raise UsageError(
             f"{path} is damaged: {error}", "Restore it from git, or write it anew with `wheelyard lock`."
         ) from error

@@ -9,15 +9,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelyard.base.errors import UsageError, offline_error
+from wheelyard.base.files import sha256_json
+from wheelyard.base.places import definitions_folder
+from wheelyard.base.platforms import Platform
 from wheelyard.config.model import Words
-from wheelyard.errors import UnusableEnvironment, UsageError
-from wheelyard.files import sha256_json
-from wheelyard.places import definitions_folder
+from wheelyard.toolchains import conda
 from wheelyard.toolchains.definitions import ImageRecipe
 from wheelyard.toolchains.lock import LockedEnvironment, read_lock, write_lock
 
 PROJECT_LOCK = "wheelyard.lock"
-_Locks = dict[tuple[str, Words], LockedEnvironment]
+_Locks = dict[tuple[Platform, Words], LockedEnvironment]
 
 
 def built_in_lock() -> Path:
@@ -25,13 +27,9 @@ def built_in_lock() -> Path:
 
 
 def read_locks(path: Path) -> _Locks:
-    return {(each.platform, each.specs): each for each in (read_lock(path) if path.is_file() else ())}
-
-
-def offline_error(missing: str) -> UnusableEnvironment:
-    return UnusableEnvironment(
-        f"offline, and {missing} is not on this machine", "Run once without the `offline` profile."
-    )
+    if not path.is_file():
+        return {}
+    return {(Platform.parse(each.platform), each.specs): each for each in read_lock(path)}
 
 
 @dataclass(frozen=True)
@@ -61,18 +59,17 @@ class LockBook:
 
     def lock(self, recipe: ImageRecipe) -> LockedImage:
         with self._solving:
-            return LockedImage(recipe, {s: self._environment(recipe.platform, s) for s in recipe.conda_specs})
+            locks = {specs: self._environment(recipe.platform, specs) for specs in recipe.conda_specs}
+        return LockedImage(recipe, locks)
 
-    def _environment(self, platform: str, specs: Words) -> LockedEnvironment:
+    def _environment(self, platform: Platform, specs: Words) -> LockedEnvironment:
         if (platform, specs) in self._locks:
             return self._locks[platform, specs]
-        path = self._cache / "solved" / f"{sha256_json([platform, specs])[:40]}.lock"
+        path = self._cache / "solved" / f"{sha256_json([str(platform), specs])[:40]}.lock"
         with contextlib.suppress(UsageError, KeyError):  # a damaged one is solved again
             return read_locks(path)[platform, specs]
         if self._offline:
             raise offline_error(f"a solution for {', '.join(specs)}")
-        from wheelyard.toolchains import conda
-
         solved = conda.solve(specs, platform)
         write_lock(path, [solved])
         return solved

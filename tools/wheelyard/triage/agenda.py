@@ -12,11 +12,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
+from wheelyard.config.stale import StaleSettings
 from wheelyard.triage.decide import decide_from_labels
 from wheelyard.triage.messages import days
 from wheelyard.triage.model import Decision, Item
 from wheelyard.triage.policy import policy_for
-from wheelyard.triage.settings import StaleSettings
 
 _QUIET_RUN_REQUESTS = 95
 _FEWEST_TURNS = 20

@@ -15,15 +15,13 @@ from datetime import datetime, timezone
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-import github
 import requests
 
-from wheelyard import __version__
-from wheelyard.errors import UnusableEnvironment, WheelyardError
-from wheelyard.triage.settings import StaleSettings
+from wheelyard.base.errors import UnusableEnvironment, WheelyardError
+from wheelyard.config.stale import StaleSettings
+from wheelyard.github.client import SECONDS_BETWEEN_WRITES, api_url, connect
 
 _HEADERS = {"Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28"}
-_SECONDS_BETWEEN_WRITES = 1.0
 _SECONDARY_LIMIT_WAIT = 60.0
 _READ_ATTEMPTS = 4
 _TIMEOUT = 30
@@ -67,18 +65,10 @@ class _Reply:
     next_page: str | None
 
 
-class Client:
-    def __init__(self, url: str, token: str | None, settings: StaleSettings, clock: Clock) -> None:
-        self._github = github.Github(
-            auth=github.Auth.Token(token) if token else None,
-            base_url=url,
-            timeout=_TIMEOUT,
-            user_agent=f"wheelyard/{__version__}",
-            retry=0,
-            seconds_between_requests=None,
-            seconds_between_writes=None,
-        )
-        self._url = url
+class BudgetedClient:
+    def __init__(self, token: str | None, settings: StaleSettings, clock: Clock) -> None:
+        self._github = connect(token, timeout=_TIMEOUT, waits_for_limits=False)
+        self._url = api_url()
         self._settings = settings
         self._clock = clock
         self._limited_until = self._last_write = self._waited = 0.0
@@ -121,8 +111,8 @@ class Client:
     def wait_to_write(self) -> None:
         self.reserve(writes=1, reads=0)
         self._wait_for_limit()
-        if (pause := self._last_write + _SECONDS_BETWEEN_WRITES - self._seconds()) > 0:
-            self._clock.sleep(min(pause, _SECONDS_BETWEEN_WRITES))
+        if (pause := self._last_write + SECONDS_BETWEEN_WRITES - self._seconds()) > 0:
+            self._clock.sleep(min(pause, SECONDS_BETWEEN_WRITES))
 
     def is_limited(self) -> bool:
         return self._limited_until > self._seconds()
@@ -172,10 +162,7 @@ class Client:
             )
         except requests.RequestException as error:
             raise Unconfirmed(f"{request} got no answer from {self._url} ({type(error).__name__})") from error
-        except (
-            RuntimeError,
-            ValueError,
-        ) as error:  # a redirect to elsewhere, or a header that makes no sense
+        except (RuntimeError, ValueError) as error:  # a redirect to elsewhere, or a senseless header
             raise self.unexpected(str(error)) from error
         try:
             content = json.loads(text)

@@ -9,11 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta
 
+from wheelyard.config.stale import StaleSettings
 from wheelyard.triage import messages
 from wheelyard.triage.messages import days
 from wheelyard.triage.model import ACTIVITY, Decision, Event, Item, Kind, Step
 from wheelyard.triage.policy import Policy, exemption, policy_for
-from wheelyard.triage.settings import StaleSettings
 
 _NEVER = -1  # the position of an event that did not happen: before all that did
 # A bot's comment and label belong together if they are this close.

@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from datetime import timedelta
 
-from wheelyard.errors import UsageError
+from wheelyard.base.errors import UsageError
 from wheelyard.triage.model import Item, Kind
 from wheelyard.triage.policy import Policy
 

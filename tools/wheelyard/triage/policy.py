@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import timedelta
 
+from wheelyard.config.stale import Rule, StaleSettings
 from wheelyard.triage.model import Item
-from wheelyard.triage.settings import Rule, StaleSettings
 
 _READS_LIKE_AWAITING = re.compile(
     r"(wait|need|pending|requir).*(respon|repl|info|feedback|repro|author|reporter|user|detail|clarif)"

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from wheelyard.errors import UnusableEnvironment, WheelyardError
+from wheelyard.base.errors import UnusableEnvironment, WheelyardError
+from wheelyard.config.stale import StaleSettings
 from wheelyard.triage.agenda import draw_up
 from wheelyard.triage.client import Clock, OutOfBudget, Postponed, Rejected, Unconfirmed
 from wheelyard.triage.decide import decide
 from wheelyard.triage.model import Decision, Event, Item, Step
 from wheelyard.triage.policy import policy_for
-from wheelyard.triage.settings import StaleSettings
 from wheelyard.triage.tracker import GONE, Tracker
 
 _MAX_LOST_WRITES = 3  # for one item; after that GitHub is taken to be down

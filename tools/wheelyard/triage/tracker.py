@@ -4,24 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 from collections.abc import Iterator
 from functools import cached_property
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import msgspec
 
-from wheelyard.errors import UsageError
-from wheelyard.triage.client import Client, Clock, Forbidden, Rejected
+from wheelyard.base.errors import UsageError
+from wheelyard.config.stale import StaleSettings
+from wheelyard.github.client import is_repository_name, is_token
+from wheelyard.triage.client import BudgetedClient, Clock, Forbidden, Rejected
 from wheelyard.triage.model import Event, Item
 from wheelyard.triage.payloads import Decoder
-from wheelyard.triage.settings import StaleSettings
 
 GONE = (404, 410)
 
 
 class Tracker:
-    def __init__(self, client: Client, repository: str, settings: StaleSettings) -> None:
+    def __init__(self, client: BudgetedClient, repository: str, settings: StaleSettings) -> None:
         self.client = client
         self.repository = repository
         self._base = f"/repos/{repository}"
@@ -98,18 +98,9 @@ def _unless_gone() -> Iterator[None]:
             raise
 
 
-def _api_url() -> str:
-    url = os.environ.get("GITHUB_API_URL", "").strip().rstrip("/") or "https://api.github.com"
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and not parts.username:
-            return url
-    raise UsageError("GITHUB_API_URL is not a plain http or https URL", "Unset it to use github.com.")
-
-
 def from_environment(settings: StaleSettings, clock: Clock, needs_token: bool) -> Tracker:
     repository = os.environ.get("GITHUB_REPOSITORY", "").strip()
-    if not re.fullmatch(r"[\w-]+/(?!\.\.?$)[\w.-]+", repository, re.ASCII):
+    if not is_repository_name(repository):
         found = f"is `{repository}`" if repository else "is not set"
         raise UsageError(f"GITHUB_REPOSITORY {found}", "Set it to `owner/name`.")
     token = os.environ.get("GITHUB_TOKEN", "").strip()
@@ -118,6 +109,6 @@ def from_environment(settings: StaleSettings, clock: Clock, needs_token: bool) -
             "GITHUB_TOKEN is not set",
             "Set it to a token with `issues: write` and `pull-requests: write`, or use --dry-run.",
         )
-    if not re.fullmatch(r"[!-~]*", token):
+    if token and not is_token(token):
         raise UsageError("GITHUB_TOKEN holds a character that no token has", "Set it to the token alone.")
-    return Tracker(Client(_api_url(), token or None, settings, clock), repository, settings)
+    return Tracker(BudgetedClient(token or None, settings, clock), repository, settings)

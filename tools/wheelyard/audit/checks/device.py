@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from wheelyard.audit import gpus
-from wheelyard.audit.model import Finding, Library
+from wheelyard.audit.model import Coverage, Finding, Library
 from wheelyard.audit.policy import Policy, vendor_of_library
-from wheelyard.config.archs import Arch
+from wheelyard.gpu import compatibility
+from wheelyard.gpu.archs import VENDOR_NAMES, Arch
 
-_NAMES = {"cuda": "CUDA", "rocm": "ROCm"}
 _HOW_TO_COMPILE = {
     "cuda": "Make the build compile its .cu files: a build script that looks for a GPU often skips them "
     "(PyTorch extensions need FORCE_CUDA=1 in `build.env`).",
@@ -45,7 +44,7 @@ def code_groups(libraries: Sequence[Library], vendor: str) -> list[set[str]]:
     """The sets of architectures that must each suit a GPU for all of the wheel to run on it."""
     general, specialised = [], set()
     for library in _own(libraries) or libraries:
-        archs = {arch for arch in library.archs if gpus.vendor_of(arch) == vendor}
+        archs = {arch for arch in library.archs if compatibility.vendor_of(arch) == vendor}
         if _is_specialised(library):
             specialised |= archs
         elif archs:
@@ -56,7 +55,7 @@ def code_groups(libraries: Sequence[Library], vendor: str) -> list[set[str]]:
 def _lacking(promised: Sequence[Arch], archs: Collection[str]) -> list[str]:
     def has(arch: Arch) -> bool:
         return arch.name in archs or (
-            arch.vendor == "rocm" and gpus.how_it_runs(archs, arch.name) == "native"
+            arch.vendor == "rocm" and compatibility.how_it_runs(archs, arch.name) == "native"
         )
 
     return [arch.name for arch in promised if not has(arch)]
@@ -73,7 +72,7 @@ def check_device_code(wheel: str, libraries: Sequence[Library], policy: Policy) 
                     "Switch the GPU backend off in this variant's `build.env`, or audit it as a GPU variant.",
                 )
         return
-    for vendor in _NAMES:
+    for vendor in VENDOR_NAMES:
         promised = [arch for arch in policy.archs if arch.vendor == vendor]
         if promised or vendor == policy.vendor:
             yield from _check_vendor(wheel, libraries, vendor, promised)
@@ -82,18 +81,22 @@ def check_device_code(wheel: str, libraries: Sequence[Library], policy: Policy) 
 def _check_vendor(
     wheel: str, libraries: Sequence[Library], vendor: str, promised: Sequence[Arch]
 ) -> Iterator[Finding]:
-    holders = [each for each in _own(libraries) if any(gpus.vendor_of(arch) == vendor for arch in each.archs)]
+    holders = [
+        each
+        for each in _own(libraries)
+        if any(compatibility.vendor_of(arch) == vendor for arch in each.archs)
+    ]
     if not holders:
         native = [library.path for library in libraries if not library.bundled]
-        message = f"the wheel has no {_NAMES[vendor]} device code"
+        message = f"the wheel has no {VENDOR_NAMES[vendor]} device code"
         if promised:
             message += f", though it promises {', '.join(arch.name for arch in promised)}"
-        if other := gpus.sort_archs(arch for library in _own(libraries) for arch in library.archs):
+        if other := compatibility.sort_archs(arch for library in _own(libraries) for arch in library.archs):
             message += f"; it has {', '.join(other)}"
         path = native[0] if len(native) == 1 else wheel
         yield Finding("no-device-code", path, message, _HOW_TO_COMPILE[vendor])
         return
-    everything = gpus.sort_archs(arch for library in holders for arch in library.archs)
+    everything = compatibility.sort_archs(arch for library in holders for arch in library.archs)
     subjects = [(library.path, library.archs) for library in holders if not _is_specialised(library)]
     # A GPU-specific target, such as sm_90a, may be left to the library that specialises in it.
     portable = [arch for arch in promised if arch.name[-1] not in "af" or arch.vendor == "rocm"]
@@ -106,3 +109,26 @@ def _check_vendor(
                 f"it lacks the promised {', '.join(lacking)}; it has {', '.join(archs)}",
                 f"{_HOW_TO_TARGET[vendor]}, or change `archs`.",
             )
+
+
+def coverage(vendor: str, groups: Collection[Collection[str]]) -> Coverage:
+    """`groups` holds the architectures of each part of the wheel that has this vendor's code."""
+    gpus = compatibility.NVIDIA
+    if vendor == "rocm":
+        built = {arch.partition(":")[0] for group in groups for arch in group}
+        processors = {name for name in built if re.fullmatch(r"gfx\w+", name)}.union(compatibility.AMD)
+        gpus = {name: compatibility.AMD.get(name, "") for name in compatibility.sort_archs(processors)}
+    result = Coverage(vendor=vendor)
+    distinct = {frozenset(group) for group in groups}
+    for gpu, name in gpus.items():
+        ways = {compatibility.how_it_runs(group, gpu) for group in distinct}
+        if ways == {None}:
+            listed = result.unsupported
+        elif None in ways:
+            listed = result.partly
+        elif "jit" in ways:
+            listed = result.jit
+        else:
+            listed = result.native
+        listed.append(f"{gpu} {name}".strip())
+    return result

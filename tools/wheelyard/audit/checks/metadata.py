@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from email.message import Message
 from email.parser import HeaderParser
 
+from packaging.metadata import RawMetadata
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import Tag, parse_tag
@@ -15,6 +16,7 @@ from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel
 
 from wheelyard.audit.archive import Archive
 from wheelyard.audit.model import Finding
+from wheelyard.base.metadata import parse_metadata
 
 _REBUILD = "Build the wheel again rather than renaming or editing it; `wheel tags` changes tags safely."
 _FIX_PROJECT = "Correct the project's metadata and build the wheel again."
@@ -54,24 +56,37 @@ def check_metadata(archive: Archive, dist_info: str, name: WheelName | None) -> 
     project, _, version = dist_info.removesuffix(".dist-info").rpartition("-")
     if name and (problem := name.disagreement(project, version)):
         yield Finding("metadata", dist_info, problem, _REBUILD)
-    for file_name, check in (("WHEEL", _wheel_problems), ("METADATA", _core_problems)):
+    for file_name in ("WHEEL", "METADATA"):
         path = f"{dist_info}/{file_name}"
         if path not in archive.files:
             yield Finding("metadata", path, "it is missing", _REBUILD)
             continue
         try:
-            text = archive.read(path).decode()
+            text = archive.read(path).decode()[:_MAX_HEADER_BYTES]
         except UnicodeDecodeError:
             yield Finding("metadata", path, "it is not UTF-8", _FIX_PROJECT)
             continue
-        headers = HeaderParser().parsestr(text[:_MAX_HEADER_BYTES])
-        for rule, message, remedy in check(headers, name):
+        if file_name == "WHEEL":
+            problems = list(_wheel_problems(HeaderParser().parsestr(text), name))
+        else:
+            fields = parse_metadata(text.encode())
+            problems = [*_core_problems(fields, name), *_licence_problems(fields, archive, dist_info)]
+        for rule, message, remedy in problems:
             yield Finding(rule, path, message, remedy)
-        if re.fullmatch(r"2\.([4-9]|[1-9][0-9])", headers.get("Metadata-Version", "")):
-            for licence in headers.get_all("License-File", []):
-                if f"{dist_info}/licenses/{licence}" not in archive.files:
-                    message = f"it names the licence file {licence}, which is not in {dist_info}/licenses"
-                    yield Finding("metadata", path, message, _FIX_PROJECT)
+
+
+def _licence_problems(
+    fields: RawMetadata, archive: Archive, dist_info: str
+) -> Iterator[tuple[str, str, str]]:
+    """Only from version 2.4 does the metadata say where licence files are."""
+    if re.fullmatch(r"2\.([4-9]|[1-9][0-9])", fields.get("metadata_version", "")):
+        for licence in fields.get("license_files", ()):
+            if f"{dist_info}/licenses/{licence}" not in archive.files:
+                yield (
+                    "metadata",
+                    f"it names the licence file {licence}, which is not in {dist_info}/licenses",
+                    _FIX_PROJECT,
+                )
 
 
 def _wheel_problems(headers: Message, name: WheelName | None) -> Iterator[tuple[str, str, str]]:
@@ -93,25 +108,30 @@ def _wheel_problems(headers: Message, name: WheelName | None) -> Iterator[tuple[
         )
 
 
-def _core_problems(headers: Message, name: WheelName | None) -> Iterator[tuple[str, str, str]]:
-    if absent := [key for key in ("Metadata-Version", "Name", "Version") if not headers.get(key)]:
+def _core_problems(fields: RawMetadata, name: WheelName | None) -> Iterator[tuple[str, str, str]]:
+    required = {
+        "Metadata-Version": fields.get("metadata_version"),
+        "Name": fields.get("name"),
+        "Version": fields.get("version"),
+    }
+    if absent := [header for header, value in required.items() if not value]:
         yield "metadata", f"it has no {', '.join(absent)}", _FIX_PROJECT
-    elif name and (problem := name.disagreement(headers["Name"].strip(), headers["Version"])):
+    elif name and (problem := name.disagreement(fields["name"].strip(), fields["version"])):
         yield "metadata", problem, _REBUILD
-    for requirement in headers.get_all("Requires-Dist", []):
+    for requirement in fields.get("requires_dist", ()):
         try:
             Requirement(" ".join(requirement.split()))
         except (InvalidRequirement, RecursionError):
             yield "metadata", f"`Requires-Dist: {requirement}` is not a valid requirement", _FIX_PROJECT
-    written = headers.get("Requires-Python", "")
+    written = fields.get("requires_python", "")
     try:
         pythons = SpecifierSet(written[:1000])
     except InvalidSpecifier:
         yield "metadata", f"`Requires-Python: {written}` is not a valid version range", _FIX_PROJECT
         return
-    for interpreter in sorted(
-        {tag.interpreter for tag in name.tags if tag.abi.startswith("cp")} if name else ()
-    ):
+    if name is None:
+        return
+    for interpreter in sorted({tag.interpreter for tag in name.tags if tag.abi.startswith("cp")}):
         found = re.fullmatch(r"cp([0-9])([0-9]+)", interpreter)
         if found and not any(f"{found[1]}.{found[2]}.{patch}" in pythons for patch in range(50)):
             message = f"it requires Python {written}, so no {interpreter} can install the wheel"

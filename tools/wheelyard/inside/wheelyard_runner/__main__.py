@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-_ROLES = {"supervise": "supervisor", "pytest": "launcher", "coverage": "covering"}
+_ROLES = {"supervise": "supervisor", "pytest": "launcher", "coverage": "line_coverage"}
 
 if __name__ == "__main__":
     # As under the `pytest` command, neither this folder nor the working folder can shadow a package.

@@ -12,6 +12,7 @@ from typing import Any
 
 import pytest
 
+from . import internals
 from .tap import TapResult, TapStream
 
 _DECLARATION = re.compile(
@@ -136,7 +137,7 @@ class BatsTest(pytest.Item):
             pytest.fail("\n".join([result.title, *result.output]), pytrace=False)
         self.add_report_section("call", "output", "\n".join(result.output))
         if result.skip is not None:
-            raise pytest.skip.Exception(result.skip or "skipped", _use_item_location=True)
+            internals.skip_at_item(result.skip or "skipped")
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, self._line, self.name

@@ -10,6 +10,8 @@ from types import ModuleType
 
 import pytest
 
+from . import internals
+
 Node = pytest.Item | pytest.Collector
 
 
@@ -25,7 +27,7 @@ class Discovery:
                 self._conftests[node.path] = sys.modules.get("conftest")
                 yield node
                 continue
-            report, repeated = self._session._collect_one_node(node)
+            report, repeated = internals.collect_children(self._session, node)
             if report.passed:
                 yield from self.expand(report.result)
             if not repeated:
@@ -50,9 +52,9 @@ def size_and_checksum(path: Path) -> tuple[int, int]:
 def filters(config: pytest.Config) -> dict[str, str]:
     """The options that choose tests: pytest's, and the switches that the suite itself defines."""
     names = ["keyword", "markexpr", "deselect", "doctestmodules", "keepduplicates", "lf"]
-    for option in config._parser._anonymous.options:
-        if isinstance(config.getoption(option.dest, None), bool) or option.attrs().get("choices"):
-            names.append(option.dest)
+    for name, has_choices in internals.suite_options(config):
+        if has_choices or isinstance(config.getoption(name, None), bool):
+            names.append(name)
     chosen = {name: str(value) for name in names if (value := config.getoption(name, None))}
     if node_ids := sorted(arg.rpartition("/")[2] for arg in config.args if "::" in arg):
         chosen["node ids"] = " ".join(node_ids)

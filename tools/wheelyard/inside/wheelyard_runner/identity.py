@@ -13,6 +13,7 @@ from typing import NamedTuple
 import pytest
 
 from .journal import printable
+from .orders import nodeid_of
 from .planner import function_of
 
 
@@ -20,7 +21,7 @@ class Identity(NamedTuple):
     file: str
     key: str  # the node id; a repeat of one has a NUL and a number appended
     position: int  # among the file's tests, before any hook reorders or drops them
-    unit: str  # tests of one file and unit are never parted
+    unit: str  # tests of one file and unit are never split
     gpu: bool
 
 
@@ -41,7 +42,7 @@ class FileNames:
 
 
 def name_in_file(key: str) -> str:
-    return key.partition("::")[2].partition("\0")[0] or "."
+    return nodeid_of(key).partition("::")[2] or "."
 
 
 def _spelled_in(value: object, parameter_id: str) -> bool:

@@ -31,26 +31,23 @@ def _files() -> dict[str, str]:
     return found
 
 
-def stray_imports(wheel_modules: Sequence[str], forbidden_folders: Sequence[str]) -> Iterator[str]:
-    """A message for each top-level module that came from the wrong place."""
-    if not (wheel_modules or forbidden_folders):
+def stray_imports(wheel_modules: Sequence[str]) -> Iterator[str]:
+    """A message for each of the wheel's top-level modules that came from the wrong place."""
+    if not wheel_modules:
         return
     installed = _folders([sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
-    allowed = _folders([sys.prefix, sys.base_prefix, os.path.dirname(__file__)])
-    forbidden = _folders(forbidden_folders)
-    files = _files()
-    named = set()
-    for name, file in files.items():
+    unreported = set(wheel_modules)
+    for name, file in _files().items():
         top = name.partition(".")[0]
-        if top in named or file.startswith(installed):
+        if (
+            top not in unreported
+            or file.startswith(installed)
+            or os.path.realpath(file).startswith(installed)
+        ):
             continue
-        real = os.path.realpath(file)
-        if top in wheel_modules and not real.startswith(installed) and _belongs_to_wheel(name, installed):
-            named.add(top)
+        if _belongs_to_wheel(name, installed):
+            unreported.remove(top)
             yield f"`{name}` was imported from {file}, not from the installed wheel. {_REMEDY}"
-        elif real.startswith(forbidden) and not real.startswith(allowed):
-            named.add(top)
-            yield f"`{name}` was imported from {file}, in a folder that tests may not import from. {_REMEDY}"
 
 
 def _belongs_to_wheel(name: str, installed: Sequence[str]) -> bool:

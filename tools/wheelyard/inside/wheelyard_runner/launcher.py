@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
+from importlib.util import find_spec
 
-from .lastwords import last_words
-from .orders import read_orders
+from .crashes import crash_recorder
+from .orders import JobFields, read_orders
 
 
 def main(folder: str) -> int:
-    journal = last_words(folder).journal
+    journal = crash_recorder(folder).journal
     orders = read_orders(folder)
     if os.getppid() != orders["supervisor"]:
         return 1
     job = orders["job"]
-    needed = ["pytest", *["xdist"] * (job["workers"] > 1), *["coverage"] * bool(job["coverage"])]
-    if missing := _missing(needed):
+    if missing := _missing_packages(job):
         journal.write("refused", "environment", f"{sys.executable} lacks {missing}; install it there")
         return 3
-    gc.disable()  # importing makes no garbage
     import pytest
 
-    gc.enable()
     if pytest.version_tuple < (8,):
         journal.write("refused", "environment", f"pytest {pytest.__version__} is too old; 8.0 is needed")
         return 3
@@ -40,7 +37,10 @@ def main(folder: str) -> int:
     return status
 
 
-def _missing(modules: list[str]) -> str:
-    from importlib.util import find_spec
-
-    return ", ".join(name.replace("xdist", "pytest-xdist") for name in modules if not find_spec(name))
+def _missing_packages(job: JobFields) -> str:
+    packages = {"pytest": "pytest"}  # by the name that each is imported under
+    if job["workers"] > 1:
+        packages["xdist"] = "pytest-xdist"
+    if job["coverage"]:
+        packages["coverage"] = "coverage"
+    return ", ".join(package for module, package in packages.items() if not find_spec(module))

@@ -20,16 +20,16 @@ Key = tuple[str, str]  # the file, and the key of a test or the node id of a col
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class Failure(NamedTuple):
+class FailedTest(NamedTuple):
     attempts: int
-    verdict: dict[str, Any]
+    outcome: dict[str, Any]
 
 
 class Ledger:
     def __init__(self, stream: TextIO, has_device: bool) -> None:
         self.positions: dict[Key, int] | None = None  # the shard's tests, once they are collected
         self.done: set[Key] = set()
-        self.failures: dict[Key, Failure] = {}
+        self.failures: dict[Key, FailedTest] = {}
         self.collectors: dict[Key, dict[str, Any]] = {}
         self.broken: list[Key] = []
         self.problems: list[str] = []
@@ -65,37 +65,37 @@ class Ledger:
             if gpu and not self._has_device:
                 self.result((file, key), 0.0, {"outcome": "not-run", "message": NO_DEVICE, "no_device": True})
 
-    def collector(self, key: Key, gpu: bool, verdict: dict[str, Any]) -> None:
+    def collector(self, key: Key, gpu: bool, outcome: dict[str, Any]) -> None:
         known = self.collectors.get(key)
         # Every worker says the same, and a file can have two collectors, of which the worse counts.
-        if known and not (known["outcome"] == "skipped" and verdict["outcome"] == "error"):
+        if known and not (known["outcome"] == "skipped" and outcome["outcome"] == "error"):
             return
         if gpu and not self._has_device:
-            message = f"{NO_DEVICE}; importing it gave: {verdict['message']}"
-            verdict = {**verdict, "outcome": "not-run", "message": message, "no_device": True}
-        self.collectors[key] = verdict
-        self.write("collector", file=key[0], key=key[1], gpu=gpu, **verdict)
+            message = f"{NO_DEVICE}; importing it gave: {outcome['message']}"
+            outcome = {**outcome, "outcome": "not-run", "message": message, "no_device": True}
+        self.collectors[key] = outcome
+        self.write("collector", file=key[0], key=key[1], gpu=gpu, **outcome)
 
-    def result(self, key: Key, seconds: float, verdict: dict[str, Any]) -> None:
+    def result(self, key: Key, seconds: float, outcome: dict[str, Any]) -> None:
         earlier = self.failures.get(key) if self.retrying else None
         if earlier:
-            self._retried(key, seconds, verdict, earlier)
+            self._retried(key, seconds, outcome, earlier)
         elif key in self.done:
             self.problem(f"{key[1]} was run more than once")
         else:
             self.done.add(key)
-            if verdict["outcome"] in ("failed", "error"):
+            if outcome["outcome"] in ("failed", "error"):
                 if len(self.failures) >= _FAILURES_IN_FULL:
-                    verdict["details"] = shortened(verdict["details"], _BRIEF_DETAILS)
-                self.failures[key] = Failure(1, verdict)
-            self.write("result", file=key[0], key=key[1], seconds=seconds, **verdict)
+                    outcome["details"] = shortened(outcome["details"], _BRIEF_DETAILS)
+                self.failures[key] = FailedTest(1, outcome)
+            self.write("result", file=key[0], key=key[1], seconds=seconds, **outcome)
 
-    def _retried(self, key: Key, seconds: float, verdict: dict[str, Any], earlier: Failure) -> None:
-        if verdict["outcome"] not in ("passed", "flaky"):  # the first failure stands, even against a skip
+    def _retried(self, key: Key, seconds: float, outcome: dict[str, Any], earlier: FailedTest) -> None:
+        if outcome["outcome"] not in ("passed", "flaky"):  # the first failure stands, even against a skip
             return
         del self.failures[key]
-        message = f"passed on attempt {earlier.attempts}, after: {earlier.verdict['message']}"
-        flaky = {**earlier.verdict, "outcome": "flaky", "message": message}
+        message = f"passed on attempt {earlier.attempts}, after: {earlier.outcome['message']}"
+        flaky = {**earlier.outcome, "outcome": "flaky", "message": message}
         self.write("result", file=key[0], key=key[1], seconds=seconds, attempt=earlier.attempts, **flaky)
 
     def count_attempt(self, key: Key) -> None:

@@ -12,22 +12,22 @@ COVERAGE_FILE = "coverage.json"
 ORDERS_FILE = "orders.json"
 
 
-class Shard(TypedDict):
+class ShardFields(TypedDict):
     index: int
     count: int
 
 
-class FileTiming(TypedDict):
+class TimingFields(TypedDict):
     seconds: float
     units: dict[str, float]
 
 
-class Job(TypedDict):
-    """The fields of `wheelyard.testing.job.Job` that the runner acts on."""
+class JobFields(TypedDict):
+    """The fields of `wheelyard.results.job.SuiteJob` that the runner acts on."""
 
     args: list[str]
     paths: list[str]
-    shard: Shard
+    shard: ShardFields
     workers: int
     timeout: float | None
     retries: int
@@ -36,15 +36,14 @@ class Job(TypedDict):
     vendor: str | None
     devices: list[str]
     workers_per_device: int
-    timings: dict[str, FileTiming]
+    timings: dict[str, TimingFields]
     coverage: dict[str, str]
     bats: str | None
     wheel_modules: list[str]
-    forbidden_folders: list[str]
 
 
 class Orders(TypedDict):
-    job: Job
+    job: JobFields
     supervisor: int  # its process id
     coverage_data: str
     # Collectors that killed an earlier process, as [file, node id].
@@ -53,6 +52,11 @@ class Orders(TypedDict):
     wanted: dict[str, dict[str, int]] | None
     retry: bool
     maxfail: int | None  # what is left of pytest's --maxfail
+
+
+def nodeid_of(key: str) -> str:
+    """A test's key is its node id. Where an id is repeated, a NUL and a number follow it."""
+    return key.partition("\0")[0]
 
 
 def read_orders(folder: str) -> Orders:

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from .orders import FileTiming
+from .orders import TimingFields
 
 # A split costs imports and module fixtures, so it must gain more than noise.
 _MEASURED_EXCESS = 1.1
@@ -51,7 +51,7 @@ def function_of(name: str) -> str:
     return name.partition("[")[0]
 
 
-def _weights(files: Sequence[SourceFile], timings: Mapping[str, FileTiming]) -> dict[str, float]:
+def _weights(files: Sequence[SourceFile], timings: Mapping[str, TimingFields]) -> dict[str, float]:
     measured = [file for file in files if file.name in timings]
     size = sum(file.size for file in measured)
     rate = math.fsum(timings[file.name]["seconds"] for file in measured) / size if size else _SECONDS_PER_BYTE
@@ -76,7 +76,7 @@ def _bundles(file: str, units: Mapping[str, float], count: int) -> list[_Piece]:
 
 
 def _pieces(
-    file: SourceFile, weight: float, share: float, timing: FileTiming | None, bundled: bool
+    file: SourceFile, weight: float, share: float, timing: TimingFields | None, bundled: bool
 ) -> list[_Piece]:
     if timing is None:
         heavy = weight >= share * _GUESSED_EXCESS
@@ -113,7 +113,7 @@ def _deal(pieces: Iterable[_Piece], share: float, count: int) -> tuple[dict[str,
 
 
 def plan_files(
-    files: Sequence[SourceFile], timings: Mapping[str, FileTiming], count: int
+    files: Sequence[SourceFile], timings: Mapping[str, TimingFields], count: int
 ) -> dict[str, Placement]:
     """A heavy file goes to as few shards as can hold it, unless scattering it is clearly quicker."""
     files = sorted(files)

@@ -7,13 +7,13 @@ from collections.abc import Generator
 
 import pytest
 
+from . import internals
 from .bats import BatsPlugin
-from .economy import Economy
+from .crashes import crash_recorder
 from .journal import Journal, shortened
-from .lastwords import last_words
 from .orders import Orders, read_orders
 from .recorder import Recorder
-from .selection import Selection
+from .selection import ShardSelection
 
 _ORDERS = pytest.StashKey[Orders]()
 
@@ -59,9 +59,9 @@ def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
     orders = early_config.stash[_ORDERS] = read_orders(folder)
     if os.getpgrp() != os.getpid():
         os.setpgid(0, 0)  # a worker, which must be killable with its children and without its siblings
-    last_words(folder).keep_captured_output(early_config.pluginmanager.getplugin("capturemanager"))
+    crash_recorder(folder).keep_captured_output(internals.captured_streams(early_config))
     if orders["job"]["coverage"]:
-        from .covering import measure
+        from .line_coverage import measure
 
         measure(early_config, orders)
 
@@ -83,29 +83,24 @@ def pytest_cmdline_main(config: pytest.Config) -> Generator[None, object, object
 def pytest_configure(config: pytest.Config) -> None:
     folder = config.option.wheelyard_round
     orders = config.stash[_ORDERS]
-    words = last_words(folder)
-    words.catch_faults()
+    crashes = crash_recorder(folder)
+    crashes.catch_faults()
     config.addinivalue_line("markers", "gpu: needs a GPU, and is reported as not run where there is none")
     distributes = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
     if distributes and not config.option.collectonly:
         from .workers import Controller
 
-        config.pluginmanager.register(Controller(folder, orders["job"], words.journal))
-        words.journal.write("configured", "controller", config.option.maxfail)
+        config.pluginmanager.register(Controller(folder, orders["job"], crashes.journal))
+        crashes.journal.write("configured", "controller", config.option.maxfail)
         return
-    selection = Selection(config, folder, orders, words.journal)
-    for part in (BatsPlugin(orders["job"]["bats"]), selection, Recorder(selection, orders, words.journal)):
+    selection = ShardSelection(config, folder, orders, crashes.journal)
+    for part in (BatsPlugin(orders["job"]["bats"]), selection, Recorder(selection, orders, crashes.journal)):
         config.pluginmanager.register(part)
-    words.journal.write("configured", "tester", config.option.maxfail)
-
-
-def pytest_sessionstart(session: pytest.Session) -> None:
-    config = session.config
-    config.pluginmanager.register(Economy(config, sharded=config.stash[_ORDERS]["job"]["shard"]["count"] > 1))
+    crashes.journal.write("configured", "tester", config.option.maxfail)
 
 
 @pytest.hookimpl(trylast=True)
 def pytest_unconfigure(config: pytest.Config) -> None:
-    words = last_words(config.option.wheelyard_round)
-    words.catch_faults()
-    words.journal.write("dismissed")
+    crashes = crash_recorder(config.option.wheelyard_round)
+    crashes.catch_faults()
+    crashes.journal.write("dismissed")

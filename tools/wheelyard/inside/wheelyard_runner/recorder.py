@@ -7,15 +7,15 @@ from time import perf_counter
 
 import pytest
 
-from . import verdicts
+from . import outcomes
 from .imports import stray_imports
 from .journal import Journal, shortened
 from .orders import Orders
-from .selection import Selection
+from .selection import ShardSelection
 
 
 class Recorder:
-    def __init__(self, selection: Selection, orders: Orders, journal: Journal) -> None:
+    def __init__(self, selection: ShardSelection, orders: Orders, journal: Journal) -> None:
         self._selection = selection
         self._job = orders["job"]
         self._journal = journal
@@ -33,7 +33,7 @@ class Recorder:
         self._journal.write("running", identity.file, identity.key, item.location[1])
         started = self._clock()
         handled = yield
-        self._journal.write("result", round(self._clock() - started, 5), verdicts.of_test(self._reports))
+        self._journal.write("result", round(self._clock() - started, 5), outcomes.of_test(self._reports))
         return handled
 
     @pytest.hookimpl(trylast=True)
@@ -41,7 +41,7 @@ class Recorder:
         self._reports.append(report)
         if report.outcome == "failed":  # said at once, in case the teardown kills the process
             self._failed_reports += 1
-            self._journal.write("failing", verdicts.describe([report], report))
+            self._journal.write("failing", outcomes.describe([report], report))
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self._failed_reports += report.failed
@@ -65,5 +65,5 @@ class Recorder:
         return (yield)
 
     def _check_imports(self) -> None:
-        for message in stray_imports(self._job["wheel_modules"], self._job["forbidden_folders"]):
+        for message in stray_imports(self._job["wheel_modules"]):
             self._journal.write("problem", shortened(message))

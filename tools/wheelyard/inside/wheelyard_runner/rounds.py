@@ -14,7 +14,7 @@ from collections.abc import Callable
 from . import processes
 from .ledger import Ledger
 from .orders import ORDERS_FILE, Orders
-from .watched import Watched
+from .watched import WatchedProcess
 
 RUNNER = os.path.dirname(os.path.abspath(__file__))
 _POLL_SECONDS = 0.02
@@ -25,7 +25,7 @@ _TEARDOWN_SECONDS = 1.5  # for fixtures, after an interrupt
 
 class Round:
     def __init__(self, folder: str, orders: Orders, ledger: Ledger, interrupted: threading.Event) -> None:
-        self.watched: dict[int, Watched] = {}
+        self.watched: dict[int, WatchedProcess] = {}
         self._folder = folder
         self._orders = orders
         self._ledger = ledger
@@ -35,7 +35,7 @@ class Round:
         self._pid = 0
 
     @property
-    def main(self) -> Watched | None:
+    def main(self) -> WatchedProcess | None:
         return self.watched.get(self._pid)
 
     @property
@@ -87,7 +87,7 @@ class Round:
         for name in os.listdir(self._folder):
             pid, _, suffix = name.partition(".")
             if suffix == "events" and int(pid) not in self.watched:
-                self.watched[int(pid)] = Watched(self._folder, int(pid), self._ledger)
+                self.watched[int(pid)] = WatchedProcess(self._folder, int(pid), self._ledger)
         for each in self.watched.values():
             each.read()
         self._ledger.flush()

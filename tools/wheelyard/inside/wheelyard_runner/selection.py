@@ -10,17 +10,18 @@ from time import perf_counter
 
 import pytest
 
+from . import internals
 from .bats import BatsFile, BatsTest
 from .discovery import Discovery, Node, filters, size_and_checksum
 from .identity import FileNames, Identity, matches, name_in_file, unit_of
 from .journal import Journal, printable
 from .ledger import NO_DEVICE
 from .orders import Orders
+from .outcomes import of_collector
 from .planner import Placement, SourceFile, deal_units, function_of, plan_files
-from .verdicts import of_collector
 
 
-class Selection:
+class ShardSelection:
     def __init__(self, config: pytest.Config, folder: str, orders: Orders, journal: Journal) -> None:
         self.identities: dict[pytest.Item, Identity] = {}
         self._config = config
@@ -78,7 +79,7 @@ class Selection:
             return
         # A node id in a file that cannot be imported is that file's error, and must not stop the others.
         troubled = {*(file for file, _, _ in self._unusual), *(file for file, _ in self._broken)}
-        session._notfound[:] = [each for each in session._notfound if not self._under(each[0], troubled)]
+        internals.forgive_missing_arguments(session, lambda argument: self._under(argument, troubled))
         if self._wanted is None and self._job["shard"]["count"] == 1:
             return
         self._discovery = Discovery(session)
@@ -155,7 +156,10 @@ class Selection:
     def _narrow_tests(self, session: pytest.Session) -> None:
         files = self._identify(session.items)
         for file, tests in files.items():
-            self.identities |= self._share(file, tests) if self._wanted is None else self._left(file, tests)
+            if self._wanted is None:
+                self.identities |= self._share(file, tests)
+            else:
+                self.identities |= self._left(file, tests)
         if self._leads:
             self._report_collection(files)
         runnable = {item for item, each in self.identities.items() if self._job["devices"] or not each.gpu}

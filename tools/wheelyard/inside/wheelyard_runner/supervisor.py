@@ -14,9 +14,9 @@ from collections.abc import Iterator
 
 from . import processes
 from .ledger import Key, Ledger
-from .orders import COVERAGE_FILE, JOB_FILE, RESULTS_FILE, Job, Orders
+from .orders import COVERAGE_FILE, JOB_FILE, RESULTS_FILE, JobFields, Orders, nodeid_of
 from .rounds import RUNNER, Round
-from .watched import Watched
+from .watched import WatchedProcess
 
 # Each retry costs a process, and so many failures are not bad luck.
 MOST_FAILURES_TO_RETRY = 100
@@ -28,16 +28,23 @@ def _say(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
-def _hash_seed(job: Job) -> str:
+def _show(title: str, details: str) -> None:
+    """In the form of pytest's own failures."""
+    _say("\n" + f" {title} ".center(79, "_") + f"\n{details}")
+
+
+def _hash_seed(job: JobFields) -> str:
     """One seed for all processes, so that a set has one order in all of them."""
     chosen = os.environ.get("PYTHONHASHSEED", "")
     if chosen.isdigit():
         return chosen
-    return "1" if job["shard"]["count"] > 1 else str(int.from_bytes(os.urandom(3), "big") + 1)
+    if job["shard"]["count"] > 1:  # the other shards run elsewhere, and must come to the same one
+        return "1"
+    return str(int.from_bytes(os.urandom(3), "big") + 1)
 
 
 class Supervisor:
-    def __init__(self, job: Job, ledger: Ledger, scratch: str, python: str) -> None:
+    def __init__(self, job: JobFields, ledger: Ledger, scratch: str, python: str) -> None:
         self.interrupted = threading.Event()
         self.reason = ""  # why no further round will be started for the tests that are owed
         self._job = job
@@ -92,7 +99,7 @@ class Supervisor:
         return next((key for key, each in failures.items() if each.attempts <= self._job["retries"]), None)
 
     def _retry(self, key: Key) -> None:
-        _say(f"wheelyard: retrying {key[1].partition(chr(0))[0]} in a new process")
+        _say(f"wheelyard: retrying {nodeid_of(key[1])} in a new process")
         self._ledger.count_attempt(key)
         self._ledger.retrying = True
         self._round([key])
@@ -122,7 +129,7 @@ class Supervisor:
             self._maxfail = this.main.maxfail
         return self._settle(this.main, list(this.watched.values()))
 
-    def _settle(self, main: Watched, watched: list[Watched]) -> bool:
+    def _settle(self, main: WatchedProcess, watched: list[WatchedProcess]) -> bool:
         ledger = self._ledger
         if renamed := {old: new for each in watched for old, new in each.renamed.items()}:
             changes = ", ".join(f"{old} became {new}" for old, new in list(renamed.items())[:10])
@@ -136,7 +143,7 @@ class Supervisor:
         if main in casualties and main.role == "controller" and main.state != "finishing":
             casualties = [main]  # its workers died with it
         for title, details in dict(each.blame() for each in casualties).items():
-            _say(f"\n{f' {title} ':_^79}\n{details}")
+            _show(title, details)
         self._shown.update(ledger.failures)
         if stopped := next((each.stopped for each in watched if each.stopped), ""):
             self.reason = f"the session was stopped: {stopped}"
@@ -151,7 +158,7 @@ class Supervisor:
     def _show_failures(self) -> None:
         for key, failure in self._ledger.failures.items():
             if key not in self._shown:
-                _say(f"\n{f' {key[1].partition(chr(0))[0]} ':_^79}\n{failure.verdict.get('details', '')}")
+                _show(nodeid_of(key[1]), failure.outcome.get("details", ""))
 
     def export_coverage(self, results: str) -> None:
         request = {"data": f"{self._scratch}/coverage", "sources": self._job["coverage"]}
@@ -177,7 +184,7 @@ def main(results: str, python: str = sys.executable) -> int:
     """Run the job that is in the folder `results`. This process must have no other children."""
     results = os.path.abspath(results)
     with open(f"{results}/{JOB_FILE}", encoding="utf-8") as stream:
-        job: Job = json.load(stream)["job"]
+        job: JobFields = json.load(stream)["job"]
     processes.adopt_orphans()
     with (
         open(f"{results}/{RESULTS_FILE}", "w", encoding="utf-8") as stream,
@@ -194,4 +201,6 @@ def main(results: str, python: str = sys.executable) -> int:
             ledger.flush()
     if interrupted:
         return 130
-    return 1 if ledger.failed or ledger.problems or ledger.owed or ledger.positions is None else 0
+    if ledger.failed or ledger.problems or ledger.owed or ledger.positions is None:
+        return 1
+    return 0

@@ -8,6 +8,7 @@ from typing import Any
 
 from .journal import JournalReader, shortened
 from .ledger import Key, Ledger
+from .orders import nodeid_of
 from .processes import describe_exit
 
 # Importing a large library or shutting it down can outlast a limit that was chosen for tests.
@@ -31,7 +32,7 @@ _DOING = {
 }
 
 
-class Watched:
+class WatchedProcess:
     """Each `_on_*` method takes the journal event of that name."""
 
     def __init__(self, folder: str, pid: int, ledger: Ledger) -> None:
@@ -86,8 +87,8 @@ class Watched:
     def _on_idle(self) -> None:
         self.state = "idle"
 
-    def _on_collector(self, file: str, nodeid: str, gpu: bool, verdict: dict[str, Any]) -> None:
-        self._ledger.collector((file, nodeid), gpu, verdict)
+    def _on_collector(self, file: str, nodeid: str, gpu: bool, outcome: dict[str, Any]) -> None:
+        self._ledger.collector((file, nodeid), gpu, outcome)
 
     def _on_collected(self, tests: list[list[Any]], facts: dict[str, object]) -> None:
         self._ledger.collected(tests, **facts)
@@ -108,10 +109,10 @@ class Watched:
         self.internal_error = details
         self._failing.append(details)
 
-    def _on_result(self, seconds: float, verdict: dict[str, Any]) -> None:
+    def _on_result(self, seconds: float, outcome: dict[str, Any]) -> None:
         self.state = "waiting"
         self._failing.clear()
-        self._ledger.result(self._subject, max(seconds, 0.0), verdict)
+        self._ledger.result(self._subject, max(seconds, 0.0), outcome)
 
     def _on_problem(self, message: str) -> None:
         self._ledger.problem(message)
@@ -162,16 +163,16 @@ class Watched:
             how = f"crashed: the process {describe_exit(self.exit_code)}"
         details = shortened("\n".join([how, *self._failing, *self._remains()]), 200_000)
         if self.state == "running":
-            verdict = {"outcome": "failed", "message": how, "details": details, "line": self._line}
-            self._ledger.result(self._subject, self.timed_out or 0.0, verdict)
+            outcome = {"outcome": "failed", "message": how, "details": details, "line": self._line}
+            self._ledger.result(self._subject, self.timed_out or 0.0, outcome)
         elif self.state == "collecting":
             self._ledger.broken.append(self._subject)
-            verdict = {"outcome": "error", "message": f"importing it {how}", "details": details}
-            self._ledger.collector(self._subject, self._gpu, verdict)
+            outcome = {"outcome": "error", "message": f"importing it {how}", "details": details}
+            self._ledger.collector(self._subject, self._gpu, outcome)
         else:
             self._ledger.problem(f"{_DOING[self.state]}, pytest {how}", details)
             return f"pytest, {_DOING[self.state]}", details
-        return self._subject[1].partition("\0")[0] or self._subject[0], details
+        return nodeid_of(self._subject[1]) or self._subject[0], details
 
     def _remains(self) -> list[str]:
         lines = self._tail("stack").splitlines()

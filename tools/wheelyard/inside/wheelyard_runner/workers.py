@@ -9,16 +9,17 @@ from typing import Any
 
 import pytest
 
+from . import internals
 from .devices import worker_environments
 from .journal import Journal, shortened
-from .orders import Job
+from .orders import JobFields
 from .scheduler import Scheduler
 
 _EXIT_SECONDS = 60
 
 
 class Controller:
-    def __init__(self, folder: str, job: Job, journal: Journal) -> None:
+    def __init__(self, folder: str, job: JobFields, journal: Journal) -> None:
         self._folder = folder
         self._job = job
         self._journal = journal
@@ -37,11 +38,10 @@ class Controller:
         for spec, environment in zip(specs, environments, strict=True):
             spec.env.update(environment)
         self._workers = len(specs)
-        session: Any = config.pluginmanager.getplugin("dsession")
-        session.nodemanager.EXIT_TIMEOUT = _EXIT_SECONDS
+        internals.allow_workers_to_exit(config, _EXIT_SECONDS)
 
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
-        self._processes[gateway.id] = gateway._io.popen
+        self._processes[gateway.id] = internals.worker_process(gateway)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_xdist_make_scheduler(self, config: pytest.Config) -> Scheduler:

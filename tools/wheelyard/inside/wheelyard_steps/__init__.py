@@ -1,1 +1,1 @@
-"""The steps as they run in a toolchain or test image. Each reads `job.json` in its working folder."""
+"""The part of each step that runs in its sandbox. A program reads `job.json` and fills `out/`."""

@@ -1,4 +1,4 @@
-"""Builds an sdist or a wheel."""
+"""Builds an sdist or a wheel with the project's own backend, behind the compiler wrappers."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import os
 import shutil
 import zipfile
 from pathlib import Path
+from typing import Any
+
+import pyproject_hooks
 
 from . import compilers
-from .common import StepError, activate, ask, call, elf_files, phase, prepend, run_before, run_path
-from .jobs import MORE_REQUIREMENTS_FILE, NEEDS_MORE
-from .jobs import BuildJob as Job
-
-__all__ = ["Job", "run"]
+from .common import StepError, activate, ask, call, elf_files, hand_over, phase, prepend, run_before, run_path
+from .jobs import MORE_REQUIREMENTS_FILE, BuildJob, Compilation
 
 
 def _offer_prefixes(prefixes: list[Path]) -> None:
@@ -26,11 +26,12 @@ def _offer_prefixes(prefixes: list[Path]) -> None:
         prepend(variable, (prefix / "include" for prefix in prefixes))
 
 
-def _config_settings(work: Path, job: Job) -> dict[str, str | list[str]]:
+def _config_settings(work: Path, job: BuildJob) -> dict[str, str | list[str]]:
     """Backends that would build in a folder with a random name get a fixed one, or no object would hit."""
     os.environ.setdefault("SKBUILD_BUILD_DIR", str(work / "build"))
-    fixed = {"build-dir": str(work / "build")} if job.backend == "mesonpy" else {}
-    return {**({} if "builddir" in job.config_settings else fixed), **job.config_settings}
+    if job.backend == "mesonpy" and "builddir" not in job.config_settings:
+        return {"build-dir": str(work / "build"), **job.config_settings}
+    return job.config_settings
 
 
 def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> None:
@@ -56,35 +57,52 @@ def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> N
                 pending.append(found)
 
 
-def run(work: Path, job: Job) -> None:
-    package = work / job.package
-    activate(work, job.env)
-    os.environ["PREFIX"] = str(work / "prefix")
-    prepend("PATH", [work / "prefix/bin"])
-    _offer_prefixes(
-        [work / "prefix", *(Path(job.prefixes[name]) for name in {"packages"} & set(job.prefixes))]
+def _call_backend(work: Path, job: BuildJob) -> Path | None:
+    """The file that it built, or None if it first needs requirements that are not installed."""
+    backend = pyproject_hooks.BuildBackendHookCaller(
+        str(work / job.package),
+        job.backend,
+        job.backend_path or None,
+        runner=lambda cmd, cwd=None, extra_environ=None: call(cmd, cwd, extra_environ),
+        python_executable=str(work / "env/bin/python"),
     )
-    compilers.set_up(work, job)
-    run_before(work, job.before, package)
-    compilers.list_headers(work)
-    order = {
-        "kind": job.kind,
-        "backend": job.backend,
-        "path": job.backend_path,
-        "settings": _config_settings(work, job),
-        "installed": job.installed_for_backend,
-        "answer": str(work / MORE_REQUIREMENTS_FILE),
-        "needs_more": NEEDS_MORE,
-        "out": str(work / "out"),
-    }
-    if job.shell:
-        os.chdir(package)
-        os.execvp(job.shell[0], job.shell)
-    phase(work, f"building the {job.kind} with {job.backend}")
-    call([work / "env/bin/python", Path(__file__).with_name("backend.py"), json.dumps(order)], package)
+    settings = _config_settings(work, job)
+    requirements = list(getattr(backend, f"get_requires_for_build_{job.kind}")(settings))
+    if not set(requirements) <= set(job.installed_for_backend):
+        (work / MORE_REQUIREMENTS_FILE).write_text(json.dumps(requirements))
+        return None
+    getattr(backend, f"build_{job.kind}")(str(work / "out"), settings)
     made = list((work / "out").glob("*.whl" if job.kind == "wheel" else "*.tar.gz"))
     if len(made) != 1:
         raise StepError(f"{job.backend} made {len(made)} {job.kind} files, where one was expected")
-    if job.kind == "wheel":
-        _keep_needed_libraries(work, made[0], job.not_bundled)
+    return made[0]
+
+
+def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
+    job = BuildJob(compilation=Compilation(**fields.pop("compilation")), **fields)
+    activate(work, job.env)
+    os.environ["PREFIX"] = str(work / "prefix")
+    prepend("PATH", [work / "prefix/bin"])
+    libraries = [work / "prefix"]
+    if "packages" in job.prefixes:
+        libraries.append(Path(job.prefixes["packages"]))
+    _offer_prefixes(libraries)
+    compilers.set_up(work, job)
+    run_before(work, job.before, work / job.package)
+    compilers.list_headers(work)  # again, since those commands may have added some
+    if shell:
+        hand_over(shell, work / job.package)
+
+    phase(work, f"building the {job.kind} with {job.backend}")
+    try:
+        built = _call_backend(work, job)
+    except pyproject_hooks.BackendUnavailable as error:
+        print(error.traceback or "")
+        remedy = "Check `build-backend`, `backend-path` and `requires` in [build-system]."
+        raise StepError(f"the build backend {job.backend} cannot be imported", remedy=remedy) from error
+    except (pyproject_hooks.HookMissing, pyproject_hooks.UnsupportedOperation) as error:
+        remedy = "Use a backend that builds sdists and wheels: each wheel is built from its sdist."
+        raise StepError(f"{job.backend} cannot build this {job.kind}", remedy=remedy) from error
+    if built and job.kind == "wheel":
+        _keep_needed_libraries(work, built, job.not_bundled)
         compilers.summarize(work, job)

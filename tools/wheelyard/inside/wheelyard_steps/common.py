@@ -1,17 +1,27 @@
+"""What the programs share: running commands, saying what they do, and setting up the environment."""
+
 from __future__ import annotations
 
 import os
+import shlex
 import subprocess
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from .jobs import PHASE_FILE
 
+_SHARED_LIBRARY_OR_PROGRAM = (b"\2\0", b"\3\0")  # ELF's e_type
+_GPU_MACHINES = (b"\xbe\0", b"\xe0\0")  # ELF's e_machine: NVIDIA's and AMD's
+
 
 class StepError(Exception):
-    def __init__(self, message: str, code: int = 1) -> None:
+    """With a remedy, the user is shown this very error. Without, the harness goes by the exit and the log."""
+
+    def __init__(self, message: str, code: int = 1, remedy: str = "") -> None:
         super().__init__(message)
         self.code = code
+        self.remedy = remedy
 
 
 def phase(work: Path, doing: str) -> None:
@@ -19,14 +29,28 @@ def phase(work: Path, doing: str) -> None:
     (work / PHASE_FILE).write_text(doing)
 
 
-def call(argv: Sequence[str | Path], folder: Path | None = None) -> None:
-    code = subprocess.run(argv, cwd=folder).returncode
-    if code:
-        ending = f"exited with {code}" if code > 0 else f"was killed by signal {-code}"
-        raise StepError(f"{Path(argv[0]).name} {ending}", code if code > 0 else 128 - code)
+def call(
+    argv: Sequence[str | Path], folder: str | Path | None = None, env: Mapping[str, str] | None = None
+) -> None:
+    """Run a command that must succeed. `env` is added to this process's own."""
+    print(f"$ {shlex.join(map(str, argv))}", flush=True)
+    code = subprocess.run(argv, cwd=folder, env={**os.environ, **(env or {})}).returncode
+    name = Path(argv[0]).name
+    if code > 0:
+        raise StepError(f"{name} exited with {code}", code)
+    if code < 0:
+        raise StepError(f"{name} was killed by signal {-code}", 128 - code)
+
+
+def hand_over(argv: Sequence[str], folder: Path) -> NoReturn:
+    """Become another program, whose exit is then the step's."""
+    print(f"$ {shlex.join(argv)}", flush=True)
+    os.chdir(folder)
+    os.execvp(argv[0], list(argv))
 
 
 def ask(*argv: str | Path) -> str:
+    """The output of a command, which may fail."""
     return subprocess.run(argv, capture_output=True, text=True, errors="replace").stdout.strip()
 
 
@@ -55,12 +79,17 @@ def run_before(work: Path, commands: Sequence[str], folder: Path) -> None:
 def elf_files(paths: Iterable[Path]) -> Iterator[Path]:
     """The shared libraries and programs among `paths`."""
     for path in paths:
-        if path.is_file() and not path.is_symlink():
-            with path.open("rb") as stream:
-                header = stream.read(20)
-            is_gpu_code = header[18:20] in (b"\xbe\0", b"\xe0\0")
-            if header[:4] == b"\x7fELF" and header[16:18] in (b"\2\0", b"\3\0") and not is_gpu_code:
-                yield path
+        if path.is_symlink() or not path.is_file():
+            continue
+        with path.open("rb") as stream:
+            header = stream.read(20)
+        kind, machine = header[16:18], header[18:20]
+        if (
+            header.startswith(b"\x7fELF")
+            and kind in _SHARED_LIBRARY_OR_PROGRAM
+            and machine not in _GPU_MACHINES
+        ):
+            yield path
 
 
 def run_path(library: Path) -> list[str]:

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .common import StepError, ask, phase, prepend
+from .cython_cache import UNKNOWN_CYTHON_FILE
 from .jobs import FIXED_WORK, BuildJob
 
 _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
@@ -39,6 +40,7 @@ def _find(command: str) -> list[str]:
 
 
 def _compilers(job: BuildJob) -> Iterator[Compiler]:
+    """The real compilers of the toolchain, each with the names that its wrapper goes by."""
     environ = os.environ
     # A C++ compiler is not needed by every project, so only one that was named has to be there.
     for variable, names in (("CC", ("gcc", "cc")), ("CXX", ("g++", "c++"))):
@@ -47,12 +49,12 @@ def _compilers(job: BuildJob) -> Iterator[Compiler]:
             yield Compiler("host", argv, names[1:] if is_clang else names)
         elif variable in environ:
             raise StepError(f"the toolchain has no `{environ[variable]}`, which {variable} names")
-    if job.vendor == "cuda":
+    if job.compilation.vendor == "cuda":
         nvcc = _find(shlex.quote(f"{environ['CUDA_HOME']}/bin/nvcc") if "CUDA_HOME" in environ else "nvcc")
         if not nvcc:
             raise StepError("the toolchain has no nvcc; set CUDA_HOME in its `env`")
         yield Compiler("cuda", nvcc, ("nvcc",))
-    if job.vendor == "rocm":
+    if job.compilation.vendor == "rocm":
         rocm = environ.setdefault("ROCM_PATH", "/opt/rocm")
         extra = shlex.split(environ.pop("HIPFLAGS", ""))
         clang = _find(environ.get("HIPCXX", shlex.quote(f"{rocm}/llvm/bin/clang++")))
@@ -66,35 +68,45 @@ def _compilers(job: BuildJob) -> Iterator[Compiler]:
 def _case_pattern(pattern: str) -> str:
     """A shell pattern in which only `*` and `?` are special. One with no folder matches in any."""
     parts = re.split(r"(\*+|\?)", pattern.removeprefix("./").replace("**/", "*"))
-    glob = "".join(part[0] if index % 2 else part and shlex.quote(part) for index, part in enumerate(parts))
-    return glob if "/" in pattern else f"{glob}|*/{glob}"
+    glob = ""
+    for part in filter(None, parts):
+        glob += part[0] if part[0] in "*?" else shlex.quote(part)
+    if "/" in pattern:
+        return glob
+    return f"{glob}|*/{glob}"
 
 
 def _spell(flags: list[str], compiler: Compiler) -> str:
     """nvcc does not know gcc's flags, and refuses a second -O, so those go to its host compiler."""
     if compiler.language != "cuda":
         return shlex.join(flags)
-    return shlex.join(
-        f"-Xcompiler={flag}" if _HOST_FLAG.fullmatch(flag) and not before.startswith("-X") else flag
-        for before, flag in itertools.pairwise(["", *flags])
-    )
+    spelled = []
+    for previous, flag in itertools.pairwise(["", *flags]):
+        if _HOST_FLAG.fullmatch(flag) and not previous.startswith("-X"):
+            spelled.append(f"-Xcompiler={flag}")
+        else:
+            spelled.append(flag)
+    return shlex.join(spelled)
 
 
 def _flag_lines(work: Path, job: BuildJob, compiler: Compiler) -> Iterator[str]:
-    flags = [*job.common_flags, *(job.host_flags if compiler.language == "host" else ())]
+    """The lines of shell that add the settings' flags to a compiler's arguments."""
+    flags = list(job.compilation.common_flags)
+    if compiler.language == "host":
+        flags += job.compilation.host_flags
     if str(work) != FIXED_WORK:
         flags.append(f"-ffile-prefix-map={work}={FIXED_WORK}")
     yield f'set -- "$@" {_spell(flags, compiler)}'
     if compiler.language != "host":
-        archs = shlex.join(job.default_arch_flags)
+        archs = shlex.join(job.compilation.default_arch_flags)
         yield f'[ -n "$has_arch" ] || [ -z "$source" ] || set -- "$@" {archs}'
-    if compiler.language == "cuda" and job.seeds_nvcc:
+    if compiler.language == "cuda" and job.compilation.seeds_nvcc:
         seed = f'"--frandom-seed=${{source#{shlex.quote(str(work))}/}}"'
         yield f'[ -n "$has_seed" ] || [ -z "$source" ] || set -- "$@" {seed}'
-    if job.flags:
+    if job.compilation.file_flags:
         package = shlex.quote(str(work / job.package))
         yield f'file=$(realpath -m --relative-to={package} -- "${{source:-.}}")'
-    for index, (pattern, own) in enumerate(job.flags.items()):
+    for index, (pattern, own) in enumerate(job.compilation.file_flags):
         mark = shlex.quote(str(work / f"matched/{index}"))
         add = f'set -- "$@" {_spell(own, compiler)}'
         yield f"case $file in {_case_pattern(pattern)}) : >{mark}; {add} ;; esac"
@@ -111,10 +123,10 @@ def _identity(job: BuildJob, compiler: Compiler) -> str:
 
 def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
     real = shlex.join(compiler.argv)
-    first, last = [], list(job.link_flags)
+    first, last = [], list(job.compilation.link_flags)
     if compiler.language == "cuda":  # nvcc links through the host compiler's wrapper
         last = []
-    elif job.static_cxx:
+    elif job.compilation.static_cxx:
         first, last = [f"-L{work}/static-cxx"], ["-Wl,--exclude-libs,libstdc++.a", *last]
     linker = shlex.join([compiler.argv[0], *first, *compiler.argv[1:]])
     kind = {"cuda": "nvcc", "hip": "clang"}.get(compiler.language, "auto")
@@ -175,12 +187,12 @@ def _check_architectures(work: Path, job: BuildJob, compiler: Compiler) -> None:
         known = [
             name for kind in ("code", "arch") for name in ask(*compiler.argv, f"--list-gpu-{kind}").split()
         ]
-        unknown = [arch for arch in job.archs_to_check if arch.rstrip("af") not in known]
+        unknown = [arch for arch in job.compilation.archs_to_check if arch.rstrip("af") not in known]
     else:
         trial = [*compiler.argv, "-###", "-nogpulib", "-nogpuinc", "-x", "hip", "-c", os.devnull]
         results = {
             a: subprocess.run([*trial, f"--offload-arch={a}"], capture_output=True)
-            for a in job.archs_to_check
+            for a in job.compilation.archs_to_check
         }
         unknown = [
             arch for arch, result in results.items() if result.returncode or b"error:" in result.stderr
@@ -231,7 +243,7 @@ def set_up(work: Path, job: BuildJob) -> None:
         for name in compiler.names:
             (wrappers / name).write_text(_wrapper(work, job, compiler))
             (wrappers / name).chmod(0o755)
-        if job.static_cxx and "c++" in compiler.names:
+        if job.compilation.static_cxx and "c++" in compiler.names:
             # Ahead of the shared library on the search path, so that an explicit -lstdc++ finds it too.
             archive = Path(ask(*compiler.argv, "-print-file-name=libstdc++.a"))
             if archive.is_file():
@@ -239,7 +251,7 @@ def set_up(work: Path, job: BuildJob) -> None:
         if compiler.language == "cuda":
             home = str(_cuda_home(work, Path(compiler.argv[0]).resolve()))
             os.environ.update(CUDA_HOME=home, CUDA_PATH=home, CUDAToolkit_ROOT=home)
-        if job.archs_to_check and compiler.names in (("nvcc",), ("hipclang++",)):
+        if job.compilation.archs_to_check and compiler.names in (("nvcc",), ("hipclang++",)):
             _check_architectures(work, job, compiler)
     variables = {"CC": "cc", "CXX": "c++", "CUDACXX": "nvcc", "CUDAHOSTCXX": "c++", "HIPCXX": "hipclang++"}
     os.environ.update(
@@ -256,10 +268,13 @@ def set_up(work: Path, job: BuildJob) -> None:
 
 
 def summarize(work: Path, job: BuildJob) -> None:
-    for index, pattern in enumerate(job.flags):
+    for index, (pattern, _) in enumerate(job.compilation.file_flags):
         if not (work / f"matched/{index}").exists():
             print(f"note: no compiled file matches `{pattern}` in build.flags")
     if (work / "cache.log").exists():
         counts = collections.Counter((work / "cache.log").read_text(errors="replace").split())
         hits = counts["direct_cache_hit"] + counts["preprocessed_cache_hit"]
         print(f"compiler cache: {hits} hits, {counts['cache_miss']} misses")
+    if (work / UNKNOWN_CYTHON_FILE).exists():
+        version = (work / UNKNOWN_CYTHON_FILE).read_text()
+        print(f"note: wheelyard does not recognise Cython {version}, so Cython's output was not cached")

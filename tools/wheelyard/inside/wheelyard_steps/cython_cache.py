@@ -2,6 +2,9 @@
 
 An entry is found by the source, all options, the environment and every .pxd and .pxi of the project. It is
 used only if each other file that Cython opened when it was made is still the same.
+
+Cython has no interface for this, so the cache wraps the function that compiles one file. On a Cython that it
+does not recognise, it stays out of the way.
 """
 
 from __future__ import annotations
@@ -15,12 +18,38 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Any
 
+UNKNOWN_CYTHON_FILE = "unknown-cython.txt"  # in the working folder, for the build to report
+_KNOWN_RELEASES = ("0.29.", "3.")
 _MAIN = "Cython.Compiler.Main"
 _MARK = b"@wheelyard-work@"
 _RESULT_FIELDS = ("c_file", "h_file", "i_file", "api_file", "listing_file", "main_source_file", "num_errors")
 
 
-class _Cache:
+def _stable_repr(value: object) -> object:
+    if isinstance(value, set):
+        return sorted(map(repr, value))
+    return repr(value)
+
+
+def _version() -> str:
+    return str(getattr(sys.modules["Cython"], "__version__", "of an unknown version"))
+
+
+def _is_recognised(main: Any) -> bool:
+    import inspect
+
+    options = sys.modules.get("Cython.Compiler.Options")
+    if not (_version().startswith(_KNOWN_RELEASES) and hasattr(options, "get_directive_defaults")):
+        return False
+    if not (hasattr(main, "CompilationResult") and hasattr(main, "run_pipeline")):
+        return False
+    parameters = list(inspect.signature(main.run_pipeline).parameters)
+    return parameters[:3] == ["source", "options", "full_module_name"]
+
+
+class _CythonCache:
+    """Also a finder on `sys.meta_path`, which is how it learns that Cython's compiler is imported."""
+
     def __init__(self, folder: str, work: str, environment: str) -> None:
         self.folder = folder
         self.work = work
@@ -37,12 +66,12 @@ class _Cache:
 
         def execute_and_wrap(module: Any) -> None:
             execute(module)
+            if not _is_recognised(module):
+                with open(os.path.join(self.work, UNKNOWN_CYTHON_FILE), "w") as stream:
+                    stream.write(_version())
+                return
             original = module.run_pipeline
             module.run_pipeline = lambda *given, **named: self.compile(module, original, given, named)
-            listed = module.compile_multiple
-            module.compile_multiple = lambda *given, **named: (
-                self.restore_early(module, given) or listed(*given, **named)
-            )
             sys.addaudithook(self.watch)
 
         spec.loader.exec_module = execute_and_wrap
@@ -82,9 +111,7 @@ class _Cache:
         inputs += [vars(options), shared.get_directive_defaults(), sys.path]
         inputs += [{name: value for name, value in vars(shared).items() if isinstance(value, plain)}]
         inputs += [{name: value for name, value in os.environ.items() if name.startswith("CYTHON")}]
-        record = json.dumps(
-            inputs, sort_keys=True, default=lambda v: sorted(map(repr, v)) if isinstance(v, set) else repr(v)
-        )
+        record = json.dumps(inputs, sort_keys=True, default=_stable_repr)
         return os.path.join(self.folder, hashlib.sha256(self.portable(record.encode())).hexdigest())
 
     def restore(self, main: Any, entry_path: str) -> Any:
@@ -107,20 +134,6 @@ class _Cache:
         vars(result).update(entry["result"])
         print(f"Cython cache hit: {result.main_source_file}")
         return result
-
-    def restore_early(self, main: Any, given: tuple[Any, ...]) -> Any:
-        """For Cython's command line, where setting the compiler up takes three times as long as a hit."""
-        try:
-            (name,), options, *_ = given
-            source = os.path.abspath(name)
-            entry_path = None if options.timestamps else self.entry_path(source, options, options.module_name)
-        except (ValueError, TypeError, AttributeError):
-            return None
-        if not entry_path or (result := self.restore(main, entry_path)) is None:
-            return None
-        results = main.CompilationResultSet()
-        results.add(source, result)
-        return results
 
     def save(self, entry_path: str, opened: dict[str, bool], result: Any) -> None:
         import json
@@ -166,4 +179,4 @@ class _Cache:
 
 
 def install(folder: str, work: str, environment: str) -> None:
-    sys.meta_path.insert(0, _Cache(folder, work, environment))
+    sys.meta_path.insert(0, _CythonCache(folder, work, environment))

@@ -1,26 +1,49 @@
-"""Makes a Python environment that can be moved, and lists what it holds."""
+"""Resolves requirements to exact releases, and installs those in a Python environment that can be moved."""
 
 from __future__ import annotations
 
 from pathlib import Path
+from typing import Any
 
 from .common import ask, call, phase
-from .jobs import EnvironmentJob as Job
+from .jobs import InstallJob, ResolveJob
 
-__all__ = ["Job", "run"]
+# One requirement a line, whatever the user's uv.toml would add.
+_PLAIN_OUTPUT = (
+    "--no-header",
+    "--no-annotate",
+    "--no-generate-hashes",
+    "--no-universal",
+    "--no-emit-index-url",
+    "--no-emit-find-links",
+)
 
 
-def run(work: Path, job: Job) -> None:
-    phase(work, f"installing {', '.join(job.requirements) or 'nothing'}")
+def _write_lines(path: Path, lines: list[str]) -> str:
+    path.write_text("".join(f"{line}\n" for line in lines))
+    return path.name
+
+
+def resolve(work: Path, fields: dict[str, Any], shell: None) -> None:
+    job = ResolveJob(**fields)
+    phase(work, f"resolving {', '.join(job.requirements)}")
+    command = ["uv", "pip", "compile", "--python", job.python, *_PLAIN_OUTPUT, *job.uv_options]
+    if job.constraints:
+        command += ["--constraints", _write_lines(work / "constraints.txt", job.constraints)]
+    if job.overrides:
+        command += ["--overrides", _write_lines(work / "overrides.txt", job.overrides)]
+    requirements = _write_lines(work / "requirements.txt", job.requirements)
+    call([*command, "--output-file", "out/pins.txt", requirements])
+
+
+def install(work: Path, fields: dict[str, Any], shell: None) -> None:
+    job = InstallJob(**fields)
+    phase(work, f"installing {', '.join(job.pins) or 'nothing'}")
     call(["uv", "venv", "--quiet", "--relocatable", "--no-project", "--python", job.python, "env"])
-    files = {"requirements": job.requirements, "constraints": job.constraints, "overrides": job.overrides}
-    options = list(job.options)
-    for name, lines in files.items():
-        if lines:
-            (work / f"{name}.txt").write_text("".join(f"{line}\n" for line in lines))
-            options += [f"--{name}", f"{name}.txt"]
-    if job.requirements:
-        call(["uv", "pip", "install", "--python", "env", "--link-mode=copy", *options])
+    if job.pins:
+        options = ["--no-deps", "--link-mode=copy", *job.uv_options]
+        pins = _write_lines(work / "pins.txt", job.pins)
+        call(["uv", "pip", "install", "--python", "env", *options, "--requirements", pins])
         # Packages' own tests are half of what there is to compile, and pytest would not use their bytecode.
         ask("env/bin/python", "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests/", "env/lib")
-    (work / "out/installed.txt").write_text(ask("uv", "pip", "list", "--python", "env", "--format=freeze"))
+    (work / "out/installed.json").write_text(ask("uv", "pip", "list", "--python", "env", "--format=json"))

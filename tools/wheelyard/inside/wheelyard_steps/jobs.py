@@ -1,26 +1,51 @@
-"""What the harness tells each step. All paths are as the step sees them."""
+"""What the harness tells each program, and the files in which a program answers. Both sides import this.
+
+Every path in a job is one that the program sees.
+"""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-JOB_FILE = "job.json"
-GATE_FILE = "gate"  # a program that was started early waits for a lock on it, and removes it if it goes on
-# The backend needs requirements that are not installed, and has listed them in MORE_REQUIREMENTS_FILE.
-NEEDS_MORE = 75
-MORE_REQUIREMENTS_FILE = "more-requirements.json"
-PHASE_FILE = "phase.txt"  # what the step was doing, for the message if it fails
-TESTING = "running the tests"
 FIXED_WORK = "/wheelyard/work"  # the working folder in a container, and in every binary
+
+# In the working folder:
+JOB_FILE = "job.json"
+PHASE_FILE = "phase.txt"  # what the program was doing, for the message if it fails
+ERROR_FILE = "error.json"  # a cause and a remedy, where the program knows them
+MORE_REQUIREMENTS_FILE = "more-requirements.json"  # the backend needs these first, so nothing was built
+TESTS_BEGAN_FILE = "tests-began"  # from here on the exit code is the tests' own
 
 
 @dataclass(frozen=True)
-class EnvironmentJob:
+class ResolveJob:
     python: str
     requirements: list[str]
     constraints: list[str]
     overrides: list[str]
-    options: list[str]  # for uv
+    uv_options: list[str]
+
+
+@dataclass(frozen=True)
+class InstallJob:
+    python: str
+    pins: list[str]
+    uv_options: list[str]
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What the compiler wrappers do."""
+
+    vendor: str | None
+    archs_to_check: list[str]
+    default_arch_flags: list[str]
+    seeds_nvcc: bool
+    file_flags: list[tuple[str, list[str]]]  # by file pattern, in order
+    common_flags: list[str]
+    host_flags: list[str]  # for C and C++ only, when compiling and when linking
+    link_flags: list[str]
+    static_cxx: bool
 
 
 @dataclass(frozen=True)
@@ -34,35 +59,28 @@ class BuildJob:
     before: list[str]
     env: dict[str, str]
     prefixes: dict[str, str]
-    vendor: str | None
-    archs_to_check: list[str]
-    default_arch_flags: list[str]
-    seeds_nvcc: bool
-    flags: dict[str, list[str]]  # by file pattern
-    common_flags: list[str]
-    host_flags: list[str]  # for C and C++ only, when compiling and when linking
-    link_flags: list[str]
-    static_cxx: bool
+    compilation: Compilation
     not_bundled: list[str]
     cache: str | None  # the compiler cache's folder
     identities: dict[str, str]  # digests of the "host" and "device" compilers, and of the "environment"
-    shell: list[str] | None  # to run in place of the backend
 
 
 @dataclass(frozen=True)
 class RepairJob:
-    built: str  # a copy of the wheel step's result
+    wheel: str
+    libraries: str  # the folder of those that the build made, and that the wheel needs
     prefixes: dict[str, str]
     policy: str
     not_bundled: list[str]
     strip: bool
     name: str
     version: str
-    cache: str | None  # the compiler cache's folder
+    stem: str  # how its file name and its .dist-info folder start
+    artifacts: list[str]
 
 
 @dataclass(frozen=True)
-class CheckJob:
+class TestJob:
     wheel: str
     folder: str  # where the tests run, relative to the working folder
     distribution: str
@@ -72,4 +90,3 @@ class CheckJob:
     before: list[str]
     env: dict[str, str]
     argv: list[str]
-    must_load: bool  # false for a shell, which is wanted most when a library does not load

@@ -1,31 +1,31 @@
+"""Starts one of the programs in the working folder, with the job that the harness left there."""
+
 from __future__ import annotations
 
-import fcntl
 import importlib
 import json
-import os
 import sys
 from pathlib import Path
 
 from .common import StepError
-from .jobs import JOB_FILE
+from .jobs import ERROR_FILE, JOB_FILE
 
 
-def _wait_at(gate: str) -> None:
-    with open(gate, "rb") as stream:
-        fcntl.flock(stream, fcntl.LOCK_SH)
-        if not stream.read():
-            os._exit(0)
-    os.unlink(gate)
+def main(program: str) -> None:
+    """`program` is `MODULE.FUNCTION`. It gets the working folder, the job's fields and the shell.
 
-
-def main(step: str, gate: str | None = None) -> None:
+    The shell is None, except under `wheelyard shell`, where it takes the place of the program's last command.
+    """
     work = Path.cwd()
-    module = importlib.import_module(f"{__package__}.{step}")
-    if gate:
-        _wait_at(gate)
+    for name in ("home", "tmp", "out"):
+        (work / name).mkdir(exist_ok=True)
+    module, _, function = program.partition(".")
+    run = getattr(importlib.import_module(f"{__package__}.{module}"), function)
+    order = json.loads((work / JOB_FILE).read_text())
     try:
-        module.run(work, module.Job(**json.loads((work / JOB_FILE).read_text())))
+        run(work, order["job"], order["shell"])
     except StepError as error:
         print(error, file=sys.stderr)
+        if error.remedy:
+            (work / ERROR_FILE).write_text(json.dumps({"cause": str(error), "remedy": error.remedy}))
         sys.exit(error.code)

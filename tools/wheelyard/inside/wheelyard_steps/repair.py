@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import base64
 import csv
+import fnmatch
 import hashlib
 import io
 import os
 import re
-import sys
 import zipfile
 from pathlib import Path
+from typing import Any
 
-from . import deflate_cache
 from .common import StepError, call, elf_files, phase, prepend, run_path
-from .jobs import RepairJob as Job
+from .jobs import RepairJob
 
-__all__ = ["Job", "run"]
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 
 
@@ -26,24 +25,33 @@ def _unpack(wheel: Path, tree: Path) -> None:
             if member.filename.startswith("/") or ".." in member.filename.split("/"):
                 raise StepError(f"the wheel has a member outside its folder: {member.filename}")
             if not member.is_dir():
-                Path(archive.extract(member, tree)).chmod(
-                    0o755 if member.external_attr >> 16 & 0o100 else 0o644
-                )
+                is_program = member.external_attr >> 16 & 0o100
+                Path(archive.extract(member, tree)).chmod(0o755 if is_program else 0o644)
 
 
-def _rename(tree: Path, name: str, version: str, stem: str) -> None:
+def _set_header(metadata: bytes, header: bytes, value: str) -> bytes:
+    """Change one line, and leave every other byte of the file as the backend wrote it."""
+    lines = metadata.splitlines(keepends=True)
+    for number, line in enumerate(lines):
+        if line.lower().startswith(header.lower() + b":"):
+            ending = line[len(line.rstrip(b"\r\n")) :]
+            lines[number] = header + b": " + value.encode() + ending
+            break
+    return b"".join(lines)
+
+
+def _rename(tree: Path, job: RepairJob) -> None:
     found = list(tree.glob("*.dist-info"))
     if len(found) != 1:
         raise StepError(f"the wheel has {len(found)} .dist-info folders, where one was expected")
-    metadata = (found[0] / "METADATA").read_bytes()
-    for header, value in ((b"Name", name), (b"Version", version)):
-        metadata = re.sub(
-            rb"(?m)^%b:[^\r\n]*" % header, b"%b: %b" % (header, value.encode()), metadata, count=1
-        )
-    (found[0] / "METADATA").write_bytes(metadata)
-    for old in (found[0], found[0].with_suffix(".data")):
+    (dist_info,) = found
+    metadata = (dist_info / "METADATA").read_bytes()
+    metadata = _set_header(metadata, b"Name", job.name)
+    metadata = _set_header(metadata, b"Version", job.version)
+    (dist_info / "METADATA").write_bytes(metadata)
+    for old in (dist_info, dist_info.with_suffix(".data")):
         if old.is_dir():
-            old.rename(tree / f"{stem}{old.suffix}")
+            old.rename(tree / f"{job.stem}{old.suffix}")
 
 
 def _pack(tree: Path, wheel: Path, stem: str, compression: int) -> None:
@@ -81,46 +89,58 @@ def _clean(library: Path, strip: bool) -> list[str]:
     return [entry for entry in entries if entry.startswith("/")]
 
 
-def _auditwheel(work: Path, job: Job, wheel: Path) -> None:
-    sys.path[:0] = map(str, work.glob("env/lib/python*/site-packages"))
-    from auditwheel.main import main
+def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Path]:
+    """Where auditwheel is to look for the libraries that it bundles, in order."""
+    folders: list[str | Path] = [job.libraries, *from_run_paths]
+    folders += [f"{job.prefixes[name]}/lib" for name in ("packages", "gcc") if name in job.prefixes]
+    for variable in ("CUDA_HOME", "ROCM_PATH"):
+        if variable in os.environ:
+            toolkit = Path(os.environ[variable])
+            folders += [*toolkit.glob("targets/*/lib"), toolkit / "lib64", toolkit / "lib"]
+    return [*folders, os.environ.get("LD_LIBRARY_PATH", "")]
 
-    policy = [] if job.policy == "auto" else ["--plat", job.policy, "--only-plat"]
-    excluded = [f"--exclude={pattern}" for pattern in job.not_bundled]
-    sys.argv = ["auditwheel", "repair", *policy, *excluded, "--wheel-dir", str(work / "out"), str(wheel)]
+
+def _auditwheel(work: Path, job: RepairJob, wheel: Path) -> None:
+    command: list[str | Path] = [work / "env/bin/python", "-I", "-m", "auditwheel", "repair"]
+    if job.policy != "auto":
+        command += ["--plat", job.policy, "--only-plat"]
+    command += [f"--exclude={pattern}" for pattern in job.not_bundled]
     try:
-        failed = main()
-    except ValueError as error:
-        raise StepError(
-            f"{error}\nProvide it through `build.conda` or `build.system`, or name it in `external`."
-        ) from None
-    if failed:
-        raise StepError("auditwheel could not repair the wheel")
+        call([*command, "--wheel-dir", work / "out", wheel])
+    except StepError as error:
+        advice = (
+            "Provide a missing library through `build.conda` or `build.system`, or name it in `external`."
+        )
+        raise StepError(f"auditwheel could not repair the wheel.\n{advice}", error.code) from error
 
 
-def run(work: Path, job: Job) -> None:
+def _extract_artifacts(wheel: Path, patterns: list[str], folder: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        files = [name for name in archive.namelist() if not name.endswith("/")]
+        for pattern in patterns:
+            names = fnmatch.filter(files, pattern)
+            if not names:
+                raise StepError(
+                    f"no file in the wheel matches `{pattern}`", remedy="Correct `build.artifacts`."
+                )
+            archive.extractall(folder, names)
+
+
+def run(work: Path, fields: dict[str, Any], shell: None) -> None:
+    job = RepairJob(**fields)
     phase(work, "repairing the wheel")
-    if job.cache:
-        deflate_cache.install(Path(job.cache, "deflate"))
-    (built,) = Path(job.built).glob("*.whl")
-    tree = work / "tree"
-    stem = f"{re.sub(r'[-_.]+', '_', job.name).lower()}-{job.version}"
-    name = "-".join((stem, *built.name.split("-")[2:]))
+    built, tree = Path(job.wheel), work / "tree"
+    _name, _version, *build_and_tags = built.name.split("-")
+    file_name = "-".join((job.stem, *build_and_tags))
     _unpack(built, tree)
-    _rename(tree, job.name, job.version, stem)
+    _rename(tree, job)
     libraries = list(elf_files(sorted(tree.rglob("*"))))
-    searched = [folder for library in libraries for folder in _clean(library, job.strip)]
-    if not libraries or name.endswith("-any.whl"):  # the audit says whether that is right
-        _pack(tree, work / "out" / name, stem, zipfile.ZIP_DEFLATED)
-        return
-    _pack(tree, work / name, stem, zipfile.ZIP_STORED)
-    prefixes = [job.prefixes[name] for name in ("packages", "gcc") if name in job.prefixes]
-    toolkits = [Path(os.environ[name]) for name in ("CUDA_HOME", "ROCM_PATH") if name in os.environ]
-    vendor = [
-        path for root in toolkits for path in (*root.glob("targets/*/lib"), root / "lib64", root / "lib")
-    ]
-    folders = [f"{job.built}/libraries", *searched, *(f"{prefix}/lib" for prefix in prefixes)]
-    prepend(
-        "AUDITWHEEL_LD_LIBRARY_PATH", [*folders, *map(str, vendor), os.environ.get("LD_LIBRARY_PATH", "")]
-    )
-    _auditwheel(work, job, work / name)
+    from_run_paths = [folder for library in libraries for folder in _clean(library, job.strip)]
+    if libraries and not file_name.endswith("-any.whl"):
+        _pack(tree, work / file_name, job.stem, zipfile.ZIP_STORED)  # auditwheel unpacks it at once
+        prepend("AUDITWHEEL_LD_LIBRARY_PATH", _library_folders(job, from_run_paths))
+        _auditwheel(work, job, work / file_name)
+    else:  # the audit says whether a wheel with no native code is right
+        _pack(tree, work / "out" / file_name, job.stem, zipfile.ZIP_DEFLATED)
+    (repaired,) = (work / "out").glob("*.whl")
+    _extract_artifacts(repaired, job.artifacts, work / "out/artifacts")

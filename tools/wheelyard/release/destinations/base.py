@@ -15,10 +15,10 @@ from typing import NoReturn
 
 from packaging.version import InvalidVersion, Version
 
+from wheelyard.base.errors import UnusableEnvironment, WheelyardError
 from wheelyard.config.load import Project
-from wheelyard.errors import UnusableEnvironment, WheelyardError
+from wheelyard.config.release import DestinationSettings
 from wheelyard.release.manifest import Manifest, ReleaseFile
-from wheelyard.release.settings import DestinationSettings
 
 TIMEOUT_SECONDS = 120
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from packaging.utils import parse_wheel_filename
 
-from wheelyard.errors import WheelyardError
+from wheelyard.base.errors import WheelyardError
 from wheelyard.release import indexes
 from wheelyard.release.destinations.base import Phase, Shipment, Write, becomes_latest, refuse_other_bytes
 from wheelyard.release.destinations.storage import Storage

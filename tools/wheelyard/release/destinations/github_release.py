@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import hashlib
 import os
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -16,7 +14,9 @@ from github.GitRelease import GitRelease
 from github.GitReleaseAsset import GitReleaseAsset
 from packaging.version import InvalidVersion, Version
 
-from wheelyard.errors import UnusableEnvironment, UsageError, WheelyardError
+from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError
+from wheelyard.base.files import sha256_blocks
+from wheelyard.github import client
 from wheelyard.release.destinations import folder
 from wheelyard.release.destinations.base import (
     TIMEOUT_SECONDS,
@@ -34,26 +34,16 @@ from wheelyard.release.manifest import MANIFEST, ReleaseFile
 MAX_ASSET_BYTES = 2**31 - 1
 MAX_ASSETS = 1000
 MAX_NOTES_CHARACTERS = 125_000
-SECONDS_BETWEEN_WRITES = 1.0
 _UPLOAD_ATTEMPTS = 3
 
 
 def _connect(to_write: bool) -> github.Github:
     token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
-    if (token or to_write) and not re.fullmatch(r"[!-~]+", token):
+    if (token or to_write) and not client.is_token(token):
         raise UnusableEnvironment(
             "publishing to GitHub needs a token", "Set GITHUB_TOKEN to one that may write `contents`."
         )
-    return github.Github(
-        auth=github.Auth.Token(token) if token else None,
-        base_url=(os.environ.get("GITHUB_API_URL") or github.Consts.DEFAULT_BASE_URL).rstrip("/"),
-        timeout=TIMEOUT_SECONDS,
-        per_page=100,
-        # Only rate limits are waited out: after a 5xx a write may have happened, and must not be repeated.
-        retry=github.GithubRetry(total=5, connect=1, read=0, status_forcelist=[429], allowed_methods=None),
-        seconds_between_requests=0,
-        seconds_between_writes=SECONDS_BETWEEN_WRITES,
-    )
+    return client.connect(token or None, timeout=TIMEOUT_SECONDS, waits_for_limits=True)
 
 
 @contextlib.contextmanager
@@ -73,16 +63,18 @@ def _explained(where: str) -> Iterator[None]:
         raise unreachable(where, error) from error
 
 
+def _download(asset: GitReleaseAsset) -> Iterator[bytes]:
+    _status, _headers, blocks = asset.download_asset(chunk_size=1 << 20)
+    return blocks
+
+
 def _digest(asset: GitReleaseAsset) -> str:
     if stated := asset.raw_data.get("digest"):
         return str(stated).removeprefix("sha256:")
-    digest = hashlib.sha256()
-    for block in asset.download_asset(chunk_size=1 << 20)[2]:
-        digest.update(block)
-    return digest.hexdigest()
+    return sha256_blocks(_download(asset))
 
 
-class _Release:
+class _GithubRelease:
     def __init__(self, shipment: Shipment, repository: str) -> None:
         self._shipment = shipment
         self._manifest = shipment.manifest
@@ -216,7 +208,7 @@ def _check_limits(shipment: Shipment) -> None:
 
 def _repository_name(url: str) -> str:
     name = url.removeprefix("github://").strip("/") or os.environ.get("GITHUB_REPOSITORY", "")
-    if not re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", name):
+    if not client.is_repository_name(name):
         raise UsageError(
             f"{url} names no repository",
             "Write github://OWNER/REPO, or github:// with GITHUB_REPOSITORY set.",
@@ -230,7 +222,7 @@ def latest_manifest(url: str) -> bytes | None:
         with contextlib.suppress(github.UnknownObjectException):  # it has no release yet
             for asset in repository.get_latest_release().get_assets():
                 if asset.name == MANIFEST:
-                    return b"".join(asset.download_asset(chunk_size=1 << 20)[2])
+                    return b"".join(_download(asset))
     return None
 
 
@@ -244,7 +236,7 @@ def plan(shipment: Shipment) -> list[Write]:
         writes.append(Write(phase, description, _explained(where)(perform)))
 
     with _explained(where):
-        release = _Release(shipment, name)
+        release = _GithubRelease(shipment, name)
         release.check_tag()
         if release.found is None:
             add(Phase.UPLOAD, f"create the draft {release.tag}", release.create_draft)

@@ -7,7 +7,7 @@ import json
 import re
 from typing import Any
 
-from wheelyard.errors import UsageError, WheelyardError
+from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.release import images
 from wheelyard.release.destinations.base import Phase, Shipment, Write, becomes_latest, refuse_other_bytes
 from wheelyard.release.destinations.registry_api import OCI_MANIFEST, Repository, Stored, blob_digest
@@ -48,7 +48,9 @@ def plan(shipment: Shipment) -> list[Write]:
     return [write for _, writes in parts for write in writes]
 
 
-def _plan_image(shipment: Shipment, image: images.Image, repository: Repository, tag: str) -> list[Write]:
+def _plan_image(
+    shipment: Shipment, image: images.ReleaseImage, repository: Repository, tag: str
+) -> list[Write]:
     """Layers are not reproducible, so an image is known by the inputs that its label records."""
     if stored := repository.manifest(tag):
         if repository.labels(stored).get(images.INPUTS_LABEL) != image.labels[images.INPUTS_LABEL]:
@@ -63,7 +65,7 @@ def _plan_image(shipment: Shipment, image: images.Image, repository: Repository,
     ]
 
 
-def _push(image: images.Image, repository: Repository, tag: str) -> None:
+def _push(image: images.ReleaseImage, repository: Repository, tag: str) -> None:
     images.push(image, repository.name)
     if repository.manifest(tag) is None:
         raise WheelyardError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import contextlib
 import functools
-import hashlib
 import html.parser
 import io
 import logging
@@ -21,7 +20,8 @@ import twine.repository
 import twine.settings
 from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
-from wheelyard.errors import UnusableEnvironment, UsageError, WheelyardError
+from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError
+from wheelyard.base.files import sha256_blocks
 from wheelyard.release.destinations.base import (
     TIMEOUT_SECONDS,
     Phase,
@@ -149,10 +149,7 @@ class _Index:
         with reply:
             if reply.status_code != 200:
                 raise self._refusal("to send a file that it lists", reply)
-            digest = hashlib.sha256()
-            for block in reply.iter_content(1 << 20):
-                digest.update(block)
-        return digest.hexdigest()
+            return sha256_blocks(reply.iter_content(1 << 20))
 
     def check(self, paths: list[Path]) -> None:
         """Find bad metadata and missing credentials before any destination is written to."""

@@ -3,7 +3,6 @@ it, moving a tag in one step, and storing plain files."""
 
 from __future__ import annotations
 
-import hashlib
 import ipaddress
 import json
 import re
@@ -12,12 +11,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
-import docker.auth
-import docker.errors
 import requests
 import requests.auth
 
-from wheelyard.errors import UnusableEnvironment, WheelyardError
+from wheelyard.base.errors import WheelyardError
+from wheelyard.base.files import sha256_blocks
+from wheelyard.engines.docker import registries
 from wheelyard.release.destinations.base import TIMEOUT_SECONDS, unreachable, without_secrets
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
@@ -42,12 +41,12 @@ class Stored:
 
 
 def blob_digest(content: bytes) -> str:
-    return f"sha256:{hashlib.sha256(content).hexdigest()}"
+    return f"sha256:{sha256_blocks([content])}"
 
 
 def _origin(host: str) -> str:
-    if host == docker.auth.INDEX_NAME:
-        return urljoin(docker.auth.INDEX_URL, "/")
+    if host == registries.DEFAULT_HOST:
+        return registries.DEFAULT_ORIGIN
     name = urlsplit(f"//{host}").hostname or ""
     try:
         on_this_machine = ipaddress.ip_address(name).is_loopback
@@ -75,19 +74,8 @@ class Repository:
         self._base = f"{_origin(host)}v2/{path}/"
         self._auth: requests.auth.AuthBase | None = None
 
-    def _login(self) -> dict[str, str]:
-        """What `docker login` stored, in its file or with a credential helper."""
-        try:
-            found = docker.auth.load_config().resolve_authconfig(self._host) or {}
-        except docker.errors.DockerException as error:
-            raise UnusableEnvironment(
-                f"cannot read Docker's credentials for {self._host}: {without_secrets(error)}",
-                f"Run `docker login {self._host}`.",
-            ) from error
-        return {key.lower(): str(value) for key, value in found.items() if value}
-
     def _answer(self, challenge: str) -> requests.auth.AuthBase | None:
-        login = self._login()
+        login = registries.stored_login(self._host)
         basic = None
         if "password" in login:
             basic = requests.auth.HTTPBasicAuth(login.get("username", ""), login["password"])

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 import posixpath
+import shutil
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +13,9 @@ from urllib.parse import unquote
 
 import fsspec
 
-from wheelyard.errors import UnusableEnvironment, UsageError, WheelyardError, from_os_error
+from wheelyard.base import locks
+from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError, from_os_error
+from wheelyard.base.files import blocks, replacing, sha256_blocks
 from wheelyard.release.destinations.base import without_secrets
 
 # In these an upload is one atomic step, and there are no folders to make.
@@ -74,12 +76,12 @@ class Storage:
         return None
 
     def sha256(self, name: str) -> str | None:
-        with self._explained(name), contextlib.suppress(FileNotFoundError):
-            digest = hashlib.sha256()
-            with self._files.open(self._path(name), "rb") as stream:
-                while block := stream.read(8 << 20):
-                    digest.update(block)
-            return digest.hexdigest()
+        with (
+            self._explained(name),
+            contextlib.suppress(FileNotFoundError),
+            self._files.open(self._path(name), "rb") as stream,
+        ):
+            return sha256_blocks(blocks(stream))
         return None
 
     def write(self, name: str, content: bytes) -> None:
@@ -97,13 +99,14 @@ class Storage:
             folder, base = posixpath.split(path)
             # Always the same name, so that a rerun takes over what a killed publish left.
             partial = posixpath.join(folder, f".{base}.partial")
-            self._files.makedirs(folder, exist_ok=True)
-            self._files.put_file(str(source), partial)
             if self._is_local:
-                with open(partial, "rb") as stream:
-                    os.fsync(stream.fileno())
-                os.replace(partial, path)
+                with replacing(Path(path), Path(partial)) as copy:
+                    shutil.copyfile(source, copy)
+                    with copy.open("rb") as stream:
+                        os.fsync(stream.fileno())
             else:
+                self._files.makedirs(folder, exist_ok=True)
+                self._files.put_file(str(source), partial)
                 self._files.mv(partial, path)
 
     def _typed(self, source: Path) -> dict[str, object]:
@@ -120,16 +123,9 @@ class Storage:
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
         """Keeps two publishes to one local folder from losing each other's index entries."""
-        if not self._is_local:
+        with contextlib.ExitStack() as stack:
+            if self._is_local:
+                os.makedirs(self._root, exist_ok=True)
+                with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
+                    stack.enter_context(locks.hold(Path(self._root)))
             yield
-            return
-        import fcntl
-
-        os.makedirs(self._root, exist_ok=True)
-        descriptor = os.open(self._root, os.O_RDONLY)
-        try:
-            with contextlib.suppress(OSError):  # some network filesystems cannot lock a folder
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)

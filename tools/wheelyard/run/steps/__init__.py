@@ -1,1 +1,1 @@
-"""One module a step. Each makes its key from its inputs, and works only if the store has no result."""
+"""The steps, as data. None of them knows the store, the report or a target: each has only its inputs."""

@@ -1,38 +1,39 @@
+"""The audit step. It only reads the wheel and runs nothing of it, so it needs no image."""
+
 from __future__ import annotations
 
-from pathlib import Path
+from dataclasses import dataclass
 
-import msgspec
+from wheelyard.audit.model import WheelAudit
+from wheelyard.audit.policy import Policy
+from wheelyard.audit.render import describe
+from wheelyard.audit.wheel import audit_wheel
+from wheelyard.base.errors import WheelyardError
+from wheelyard.run.steps.files import File
+from wheelyard.run.steps.sandbox import StepSandbox
+from wheelyard.run.steps.step import Step
 
-from wheelyard.errors import WheelyardError
-from wheelyard.plan import recipes
-from wheelyard.run.context import Done, TargetRun
-from wheelyard.run.keys import Key
-from wheelyard.run.logs import StepLog
-from wheelyard.run.store import Product
-from wheelyard.run.workspace import code_digest
+
+@dataclass(frozen=True, kw_only=True)
+class AuditInputs:
+    wheel: File
+    policy: Policy
 
 
-def audit(state: TargetRun, log: StepLog) -> Done:
-    policy = recipes.audit_policy(state.target, has_native_sources=state.entries["sdist"].data["native"])
+def _audit(inputs: AuditInputs, sandbox: StepSandbox) -> WheelAudit:
+    audit = audit_wheel(inputs.wheel.path, inputs.policy)
+    sandbox.log.line(describe(audit))
+    return audit
 
-    def produce(_: Path) -> Product:
-        from wheelyard.audit.render import describe
-        from wheelyard.audit.wheel import audit_wheel
 
-        assert state.wheel
-        found = audit_wheel(state.wheel, policy)
-        log.line(describe(found))
-        return Product(msgspec.to_builtins(found), keep=found.ok)
+def _first_finding(audit: WheelAudit) -> WheelyardError | None:
+    if not audit.findings:
+        return None
+    first, *others = audit.findings
+    cause = f"{first.path}: {first.message}"
+    if others:
+        cause += f" (and {len(others)} more findings)"
+    return WheelyardError(cause, first.remedy)
 
-    inputs = {
-        "wheel": state.result.sha256,
-        "policy": msgspec.to_builtins(policy),
-        "wheelyard": code_digest("audit"),
-    }
-    entry = state.obtain(Key("audit", inputs), produce)
-    state.result.audit = entry.data
-    if findings := entry.data["findings"]:
-        more = f" (and {len(findings) - 1} more findings)" if len(findings) > 1 else ""
-        raise WheelyardError(f"{findings[0]['path']}: {findings[0]['message']}{more}", findings[0]["remedy"])
-    return Done.of(entry)
+
+AUDIT = Step(name="audit", produce=_audit, result_type=WheelAudit, code=("audit",), failure=_first_finding)

@@ -1,0 +1,1 @@
+"""What every other package stands on: errors, files, formats, text, git, processes, locks and logs."""

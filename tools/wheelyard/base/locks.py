@@ -1,0 +1,82 @@
+"""Keeps threads and runs out of each other's way: file locks, and the run's job slots."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from wheelyard.base.files import remove_tree
+
+_COMPLETE = ".wheelyard-complete"
+
+
+@contextlib.contextmanager
+def hold(path: Path, *, shared: bool = False, on_wait: Callable[[], object] | None = None) -> Iterator[None]:
+    """Lock a file, which is created if need be, or a folder. The kernel unlocks however the process ends."""
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    if path.is_dir():
+        descriptor = os.open(path, os.O_RDONLY)
+    else:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        try:
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if on_wait:
+                on_wait()
+            fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def is_installed(folder: Path) -> bool:
+    """Whether `install_once` has finished filling the folder."""
+    return (folder / _COMPLETE).exists()
+
+
+def install_once(folder: Path, install: Callable[[Path], object]) -> Path:
+    """Have `install` create and fill `folder`, unless that is done. Safe with several runs at once.
+
+    It is filled in place and then marked, since installed programs often cannot be moved.
+    """
+    if is_installed(folder):
+        return folder
+    with hold(folder.with_suffix(".lock")):
+        if not is_installed(folder):
+            remove_tree(folder)
+            try:
+                install(folder)
+            except BaseException:
+                remove_tree(folder)
+                raise
+            (folder / _COMPLETE).touch()
+    return folder
+
+
+class Slots:
+    """The jobs that a run may have going at once, shared by all its targets."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._free = count
+        self._changed = threading.Condition()
+
+    @contextlib.contextmanager
+    def take(self, wanted: int = 1) -> Iterator[int]:
+        """Wait for one slot, then take as many of `wanted` as are free, so that no core waits for another."""
+        with self._changed:
+            self._changed.wait_for(lambda: self._free > 0)
+            granted = min(max(wanted, 1), self._free)
+            self._free -= granted
+        try:
+            yield granted
+        finally:
+            with self._changed:
+                self._free += granted
+                self._changed.notify_all()

@@ -1,0 +1,126 @@
+"""A step's log: bounded in memory and on disk, with the host's proxies, mirrors and secrets blanked out."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
+from urllib.parse import unquote, urlsplit
+
+from wheelyard.base.files import remove_tree
+
+HEAD_BYTES = 20_000_000
+TAIL_BYTES = 1_000_000
+_LINE_BYTES = 65_536
+
+
+def address_redactions(urls: str, name: str) -> dict[str, str]:
+    """`name` for each form in which a tool may print these URLs, or their passwords."""
+    forms = []
+    for url in re.split(r"[\s,]+", re.sub(r"(^|\s)[\w-]+=(?=\w+://)", " ", urls).strip()):
+        with contextlib.suppress(ValueError):
+            parts = urlsplit(url if "://" in url else f"//{url}")
+            address, password = parts.netloc.rpartition("@")[2], parts.password or ""
+            forms += [url.rstrip("/"), address + parts.path.rstrip("/"), address, password, unquote(password)]
+    return {form: name for form in forms if len(form) > 3}
+
+
+class Redactor:
+    """Replaces each secret by its name, the longest first, since one may hold another."""
+
+    def __init__(self, replacements: Mapping[str, str]) -> None:
+        self._pairs: list[tuple[bytes, bytes]] = []
+        self.add(replacements)
+
+    def add(self, replacements: Mapping[str, str]) -> None:
+        pairs = [(os.fsencode(secret), name.encode()) for secret, name in replacements.items() if secret]
+        self._pairs = sorted({*self._pairs, *pairs}, key=lambda pair: -len(pair[0]))
+
+    def __call__(self, data: bytes) -> bytes:
+        for secret, name in self._pairs:
+            data = data.replace(secret, name)
+        return data
+
+    def text(self, text: str) -> str:
+        return self(text.encode(errors="backslashreplace")).decode(errors="replace")
+
+
+class StepLog:
+    """The file appears with the first write, so a step that did nothing leaves none."""
+
+    def __init__(
+        self,
+        path: Path,
+        redact: Redactor,
+        on_status: Callable[[str], None] = lambda status: None,
+        on_output: Callable[[bytes], None] = lambda lines: None,
+    ) -> None:
+        """`on_output` is given all that is logged, as it comes, and with the secrets already hidden."""
+        self.path = path
+        self._redact = redact
+        self._on_status = on_status
+        self._on_output = on_output
+        self._file: BinaryIO | None = None
+        self._unfinished_line = b""
+        self._tail = bytearray()
+        self._size = 0
+
+    @property
+    def is_empty(self) -> bool:
+        return self._file is None and not self._unfinished_line
+
+    def hide(self, urls: str, name: str) -> None:
+        self._redact.add(address_redactions(urls, name))
+
+    def status(self, text: str) -> None:
+        """Log what the step is doing now, and show it as progress."""
+        self.line(f"== {text}")
+        self._on_status(text)
+
+    def command(self, argv: Sequence[str | Path]) -> None:
+        self.line(f"$ {shlex.join(map(str, argv))}")
+
+    def line(self, text: str) -> None:
+        self.write(text.encode(errors="backslashreplace") + b"\n")
+
+    def write(self, data: bytes) -> None:
+        # Whole lines only, so that a secret split across two reads is still found.
+        data = self._unfinished_line + data
+        end = data.rfind(b"\n") + 1
+        if len(data) - end > 2 * _LINE_BYTES:
+            data = self._redact(data)
+            end = len(data) - _LINE_BYTES
+        self._unfinished_line = data[end:]
+        if end:
+            self._append(self._redact(data[:end]))
+
+    def _append(self, data: bytes) -> None:
+        if self._file is None:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            remove_tree(self.path)
+            self._file = self.path.open("wb")
+        self._file.write(data[: max(0, HEAD_BYTES - self._size)])
+        self._file.flush()
+        self._size += len(data)
+        self._tail += data
+        del self._tail[:-TAIL_BYTES]
+        self._on_output(data)
+
+    def tail(self) -> str:
+        return (bytes(self._tail) + self._redact(self._unfinished_line)).decode(errors="replace")
+
+    def close(self) -> None:
+        if self._unfinished_line:
+            self.write(b"\n")
+        if self._file is None or self._file.closed:
+            return
+        with self._file:
+            unwritten = max(0, self._size - HEAD_BYTES)
+            if unwritten > TAIL_BYTES:
+                self._file.write(f"\n[{unwritten - TAIL_BYTES:,} bytes of output left out]\n".encode())
+            if unwritten:
+                self._file.write(self._tail[-unwritten:])

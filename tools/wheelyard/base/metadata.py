@@ -1,0 +1,100 @@
+"""Reads what a wheel or an sdist says of itself. The audit, the test step and releases all ask here."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from packaging.metadata import RawMetadata, parse_email
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+MAX_METADATA_BYTES = 16 << 20
+_REPOSITORY_LABELS = ("source", "source code", "repository")
+
+
+def parse_metadata(content: bytes) -> RawMetadata:
+    """The fields of a METADATA or PKG-INFO file. One that is wrongly repeated or encoded is left out."""
+    fields, _unparsed = parse_email(content)
+    return fields
+
+
+def file_stem(name: str, version: str) -> str:
+    """How the name of a wheel or an sdist starts, such as `my_package-1.0`."""
+    return f"{canonicalize_name(name).replace('-', '_')}-{version}"
+
+
+@dataclass(frozen=True)
+class WheelMetadata:
+    name: str
+    version: str
+    requires_python: str | None
+    dependencies: tuple[str, ...]  # as they are written, with their markers
+    extras: tuple[str, ...]  # normalised
+    summary: str | None
+    license: str | None  # an SPDX expression
+    repository: str | None
+    modules: tuple[str, ...]  # the top-level names that it installs
+
+    def requirements(self, extras: Iterable[str], environment: Mapping[str, str]) -> list[str]:
+        """What it needs with these extras, where markers have the values in `environment`.
+
+        A wheel may require its own extras. That brings in their requirements, and never the wheel itself.
+        """
+        chosen = ["", *map(canonicalize_name, extras)]
+        needed: list[str] = []
+        for extra in chosen:  # the list grows as extras name others
+            for text in self.dependencies:
+                requirement = Requirement(text)
+                if requirement.marker and not requirement.marker.evaluate({**environment, "extra": extra}):
+                    continue
+                if canonicalize_name(requirement.name) == canonicalize_name(self.name):
+                    included = {canonicalize_name(name) for name in requirement.extras}
+                    chosen.extend(sorted(included.difference(chosen)))
+                else:
+                    requirement.marker = None
+                    needed.append(str(requirement))
+        return list(dict.fromkeys(needed))
+
+
+def _top_level_modules(members: Iterable[str]) -> tuple[str, ...]:
+    names = set()
+    for member in map(PurePosixPath, members):
+        if member.suffix not in (".py", ".so"):
+            continue
+        if len(member.parts) > 1:
+            names.add(member.parts[0])
+        else:
+            names.add(member.name.partition(".")[0])
+    return tuple(sorted(name for name in names if name.isidentifier()))
+
+
+def _repository(links: Mapping[str, str]) -> str | None:
+    for label, url in links.items():
+        if label.lower() in _REPOSITORY_LABELS:
+            return url
+    return None
+
+
+def read_wheel_metadata(wheel: Path) -> WheelMetadata:
+    """Raises what `zipfile` raises for a damaged archive, and BadZipFile if it has no single METADATA."""
+    with zipfile.ZipFile(wheel) as archive:
+        members = archive.namelist()
+        found = [name for name in members if PurePosixPath("/", name).match("/*.dist-info/METADATA")]
+        if len(found) != 1:
+            raise zipfile.BadZipFile(f"it holds {len(found)} METADATA files")
+        with archive.open(found[0]) as stream:
+            fields = parse_metadata(stream.read(MAX_METADATA_BYTES))
+    return WheelMetadata(
+        name=fields.get("name", "").strip(),
+        version=fields.get("version", "").strip(),
+        requires_python=fields.get("requires_python"),
+        dependencies=tuple(" ".join(text.split()) for text in fields.get("requires_dist", ())),
+        extras=tuple(canonicalize_name(extra.strip()) for extra in fields.get("provides_extra", ())),
+        summary=fields.get("summary"),
+        license=fields.get("license_expression"),
+        repository=_repository(fields.get("project_urls", {})),
+        modules=_top_level_modules(members),
+    )

@@ -1,0 +1,44 @@
+"""Where wheelyard keeps things on this machine, and where its own files are."""
+
+from __future__ import annotations
+
+import functools
+import os
+from pathlib import Path
+
+import platformdirs
+
+from wheelyard.base.files import sha256_file, sha256_json
+
+PACKAGE_FOLDER = Path(__file__).parent.parent
+_CODE_SUFFIXES = (".py", ".sh")
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("WHEELYARD_CACHE_DIR"):
+        return Path(chosen).expanduser().resolve()
+    return platformdirs.user_cache_path("wheelyard").resolve()
+
+
+def definitions_folder() -> Path:
+    """The repository's `docker/`, which the wheel carries inside the package."""
+    installed = PACKAGE_FOLDER / "docker"
+    if installed.is_dir():
+        return installed
+    return PACKAGE_FOLDER.parent.parent / "docker"
+
+
+@functools.cache
+def code_digest(*parts: str) -> str:
+    """A digest of wheelyard's own code in these files and folders, so that an upgrade reruns what it may."""
+    paths = []
+    for part in (PACKAGE_FOLDER / name for name in parts):
+        if part.is_dir():
+            paths += [path for path in part.rglob("*") if path.suffix in _CODE_SUFFIXES]
+        else:
+            paths.append(part)
+    return sha256_json({str(path.relative_to(PACKAGE_FOLDER)): sha256_file(path) for path in paths})[:20]
+
+
+def inside_folder() -> Path:
+    return PACKAGE_FOLDER / "inside"

@@ -1,0 +1,38 @@
+"""A platform as a value. Settings and stored files spell one as `linux-x86_64`."""
+
+from __future__ import annotations
+
+import platform
+import sys
+from dataclasses import dataclass
+
+_MACHINE_ALIASES = {"amd64": "x86_64", "arm64": "aarch64"}
+
+
+@dataclass(frozen=True, order=True)
+class Platform:
+    system: str  # as `sys.platform` has it
+    machine: str  # as wheels' tags have it
+
+    def __str__(self) -> str:
+        return f"{self.system}-{self.machine}"
+
+    @classmethod
+    def parse(cls, text: str) -> Platform:
+        system, _, machine = text.partition("-")
+        return cls(system, machine)
+
+    @property
+    def is_windows(self) -> bool:
+        return self.system == "win32"
+
+
+LINUX_X86_64 = Platform("linux", "x86_64")
+LINUX_AARCH64 = Platform("linux", "aarch64")
+MACOS_X86_64 = Platform("darwin", "x86_64")
+MACOS_AARCH64 = Platform("darwin", "aarch64")
+
+
+def host_platform() -> Platform:
+    machine = platform.machine().lower()
+    return Platform(sys.platform, _MACHINE_ALIASES.get(machine, machine))

@@ -1,0 +1,1 @@
+"""The GitHub workflows: their templates, their job matrix, and what a job does on its runner."""

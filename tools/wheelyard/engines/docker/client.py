@@ -1,0 +1,108 @@
+"""Reaches the Docker engine that the user's own `docker` command would reach, and explains its refusals."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import docker
+import requests
+import urllib3
+from docker.context import ContextAPI
+from docker.context.config import get_current_context_name
+from docker.utils import kwargs_from_env
+
+from wheelyard.base.errors import UnusableEnvironment, disk_full
+
+_ANSWER_SECONDS = 10
+_INFO_SECONDS = 30
+
+
+def _connection_arguments() -> dict[str, Any]:
+    arguments: dict[str, Any] = dict(kwargs_from_env())
+    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
+    if "base_url" in arguments or name == "default":
+        return arguments
+    context = ContextAPI.get_context(name)
+    if context is None:
+        raise UnusableEnvironment(
+            f"there is no Docker context `{name}`", "`docker context ls` lists those that exist."
+        )
+    return {"base_url": context.Host, "tls": context.TLSConfig or False}
+
+
+def _is_denied(error: BaseException | None) -> bool:
+    """The SDK wraps the socket's own error several times."""
+    while error is not None:
+        if isinstance(error, PermissionError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def connect() -> docker.APIClient:
+    """A client that has had an answer. It has no time limit, since an engine is silent while it works."""
+    address = "its default socket"
+    try:
+        arguments = _connection_arguments()
+        address = arguments.get("base_url") or address
+        client = docker.APIClient(
+            **arguments,
+            version="auto",
+            timeout=_ANSWER_SECONDS,
+            max_pool_size=64,
+            use_ssh_client=address.startswith("ssh:"),
+        )
+    except (docker.errors.DockerException, OSError, ValueError) as error:
+        cause, remedy = f"no Docker engine answers at {address}", "Start Docker or set DOCKER_HOST"
+        if _is_denied(error):
+            cause, remedy = f"{cause}: permission denied", "Join the `docker` group"
+        raise UnusableEnvironment(cause, f"{remedy}, or build without containers: --engine host.") from error
+    client.timeout = None  # type: ignore[assignment]
+    client.trust_env = False  # the host's proxy is for downloads, not for the engine
+    return client
+
+
+def engine_info() -> dict[str, Any]:
+    """What `docker info` shows."""
+    with connect() as client, engine_errors():
+        client.timeout = _INFO_SECONDS
+        return dict(client.info())
+
+
+def _explain(error: docker.errors.APIError) -> UnusableEnvironment:
+    """The API has one status for most refusals, so only its words tell them apart."""
+    text = str(error.explanation or error)
+    if "no space left" in text.lower():
+        return disk_full(" (Docker's data folder)")
+    if missing := re.search(r"bind source path does not exist: (.*)", text):
+        return UnusableEnvironment(
+            f"the Docker engine does not share this machine's files ({missing[1]})",
+            "Set WHEELYARD_CACHE_DIR to a folder that the engine sees at that path, or use --engine host.",
+        )
+    if "could not select device driver" in text:
+        return UnusableEnvironment(
+            "Docker cannot pass on this machine's NVIDIA GPUs",
+            "Install the NVIDIA Container Toolkit, or hide the GPUs with CUDA_VISIBLE_DEVICES=.",
+        )
+    if isinstance(error, docker.errors.NotFound):
+        return UnusableEnvironment(
+            f"something was removed from the engine during the run: {text}", "Run again."
+        )
+    return UnusableEnvironment(f"the Docker engine refused: {text}", "Check the engine's log, and run again.")
+
+
+@contextlib.contextmanager
+def engine_errors() -> Iterator[None]:
+    """Turn the SDK's errors into wheelyard's. Also a decorator."""
+    try:
+        yield
+    except docker.errors.APIError as error:
+        raise _explain(error) from error
+    except (requests.RequestException, urllib3.exceptions.HTTPError, ConnectionError) as error:
+        raise UnusableEnvironment(
+            "the connection to the Docker engine was lost", "Check that it is running, and run again."
+        ) from error

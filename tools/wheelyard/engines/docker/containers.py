@@ -1,0 +1,204 @@
+"""One run's containers: each is named after the run, and none outlives it."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import shlex
+import shutil
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import docker
+
+from wheelyard.base import owner
+from wheelyard.base.errors import Cancelled
+from wheelyard.base.logs import StepLog
+from wheelyard.engines.docker.client import engine_errors
+from wheelyard.engines.network import NetworkSettings
+from wheelyard.engines.protocol import Exit
+from wheelyard.engines.reaper import Reaper
+from wheelyard.engines.volumes import Volume
+
+# /dev is not part of a container's file system, so not even a mount point under it reaches an image.
+_INSTALL_MOUNTS = "/dev/wheelyard"
+INSTALL_FOLDER = f"{_INSTALL_MOUNTS}/step"
+_REMOVAL_SECONDS = 2
+
+
+def bind(folder: Path, target: str, *, writable: bool = False) -> docker.types.Mount:
+    return docker.types.Mount(target, str(folder), type="bind", read_only=not writable)
+
+
+class Containers:
+    def __init__(self, client: docker.APIClient) -> None:
+        self._client = client
+        self._reaper = Reaper()
+        self._numbers = itertools.count(1)
+        self._live: set[str] = set()
+        self._closed = False
+
+    @engine_errors()
+    def remove_abandoned(self) -> None:
+        """Remove what a killed run on this machine left. Nothing else has such a name."""
+        for container in self._client.containers(all=True, filters={"name": "wheelyard-"}):
+            if any(owner.is_abandoned(name.lstrip("/")) for name in container["Names"] or ()):
+                self._remove(container["Id"])
+
+    @contextlib.contextmanager
+    def created(
+        self, image: str, argv: Sequence[str], *, network: bool = False, user: str | None = None, **host: Any
+    ) -> Iterator[str]:
+        """A container, not yet started, for the length of the block. `host` is more of its host config."""
+        self.stop_if_closed()
+        name = f"{owner.run_name()}-{next(self._numbers)}"
+        host_config = self._client.create_host_config(
+            # The host's own network, so that a proxy or a mirror on its loopback can be reached.
+            network_mode="host" if network else "none",
+            log_config=docker.types.LogConfig(type="none"),  # output is read as it comes, and not stored
+            security_opt=["label=disable"],  # SELinux would deny the mounts
+            userns_mode="host",
+            **host,
+        )
+        self._reaper.watch("container", name)
+        self._live.add(name)
+        try:
+            with engine_errors():
+                self._client.create_container(
+                    image,
+                    list(argv),
+                    entrypoint=[""],
+                    name=name,
+                    user=user,
+                    host_config=host_config,
+                    use_config_proxy=False,
+                )
+                self.stop_if_closed()
+                yield name
+        finally:
+            self._live.discard(name)
+            if self._remove(name):
+                self._reaper.forget("container", name)
+
+    @contextlib.contextmanager
+    def installing(
+        self,
+        image: str,
+        script: str,
+        arguments: Sequence[str],
+        *,
+        folder: Path,
+        network: NetworkSettings,
+        variables: Mapping[str, str],
+    ) -> Iterator[str]:
+        """A container in which root runs a shell script with the host's network, to become an image.
+
+        The script finds `folder` at `INSTALL_FOLDER`, and gets its variables from `network.sh` there. A
+        container's own variables would be committed with it, and `docker inspect` would show them.
+        """
+
+        def locate(volume: Volume) -> str:
+            return f"{_INSTALL_MOUNTS}/{volume.name}"
+
+        for name, path in network.files.items():
+            shutil.copyfile(path, folder / name)
+        env = network.env(INSTALL_FOLDER, locate) | dict(variables)
+        exports = (f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+        (folder / "network.sh").write_text("".join(exports))
+        (folder / "install.sh").write_text(script)
+        mounts = [bind(folder, INSTALL_FOLDER)]
+        mounts += [bind(volume.folder, locate(volume)) for volume in network.link_folders]
+        argv = ["/bin/sh", f"{INSTALL_FOLDER}/install.sh", *arguments]
+        with self.created(image, argv, network=True, user="0", mounts=mounts) as container:
+            yield container
+
+    def run(self, container: str, log: StepLog, timeout: float | None = None) -> Exit:
+        """Start a container, and copy its output to the log until it ends."""
+        output = self._client.attach(container, stdout=True, stderr=True, stream=True)
+        self._client.start(container)
+        timed_out = self.copy_output(container, output, log, timeout)
+        code = self._client.wait(container)["StatusCode"]
+        return Exit(code, timed_out, out_of_memory=code != 0 and self.ran_out_of_memory(container))
+
+    def copy_output(self, container: str, output: Any, log: StepLog, timeout: float | None) -> bool:
+        """Read a stream to its end. If time runs out first, kill the container and give True."""
+        timed_out = threading.Event()
+
+        def expire() -> None:
+            timed_out.set()
+            self.kill(container)
+
+        timer = threading.Timer(timeout or 0, expire)
+        timer.daemon = True
+        if timeout:
+            timer.start()
+        try:
+            for block in output:
+                log.write(block)
+        finally:
+            timer.cancel()
+            with contextlib.suppress(OSError, docker.errors.DockerException):
+                output.close()
+        self.stop_if_closed()
+        return timed_out.is_set()
+
+    def kill(self, container: str) -> None:
+        with contextlib.suppress(OSError):  # it has ended already
+            self._client.kill(container)
+
+    def ran_out_of_memory(self, container: str) -> bool:
+        """Older engines tell only once the container has ended, so this ends it."""
+        self.kill(container)
+        self._client.wait(container)
+        return bool(self._client.inspect_container(container)["State"]["OOMKilled"])
+
+    def put_archive(self, container: str, archive: Path) -> None:
+        with archive.open("rb") as stream:
+            self._client.put_archive(container, "/", stream)
+
+    def export(self, container: str, archive: Path) -> None:
+        """Write its whole file system to a tar file."""
+        with archive.open("wb") as stream:
+            stream.writelines(self._client.export(container))
+
+    def commit(
+        self,
+        container: str,
+        *,
+        env: Mapping[str, str],
+        command: Sequence[str],
+        labels: Mapping[str, str] | None = None,
+    ) -> str:
+        """Make an image of it. Gives the image's id."""
+        config = {
+            "Env": [f"{name}={value}" for name, value in env.items()],
+            "Cmd": list(command),
+            "Entrypoint": [],
+            "Labels": labels,
+        }
+        return str(self._client.commit(container, conf=config)["Id"])
+
+    def stop_if_closed(self) -> None:
+        if self._closed:
+            raise Cancelled
+
+    def close(self) -> None:
+        """Remove the containers that are left, side by side. The reaper sees to any that take longer."""
+        self._closed = True
+        removals = [
+            threading.Thread(target=self._remove, args=(name,), daemon=True) for name in list(self._live)
+        ]
+        for removal in removals:
+            removal.start()
+        self._reaper.close()
+        for removal in removals:
+            removal.join(_REMOVAL_SECONDS)
+
+    def _remove(self, name: str) -> bool:
+        try:
+            self._client.remove_container(name, force=True, v=True)
+        except OSError:  # already gone, or left for the reaper and the next run
+            return False
+        return True

@@ -1,0 +1,132 @@
+"""The Docker engine as the executor sees it: finds, pulls or builds images, and opens sandboxes in them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+
+from wheelyard.base import locks
+from wheelyard.base.errors import UnusableEnvironment, offline_error
+from wheelyard.base.logs import StepLog
+from wheelyard.engines.docker.client import connect, engine_errors
+from wheelyard.engines.docker.containers import Containers
+from wheelyard.engines.docker.images import Images, TransferFailed, in_registry
+from wheelyard.engines.docker.layers import DEFAULT_BASE, LayerBuilder
+from wheelyard.engines.docker.sandbox import DockerSandbox
+from wheelyard.engines.docker.tags import default_base_key, name_image, tag_layers
+from wheelyard.engines.protocol import Capabilities, EngineOptions, Image, SandboxSpec
+from wheelyard.toolchains.lockbook import LockedImage
+
+
+class DockerEngine:
+    name = "docker"
+    capabilities = Capabilities(container_images=True, local_toolkits=False)
+
+    def __init__(self, options: EngineOptions) -> None:
+        """Raises UnusableEnvironment if no engine answers."""
+        self._options = options
+        self._client = connect()
+        self._images = Images(self._client)
+        self._containers = Containers(self._client)
+        self._builder = LayerBuilder(self._images, self._containers, options)
+        self._containers.remove_abandoned()
+
+    def identify(self, locked: LockedImage, log: StepLog) -> Image:
+        recipe = locked.recipe
+        if recipe.base:
+            return name_image(locked, self._named_base_id(recipe.base, log))
+        return name_image(locked, default_base_key(recipe.platform))
+
+    def make(self, image: Image, log: StepLog) -> bool:
+        with self._lock(image.tag):
+            if self._images.inspect(image.tag):
+                return False
+            if self._options.offline:
+                raise offline_error(f"the image {image.tag}")
+            registry = self._options.registry
+            if not (registry and self._pull(in_registry(registry, image.tag), log, local_name=image.tag)):
+                self._build(image, log)
+            return True
+
+    def push(self, image: Image, registry: str, log: StepLog) -> None:
+        remote_name = in_registry(registry, image.tag)
+        log.status(f"pushing {remote_name}")
+        try:
+            self._images.push(image.tag, remote_name)
+        except TransferFailed as failure:
+            raise UnusableEnvironment(
+                f"could not push {remote_name}: {failure}", "Check the name, and `docker login`."
+            ) from failure
+
+    def open(self, spec: SandboxSpec) -> DockerSandbox:
+        return DockerSandbox(spec, self._options.scratch, self._client, self._containers, self._user)
+
+    def close(self) -> None:
+        self._containers.close()
+
+    @functools.cached_property
+    def _user(self) -> str:
+        """The caller, so that all that a container writes is theirs. A rootless engine calls them root."""
+        with engine_errors():
+            security = self._client.info().get("SecurityOptions") or ()
+        if "name=rootless" in security:
+            return "0:0"
+        return f"{os.getuid()}:{os.getgid()}"
+
+    def _lock(self, tag: str) -> contextlib.AbstractContextManager[None]:
+        return locks.hold(self._options.locks / re.sub(r"\W", "-", tag))
+
+    def _pull(self, name: str, log: StepLog, local_name: str | None = None) -> bool:
+        log.status(f"pulling {name}")
+        try:
+            self._images.pull(name, local_name=local_name)
+        except TransferFailed as failure:
+            log.line(str(failure))
+            return False
+        return True
+
+    def _named_base_id(self, name: str, log: StepLog) -> str:
+        """A tag can move, so a base that the settings name counts by its content."""
+        may_pull = self._options.pull and not self._options.offline
+        if may_pull and not self._images.inspect(name):
+            self._pull(name, log)
+        if found := self._images.inspect(name):
+            return found.id
+        why = "it could not be pulled" if may_pull else "pulling is off"
+        raise UnusableEnvironment(
+            f"the base image {name} is not on the engine, and {why}",
+            f"Check its name, or `docker pull {name}`.",
+        )
+
+    def _default_base(self, image: Image, log: StepLog) -> str:
+        tag = f"wheelyard-base:{image.base}"
+        with self._lock(tag):
+            if self._images.inspect(tag):
+                return tag
+            if self._options.pull and self._pull(DEFAULT_BASE, log, local_name=tag):
+                return tag
+            why = f"no registry gave {DEFAULT_BASE}" if self._options.pull else "pulling is off"
+            self._options.notify(f"Bootstrapping the base image from Debian's packages: {why}.")
+            log.status("bootstrapping the base image")
+            self._builder.bootstrap(tag, image.locked.recipe.platform, log)
+        return tag
+
+    def _build(self, image: Image, log: StepLog) -> None:
+        """Add the layers that are missing, on top of the last one that is there."""
+        layers = tag_layers(image.locked, image.base)
+        present = [index for index, layer in enumerate(layers) if self._images.inspect(layer.tag)]
+        if present:
+            parent, missing = layers[present[-1]].tag, layers[present[-1] + 1 :]
+        elif image.locked.recipe.base:
+            parent, missing = image.base, layers
+        else:
+            parent, missing = self._default_base(image, log), layers
+        for layer in missing:
+            with self._lock(layer.tag):  # another target may be making this very layer
+                if not self._images.inspect(layer.tag):
+                    with self._options.slots.take():
+                        self._builder.add_layer(parent, layer, log)
+            parent = layer.tag
+        self._images.tag(parent, image.tag)

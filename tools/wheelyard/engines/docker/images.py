@@ -1,0 +1,117 @@
+"""The images on an engine: looking, naming, pulling, pushing and removing. Runs and releases share this."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import docker
+
+from wheelyard.base.errors import UnusableEnvironment
+from wheelyard.engines.docker.client import engine_errors
+
+_OWN_TAG = re.compile(r"wheelyard-(toolchain|test|layer|base):[0-9a-f]{20}(-unpacked)?")
+
+
+class TransferFailed(Exception):
+    """A pull or a push did not succeed. The message is the registry's or the engine's."""
+
+
+@dataclass(frozen=True)
+class ImageDetails:
+    id: str
+    tags: Sequence[str]
+    env: Mapping[str, str]
+    command: Sequence[str]
+    labels: Mapping[str, str]
+
+
+def is_layer(tag: str) -> bool:
+    return tag.startswith("wheelyard-layer:")
+
+
+def in_registry(registry: str, tag: str) -> str:
+    return f"{registry.rstrip('/')}/{tag}"
+
+
+def _follow_transfer(records: Iterable[Mapping[str, Any]]) -> None:
+    """Read a pull or a push to its end. An engine reports failure inside a reply that began with 200."""
+    errors = [str(record["error"]) for record in records if record.get("error")]
+    if errors:
+        raise TransferFailed(errors[0])
+
+
+class Images:
+    def __init__(self, client: docker.APIClient) -> None:
+        self._client = client
+
+    @engine_errors()
+    def inspect(self, name: str) -> ImageDetails | None:
+        try:
+            found = self._client.inspect_image(name)
+        except docker.errors.NotFound:
+            return None
+        config = found.get("Config") or {}
+        return ImageDetails(
+            id=found["Id"],
+            tags=found.get("RepoTags") or (),
+            env=dict(entry.split("=", 1) for entry in config.get("Env") or ()),
+            command=config.get("Cmd") or (),
+            labels=config.get("Labels") or {},
+        )
+
+    @engine_errors()
+    def tag(self, source: str, name: str) -> None:
+        repository, _, tag = name.rpartition(":")
+        self._client.tag(source, repository, tag)
+
+    @engine_errors()
+    def pull(self, name: str, *, local_name: str | None = None) -> None:
+        """Raises TransferFailed."""
+        try:
+            _follow_transfer(self._client.pull(name, stream=True, decode=True))
+        except docker.errors.DockerException as refusal:
+            raise TransferFailed(str(getattr(refusal, "explanation", refusal))) from refusal
+        if local_name:
+            self.tag(name, local_name)
+
+    @engine_errors()
+    def push(self, name: str, remote_name: str) -> None:
+        """Raises TransferFailed."""
+        self.tag(name, remote_name)
+        try:
+            _follow_transfer(self._client.push(remote_name, stream=True, decode=True))
+        finally:
+            self._client.remove_image(remote_name)
+
+    @engine_errors()
+    def import_archive(self, archive: Path, instructions: Sequence[str]) -> str:
+        """Make an image of one layer from a file system. `instructions` are a Dockerfile's. Gives its id."""
+        reply = self._client.import_image(str(archive), changes=list(instructions))
+        imported = re.search(r"sha256:[0-9a-f]{64}", reply)
+        if not imported:
+            raise UnusableEnvironment(f"the engine could not import an image: {reply}", "Check its disk.")
+        return imported[0]
+
+    @engine_errors()
+    def remove(self, name: str, *, force: bool = False) -> bool:
+        """False if it stays, as one does that a container uses."""
+        try:
+            self._client.remove_image(name, force=force)
+        except docker.errors.APIError:
+            return False
+        return True
+
+    @engine_errors()
+    def own(self) -> dict[str, int]:
+        """The size of each image that runs have made. The largest come first, ahead of their own layers."""
+        sizes = {
+            tag: image["Size"]
+            for image in self._client.images()
+            for tag in image["RepoTags"] or ()
+            if _OWN_TAG.fullmatch(tag)
+        }
+        return dict(sorted(sizes.items(), key=lambda pair: -pair[1]))

@@ -1,0 +1,172 @@
+"""Fills the layers of an image. This file is part of every image's tag, so an edit here makes them anew.
+
+A layer is a container that is filled and committed. That needs no builder, so it is the same on every engine,
+and the host's certificates can be mounted while system packages are installed.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import functools
+import re
+import tarfile
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard.base.files import remove_tree
+from wheelyard.base.logs import StepLog
+from wheelyard.base.places import definitions_folder
+from wheelyard.base.platforms import Platform
+from wheelyard.engines.diagnosis import explain_exit
+from wheelyard.engines.docker.containers import Containers
+from wheelyard.engines.docker.images import Images
+from wheelyard.engines.protocol import EngineOptions
+from wheelyard.toolchains import conda, debian
+from wheelyard.toolchains.definitions import search_path
+from wheelyard.toolchains.lock import LockedEnvironment
+
+DEFAULT_BASE = f"debian:{debian.SUITE}-slim"
+PREFIXES = "/opt/wheelyard"
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# conda-forge's bytecode does not match its sources' times, so every Python in every container would compile
+# the standard library anew.
+_COMPILE_PYTHON = (
+    "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
+)
+
+
+@dataclass(frozen=True)
+class TaggedLayer:
+    """Either system packages, or conda prefixes by name."""
+
+    key: str
+    system: Sequence[str]
+    prefixes: Mapping[str, LockedEnvironment]
+    env: Mapping[str, str]
+
+    @property
+    def tag(self) -> str:
+        return f"wheelyard-layer:{self.key}"
+
+
+@functools.cache
+def definition(name: str) -> str:
+    """A file of the repository's `docker/` folder."""
+    return (definitions_folder() / name).read_text()
+
+
+@functools.cache
+def _left_out() -> re.Pattern[str]:
+    globs = [line for line in definition("left-out.txt").splitlines() if not line.startswith("#")]
+    return re.compile(f"{PREFIXES[1:]}/[^/]+/(?:{'|'.join(map(fnmatch.translate, globs))})")
+
+
+def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    if member.isdev():
+        return None
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    member.mtime = int(member.mtime)
+    return member
+
+
+def _member_of_prefix(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+    if _left_out().match(member.name):
+        return None
+    # Readable by whichever user runs the build, whatever the host's umask.
+    member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
+    return _owned_by_root(member)
+
+
+def _pack(root: Path, *, is_base: bool) -> Path:
+    archive = root.with_suffix(".tar")
+    with tarfile.open(archive, "w", copybufsize=1 << 20) as tar:  # type: ignore[call-overload]
+        for child in sorted(root.iterdir()):
+            tar.add(child, child.name, filter=_owned_by_root if is_base else _member_of_prefix)
+    return archive
+
+
+def _hide_apt_settings(log: StepLog) -> None:
+    log.hide(debian.host_mirror() or "", "<mirror>")
+    log.hide(" ".join(debian.host_proxies().values()), "<proxy>")
+
+
+class LayerBuilder:
+    def __init__(self, images: Images, containers: Containers, options: EngineOptions) -> None:
+        self._images = images
+        self._containers = containers
+        self._options = options
+
+    def bootstrap(self, tag: str, platform: Platform, log: StepLog) -> None:
+        """Make the default base from Debian's packages. Their scripts run in a container, and never here."""
+        _hide_apt_settings(log)
+        instructions = [f"ENV PATH={_SYSTEM_PATH}"]
+        unpacked = f"{tag}-unpacked"
+        with self._scratch_folder() as folder:
+            debian.unpack_base_system(platform, self._options.programs / "mmdebstrap", folder / "root", log)
+            archive = _pack(folder / "root", is_base=True)
+            self._images.tag(self._images.import_archive(archive, instructions), unpacked)
+            try:
+                with self._containers.created(
+                    unpacked, ["/bin/sh", "-c", definition("bootstrap.sh")]
+                ) as container:
+                    explain_exit(self._containers.run(container, log), log, "installing the base system")
+                    self._containers.export(container, archive)
+            finally:
+                self._images.remove(unpacked, force=True)
+            self._images.tag(self._images.import_archive(archive, instructions), tag)
+
+    def add_layer(self, parent: str, layer: TaggedLayer, log: StepLog) -> None:
+        with self._scratch_folder() as folder:
+            if layer.system:
+                self._add_system_packages(parent, layer, folder, log)
+            else:
+                self._add_prefixes(parent, layer, folder, log)
+
+    @contextlib.contextmanager
+    def _scratch_folder(self) -> Iterator[Path]:
+        folder = Path(tempfile.mkdtemp(prefix="layer-", dir=self._options.scratch))
+        try:
+            yield folder
+        finally:
+            remove_tree(folder)
+
+    def _add_prefixes(self, parent: str, layer: TaggedLayer, folder: Path, log: StepLog) -> None:
+        log.status(f"adding {', '.join(layer.prefixes)}")
+        for name, environment in layer.prefixes.items():
+            conda.install(environment, folder / f"root{PREFIXES}" / name, f"{PREFIXES}/{name}")
+        archive = _pack(folder / "root", is_base=False)
+        argv = [f"{PREFIXES}/python/bin/python", "-I", "-c", _COMPILE_PYTHON]
+        with self._containers.created(parent, argv, user="0") as container:
+            self._containers.put_archive(container, archive)
+            if "python" in layer.prefixes:
+                explain_exit(self._containers.run(container, log), log, "compiling Python's library")
+            self._commit(container, parent, layer)
+
+    def _add_system_packages(self, parent: str, layer: TaggedLayer, folder: Path, log: StepLog) -> None:
+        doing = f"installing {', '.join(layer.system)}"
+        log.status(doing)
+        _hide_apt_settings(log)
+        network = self._options.network
+        variables = {
+            **debian.host_proxies(),
+            **network.variables,
+            "DEBIAN_MIRROR": debian.host_mirror() or "",
+        }
+        script = definition("system-packages.sh")
+        with self._containers.installing(
+            parent, script, layer.system, folder=folder, network=network, variables=variables
+        ) as container:
+            explain_exit(self._containers.run(container, log), log, doing, network=True)
+            self._commit(container, parent, layer)
+
+    def _commit(self, container: str, parent: str, layer: TaggedLayer) -> None:
+        details = self._images.inspect(parent)
+        inherited = details.env if details else {}
+        folders = [f"{PREFIXES}/{name}" for name in layer.prefixes]
+        path = search_path(folders, layer.env, inherited.get("PATH", _SYSTEM_PATH))
+        env = {"LANG": "C.UTF-8", **inherited, **layer.env, "PATH": path}
+        self._images.tag(self._containers.commit(container, env=env, command=["/bin/bash"]), layer.tag)

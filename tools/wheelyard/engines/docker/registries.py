@@ -1,0 +1,30 @@
+"""Registries as the `docker` command knows them: which host a name belongs to, and who is logged in there."""
+
+from __future__ import annotations
+
+from urllib.parse import urljoin
+
+import docker.auth
+import docker.errors
+
+from wheelyard.base.errors import UnusableEnvironment
+
+DEFAULT_HOST: str = docker.auth.INDEX_NAME
+DEFAULT_ORIGIN: str = urljoin(docker.auth.INDEX_URL, "/")
+
+
+def host_of(prefix: str) -> str:
+    """Of the images under a prefix such as `example.com/team`. With no host, that is the default one."""
+    host, _ = docker.auth.resolve_repository_name(f"{prefix.lower()}/image")
+    return host
+
+
+def stored_login(host: str) -> dict[str, str]:
+    """What `docker login` stored, in its file or with a credential helper. Keys are in lower case."""
+    try:
+        found = docker.auth.load_config().resolve_authconfig(host) or {}
+    except docker.errors.DockerException as error:
+        raise UnusableEnvironment(
+            f"cannot read Docker's credentials for {host}: {error}", f"Run `docker login {host}`."
+        ) from error
+    return {key.lower(): str(value) for key, value in found.items() if value}

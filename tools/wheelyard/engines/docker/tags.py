@@ -1,0 +1,51 @@
+"""Names an image and its layers. Each tag is a hash of its inputs, so variants share what they can."""
+
+from __future__ import annotations
+
+from wheelyard.base.files import sha256_json
+from wheelyard.base.platforms import Platform
+from wheelyard.engines.docker.layers import DEFAULT_BASE, PREFIXES, TaggedLayer, definition
+from wheelyard.engines.protocol import Image
+from wheelyard.toolchains.definitions import expand
+from wheelyard.toolchains.lockbook import LockedImage
+
+# The code that decides what a layer holds.
+IMAGE_CODE = ("engines/docker/layers.py", "toolchains/conda.py", "toolchains/debian.py")
+
+
+def _hash(*inputs: object) -> str:
+    return sha256_json([1, *inputs])[:20]  # CODE_DIGEST
+
+
+def default_base_key(platform: Platform) -> str:
+    return _hash(DEFAULT_BASE, str(platform), definition("bootstrap.sh"))
+
+
+def _prefixes(locked: LockedImage) -> dict[str, str]:
+    return {name: f"{PREFIXES}/{name}" for name in locked.prefixes}
+
+
+def tag_layers(locked: LockedImage, base: str) -> list[TaggedLayer]:
+    """`base` is the id of a named base, or the key of the default one."""
+    recipe = locked.recipe
+    layers = []
+    key = base
+    for content in recipe.layers:
+        prefixes = {name: locked.locks[specs] for name, specs in content.conda.items()}
+        env = {}
+        if content is recipe.layers[-1]:
+            env = {name: expand(value, _prefixes(locked)) for name, value in recipe.env.items()}
+        method = definition("left-out.txt" if prefixes else "system-packages.sh")
+        from wheelyard.engines.docker.layers import _COMPILE_PYTHON
+
+        method += _COMPILE_PYTHON if "python" in prefixes else ""  # CODE_DIGEST
+        packages = {name: environment.digest for name, environment in prefixes.items()}
+        key = _hash(key, content.system, packages, method, env)
+        layers.append(TaggedLayer(key, content.system, prefixes, env))
+    return layers
+
+
+def name_image(locked: LockedImage, base: str) -> Image:
+    keys = [base, *(layer.key for layer in tag_layers(locked, base))]
+    tag = f"wheelyard-{locked.recipe.kind}:{keys[-1]}"
+    return Image(tag, locked, base=base, foundation=keys[-2], prefixes=_prefixes(locked), env={})

@@ -1,0 +1,170 @@
+"""The host's proxies, certificates and mirrors, carried to the commands that download and to no others."""
+
+from __future__ import annotations
+
+import configparser
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelyard.base.logs import address_redactions
+from wheelyard.engines.volumes import Volume
+
+_PROXIES = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
+_INDEXES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
+_UV_OPTIONS = re.compile(r"UV_(INDEX_STRATEGY|INSECURE_HOST|HTTP_TIMEOUT|HTTP_RETRIES)")
+_UV_CREDENTIALS = re.compile(r"UV_INDEX_\w+_(USERNAME|PASSWORD)")
+_UV_NAMES_OF_PIP_OPTIONS = {
+    "index-url": "UV_INDEX_URL",
+    "extra-index-url": "UV_EXTRA_INDEX_URL",
+    "trusted-host": "UV_INSECURE_HOST",
+}
+_CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
+_SYSTEM_BUNDLES = (
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/ssl/cert.pem",
+)
+# Each file that is carried over, by the name of its copy, with the variables that tell programs of it.
+_FILE_VARIABLES = {
+    "certificates.pem": _CA_VARIABLES,
+    "client.pem": ("SSL_CLIENT_CERT", "PIP_CLIENT_CERT"),
+    "netrc": ("NETRC",),
+    "uv.toml": ("UV_CONFIG_FILE",),
+}
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    variables: Mapping[str, str] = field(default_factory=dict)
+    files: Mapping[str, Path] = field(default_factory=dict)  # to be copied to the command, under these names
+    link_folders: tuple[Volume, ...] = ()  # pip's `find-links`
+    link_urls: tuple[str, ...] = ()
+    no_index: bool = False
+    redactions: Mapping[str, str] = field(default_factory=dict)  # what logs must show in place of all this
+
+    def env(self, copies: str, locate: Callable[[Volume], str]) -> dict[str, str]:
+        """The variables of a command that finds `files` in the folder `copies`."""
+        env = dict(self.variables)
+        for name in self.files:
+            env |= dict.fromkeys(_FILE_VARIABLES[name], f"{copies}/{name}")
+        if links := [*map(locate, self.link_folders), *self.link_urls]:
+            env |= {"UV_FIND_LINKS": ",".join(links), "PIP_FIND_LINKS": " ".join(links)}
+        return env
+
+
+def _home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("HOME") or os.path.expanduser("~"))
+
+
+def _config_home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("XDG_CONFIG_HOME") or _home(environ) / ".config")
+
+
+def _pip_config_files(environ: Mapping[str, str]) -> list[str | Path]:
+    """In pip's order, in which a later file wins."""
+    named = environ.get("PIP_CONFIG_FILE", "")
+    if named == os.devnull:  # pip's way to say "none at all"
+        return []
+    own = [_home(environ) / ".pip/pip.conf", _config_home(environ) / "pip/pip.conf"]
+    return ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", *own, named]
+
+
+def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
+    options: dict[str, str] = {}
+    for file in _pip_config_files(environ):
+        parser = configparser.RawConfigParser()
+        try:
+            parser.read(file, encoding="utf-8-sig")
+        except (configparser.Error, UnicodeDecodeError):
+            continue  # pip cannot use it either
+        for section in filter(parser.has_section, ("global", "install")):
+            options |= {name.replace("_", "-"): value for name, value in parser.items(section)}
+    for name, value in environ.items():
+        if name.startswith("PIP_"):
+            options[name.removeprefix("PIP_").lower().replace("_", "-")] = value
+    return options
+
+
+def _variables(environ: Mapping[str, str], pip: Mapping[str, str]) -> dict[str, str]:
+    patterns = (_PROXIES, _UV_OPTIONS, _UV_CREDENTIALS)
+    variables = {
+        name: value
+        for name, value in environ.items()
+        if value and any(pattern.fullmatch(name) for pattern in patterns)
+    }
+    for name, value in list(variables.items()):
+        if _PROXIES.fullmatch(name):  # apt reads only the lower case, and other tools only the upper
+            variables.setdefault(name.lower(), value)
+            variables.setdefault(name.upper(), value)
+    # uv installs the packages, and does not read pip's settings by itself.
+    for option, uv_name in _UV_NAMES_OF_PIP_OPTIONS.items():
+        if value := " ".join(pip.get(option, "").split()):
+            variables[f"PIP_{option.upper().replace('-', '_')}"] = value
+            variables.setdefault(uv_name, value)
+    variables |= {name: environ[name] for name in _INDEXES if environ.get(name)}
+    if "UV_DEFAULT_INDEX" in variables:
+        variables.pop("UV_INDEX_URL", None)
+    return variables
+
+
+def _files(environ: Mapping[str, str], pip: Mapping[str, str]) -> dict[str, Path]:
+    candidates: dict[str, list[str | Path | None]] = {
+        "certificates.pem": [*map(environ.get, _CA_VARIABLES), pip.get("cert"), *_SYSTEM_BUNDLES],
+        "client.pem": [environ.get("SSL_CLIENT_CERT"), pip.get("client-cert")],
+        "netrc": [environ.get("NETRC"), _home(environ) / ".netrc"],
+        "uv.toml": [environ.get("UV_CONFIG_FILE"), _config_home(environ) / "uv/uv.toml", "/etc/uv/uv.toml"],
+    }
+    files = {}
+    for name, paths in candidates.items():
+        if present := [Path(path) for path in paths if path and os.path.isfile(path)]:
+            files[name] = present[0].resolve()
+    return files
+
+
+def _find_links(environ: Mapping[str, str], pip: Mapping[str, str]) -> tuple[list[Volume], list[str]]:
+    folders: list[Volume] = []
+    urls = []
+    links = [*pip.get("find-links", "").split(), *environ.get("UV_FIND_LINKS", "").split(",")]
+    for link in filter(None, links):
+        path = Path(link.removeprefix("file://"))
+        if link.startswith(("http://", "https://")):
+            urls.append(link)
+        elif path.is_dir():
+            folders.append(Volume(f"links{len(folders)}", path.resolve()))
+    return folders, urls
+
+
+def _redactions(
+    environ: Mapping[str, str], variables: Mapping[str, str], files: Mapping[str, Path], link_urls: list[str]
+) -> dict[str, str]:
+    redactions: dict[str, str] = {}
+    for name, value in variables.items():
+        if _PROXIES.fullmatch(name) and name.lower() != "no_proxy":
+            redactions |= address_redactions(value, "<proxy>")
+        elif name in _INDEXES or name.endswith("INDEX_URL"):
+            redactions |= address_redactions(value, "<mirror>")
+        elif name.endswith("_PASSWORD"):
+            redactions[value] = "<secret>"
+    mirrors = [*link_urls, environ.get("WHEELYARD_CCACHE_REMOTE", ""), environ.get("CONDA_CHANNEL_ALIAS", "")]
+    if "uv.toml" in files:
+        mirrors += re.findall(r"https?://[^\s\"']+", files["uv.toml"].read_text(errors="replace"))
+    for mirror in mirrors:
+        redactions |= address_redactions(mirror, "<mirror>")
+    return redactions
+
+
+def read_network_settings(environ: Mapping[str, str] = os.environ) -> NetworkSettings:
+    pip = _pip_options(environ)
+    variables, files = _variables(environ, pip), _files(environ, pip)
+    link_folders, link_urls = _find_links(environ, pip)
+    return NetworkSettings(
+        variables=variables,
+        files=files,
+        link_folders=tuple(link_folders),
+        link_urls=tuple(link_urls),
+        no_index=pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
+        redactions=_redactions(environ, variables, files, link_urls),
+    )

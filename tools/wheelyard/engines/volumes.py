@@ -1,0 +1,19 @@
+"""Folders that outlast a step, such as the compiler cache, or that are too large to put in a sandbox."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A step knows a volume by its name, and asks its sandbox where that is."""
+
+    name: str
+    folder: Path  # on this machine, which the local engines mount
+    writable: bool = False
+
+    def create(self) -> None:
+        if self.writable:
+            self.folder.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,80 @@
+"""How a job talks to GitHub Actions: workflow commands, outputs, the job summary and the event."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from wheelyard.base.text import escape_controls
+
+
+def is_running() -> bool:
+    return os.environ.get("GITHUB_ACTIONS") == "true"
+
+
+def defuse(text: str) -> str:
+    """The runner still obeys the older `##[command]` form, and does so anywhere in a line."""
+    return text.replace("##[", "## [")
+
+
+def _escape_data(text: str) -> str:
+    text = escape_controls(text, keep="\t\r\n")
+    return defuse(text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A"))
+
+
+def _escape_property(text: str) -> str:
+    return _escape_data(text).replace(":", "%3A").replace(",", "%2C")
+
+
+def annotation(level: Literal["error", "warning"], message: str, **properties: object) -> str:
+    """The line that makes an annotation. Properties with no value are left out."""
+    listed = ",".join(f"{name}={_escape_property(str(value))}" for name, value in properties.items() if value)
+    return f"::{level} {listed}::{_escape_data(message)}"
+
+
+@contextlib.contextmanager
+def commands_stopped() -> Iterator[None]:
+    """Meanwhile the runner takes no line of output, such as a test's, for a command."""
+    if not is_running():
+        yield
+        return
+    token = os.urandom(16).hex()
+    print(f"::stop-commands::{token}", flush=True)
+    try:
+        yield
+    finally:
+        # The output in between may not have ended its last line.
+        print(f"\n::{token}::", flush=True)
+
+
+def _append(variable: str, text: str) -> None:
+    if path := os.environ.get(variable):
+        with open(path, "a", encoding="utf-8") as stream:
+            stream.write(text)
+
+
+def has_summary() -> bool:
+    return bool(os.environ.get("GITHUB_STEP_SUMMARY"))
+
+
+def append_summary(markdown: str) -> None:
+    _append("GITHUB_STEP_SUMMARY", markdown)
+
+
+def set_outputs(outputs: Mapping[str, str]) -> None:
+    for name, value in outputs.items():
+        # In this form a line break in a value cannot start another output.
+        delimiter = os.urandom(12).hex()
+        _append("GITHUB_OUTPUT", f"{name}<<{delimiter}\n{value}\n{delimiter}\n")
+
+
+def event() -> Any:
+    """The payload of the event that started the workflow, or an empty one outside a workflow."""
+    path = os.environ.get("GITHUB_EVENT_PATH")
+    if not path:
+        return {}
+    return json.loads(Path(path).read_bytes())

@@ -1,0 +1,136 @@
+"""Finds the GPUs of this machine that the caller may use. `run`, `pytest` and `doctor` all ask here.
+
+A variable such as CUDA_VISIBLE_DEVICES only chooses among the devices that the driver reports. It never
+makes one exist.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from wheelyard.base import process
+from wheelyard.gpu.archs import VENDORS, Vendor
+from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
+
+_NVIDIA_QUERY = ("--query-gpu=index,uuid,compute_cap,driver_version,name", "--format=csv,noheader")
+_NVIDIA_ROW = re.compile(r"^(\d+), (\S+), (\d+)\.(\d), (\S+), (.+)$", re.MULTILINE)
+# `nvidia-smi -L` lists each GPU, and under it the MIG instances that it is divided into.
+_LISTED_UUID = re.compile(r"\(UUID: ((?:GPU|MIG)-[\w/-]+)\)")
+
+
+@dataclass(frozen=True)
+class Gpu:
+    vendor: Vendor
+    uuid: str
+    name: str
+    arch: str
+    driver: str
+    # How the vendor's variable names it on this machine: as the caller did, or else by its index.
+    selector: str = field(compare=False)
+
+
+def _nvidia_gpus() -> list[Gpu]:
+    rows = _NVIDIA_ROW.findall(process.ask("nvidia-smi", *_NVIDIA_QUERY))
+    return [
+        Gpu("cuda", uuid, name, f"sm_{major}{minor}", driver, selector=index)
+        for index, uuid, major, minor, driver, name in rows
+    ]
+
+
+def _mig_instances(gpus: Sequence[Gpu]) -> list[Gpu]:
+    by_uuid = {gpu.uuid: gpu for gpu in gpus}
+    instances = []
+    parent = None
+    for uuid in _LISTED_UUID.findall(process.ask("nvidia-smi", "-L")):
+        if uuid.startswith("GPU-"):
+            parent = by_uuid.get(uuid)
+        elif parent:
+            instances.append(dataclasses.replace(parent, uuid=uuid, selector=uuid))
+    return instances
+
+
+def _amd_gpus(root: Path) -> list[Gpu]:
+    if not (root / "dev/kfd").exists():
+        return []
+    gpus: list[Gpu] = []
+    nodes = root.glob("sys/class/kfd/kfd/topology/nodes/*/properties")
+    for node in sorted(nodes, key=lambda path: int(path.parent.name)):
+        try:
+            properties = dict(re.findall(r"^(\w+) (\d+)$", node.read_text(), re.MULTILINE))
+        except OSError:  # a device that this cgroup may not use
+            continue
+        version = int(properties.get("gfx_target_version", 0))
+        if version == 0:  # CPUs are nodes too
+            continue
+        arch = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+        uuid = f"GPU-{int(properties.get('unique_id', 0)):016x}"
+        gpus.append(Gpu("rocm", uuid, arch, arch, driver="", selector=str(len(gpus))))
+    return gpus
+
+
+def _choose(present: Sequence[Gpu], listed: str) -> list[Gpu]:
+    """Read a list of indices and UUIDs as the drivers do: an entry that names no device ends it."""
+    chosen: list[Gpu] = []
+    for entry in map(str.strip, listed.split(",")):
+        is_uuid = entry.startswith(("GPU-", "MIG-"))  # any unique start of one will do
+        matches = [
+            gpu for gpu in present if entry == gpu.selector or (is_uuid and gpu.uuid.startswith(entry))
+        ]
+        if len(matches) != 1:
+            break
+        gpu = dataclasses.replace(matches[0], selector=entry)
+        if entry not in (earlier.selector for earlier in chosen):
+            chosen.append(gpu)
+    return chosen
+
+
+def _choose_by_position(gpus: Sequence[Gpu], listed: str) -> list[Gpu]:
+    """HIP_VISIBLE_DEVICES counts among the devices that ROCR_VISIBLE_DEVICES leaves."""
+    by_position = {str(position): gpu for position, gpu in enumerate(gpus)}
+    chosen = []
+    for entry in dict.fromkeys(map(str.strip, listed.split(","))):
+        if entry not in by_position:
+            break
+        chosen.append(by_position[entry])
+    return chosen
+
+
+def find_gpus(vendor: Vendor, environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> list[Gpu]:
+    listed = environ.get(VISIBLE_VARIABLES[vendor])
+    if vendor == "cuda":
+        gpus = _nvidia_gpus()
+        if listed and "MIG-" in listed:
+            gpus += _mig_instances(gpus)
+    else:
+        gpus = _amd_gpus(root)
+    if listed is not None:
+        gpus = _choose(gpus, listed)
+    if vendor == "rocm" and "HIP_VISIBLE_DEVICES" in environ:
+        gpus = _choose_by_position(gpus, environ["HIP_VISIBLE_DEVICES"])
+    return gpus
+
+
+def find_any_gpus(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> list[Gpu]:
+    """Those of the first vendor that has any, for a suite that belongs to no variant."""
+    for vendor in VENDORS:
+        if gpus := find_gpus(vendor, environ, root):
+            return gpus
+    return []
+
+
+def visible_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
+    """The variable that shows a process on this machine these GPUs, all of one vendor, and no others."""
+    if not gpus:
+        return {}
+    return {VISIBLE_VARIABLES[gpus[0].vendor]: ",".join(gpu.selector for gpu in gpus)}
+
+
+def amd_device_nodes(root: Path = Path("/")) -> tuple[list[str], list[str]]:
+    """The device paths that ROCm opens, and their groups by number, since names differ in an image."""
+    nodes = [root / "dev/kfd", *(path for path in root.glob("dev/dri/*") if not path.is_dir())]
+    return ["/dev/kfd", "/dev/dri"], sorted({str(node.stat().st_gid) for node in nodes})

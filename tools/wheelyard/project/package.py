@@ -1,0 +1,116 @@
+"""What a package's own files say about how it is built."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dependency_groups
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.base.files import sha256_json
+from wheelyard.config.toml import read_toml
+
+_VERSIONERS = re.compile(
+    r"scm|vcs|versioneer|versioningit|dynamic.versioning|dunamai|miniver|\bpbr\b|git.version"
+)
+_DEFAULT_REQUIRES = ("setuptools>=40.8",)
+_RUNS_GIT = re.compile(r"""["']git["' ]|\bgit (describe|rev-|log)""")
+
+
+@dataclass(frozen=True)
+class Package:
+    backend: str
+    backend_path: tuple[str, ...]
+    requires: tuple[str, ...]
+    dependencies: tuple[str, ...]
+    versioned_by_git: bool
+    reads_git: bool
+    digest: str  # of the files that decide what its backend asks for
+
+    @property
+    def packs_head(self) -> bool:
+        """Its sdist is made from git's HEAD, and not from the files."""
+        return self.backend == "mesonpy"
+
+
+def _words(table: Mapping[str, Any], key: str, path: Path) -> tuple[str, ...]:
+    value = table.get(key, [])
+    if not (isinstance(value, list) and all(isinstance(word, str) for word in value)):
+        raise UsageError(f"{path}: `{key}` must be a list of texts", "Correct it.")
+    return tuple(value)
+
+
+def _table(document: Mapping[str, Any], key: str, path: Path) -> Mapping[str, Any]:
+    if not isinstance(table := document.get(key, {}), dict):
+        raise UsageError(f"{path}: `{key}` must be a table", "Correct it.")
+    return table
+
+
+def read_package(folder: Path) -> Package:
+    path = folder / "pyproject.toml"
+    if not (path.is_file() or (folder / "setup.py").is_file()):
+        raise UsageError(
+            f"{folder} holds neither pyproject.toml nor setup.py",
+            "Run wheelyard in a Python project, or name the package's folder in `package`.",
+        )
+    document = read_toml(path) if path.is_file() else {}
+    system, project = _table(document, "build-system", path), _table(document, "project", path)
+    scripts = "".join(
+        script.read_text(errors="replace")
+        for script in (folder / "setup.py", folder / "setup.cfg", folder / "meson.build")
+        if script.is_file()
+    )
+    tools = {name: table for name, table in _table(document, "tool", path).items() if name != "wheelyard"}
+    requires = _words(system, "requires", path) if "requires" in system else _DEFAULT_REQUIRES
+    backend = str(system.get("build-backend", "setuptools.build_meta:__legacy__"))
+    declared = json.dumps([requires, list(tools), tools.get("pdm"), scripts], default=str)
+    versioned = "version" not in project and bool(_VERSIONERS.search(declared) or "describe" in scripts)
+    backend_path = _words(system, "backend-path", path)
+    for entry in backend_path:
+        if os.path.isabs(entry) or os.path.normpath(entry).split(os.sep)[0] == "..":
+            raise UsageError(f"{path}: `backend-path` names {entry}, outside the package", "Correct it.")
+    return Package(
+        backend=backend,
+        backend_path=backend_path,
+        requires=requires,
+        dependencies=_words(project, "dependencies", path),
+        versioned_by_git=versioned,
+        reads_git=backend == "mesonpy" or bool(_VERSIONERS.search(declared) or _RUNS_GIT.search(scripts)),
+        digest=sha256_json([json.dumps([system, tools], default=str), scripts]),
+    )
+
+
+def group_requirements(folders: Sequence[Path], names: Sequence[str]) -> list[str]:
+    """The requirements of PEP 735 groups, from the pyproject.toml in any of the folders."""
+    if not names:
+        return []
+    groups: dict[str, Any] = {}
+    for path in (folder / "pyproject.toml" for folder in folders):
+        if path.is_file():
+            table = _table(read_toml(path), "dependency-groups", path)
+            groups |= {canonicalize_name(name): members for name, members in table.items()}
+    remedy = "Correct `test.groups` or the group."
+    for name in names:
+        if canonicalize_name(name) not in groups:
+            raise UsageError(f"the dependency group `{name}` is unknown{did_you_mean(name, groups)}", remedy)
+    try:
+        return list(dependency_groups.resolve(groups, *names))
+    except (ValueError, LookupError, TypeError) as error:
+        raise UsageError(f"the dependency groups cannot be read: {error}", remedy) from error
+
+
+def requirement_name(requirement: str) -> str:
+    """The normalised name of the package that a requirement asks for."""
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement as error:
+        reason = str(error).splitlines()[0]
+        raise UsageError(f"`{requirement}` is not a requirement: {reason}", "Correct it.") from error

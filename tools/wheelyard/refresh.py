@@ -1,0 +1,72 @@
+"""`wheelyard lock`: solves the conda specs of a project, or of the built-in toolchains, afresh."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from wheelyard.base.platforms import Platform
+from wheelyard.config.interpreters import INTERPRETERS
+from wheelyard.config.load import Project
+from wheelyard.config.model import Words
+from wheelyard.plan.targets import Target, select_targets
+from wheelyard.style.fetch import refresh_locks
+from wheelyard.testing.bats import refresh_lock
+from wheelyard.toolchains import conda
+from wheelyard.toolchains.lock import LockedEnvironment, write_lock
+from wheelyard.toolchains.lockbook import PROJECT_LOCK, built_in_lock, read_locks
+
+_Wanted = set[tuple[Platform, Words]]
+
+
+def _specs(targets: Iterable[Target]) -> _Wanted:
+    recipes = (r for t in targets for r in (t.build_image, t.test_toolchain_image, t.test_image))
+    return {(recipe.platform, specs) for recipe in recipes for specs in recipe.conda_specs}
+
+
+def _changes(old: LockedEnvironment | None, new: LockedEnvironment) -> str:
+    if old is None:
+        return f"{len(new.packages)} packages"
+    changed = [package.name_version_build for package in new.packages if package not in old.packages]
+    listed = [f"{name} {old.version_of(name) or '(new)'} -> {version}" for name, version, _ in changed]
+    return ", ".join(listed) or "unchanged"
+
+
+def _refresh(path: Path, wanted: _Wanted, *, keep_others: bool) -> Iterator[str]:
+    old = read_locks(path)
+    new = dict(old) if keep_others else {}
+    for platform, specs in sorted(wanted):
+        new[platform, specs] = conda.solve(specs, platform)
+        yield f"{', '.join(specs)}: {_changes(old.get((platform, specs)), new[platform, specs])}"
+    write_lock(path, new.values())
+    yield f"Wrote {path}"
+
+
+def refresh_project(project: Project, names: Sequence[str]) -> Iterator[str]:
+    """With no selection: all that the settings and their profiles use beyond wheelyard's own lock.
+
+    With one: all that those targets use, which is how a project moves ahead of wheelyard's own lock.
+    """
+    path = project.root / PROJECT_LOCK
+    if names:
+        return _refresh(path, _specs(select_targets(project, names)), keep_others=True)
+    selections = [[], *([profile] for profile in project.profiles)]
+    used = _specs(target for selection in selections for target in select_targets(project, selection))
+    wanted = used - (set(read_locks(built_in_lock())) - set(read_locks(path)))
+    if not wanted and not path.exists():
+        return iter(
+            ["wheelyard's own lock covers all that this project uses; `--with` locks a target afresh."]
+        )
+    return _refresh(path, wanted, keep_others=False)
+
+
+def refresh_built_in(project: Project) -> Iterator[str]:
+    variants = {
+        name: layers[:1] for name, layers in project.variants.items() if layers[0].source == "built-in"
+    }
+    base = [layer for layer in project.base if layer.source == "built-in"]
+    bare = dataclasses.replace(project, base=base, variants=variants, axes={}, overrides=[])
+    targets = select_targets(bare, [*(python.name for python in INTERPRETERS), *variants])
+    yield from _refresh(built_in_lock(), _specs(targets), keep_others=False)
+    yield from (f"Wrote {path}" for path in (*refresh_locks(), refresh_lock()))

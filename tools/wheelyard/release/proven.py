@@ -1,0 +1,180 @@
+"""Finds the wheels that the output folders of one or many jobs prove, and refuses the rest.
+
+Each target's verdict is worked out again from its folder. The outcome that the report states is not enough.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from wheelyard.base.errors import WheelyardError
+from wheelyard.base.files import file_within, sha256_file
+from wheelyard.release.manifest import refuse
+from wheelyard.results.folders import Part, own_evidence, read_parts
+from wheelyard.results.report import Artifact, Outcome, Report, TargetResult
+from wheelyard.results.verdict import decide
+
+# From the profiles that the outputs were built with to the ids of the targets that must be among them.
+Expectation = Callable[[list[str]], list[str]]
+
+
+@dataclass(frozen=True)
+class ProvenTarget:
+    """The job that built a wheel and the one that passed its tests may have had different folders."""
+
+    build: TargetResult
+    folder: Path  # the builder's
+    wheel: Path
+    outcome: Outcome
+    tests: dict[str, int]
+
+
+@dataclass(frozen=True)
+class ProvenSet:
+    commit: str | None
+    targets: tuple[ProvenTarget, ...]
+
+
+class _NotProven(Exception):
+    """Says why a target cannot be released."""
+
+
+def _path_in(folder: Path, relative: str) -> Path:
+    path = file_within(folder, relative)
+    if path is None:
+        raise WheelyardError(
+            f"the report in {folder} names {relative!r}, which is outside that folder",
+            "Run the job that wrote it again.",
+        )
+    return path
+
+
+def checked_path(folder: Path, artifact: Artifact) -> Path:
+    path = _path_in(folder, artifact.path)
+    remedy = "Fetch the whole output folder of its job again."
+    if not path.is_file():
+        raise WheelyardError(f"{path} is missing", remedy)
+    if sha256_file(path) != artifact.sha256:
+        raise WheelyardError(f"{path} is not the file that was built", remedy)
+    return path
+
+
+def public_version(text: str) -> str:
+    try:
+        return Version(text).public
+    except InvalidVersion:
+        raise WheelyardError(f"a report names the version {text!r}, which is not valid") from None
+
+
+def _report_problems(folder: Path, report: Report) -> list[str]:
+    problems = []
+    if report.source and report.source.dirty:
+        problems.append(f"{folder} was built from a dirty tree; commit the changes and run again")
+    if broken := [test.nodeid for test in report.tests if test.outcome in ("failed", "error")]:
+        problems.append(f"{folder} has {len(broken)} failed tests, such as {broken[0]}")
+    elif not report.ok:
+        problems.append(f"{folder} is from a run that failed or was interrupted")
+    if not report.targets:
+        problems.append(f"{folder} is from a run that had no target")
+    return problems
+
+
+def _best_test_run(parts: Sequence[Part], allow_untested_devices: bool) -> tuple[Part, Outcome]:
+    by_outcome: dict[Outcome, Part] = {}
+    for part in parts:
+        verdict = decide(own_evidence(part))
+        if verdict.outcome in ("failed", "blocked"):
+            raise _NotProven(f"its outcome in {part.folder} is `{verdict.outcome}`: {verdict.detail}")
+        by_outcome.setdefault(verdict.outcome, part)
+    if "proven" in by_outcome:
+        return by_outcome["proven"], "proven"
+    if "not-device-tested" in by_outcome:
+        if allow_untested_devices:
+            return by_outcome["not-device-tested"], "not-device-tested"
+        raise _NotProven(
+            "it is `not-device-tested`; test it on a GPU, or accept that with --allow-untested-devices "
+            "(the setting `release.allow-untested-devices`)"
+        )
+    if "partial" in by_outcome:
+        raise _NotProven(
+            "its test run is incomplete (`partial`); run its whole suite with no arguments, or give all its "
+            "shards to `wheelyard merge`, and add that output folder"
+        )
+    raise _NotProven("it was built but not tested; add the output folder of its test run")
+
+
+def _existing_file(part: Part, relative: str | None) -> Path | None:
+    if relative is None:
+        return None
+    path = _path_in(part.folder, relative)
+    return path if path.is_file() else None
+
+
+def _holds_sdist(part: Part) -> bool:
+    """Tells the job that built a wheel from one that only took a copy to test it."""
+    sdist = part.target.sdist
+    return sdist is not None and _existing_file(part, sdist.path) is not None
+
+
+def _prove(parts: Sequence[Part], allow_untested_devices: bool) -> ProvenTarget:
+    tested, outcome = _best_test_run(parts, allow_untested_devices)
+    holders = [(part, wheel) for part in parts if (wheel := _existing_file(part, part.target.wheel))]
+    if not holders:
+        raise _NotProven("its wheel is missing from these folders; add the output folder of its build")
+    for _, wheel in holders:
+        found = sha256_file(wheel)
+        if found != tested.target.sha256:
+            raise _NotProven(
+                f"{wheel} is not the wheel that was tested: its SHA-256 digest is {found[:12]}…, "
+                f"and the tests ran on {(tested.target.sha256 or 'an unknown one')[:12]}…"
+            )
+    builder, wheel = max(holders, key=lambda holder: _holds_sdist(holder[0]))
+    counts = Counter(str(test.outcome) for test in tested.tests.reported)
+    return ProvenTarget(builder.target, builder.folder, wheel, outcome, dict(sorted(counts.items())))
+
+
+def _mixed(what: str, holders: dict[str, str]) -> list[str]:
+    """`holders` has, for each value that was seen, one place where it was."""
+    if len(holders) < 2:
+        return []
+    return [f"mixed {what}: " + ", ".join(f"{value} ({holder})" for value, holder in holders.items())]
+
+
+def find_proven(folders: Sequence[Path], expectation: Expectation, allow_untested_devices: bool) -> ProvenSet:
+    """All that stands in the way of a release is reported together."""
+    problems: list[str] = []
+    commits: dict[str | None, str] = {}
+    parts_by_target: dict[str, list[Part]] = defaultdict(list)
+    for folder in dict.fromkeys(folders):
+        report, parts = read_parts(folder)
+        problems += _report_problems(folder, report)
+        if report.source:
+            commits[report.source.commit] = str(folder)
+        for part in parts:
+            parts_by_target[part.target.id].append(part)
+
+    targets = [part.target for parts in parts_by_target.values() for part in parts]
+    profiles = dict.fromkeys(profile for target in targets for profile in target.profiles)
+    if missing := [name for name in expectation(list(profiles)) if name not in parts_by_target]:
+        problems.append(
+            f"missing targets: {', '.join(missing)}; add their output folders, or name fewer with --with"
+        )
+    proven = []
+    for name, parts in sorted(parts_by_target.items()):
+        try:
+            proven.append(_prove(parts, allow_untested_devices))
+        except _NotProven as reason:
+            problems.append(f"{name}: {reason}")
+
+    problems += _mixed("commits", {commit or "none": folder for commit, folder in commits.items()})
+    problems += _mixed("projects", {target.name: target.id for target in targets if target.name})
+    problems += _mixed(
+        "versions", {public_version(each.version): each.id for each in targets if each.version}
+    )
+    refuse("these outputs cannot be released", problems)
+    return ProvenSet(next(iter(commits), None), tuple(proven))

@@ -1,0 +1,1 @@
+"""What a run records, how it is read back, and the one verdict that follows from it."""

@@ -1,0 +1,157 @@
+"""Reads output folders back into evidence, for `merge` and `release stage`.
+
+The outcome that a report states is never taken for proof. It is believed only where it admits something
+that the rest of the folder cannot show: that the run was blocked, or that arguments narrowed its tests.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard.base.errors import WheelyardError
+from wheelyard.base.text import abridged
+from wheelyard.results.records import Recording, read_recording
+from wheelyard.results.report import FILE_NAME, Report, TargetResult, TestResult, read_report
+from wheelyard.results.suite import (
+    COMMAND_PASSED,
+    SuiteResult,
+    join_recordings,
+    results_folder,
+    shard_folders,
+    summarize,
+)
+from wheelyard.results.verdict import Evidence, TestEvidence
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """What one output folder holds of one suite."""
+
+    folder: Path
+    reported: list[TestResult]  # as report.json lists them
+    recordings: list[Recording]  # as the test runner wrote them
+    was_merged: bool
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether the report lists tests, and their recorded results are gone."""
+        return bool(self.reported) and not self.recordings
+
+
+@dataclass(frozen=True)
+class Part:
+    """What one output folder knows of one target."""
+
+    target: TargetResult
+    tests: Recorded
+
+    @property
+    def folder(self) -> Path:
+        return self.tests.folder
+
+
+def read_recorded(folder: Path, report: Report, target: TargetResult | None) -> Recorded:
+    """With no target, the suite of `wheelyard pytest`."""
+    name = target.id if target else ""
+    results = results_folder(folder, name)
+    places = []
+    # If a run did not reach its tests, any results in its folder are an earlier run's.
+    if target is None or target.status_of("test") != "skipped":
+        places = shard_folders(results)
+    reported = [test for test in report.tests if test.target == name]
+    return Recorded(folder, reported, [read_recording(place) for place in places], results not in places)
+
+
+def read_parts(folder: Path) -> tuple[Report, list[Part]]:
+    report = read_report(folder)
+    for target in report.targets:
+        if target.id in ("", ".", "..") or "/" in target.id or "\0" in target.id:
+            raise WheelyardError(f"{folder / FILE_NAME} is damaged: {target.id!r} is no target's name")
+    return report, [Part(target, read_recorded(folder, report, target)) for target in report.targets]
+
+
+def mismatches(recorded: Recorded, target: TargetResult | None) -> Iterator[str]:
+    """Where a folder's recorded results are not those that its report speaks of."""
+    folder, recordings = recorded.folder, recorded.recordings
+    if recordings and not any(each.damage for each in recordings):
+        tests = join_recordings(recordings, merged=False).tests
+        in_recordings = Counter((test.nodeid, test.outcome) for test in tests)
+        in_report = Counter((test.nodeid, test.outcome) for test in recorded.reported)
+        if differing := (in_recordings - in_report) + (in_report - in_recordings):
+            names = abridged(sorted({nodeid for nodeid, _ in differing}))
+            yield f"{folder}: its {FILE_NAME} and its recorded results disagree on {names}"
+    for job in (each.job for each in recordings if each.job):
+        if job.target != (target.id if target else ""):
+            yield f"{folder}: shard {job.shard} is foreign: it tested {job.target or 'no target'}"
+        elif target and job.wheel_sha256 != target.sha256:
+            yield f"{folder}: shard {job.shard} is foreign: it ran another wheel than its report names"
+
+
+def _was_built(target: TargetResult) -> bool:
+    if [step.name for step in target.steps] == ["image"]:  # a run of `wheelyard image`
+        return target.succeeded_in("image")
+    return target.passed_audit
+
+
+def _was_narrowed(part: Part) -> bool:
+    jobs = [each.job for each in part.tests.recordings if each.job]
+    if any(job.given_args for job in jobs):
+        return True
+    # wheelyard 0.1.0 did not tell arguments from `test.args`. There, `partial` with no shards means this.
+    return part.target.outcome == "partial" and all(job.shard.count == 1 for job in jobs)
+
+
+def _test_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> TestEvidence | None:
+    if suite:
+        whole = suite.whole and not any(map(_was_narrowed, parts))
+        return TestEvidence(suite.summary, whole, suite.on_device)
+    # A `test.command` records nothing, so its step's status and the report's own list are all there is.
+    found = []
+    for part in parts:
+        if part.target.succeeded_in("test"):
+            reported = part.tests.reported
+            summary = summarize(reported) if reported else COMMAND_PASSED
+            all_ran = not any(test.outcome == "not-run" for test in reported)
+            on_device = all_ran and part.target.outcome == "proven"
+            found.append(TestEvidence(summary, not _was_narrowed(part), on_device))
+    return max(found, key=lambda tests: (tests.whole, tests.on_device), default=None)
+
+
+def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidence:
+    """What the folders show of one target together. `suite` joins their recordings, if they have any."""
+    faults: list[str] = []
+    obstacles: list[str] = []
+    wheels = {part.target.sha256: part.folder for part in parts if part.target.sha256}
+    if len(wheels) > 1:
+        places = abridged(f"{folder} ({digest[:12]})" for digest, folder in wheels.items())
+        faults.append(f"the folders hold different wheels: {places}")
+    for part in parts:
+        target = part.target
+        why = target.detail or "see its run.log"
+        failed_steps = {step.name for step in target.steps if step.status == "failed"}
+        suite_says_why = suite is not None and not suite.ok and failed_steps <= {"test"}
+        if target.outcome == "blocked":
+            obstacles.append(f"blocked in {part.folder}: {why}")
+        elif (failed_steps or target.outcome == "failed") and not suite_says_why:
+            faults.append(f"failed in {part.folder}: {why}")
+    if suite and any(part.tests.recordings and part.target.outcome != "blocked" for part in parts):
+        faults += suite.reasons
+    return Evidence(
+        gpu_variant=any(part.target.vendor for part in parts),
+        built=any(_was_built(part.target) for part in parts),
+        tests=_test_evidence(parts, suite),
+        faults=tuple(faults),
+        obstacles=tuple(obstacles),
+    )
+
+
+def own_evidence(part: Part) -> Evidence:
+    """What one folder shows of a target by itself."""
+    suite = None
+    if part.tests.recordings:
+        suite = join_recordings(part.tests.recordings, merged=part.tests.was_merged)
+        suite.add_problems(mismatches(part.tests, part.target))
+    return stored_evidence([part], suite)

@@ -1,0 +1,47 @@
+"""From results to the timings for the next plan."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from wheelyard.results.records import Recording
+from wheelyard.results.suite import SuiteResult
+from wheelyard.results.timings import DEFAULT_VARIANT, FileTiming, Timings
+
+
+def _add(recording: Recording, timings: Timings) -> None:
+    if recording.collection is None:
+        return
+    for file, seconds in recording.collection.imports.items():
+        timings[file].seconds += seconds
+    taken = {(result.file, result.key): result.seconds for result in recording.results}
+    for file, key, unit, _ in recording.collection.tests:
+        timing, seconds = timings[file], taken.get((file, key), 0.0)
+        timing.seconds += seconds
+        timing.units[unit] = timing.units.get(unit, 0.0) + seconds
+
+
+def _cut_short(recording: Recording) -> set[str]:
+    """Files with tests that never ran would look quicker than they are."""
+    finished = {(result.file, result.key) for result in recording.results}
+    tests = recording.collection.tests if recording.collection else ()
+    return {file for file, key, _, _ in tests if (file, key) not in finished}
+
+
+def measure(suites: Iterable[SuiteResult]) -> dict[str, Timings]:
+    """By variant. Where several targets share one, each file takes its slowest."""
+    variants: dict[str, Timings] = {}
+    for suite in suites:
+        timings: Timings = defaultdict(FileTiming)
+        for recording in suite.recordings:
+            _add(recording, timings)
+        partial: set[str] = set()
+        if suite.problems:
+            partial = partial.union(*map(_cut_short, suite.recordings))
+        name = next((each.job.variant for each in suite.recordings if each.job), "") or DEFAULT_VARIANT
+        variant = variants.setdefault(name, {})
+        for file, timing in timings.items():
+            if file not in partial and timing.seconds >= variant.get(file, timing).seconds:
+                variant[file] = timing
+    return variants

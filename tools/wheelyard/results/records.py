@@ -1,0 +1,121 @@
+"""The supervisor's `results.jsonl`, and a results folder read into memory with nothing yet judged."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import msgspec
+
+from wheelyard.base.formats import Damaged, decode_versioned
+from wheelyard.inside.wheelyard_runner import orders
+from wheelyard.results.job import JobFile, SuiteJob
+from wheelyard.results.report import TestOutcome
+
+
+class _Record(msgspec.Struct, tag_field="record", tag=str.lower):
+    pass
+
+
+class Start(_Record):
+    format: int
+    time: float
+
+
+class Plan(_Record):
+    files: dict[str, tuple[int, list[int]]]  # of the whole suite: each file's checksum and shards
+    filters: dict[str, str]
+
+
+class Collection(_Record):
+    tests: list[tuple[str, str, str, bool]]  # this shard's: file, key, unit, and whether it needs a GPU
+    split: dict[str, list[str]]  # every key of each file that it shares with other shards
+    outline: dict[str, dict[str, int]]  # with --collect-all: the number of tests of every function
+    imports: dict[str, float]
+    root: str = "."  # which files are named from, as seen from the working folder
+
+
+class Result(_Record, gc=False):
+    file: str
+    key: str
+    outcome: TestOutcome
+    seconds: float = 0.0
+    message: str = ""
+    details: str = ""
+    line: int = 0
+    attempt: int = 1
+    no_device: bool = False
+
+
+class Collector(Result):
+    """A file, class or folder that was skipped or could not be collected."""
+
+    gpu: bool = False
+
+
+class Problem(_Record):
+    """A reason to fail that is no single test's."""
+
+    message: str
+    details: str = ""
+    kind: str = "suite"  # or "usage", "environment" or "empty"
+
+
+class End(_Record):
+    time: float
+    records: int
+    interrupted: bool
+    reason: str
+
+
+class Recording(msgspec.Struct):
+    folder: Path
+    job: SuiteJob | None = None
+    start: Start | None = None
+    plan: Plan | None = None
+    collection: Collection | None = None
+    results: list[Result] = []
+    collectors: list[Collector] = []
+    problems: list[Problem] = []
+    end: End | None = None
+    damage: str = ""  # why it is not a whole record of a run, if it is not
+
+
+_DECODER: msgspec.json.Decoder[_Record] = msgspec.json.Decoder(
+    Start | Plan | Collection | Result | Collector | Problem | End
+)
+
+
+def _add_record(recording: Recording, record: _Record) -> None:
+    if isinstance(record, Collector):
+        recording.collectors.append(record)
+    elif isinstance(record, Result):
+        recording.results.append(record)
+    elif isinstance(record, Problem):
+        recording.problems.append(record)
+    else:
+        setattr(recording, type(record).__name__.lower(), record)
+
+
+def read_recording(folder: Path) -> Recording:
+    recording = Recording(folder)
+    name = orders.JOB_FILE
+    try:
+        recording.job = decode_versioned(
+            (folder / name).read_bytes(), JobFile, orders.FORMAT, folder / name
+        ).job
+        name = orders.RESULTS_FILE
+        lines = (folder / name).read_bytes().splitlines()
+        for line in lines:
+            _add_record(recording, _DECODER.decode(line))
+    except FileNotFoundError:
+        recording.damage = f"{name} is missing: the test runner did not start, or the file was lost"
+    except (Damaged, msgspec.DecodeError, UnicodeDecodeError) as error:
+        recording.damage = f"{name} is truncated or damaged: {error}"
+    else:
+        if recording.end is None:
+            recording.damage = f"{name} is truncated: the test runner was killed, or the file was cut short"
+        elif recording.end.records != len(lines) - 1:
+            recording.damage = (
+                f"{name} has {len(lines) - 1} records, but {recording.end.records} were written"
+            )
+    return recording

@@ -1,0 +1,128 @@
+"""`report.json`: what a run did and what it proved."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.base.files import write_atomically
+from wheelyard.base.formats import Damaged, decode_versioned, encode_json
+
+FORMAT = 1
+FILE_NAME = "report.json"
+
+StepStatus = Literal["passed", "cached", "failed", "skipped"]
+Outcome = Literal["proven", "not-device-tested", "built", "partial", "failed", "blocked"]
+TestOutcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "flaky", "not-run"]
+
+
+class StepResult(msgspec.Struct, kw_only=True):
+    name: str
+    status: StepStatus
+    seconds: float = 0.0
+    started: float = 0.0  # seconds since the epoch
+    detail: str = ""  # why it ran again, failed or was skipped
+    log: str | None = None  # relative to the output folder, as all paths here are
+
+
+class Artifact(msgspec.Struct, kw_only=True):
+    path: str
+    sha256: str
+
+
+class TargetResult(msgspec.Struct, kw_only=True):
+    id: str
+    outcome: Outcome
+    python: str = ""
+    variant: str = ""
+    platform: str = ""
+    vendor: str | None = None  # "cuda" or "rocm"; none for a CPU variant
+    toolkit: str | None = None  # the vendor's release, such as "12.9"
+    archs: list[str] = []
+    profiles: list[str] = []
+    engine: str = ""
+    images: dict[str, str] = {}  # "toolchain" and "test" -> tag
+    name: str | None = None  # of the project, and its version, as the sdist has them
+    version: str | None = None
+    sdist: Artifact | None = None
+    wheel: str | None = None
+    sha256: str | None = None
+    artifacts: list[Artifact] = []
+    build_requirements: dict[str, str] = {}  # name -> version
+    audit: dict[str, Any] | None = None  # the wheel's entry in `wheelyard audit --json`
+    detail: str = ""
+    steps: list[StepResult] = []
+
+    @property
+    def ok(self) -> bool:
+        return self.outcome not in ("failed", "blocked")
+
+    @property
+    def passed_audit(self) -> bool:
+        return bool(self.wheel and self.sha256 and self.audit and not self.audit.get("findings"))
+
+    @property
+    def files(self) -> list[Artifact]:
+        """Its wheel, its sdist and its artifacts, as far as it has them."""
+        files = []
+        if self.wheel and self.sha256:
+            files.append(Artifact(path=self.wheel, sha256=self.sha256))
+        if self.sdist:
+            files.append(self.sdist)
+        return [*files, *self.artifacts]
+
+    def status_of(self, step_name: str) -> StepStatus:
+        return next((step.status for step in self.steps if step.name == step_name), "skipped")
+
+    def succeeded_in(self, step_name: str) -> bool:
+        return self.status_of(step_name) in ("passed", "cached")
+
+
+# What only the run that built a wheel knows of it. Runs that test or merge that wheel carry these over.
+BUILD_FIELDS = ("name", "version", "sdist", "wheel", "sha256", "artifacts", "audit", "build_requirements")
+
+
+class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True):
+    nodeid: str
+    outcome: TestOutcome
+    target: str = ""
+    seconds: float = 0.0
+    message: str = ""
+    details: str = ""  # of a failure: its traceback or stack, and its output
+    file: str = ""  # and where it is
+    line: int = 0
+
+
+class Source(msgspec.Struct, kw_only=True):
+    commit: str | None = None
+    dirty: bool = False
+
+
+class Report(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    ok: bool
+    wheelyard: str = ""
+    source: Source | None = None
+    notes: list[str] = []
+    problems: list[str] = []  # reasons to fail that are no test's and no target's
+    targets: list[TargetResult] = []
+    tests: list[TestResult] = []
+
+
+def write_report(report: Report, folder: Path) -> None:
+    write_atomically(folder / FILE_NAME, encode_json(report))
+
+
+def read_report(folder: Path) -> Report:
+    path = folder / FILE_NAME
+    if not folder.is_dir():
+        raise UsageError(f"{folder} is not a folder", "Name the output folder of a wheelyard run.")
+    if not path.is_file():
+        raise WheelyardError(f"{folder} holds no {FILE_NAME}", "Name the output folder of a finished run.")
+    try:
+        return decode_versioned(path.read_bytes(), Report, FORMAT, path)
+    except Damaged as error:
+        raise WheelyardError(f"{path} is damaged: {error}", "Run the job that wrote it again.") from error

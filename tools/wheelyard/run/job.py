@@ -1,0 +1,285 @@
+"""A whole run: opens a session, takes its targets through the pipeline side by side, and reports."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import shutil
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wheelyard import __version__
+from wheelyard.base import errors
+from wheelyard.base.files import prepare_output_folder, remove_tree
+from wheelyard.base.logs import Redactor
+from wheelyard.config.load import Project
+from wheelyard.engines.choice import find_obstacle
+from wheelyard.engines.network import read_network_settings
+from wheelyard.plan.targets import Target, TargetId
+from wheelyard.project.package import read_package
+from wheelyard.report.write import write_outputs
+from wheelyard.results.report import FILE_NAME, Report, Source, StepResult, TargetResult
+from wheelyard.results.suite import TARGET_FOLDER
+from wheelyard.results.verdict import Evidence
+from wheelyard.run.account import Failure, Observer, Stopped
+from wheelyard.run.executor import Executor
+from wheelyard.run.inputs import TargetInputs
+from wheelyard.run.pipeline import run_pipeline
+from wheelyard.run.record import describe_target, record_target, suite_of
+from wheelyard.run.session import Request, Session, make_redactor, open_session
+from wheelyard.run.steps.sandbox import ShellEnded
+
+_LEAST_JOBS_OF_A_LEADER = 4
+_GRACE_SECONDS = 1.5
+_POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class RunResult:
+    report: Report
+    failures: Sequence[Failure]
+    exit_code: int
+
+
+def run_targets(
+    project: Project, targets: Sequence[Target], request: Request, observer: Observer
+) -> RunResult:
+    builds_wheels = request.last_step != "image" and not request.wheels_from
+    if builds_wheels:
+        for folder in {project.root / target.settings.package for target in targets}:
+            read_package(folder)  # refuse a folder with no package before any image is made
+    network = read_network_settings()
+    redact = make_redactor(targets, network)
+    _clear_earlier_run(request.out, targets)
+    log = _RunLog(request.out / "run.log", targets, redact, observer)
+
+    with open_session(project, targets, request, network, redact, log.note) as session:
+        runnable, blocked = _admit(session, targets)
+        workers = _plan_workers(session, runnable, log)
+        interrupted = _run_side_by_side(session, workers)
+        results = blocked | {worker.target.id: worker.record() for worker in workers}
+        if builds_wheels:
+            for result in results.values():
+                _remove_stale_files(request.out, result)
+
+        reported = [results[target.id] for target in targets if target.id in results]
+        failures = [failure for worker in workers if (failure := worker.executor.account.failure)]
+        suites = {str(worker.target.id): suite for worker in workers if (suite := suite_of(worker.executor))}
+        exit_code = errors.EXIT_INTERRUPTED if interrupted else _exit_code(reported, failures)
+        report = Report(
+            ok=exit_code == errors.EXIT_OK,
+            wheelyard=__version__,
+            source=_source(session),
+            notes=log.notes,
+            targets=reported,
+            tests=[test for suite in suites.values() for test in suite.tests],
+        )
+        write_outputs(report, request.out, suites, request.timings)
+    return RunResult(report, failures, exit_code)
+
+
+def open_shell(project: Project, target: Target, request: Request, observer: Observer) -> int | Failure:
+    """`wheelyard shell`. Gives the shell's exit code, or the failure of a step that had to come first."""
+    network = read_network_settings()
+    redact = make_redactor([target], network)
+    prepare_output_folder(request.out)
+    with open_session(project, [target], request, network, redact, observer.note) as session:
+        if obstacle := _obstacle(session, target):
+            raise errors.UnusableEnvironment(
+                f"{target.id} cannot run here: {obstacle}", "Choose another --engine."
+            )
+        with contextlib.closing(Executor(session, target, observer)) as executor:
+            try:
+                run_pipeline(
+                    TargetInputs(session, target, session.slots.count), executor, contextlib.nullcontext()
+                )
+            except ShellEnded as ended:
+                return ended.code
+            except Stopped:
+                if executor.account.failure:
+                    return executor.account.failure
+    raise KeyboardInterrupt  # nothing else stops a pipeline short of its shell
+
+
+class _RunLog:
+    """`run.log`: the resolved settings, then each step with its output. It passes all on to `observer`."""
+
+    def __init__(self, path: Path, targets: Sequence[Target], redact: Redactor, observer: Observer) -> None:
+        self.notes: list[str] = []
+        self._path = path
+        self._observer = observer
+        self._writing = threading.Lock()
+        lines = [f"wheelyard {__version__}"]
+        for target in targets:
+            lines.append(f"\n== settings of {target.id}")
+            lines += (f"{key} = {json.dumps(value)}  # {origin}" for key, value, origin in target.entries())
+        path.write_text(redact.text("\n".join(lines)) + "\n")
+
+    def note(self, text: str) -> None:
+        if text not in self.notes:
+            self.notes.append(text)
+            self._append(text, None)
+            self._observer.note(text)
+
+    def doing(self, target: str, step: str, status: str) -> None:
+        self._observer.doing(target, step, status)
+
+    def output(self, target: str, step: str, lines: bytes) -> None:
+        self._observer.output(target, step, lines)
+
+    def step_ended(self, target: str, step: StepResult, log: Path | None) -> None:
+        self._append(f"== {target} {step.name}: {step.status} in {step.seconds:.1f} s. {step.detail}", log)
+        self._observer.step_ended(target, step, log)
+
+    def _append(self, heading: str, log: Path | None) -> None:
+        # If the disk is full, the step that noticed says so.
+        with self._writing, contextlib.suppress(OSError), self._path.open("ab") as stream:
+            stream.write(f"\n{heading.rstrip()}\n".encode(errors="backslashreplace"))
+            if log:
+                with log.open("rb") as output:
+                    shutil.copyfileobj(output, stream)
+
+
+class _Worker(threading.Thread):
+    """Takes one target through the pipeline."""
+
+    def __init__(
+        self, session: Session, target: Target, jobs: int, leader: _Worker | None, observer: Observer
+    ) -> None:
+        """It compiles only after `leader` has, whose objects then serve it too."""
+        super().__init__(daemon=True)
+        self.target = target
+        self.executor = Executor(session, target, observer)
+        self.compiled = threading.Event()
+        self._session = session
+        self._inputs = TargetInputs(session, target, jobs)
+        self._leader = leader
+        self._finished = False
+
+    def run(self) -> None:
+        try:
+            with contextlib.suppress(Stopped):
+                run_pipeline(self._inputs, self.executor, self._turn())
+                self._finished = True
+        finally:
+            self.compiled.set()
+            self.executor.close()
+
+    def record(self) -> TargetResult:
+        session = self._session
+        return record_target(
+            self.target, session.engine.name, self.executor, session.request, finished=self._finished
+        )
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        if self._leader:
+            self._leader.compiled.wait()
+        yield
+        self.compiled.set()
+
+
+def _obstacle(session: Session, target: Target) -> str | None:
+    for recipe in TargetInputs(session, target).image_recipes().values():
+        if obstacle := find_obstacle(session.engine.capabilities, recipe):
+            return obstacle
+    return None
+
+
+def _admit(session: Session, targets: Sequence[Target]) -> tuple[list[Target], dict[TargetId, TargetResult]]:
+    """The targets that can run here, and those to report as blocked. Any others are left out, with a note."""
+    obstacles = {target.id: obstacle for target in targets if (obstacle := _obstacle(session, target))}
+    runnable = [target for target in targets if target.id not in obstacles]
+    blocked = {}
+    for target in targets:
+        if target.id not in obstacles:
+            continue
+        # With nothing left to run, leaving out would be a green run that did nothing.
+        if runnable and not target.named:
+            session.notify(f"Leaving out {target.variant}: {obstacles[target.id]}.")
+        else:
+            evidence = Evidence(obstacles=(obstacles[target.id],))
+            blocked[target.id] = describe_target(target, session.engine.name, evidence)
+    return runnable, blocked
+
+
+def _plan_workers(session: Session, targets: Sequence[Target], observer: Observer) -> list[_Worker]:
+    """A variant's first Python builds ahead of its others, which then find its device code in the cache."""
+    firsts: dict[str, Target] = {}
+    for target in targets:
+        firsts.setdefault(target.id.flavour, target)
+    followers = {
+        target.id
+        for target in targets
+        if target is not firsts[target.id.flavour] and target.settings.ccache.enabled
+    }
+    slots = session.slots.count
+    workers: dict[TargetId, _Worker] = {}
+    for target in targets:
+        if target.id in followers:
+            jobs, leader = max(1, slots // len(followers)), workers[firsts[target.id.flavour].id]
+        else:
+            jobs, leader = max(_LEAST_JOBS_OF_A_LEADER, slots // (len(targets) - len(followers))), None
+        workers[target.id] = _Worker(session, target, jobs, leader, observer)
+    return list(workers.values())
+
+
+def _wait_for(workers: Sequence[_Worker], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for worker in workers:
+        # A signal that lands on another thread does not wake this one, so it looks up by itself.
+        while worker.is_alive() and time.monotonic() < deadline:
+            worker.join(_POLL_SECONDS)
+
+
+def _run_side_by_side(session: Session, workers: Sequence[_Worker]) -> bool:
+    """Whether the run was interrupted."""
+    try:
+        for worker in workers:
+            worker.start()
+        _wait_for(workers, math.inf)
+    except KeyboardInterrupt:
+        for worker in workers:
+            worker.executor.account.interrupted = True
+        session.engine.close()
+        _wait_for(workers, _GRACE_SECONDS)  # a thread in a download cannot be stopped, and is not worth more
+        return True
+    return False
+
+
+def _source(session: Session) -> Source | None:
+    if earlier := session.request.wheels_from:
+        return earlier.report.source
+    return Source(commit=session.sources.commit, dirty=session.sources.dirty)
+
+
+def _exit_code(results: Sequence[TargetResult], failures: Sequence[Failure]) -> int:
+    """Where targets end in different ways, the lowest code that is not 0."""
+    explained = {str(failure.target.id): failure.error.exit_code for failure in failures}
+    codes = []
+    for result in results:
+        if result.outcome == "blocked":
+            codes.append(errors.EXIT_ENVIRONMENT)
+        elif result.outcome == "failed":
+            codes.append(explained.get(result.id, errors.EXIT_FAILED))
+    return min(codes, default=errors.EXIT_OK)
+
+
+def _clear_earlier_run(out: Path, targets: Sequence[Target]) -> None:
+    prepare_output_folder(out)
+    (out / FILE_NAME).unlink(missing_ok=True)  # a run that is killed must not look like the last one
+    for target in targets:
+        for name in ("logs", TARGET_FOLDER):
+            remove_tree(out / str(target.id) / name)
+
+
+def _remove_stale_files(out: Path, result: TargetResult) -> None:
+    folder = out / result.id
+    current = {out / file.path for file in result.files}
+    for path in (*folder.glob("*.whl"), *folder.glob("*.tar.gz"), *folder.glob("artifacts/**/*")):
+        if path.is_file() and path not in current:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,131 @@
+"""Python environments, in two steps: requirements are resolved to pins, and the pins are installed.
+
+Other steps' keys hold only the pins. The executor installs them when such a step turns out to have work.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from wheelyard.base.errors import offline_error
+from wheelyard.engines.protocol import Exit, Image
+from wheelyard.engines.volumes import Volume
+from wheelyard.inside.wheelyard_steps.jobs import InstallJob, ResolveJob
+from wheelyard.project.package import requirement_name
+from wheelyard.run.steps.files import Folder
+from wheelyard.run.steps.sandbox import StepSandbox
+from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
+from wheelyard.toolchains.definitions import ImageRecipe
+
+
+@dataclass(frozen=True)
+class Index:
+    """A package index that is searched ahead of the usual one."""
+
+    url: str
+
+    @property
+    def fingerprint(self) -> str:
+        return re.sub(r"//[^/]*@", "//", self.url)  # without its credentials
+
+
+@dataclass(frozen=True, kw_only=True)
+class _UvInputs(SandboxInputs):
+    # Variants share their environments, so of the image only its Python and the system under it count.
+    image: Image = unkeyed()
+    interpreter: tuple[str, ...]
+    index: Index | None
+    uv_cache: Volume = unkeyed()
+    purpose: str = unkeyed()  # "build", "repair" or "test", for messages
+    refresh: bool = unkeyed()
+    offline: bool = unkeyed()
+    # Where the executor tries again if `image` has no compiler for a requirement that has no wheel.
+    fallback: ImageRecipe | None = unkeyed(None)
+
+
+def interpreter_of(image: Image) -> tuple[str, ...]:
+    """An environment that was made in one image works in every image for which this is the same."""
+    return (image.base, image.digests["python"], image.python)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Requirements(_UvInputs):
+    requirements: tuple[str, ...]
+    constraints: tuple[str, ...] = ()
+    overrides: tuple[str, ...] = ()
+
+    def pinned(self, pins: Mapping[str, str]) -> Environment:
+        shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(_UvInputs)}
+        return Environment(pins=pins, **shared)
+
+
+@dataclass(frozen=True)
+class Resolution:
+    pins: dict[str, str]  # by package: `name==version`, or `name @ url`
+
+
+@dataclass(frozen=True, kw_only=True)
+class Environment(_UvInputs):
+    pins: Mapping[str, str]
+
+    @property
+    def fingerprint(self) -> Mapping[str, str]:
+        """In the key of a step that uses it."""
+        if self.index is None:
+            return self.pins
+        return {**self.pins, "the index": self.index.fingerprint}
+
+
+@dataclass(frozen=True)
+class InstalledEnvironment:
+    tree: Folder
+    versions: dict[str, str]
+
+
+def _uv_options(inputs: _UvInputs, sandbox: StepSandbox) -> list[str]:
+    options = ["--cache-dir", sandbox.locate(inputs.uv_cache)]
+    network = sandbox.allowance.network
+    if network and network.no_index:
+        options.append("--no-index")
+    if inputs.refresh:
+        options.append("--refresh")
+    if inputs.index:
+        options += ["--index", inputs.index.url]
+    return options
+
+
+def _check(ended: Exit, inputs: _UvInputs, sandbox: StepSandbox) -> None:
+    if ended.code != 0 and inputs.offline:
+        raise offline_error(f"part of the {inputs.purpose} environment")
+    sandbox.check(ended)
+
+
+def _resolve(inputs: Requirements, sandbox: StepSandbox) -> Resolution:
+    sandbox.log.status(f"resolving the {inputs.purpose} requirements")
+    job = ResolveJob(
+        python=inputs.image.python,
+        requirements=list(inputs.requirements),
+        constraints=list(inputs.constraints),
+        overrides=list(inputs.overrides),
+        uv_options=_uv_options(inputs, sandbox),
+    )
+    _check(sandbox.run("environment.resolve", job), inputs, sandbox)
+    lines = (sandbox.read("out/pins.txt") or "").splitlines()
+    return Resolution({requirement_name(line): line for line in lines if line.strip()})
+
+
+def _install(inputs: Environment, sandbox: StepSandbox) -> InstalledEnvironment:
+    sandbox.log.status(f"making the {inputs.purpose} environment")
+    job = InstallJob(inputs.image.python, list(inputs.pins.values()), _uv_options(inputs, sandbox))
+    _check(sandbox.run("environment.install", job), inputs, sandbox)
+    listed = json.loads(sandbox.read("out/installed.json") or "[]")
+    versions = {requirement_name(package["name"]): package["version"] for package in listed}
+    return InstalledEnvironment(sandbox.get("env", "tree"), versions)
+
+
+RESOLVE = Step(name="resolve", produce=_resolve, result_type=Resolution)
+INSTALL = Step(name="install", produce=_install, result_type=InstalledEnvironment)

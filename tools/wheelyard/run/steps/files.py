@@ -1,0 +1,66 @@
+"""The files in steps' inputs and results. A step passes them on as values, and puts them in its sandbox."""
+
+from __future__ import annotations
+
+import functools
+import os
+import shutil
+from pathlib import Path
+
+from wheelyard.base.files import sha256_file
+
+
+class File:
+    """Known by its name and its digest. `path` is where this machine has it, which no command is told."""
+
+    def __init__(self, name: str, path: Path, sha256: str | None = None) -> None:
+        self.name = name  # may have folders in it
+        self.path = path
+        self._known_sha256 = sha256
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        return self._known_sha256 or sha256_file(self.path)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.name} {self.sha256}"
+
+    def write_to(self, destination: Path) -> None:
+        shutil.copyfile(self.path, destination)
+
+
+class Folder:
+    """A tree in a result. It has no digest, so it cannot be part of a key."""
+
+    def __init__(self, name: str, path: Path) -> None:
+        self.name = name
+        self.path = path
+
+    def files(self, pattern: str) -> list[File]:
+        paths = sorted(path for path in self.path.glob(pattern) if path.is_file())
+        return [File(path.relative_to(self.path).as_posix(), path) for path in paths]
+
+    def write_to(self, destination: Path) -> None:
+        leave_out = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(self.path, destination, symlinks=True, ignore=leave_out, dirs_exist_ok=True)
+
+
+class LinkedFolder:
+    """A folder that is put by hard links, which are as quick for PyTorch as for pytest.
+
+    What a step adds, replaces or removes there stays its own. The store notices a file changed in place.
+    """
+
+    def __init__(self, folder: Folder) -> None:
+        self._folder = folder
+
+    def write_to(self, destination: Path) -> None:
+        shutil.copytree(self._folder.path, destination, symlinks=True, copy_function=_link_or_copy)
+
+
+def _link_or_copy(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:  # a file system with no links, or another one
+        shutil.copy2(source, destination)

@@ -1,0 +1,145 @@
+"""A sandbox as one step sees it: an empty folder to put files in, run a program in, and get files from."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from wheelyard.base.errors import WheelyardError
+from wheelyard.base.logs import StepLog
+from wheelyard.base.places import inside_folder
+from wheelyard.engines.diagnosis import BUILD_SETTINGS, SettingNames, explain_exit
+from wheelyard.engines.network import NetworkSettings
+from wheelyard.engines.protocol import Command, Content, Exit, Sandbox
+from wheelyard.engines.volumes import Volume
+from wheelyard.inside.wheelyard_steps.jobs import ERROR_FILE, JOB_FILE, PHASE_FILE
+from wheelyard.run.steps.files import File, Folder
+
+LIBRARY_FOLDER = "inside"  # on the path of the programs, so a step may put more packages there
+_START = "import sys; sys.path.append(sys.argv[1]); import wheelyard_steps.main as m; m.main(sys.argv[2])"
+
+
+class ShellEnded(Exception):
+    """Under `wheelyard shell`, the user's shell took the program's place, so the step has no result."""
+
+    def __init__(self, code: int) -> None:
+        self.code = code
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """What the executor grants a step's program. None of it is part of a key."""
+
+    sandbox: Sandbox
+    python: str  # the image's own, which runs the programs
+    network: NetworkSettings | None  # none if the sandbox is cut off
+    jobs: int
+    timeout: float | None
+    variables: Mapping[str, str]  # from the host: the secrets, and what a shell needs of the terminal
+    installed: Mapping[str, str] = field(default_factory=dict)  # the versions in `env`
+    shell: Sequence[str] | None = None
+
+
+class StepSandbox:
+    def __init__(self, log: StepLog, scratch: Path, allowance: Allowance | None) -> None:
+        """A step that runs no program has no allowance, and uses only the log."""
+        self.log = log
+        self._scratch = scratch
+        self._allowance = allowance
+        self._numbers = itertools.count()
+
+    @property
+    def allowance(self) -> Allowance:
+        assert self._allowance, "only a step whose inputs are SandboxInputs has a sandbox"
+        return self._allowance
+
+    @property
+    def folder(self) -> str:
+        return self.allowance.sandbox.folder
+
+    @property
+    def devices(self) -> Sequence[str]:
+        return self.allowance.sandbox.devices
+
+    def locate(self, volume: Volume) -> str:
+        return self.allowance.sandbox.locate(volume)
+
+    def put(self, name: str, content: Content | bytes) -> str:
+        """Gives its path, as the program sees it."""
+        self.allowance.sandbox.put(name, content)
+        return f"{self.folder}/{name}"
+
+    def put_package(self, folder: Path) -> None:
+        """Give the programs a package of pure Python that wheelyard itself has."""
+        self.put(f"{LIBRARY_FOLDER}/{folder.name}", Folder(folder.name, folder))
+
+    def run(self, program: str, job: Any, env: Mapping[str, str] | None = None) -> Exit:
+        """Run a function of `inside/wheelyard_steps`, such as `build.run`, on a dataclass of its jobs."""
+        allowance = self.allowance
+        self.put_package(inside_folder() / "wheelyard_steps")
+        self.put(JOB_FILE, json.dumps({"job": dataclasses.asdict(job), "shell": allowance.shell}).encode())
+        argv = [allowance.python, "-I", "-B", "-u", "-c", _START, f"{self.folder}/{LIBRARY_FOLDER}", program]
+        variables = {**self._own_variables(), **allowance.variables, **(env or {})}
+        if allowance.shell:
+            raise ShellEnded(allowance.sandbox.interact(Command(argv, variables)))
+        return allowance.sandbox.run(Command(argv, variables, allowance.timeout), self.log)
+
+    def check(self, ended: Exit, settings: SettingNames = BUILD_SETTINGS, *, downloads: bool = True) -> None:
+        """Raise the error that fits the program's exit, unless it succeeded.
+
+        With `downloads` false, a failure to reach the network is the project's and not this machine's.
+        """
+        if ended.code == 0 and not ended.timed_out:
+            return
+        if known := self.read(ERROR_FILE):
+            error = json.loads(known)
+            raise WheelyardError(error["cause"], error["remedy"])
+        doing = self.read(PHASE_FILE) or "starting the step"
+        has_network = self.allowance.network is not None
+        explain_exit(ended, self.log, doing, network=has_network and downloads, settings=settings)
+
+    def get(self, name: str, new_name: str) -> Folder:
+        """Take a folder out of the sandbox. It is empty if the program made none."""
+        folder = Folder(new_name, self._new_path())
+        if not self.allowance.sandbox.get(name, folder.path):
+            folder.path.mkdir()
+        return folder
+
+    def read(self, name: str) -> str | None:
+        """Take a small file out of the sandbox, as text. None if the program wrote none."""
+        path = self._new_path()
+        if not self.allowance.sandbox.get(name, path):
+            return None
+        return path.read_text(errors="replace")
+
+    def new_file(self, name: str, content: bytes) -> File:
+        """For a result's file that the step itself made, and not its program."""
+        file = File(name, self._new_path())
+        file.path.write_bytes(content)
+        return file
+
+    def _new_path(self) -> Path:
+        return self._scratch / str(next(self._numbers))
+
+    def _own_variables(self) -> dict[str, str]:
+        variables = {
+            "HOME": f"{self.folder}/home",
+            "TMPDIR": f"{self.folder}/tmp",
+            "PYTHONUNBUFFERED": "1",
+            # The caller has no account in the image.
+            "USER": "wheelyard",
+            "LOGNAME": "wheelyard",
+            # Above the working folder on the host there may be some other repository.
+            "GIT_CEILING_DIRECTORIES": self.folder,
+        }
+        network = self.allowance.network
+        if network is None:
+            return variables | {"UV_OFFLINE": "1"}
+        for name, path in network.files.items():
+            self.put(f"network/{name}", File(name, path))
+        return variables | network.env(f"{self.folder}/network", self.locate)
