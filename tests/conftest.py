@@ -3,7 +3,7 @@ import os
 import pytest
 
 # felloe's suites run against its installed wheel, in the main job; the projects are subjects, not tests.
-collect_ignore = ["runtime", "native", "projects"]
+collect_ignore = ["runtime", "native", "projects", "samples"]
 
 
 @pytest.fixture(scope="session", autouse=True)

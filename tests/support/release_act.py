@@ -46,9 +46,11 @@ class Runner:
     def __init__(self, client, shared):
         self._client, self.shared = client, shared
         self.image = f"release-test-runner:{uuid.uuid4().hex[:12]}"
-        downloads = read_network_settings()
-        self._env = downloads.env(lambda mount: str(mount.host))
-        self._volumes = [f"{shared}:{shared}", *(f"{m.host}:{m.host}:ro" for m in downloads.mounts)]
+        network = read_network_settings()
+        self._env = network.env("/host-network", lambda volume: str(volume.folder))
+        self._volumes = [f"{shared}:{shared}"]
+        self._volumes += [f"{path}:/host-network/{name}:ro" for name, path in network.files.items()]
+        self._volumes += [f"{volume.folder}:{volume.folder}:ro" for volume in network.link_folders]
         self._had_tool_cache = bool(client.volumes.list(filters={"name": "act-toolcache"}))
 
     def make_image(self, toolchain):

@@ -7,11 +7,12 @@ import signal
 import sys
 
 from wheelyard.cli.main import main
-from wheelyard.release.destinations import github_release
+from wheelyard.github import client
 
 _PRELOADED = (
     "s3fs",
     "wheelyard.config.load",
+    "wheelyard.release.destinations.github_release",
     "wheelyard.release.destinations.oci_registry",
     "wheelyard.release.destinations.package_index",
     "wheelyard.release.publish",
@@ -46,7 +47,7 @@ def perform(job):
 def serve():
     for name in _PRELOADED:
         importlib.import_module(name)
-    github_release.SECONDS_BETWEEN_WRITES = 0
+    client.SECONDS_BETWEEN_WRITES = 0
     for line in sys.stdin:
         gate, opener = os.pipe()
         child = os.fork()

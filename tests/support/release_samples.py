@@ -11,6 +11,7 @@ from pathlib import Path
 
 from wheelyard.base.files import sha256_file
 from wheelyard.cli.main import main
+from wheelyard.plan.targets import STEPS
 from wheelyard.results import report
 
 COMMIT = "1234567890abcdef1234567890abcdef12345678"
@@ -56,6 +57,11 @@ def artifact(folder, path):
     return report.Artifact(path=path.relative_to(folder).as_posix(), sha256=sha256_file(path))
 
 
+def passed_steps(*, tested):
+    names = STEPS if tested else STEPS[:-1]
+    return [report.StepResult(name=name, status="passed") for name in names]
+
+
 def write_target(folder, variant, version="1.0", python="3.11", label=True, wheel=None, **fields):
     name = f"py{python.replace('.', '')}-{variant}"
     local = f"{version}+{variant}" if label else version
@@ -71,6 +77,8 @@ def write_target(folder, variant, version="1.0", python="3.11", label=True, whee
         "sdist": artifact(folder, write_sdist(folder / name, version)),
         "wheel": f"{name}/{built.name}",
         "sha256": sha256_file(built),
+        "audit": {"file": built.name, "ok": True, "findings": []},
+        "steps": passed_steps(tested=fields.get("outcome") != "built"),
     }
     return report.TargetResult(**defaults | fields)
 

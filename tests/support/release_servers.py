@@ -18,6 +18,7 @@ from pathlib import Path
 import filelock
 import requests
 
+from wheelyard.base.logs import Redactor, StepLog
 from wheelyard.base.places import cache_folder
 from wheelyard.base.platforms import host_platform
 from wheelyard.toolchains import conda, debian
@@ -161,7 +162,8 @@ def _registry_program():
     folder.parent.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder.with_suffix(".lock")):
         if not folder.exists():
-            debian.unpack_host_packages(["docker-registry"], folder, lambda output: print(output.decode()))
+            with contextlib.closing(StepLog(folder.with_suffix(".log"), Redactor({}))) as log:
+                debian.unpack_host_packages(["docker-registry"], folder, log)
     return folder / "usr/bin/docker-registry"
 
 

@@ -32,6 +32,13 @@ def git(folder, *arguments):
     ).stdout.strip()
 
 
+def lay_out(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
 def wait_until(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

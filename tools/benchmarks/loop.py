@@ -179,7 +179,8 @@ def _felloe(name: str, folder: Path, selection: str, edits: Mapping[str, tuple[s
 def _cftime(folder: Path) -> Subject:
     fetch = [sys.executable, "-m", "unearth", "--no-binary", "--download", str(folder.parent), CFTIME]
     subprocess.run(fetch, check=True, stdout=subprocess.DEVNULL)
-    unpack(next(folder.parent.glob("cftime-*.tar.gz")), folder)
+    with next(folder.parent.glob("cftime-*.tar.gz")).open("rb") as sdist:
+        unpack(sdist, folder)
     (folder / "wheelyard.toml").write_text('test.requires = ["pytest-cov"]\n')
     _commit(folder)
     edits = {"one Python file edited": ("src/cftime/_strptime.py", "# {}")}

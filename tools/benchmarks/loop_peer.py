@@ -87,11 +87,16 @@ class Peer:
         if self.ccache:
             env |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA")}
             env |= {"CCACHE_DIR": "/ccache", "CCACHE_BASEDIR": "/", "CCACHE_NOHASHDIR": "1"}
-            env |= {"SKBUILD_BUILD_DIR": "/tmp/build"} if self.package != "." else {"CC": "ccache gcc"}
+            if self.package == ".":
+                env["CC"] = "ccache gcc"
+            else:
+                env["SKBUILD_BUILD_DIR"] = "/tmp/build"
         return env
 
     def command(self, folder: Path, out: Path) -> tuple[list[str], dict[str, str]]:
-        mounts = [_mount_certificates(), *([f"--volume={self.ccache}:/ccache"] if self.ccache else [])]
+        mounts = [_mount_certificates()]
+        if self.ccache:
+            mounts.append(f"--volume={self.ccache}:/ccache")
         settings = {
             "CIBW_BUILD": " ".join(f"{name}-manylinux_x86_64" for name in self.pythons),
             "CIBW_MANYLINUX_X86_64_IMAGE": self.image,

@@ -12,7 +12,7 @@ import pytest
 from wheel_maker import LINUX, make_wheel
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.wheel import audit_wheel
-from wheelyard.base.platforms import host_platform
+from wheelyard.base.platforms import LINUX_X86_64, host_platform
 from wheelyard.toolchains.conda import ensure_prefix
 from wheelyard.toolchains.lock import read_lock
 
@@ -136,7 +136,7 @@ class Compilers:
 
 @pytest.fixture(scope="session")
 def compilers(tmp_path_factory):
-    if host_platform() != "linux-x86_64":
+    if host_platform() != LINUX_X86_64:
         pytest.skip("the compilers are locked for linux-x86_64")
     return Compilers(tmp_path_factory.mktemp("binaries"))
 

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from wheelyard.base.machine import Resources
+from wheelyard.base.platforms import Platform
 from wheelyard.cli.main import main
 from wheelyard.doctor import machine
 from wheelyard.doctor.diagnose import diagnose
@@ -119,5 +120,5 @@ def test_disk(tmp_path, monkeypatch, free, status):
 
 def test_little_memory_and_other_platforms():
     assert machine.check_memory(Resources(8, 10**9)).status == "warning"
-    assert "WSL2" in machine.check_platform("win32-x86_64").remedy
-    assert "untested" in machine.check_platform("darwin-aarch64").summary
+    assert "WSL2" in machine.check_platform(Platform("win32", "x86_64")).remedy
+    assert "untested" in machine.check_platform(Platform("darwin", "aarch64")).summary

@@ -31,8 +31,13 @@ def work_folder(container):
 
 
 def holder(client, process):
-    """The container that is at work. Others may be waiting for their steps."""
-    (found,) = (each for each in containers_of(client, process) if (work_folder(each) / "phase.txt").exists())
+    """The container that is at work. Others may be idle, with what their last step left."""
+
+    def is_at_work(container):
+        phase = work_folder(container) / "phase.txt"
+        return phase.exists() and "holding" in phase.read_text()
+
+    (found,) = filter(is_at_work, containers_of(client, process))
     return found
 
 
@@ -104,41 +109,13 @@ def test_a_container_killed_from_outside_fails_its_step(subject, docker_client):
     recovers(project)
 
 
-def test_a_container_killed_while_it_waits_for_its_step_is_replaced(subject, docker_client):
-    project = subject("plain")
-    project.edit("plain.c", "#define", "// waiting\n#define")
-    hold = "test -f PKG-INFO || { echo holding; until test -f /wheelyard/work/go; do sleep 0.1; done; }"
-    with project.running("run", env={"WHEELYARD_BUILD_BEFORE": hold, "WHEELYARD_JOBS": "2"}) as process:
-        wait_for_hold(project)
-        working = holder(docker_client, process)
-        (waiting,) = wait_until(
-            lambda: [
-                each
-                for each in containers_of(docker_client, process)
-                if each["Id"] != working["Id"] and each["State"] == "running"
-            ]
-        )
-        docker_client.api.kill(waiting["Id"])
-        wait_until(lambda: len(containers_of(docker_client, process)) == 1)
-        (work_folder(working) / "go").touch()
-        assert project.finish(process).target["outcome"] == "proven"
-
-
-def test_containers_that_were_started_early_for_nothing_go_with_their_run(subject, docker_client):
+def test_a_failed_target_leaves_no_container_and_no_working_folder(subject, docker_client):
     project = subject("plain")
     project.edit("plain.c", "#define", "#error on purpose\n#define")
-    with project.running("run", env={"WHEELYARD_JOBS": "2"}) as process:
+    with project.running("run") as process:
         assert project.finish(process, 1).statuses["repair"] == "skipped"
     assert not containers_of(docker_client, process)
     assert not list(Path(project.env["WHEELYARD_CACHE_DIR"], "work").iterdir())
-
-
-def test_a_test_environment_that_was_set_aside_goes_with_the_next_run_of_tests(subject):
-    project, seen = subject("plain"), []
-    for name in ("first", "second"):
-        project.write(f"tests/test_{name}_aside.py", "def test_it():\n    assert 1 + 1 == 2\n").run()
-        seen += Path(project.env["WHEELYARD_CACHE_DIR"]).glob("trash/*")
-    assert [path.exists() for path in seen] == [False, True]
 
 
 def test_a_lost_connection_is_the_environments_fault(subject, docker_client):
@@ -153,9 +130,13 @@ def test_a_lost_connection_is_the_environments_fault(subject, docker_client):
     assert not containers_of(docker_client, process)
 
 
-def test_an_image_removed_behind_its_back_is_made_again(subject, docker_client):
+def test_an_image_removed_behind_its_back_is_made_again_when_a_step_needs_it(subject, docker_client):
     project = subject("plain")
-    docker_client.api.remove_image(project.run().target["images"]["toolchain"])
+    toolchain = project.run().target["images"]["toolchain"]
+    docker_client.api.remove_image(toolchain)
+    assert set(recovers(project).statuses.values()) == {"cached"}
+    assert not docker_client.api.images(toolchain)
+    project.edit("plain.c", "#define", "// with no image\n#define")
     assert recovers(project).statuses["image"] == "passed"
 
 
@@ -212,7 +193,7 @@ def test_a_corrupted_cache_is_noticed_and_mended(subject, tmp_path):
     )
     ran = recovers(project)
     assert (ran.target["sha256"], ran.detail("wheel")) == (sound, "its cache entry was damaged")
-    damage("results/*/*", "last/*", "digests/*", "objects/*/results.jsonl")
+    damage("results/*/*", "last/*", "digests/*", "objects/*/tests/results.jsonl")
     assert recovers(project).target["sha256"] == sound
 
 

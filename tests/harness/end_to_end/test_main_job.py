@@ -45,7 +45,7 @@ def test_the_loop_reruns_only_what_an_edit_reaches(subject, docker_client):
     assert set(second.statuses.values()) == {"cached"}
     assert "cached" in second.output
     imports = project.run(env={"PYTHONPROFILEIMPORTTIME": "1"}).output
-    assert not re.findall(r"\| +(rattler|rich|pytest|wheelyard\.audit\.wheel)$", imports, re.MULTILINE)
+    assert not re.findall(r"\| +(rattler|rich|pytest|github)$", imports, re.MULTILINE)
 
     project.edit("tests/test_sums.py", "(4) == 10", "(5) == 15")
     third = project.run()

@@ -1,5 +1,6 @@
 """One suite for every engine."""
 
+import contextlib
 import hashlib
 import json
 import os
@@ -7,43 +8,47 @@ import socket
 import threading
 
 import pytest
-from wheelyard.engines.options import EngineOptions, open_engine
 
 from subjects import wait_until
 from wheelyard.base.errors import Cancelled, UnusableEnvironment
 from wheelyard.base.locks import Slots
 from wheelyard.base.logs import Redactor, StepLog
 from wheelyard.config.load import load_project
+from wheelyard.engines.choice import open_engine
 from wheelyard.engines.docker.client import connect
 from wheelyard.engines.network import read_network_settings
-from wheelyard.engines.protocol import Command, Mount
+from wheelyard.engines.protocol import Command, EngineOptions, SandboxSpec
+from wheelyard.engines.volumes import Volume
 from wheelyard.plan.targets import select_targets
+from wheelyard.run.steps.files import Folder
 from wheelyard.toolchains.lockbook import LockBook
 
 
 class Bench:
-    def __init__(self, name, folder, cache):
+    def __init__(self, name, folder, cache, stack):
         self.notes = []
+        self.folder = folder
+        self._stack = stack
+        scratch = folder / "wörk space"
+        scratch.mkdir()
         options = EngineOptions(
-            cache, cache, folder, read_network_settings(), Slots(2), self.notes.append, pull=False
+            cache / "locks", cache, scratch, read_network_settings(), Slots(2), self.notes.append, pull=False
         )
-        self.engine = open_engine(name, options)
-        self.log = StepLog(folder / "log", Redactor({}))
-        (self.target,) = select_targets(load_project(folder, environ={}), [])
-        self.locked = LockBook(folder, cache).lock(self.target.build_image)
-        self.image = self.engine.prepare(self.locked, self.log)
-        self.work = Mount(folder / "wörk space", "/work", writable=True)
-        self.work.host.mkdir()
+        self.engine = stack.enter_context(contextlib.closing(open_engine(name, options)))
+        self.log = stack.enter_context(contextlib.closing(StepLog(folder / "log", Redactor({}))))
+        (target,) = select_targets(load_project(folder, environ={}), [])
+        self.image = self.engine.identify(LockBook(folder, cache).lock(target.build_image), self.log)
+        self.engine.make(self.image, self.log)
+        self.sandbox = self.open()
 
-    def run(self, script, **options):
-        log = StepLog(self.log.path, Redactor({}))
-        command = Command(
-            self.image, ["sh", "-c", script], self.engine.locate(self.work), mounts=[self.work], **options
+    def open(self, **spec):
+        return self._stack.enter_context(
+            contextlib.closing(self.engine.open(SandboxSpec(self.image, **spec)))
         )
-        try:
-            return self.engine.run(command, log), log.tail()
-        finally:
-            log.close()
+
+    def run(self, script, sandbox=None, on_output=lambda lines: None, **options):
+        with contextlib.closing(StepLog(self.folder / "output", Redactor({}), on_output=on_output)) as log:
+            return (sandbox or self.sandbox).run(Command(["sh", "-c", script], **options), log), log.tail()
 
 
 @pytest.fixture(params=["docker", "host"])
@@ -51,44 +56,64 @@ def bench(request, tmp_path, shared_cache, monkeypatch):
     if request.param == "docker":
         request.getfixturevalue("docker_client")
     monkeypatch.setenv("WHEELYARD_CACHE_DIR", str(shared_cache))
-    made = Bench(request.param, tmp_path, shared_cache)
-    yield made
-    made.engine.close()
-    made.log.close()
+    with contextlib.ExitStack() as stack:
+        yield Bench(request.param, tmp_path, shared_cache, stack)
+
+
+in_containers = pytest.mark.parametrize("bench", ["docker"], indirect=True)
 
 
 def test_an_image_is_made_once_and_holds_the_locked_toolchain(bench):
-    again = bench.engine.prepare(bench.locked, bench.log)
-    assert (again.tag, again.made) == (bench.image.tag, False)
+    assert not bench.engine.make(bench.image, bench.log)
     _, output = bench.run("$CC -dumpfullversion; python -V; command -v cmake")
-    locks = bench.locked.prefixes
+    locks = bench.image.locked.prefixes
     expected = [locks["gcc"].version_of("gcc"), "Python", locks["python"].version_of("python")]
     assert output.split() == [*expected, f"{bench.image.prefixes['tools']}/bin/cmake"]
+
+
+def test_what_is_put_is_there_and_what_is_made_can_be_got(bench):
+    (bench.folder / "tree").mkdir()
+    (bench.folder / "tree/a").write_text("one ")
+    bench.sandbox.put("in/tree", Folder("tree", bench.folder / "tree"))
+    bench.sandbox.put("in/b", b"two")
+    assert bench.run("pwd; mkdir out; cat in/tree/a in/b > out/both")[1] == f"{bench.sandbox.folder}\n"
+    assert bench.sandbox.get("out", bench.folder / "got")
+    assert (bench.folder / "got/both").read_text() == "one two"
+    assert (bench.folder / "got/both").stat().st_uid == os.getuid()
+    assert not bench.sandbox.get("absent", bench.folder / "nothing")
+
+
+def test_clearing_leaves_an_empty_folder_and_a_volume_as_it_was(bench):
+    cache = Volume("cache", bench.folder / "cache", writable=True)
+    sandbox = bench.open(volumes=(cache,))
+    kept = f"'{sandbox.locate(cache)}/kept'"
+    assert (
+        bench.run(f"mkdir -p a/b; touch .hidden a/b/c; chmod 500 a/b; echo yes > {kept}", sandbox)[0].code
+        == 0
+    )
+    sandbox.clear()
+    assert bench.run(f"ls -A; cat {kept}", sandbox)[1] == "yes\n"
 
 
 def test_exit_codes_and_both_streams_come_back(bench):
     ended, output = bench.run("echo out; echo err >&2; exit 7")
     assert (ended.code, ended.timed_out, sorted(output.split())) == (7, False, ["err", "out"])
-    assert bench.run("sh -c 'kill -9 $$'; exit $?")[0].code == 137
+    assert bench.run("kill -9 $$")[0].code == 137
 
 
 def test_a_command_gets_its_own_variables_none_of_the_hosts_and_no_input(bench, monkeypatch):
     monkeypatch.setenv("LEAK", "1")
     assert bench.run('cat; echo "$GIVEN|$LEAK"', env={"GIVEN": "a $b 'é'"})[1] == "a $b 'é'|\n"
-
-
-def test_what_it_writes_is_the_callers(bench):
-    bench.run("mkdir made && echo text > made/file")
-    assert (bench.work.host / "made/file").stat().st_uid == os.getuid()
+    assert bench.run('echo "[$GIVEN]"')[1] == "[]\n"
 
 
 def test_the_network_is_there_only_when_asked_for(bench):
     with socket.create_server(("127.0.0.1", 0)) as server:
-        connect = (
+        reach = (
             f"python -c 'import socket; socket.create_connection((\"127.0.0.1\", {server.getsockname()[1]}))'"
         )
-        assert bench.run(connect, network=True)[0].code == 0
-        assert bench.run(connect)[0].code != 0 or "not cut off" in bench.notes[-1]
+        assert bench.run(reach, bench.open(network=True))[0].code == 0
+        assert bench.run(reach)[0].code != 0 or "not cut off" in bench.notes[-1]
 
 
 def test_time_runs_out_and_nothing_outlives_its_command(bench):
@@ -96,15 +121,6 @@ def test_time_runs_out_and_nothing_outlives_its_command(bench):
     holder = "flock lock sh -c 'touch up; sleep 600'"
     assert bench.run(f"{holder} & until test -f up; do sleep 0.05; done")[0].code == 0
     assert bench.run("flock --wait 60 lock true")[0].code == 0
-
-
-def test_the_time_of_a_command_that_was_started_early_counts_from_when_it_begins(bench):
-    begun = threading.Event()
-    beginner = threading.Thread(target=lambda: (wait_until((bench.work.host / "waited").exists), begun.set()))
-    beginner.start()
-    ended, _ = bench.run("sleep 0.6; touch waited; sleep 600", timeout=0.1, begun=begun)
-    assert ended.timed_out and (bench.work.host / "waited").exists()
-    beginner.join()
 
 
 def test_pythons_own_library_is_not_compiled_again_by_each_command(bench):
@@ -115,14 +131,31 @@ def test_pythons_own_library_is_not_compiled_again_by_each_command(bench):
 
 
 def test_closing_stops_what_runs_and_what_would_follow(bench):
-    closer = threading.Thread(
-        target=lambda: (wait_until((bench.work.host / "up").exists), bench.engine.close())
-    )
+    is_up = threading.Event()
+    closer = threading.Thread(target=lambda: (is_up.wait(), bench.engine.close()))
     closer.start()
-    for script in ("touch up; sleep 600", "true"):
+    for script in ("echo up; sleep 600", "true"):
         with pytest.raises(Cancelled):
-            bench.run(script)
+            bench.run(script, on_output=lambda lines: is_up.set())
     closer.join()
+
+
+@in_containers
+def test_a_reusable_container_carries_nothing_from_step_to_step(bench):
+    places = "/tmp/left /var/tmp/left /dev/shm/left"
+    first = bench.run(f"touch {places} && ! touch /opt/left 2>/dev/null && cat /etc/hostname")
+    bench.sandbox.clear()
+    assert first[0].code == 0
+    assert bench.run(f"ls {places} 2>/dev/null; cat /etc/hostname")[1] == first[1]  # the very same container
+
+
+@in_containers
+def test_a_container_that_was_killed_between_steps_is_replaced(bench, docker_client):
+    first = bench.run("cat /etc/hostname")[1].strip()
+    docker_client.api.kill(first)
+    wait_until(lambda: not docker_client.api.inspect_container(first)["State"]["Running"])
+    ended, second = bench.run("cat /etc/hostname")
+    assert (ended.code, second.strip() == first) == (0, False)
 
 
 def test_the_current_docker_context_is_honoured_unless_docker_host_is_set(

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from wheelyard.base.errors import UsageError
+from wheelyard.base.platforms import Platform
 from wheelyard.onboard import answers
 
 PYPROJECT = (
@@ -37,7 +38,7 @@ def test_pyproject_is_only_added_to(subject, original):
 def test_settings_get_their_own_file_where_pyproject_cannot_take_them(subject, files):
     subject.init(None, files, ["--no-workflows", "--python", "3.12"])
     assert {path.name for path in subject.snapshot()} == {*files, "wheelyard.toml", "noxfile.py"}
-    assert [target.id for target in subject.targets()] == ["py312-cpu"]
+    assert [str(target.id) for target in subject.targets()] == ["py312-cpu"]
 
 
 def test_nothing_is_overwritten(subject):
@@ -126,14 +127,14 @@ def on_a_terminal(subject, typed):
 def test_a_terminal_is_asked_again_after_a_bad_answer(subject):
     code, shown = on_a_terminal(subject, "3.1\n PY312, 3.13\nCUDA12 cpu\nno\n")
     assert code == 0 and "Variants [cpu]: " in shown and "`3.1` is not a Python" in shown
-    assert [target.id for target in subject.targets("cuda12")] == ["py312-cuda12", "py313-cuda12"]
+    assert [str(target.id) for target in subject.targets("cuda12")] == ["py312-cuda12", "py313-cuda12"]
     assert not (subject.root / ".github").exists()
 
 
 def test_end_of_input_takes_the_defaults(subject):
     code, shown = on_a_terminal(subject, "3.13\n\x04")
     assert code == 0 and "Write GitHub workflows" not in shown
-    assert [target.id for target in subject.targets()] == ["py313-cpu"]
+    assert [str(target.id) for target in subject.targets()] == ["py313-cpu"]
 
 
 def test_three_bad_answers_end_it_with_nothing_written(subject):
@@ -150,7 +151,7 @@ def test_a_pipe_is_never_asked(subject):
 
 
 def test_native_windows_refuses_gpu_variants():
-    assert answers.parse_variants("cpu", "win32-x86_64") == ["cpu"]
+    assert answers.parse_variants("cpu", Platform("win32", "x86_64")) == ["cpu"]
     with pytest.raises(UsageError) as refusal:
-        answers.parse_variants("cpu,cuda12", "win32-x86_64")
+        answers.parse_variants("cpu,cuda12", Platform("win32", "x86_64"))
     assert "WSL2" in refusal.value.remedy

@@ -30,7 +30,7 @@ def variants(subject):
 def test_one_python_every_day_and_all_for_a_release(subject, files):
     subject.init(None, files)
     assert len(subject.targets()) == 1
-    assert [target.python for target in subject.targets("release")] == ["3.12", "3.13"]
+    assert [target.python.version for target in subject.targets("release")] == ["3.12", "3.13"]
 
 
 def test_setup_py_is_read_and_never_run(subject):
@@ -156,7 +156,7 @@ def test_a_pytorch_extension_gets_the_newest_torch_and_its_cuda(subject, tmp_pat
     table = '[tool.cibuildwheel]\nbefore-build = "pip install numpy torch"'
     subject.init(table, {"setup.py": TORCH_SETUP, "csrc/k.cu": "", "test/test_a.py": ""})
     cpu, cuda = subject.targets()
-    assert (cpu.id[5:], cuda.id[5:]) == ("-cpu-torch230", "-cuda12-torch230")
+    assert (cpu.id.flavour, cuda.id.flavour) == ("cpu-torch230", "cuda12-torch230")
     assert (cpu.settings.build.env, cuda.settings.build.env) == ({}, {"FORCE_CUDA": "1"})
     assert cuda.settings.build.requires == ("torch==2.30.*", "numpy") and not cuda.settings.build.isolation
     assert cuda.settings.test.requires == ("numpy",)

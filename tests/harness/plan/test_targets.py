@@ -4,11 +4,12 @@ import pytest
 
 from wheelyard.base.errors import UsageError
 from wheelyard.cli.main import main
+from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.load import load_project
-from wheelyard.config.model import PYTHONS
 from wheelyard.plan import recipes
-from wheelyard.plan.selection import python_name, split_names
+from wheelyard.plan.selection import split_names
 from wheelyard.plan.targets import select_targets
+from wheelyard.project.sdists import nightly_version
 from wheelyard.toolchains.lockbook import built_in_lock, read_locks
 
 MATRIX = 'python = ["3.11", "3.13"]\nvariants = ["cpu", "cuda12"]\n'
@@ -33,12 +34,12 @@ def select(tmp_path):
     ],
 )
 def test_names_select_targets(select, names, expected):
-    assert [target.id for target in select(MATRIX, names)] == expected.split()
+    assert [str(target.id) for target in select(MATRIX, names)] == expected.split()
 
 
 def test_axes_multiply_and_exclude_removes(select):
     text = f'{MATRIX}exclude = ["py313-*-old"]\n[axis.torch.old]\n[axis.torch.new]\n'
-    assert [t.id for t in select(text, "cpu")] == ["py311-cpu-old", "py311-cpu-new", "py313-cpu-new"]
+    assert [str(t.id) for t in select(text, "cpu")] == ["py311-cpu-old", "py311-cpu-new", "py313-cpu-new"]
     with pytest.raises(UsageError, match="leaves none"):
         select(text, "py313,old")
 
@@ -96,7 +97,7 @@ def test_variants_share_their_first_layers_and_the_test_image_has_no_compiler(se
 
 def test_the_built_in_lock_covers_every_built_in_target_and_holds_no_url(select):
     locks = read_locks(built_in_lock())
-    targets = select("", ",".join(["cpu,cuda12,cuda13,rocm", *map(python_name, PYTHONS)]))
+    targets = select("", ",".join(["cpu,cuda12,cuda13,rocm", *(python.name for python in INTERPRETERS)]))
     wanted = {
         (t.platform, specs)
         for t in targets
@@ -129,7 +130,7 @@ def test_naming(select, text, version, expected):
 
 
 def test_a_nightly_version_replaces_the_development_and_local_parts():
-    assert recipes.nightly_version("2.1rc1.dev3+gabc", "20260131") == "2.1rc1.dev20260131"
+    assert nightly_version("2.1rc1.dev3+gabc", "20260131") == "2.1rc1.dev20260131"
 
 
 def test_only_bundle_lets_a_vendor_library_in_and_never_the_driver(select):

@@ -8,7 +8,7 @@ import pytest
 from github_releases_server import TOKEN, GitHub
 from release_samples import COMMIT, git, release, snapshot, staged
 from release_servers import Tripwire, pip_install, serving
-from wheelyard.release.destinations import github_release
+from wheelyard.github import client
 
 TO_GITHUB = ("--to", "github://acme/tiny")
 
@@ -21,7 +21,7 @@ def hub(monkeypatch):
     with serving(server), serving(server.tripwire) as address:
         monkeypatch.setenv("GITHUB_API_URL", address)
         monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
-        monkeypatch.setattr(github_release, "SECONDS_BETWEEN_WRITES", 0)
+        monkeypatch.setattr(client, "SECONDS_BETWEEN_WRITES", 0)
         yield server
 
 

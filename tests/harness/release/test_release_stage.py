@@ -14,6 +14,7 @@ from cyclonedx.validation.json import JsonStrictValidator
 from release_samples import (
     COMMIT,
     artifact,
+    passed_steps,
     release,
     snapshot,
     staged,
@@ -87,7 +88,10 @@ def test_a_build_its_shards_and_their_merge_add_up_to_a_proof(tmp_path, out, fol
     built = write_target(out, "cpu", outcome="built")
     write_output(out, [built])
     shard, merged = (
-        write_output(tmp_path / outcome, [msgspec.structs.replace(built, outcome=outcome)])
+        write_output(
+            tmp_path / outcome,
+            [msgspec.structs.replace(built, outcome=outcome, steps=passed_steps(tested=True))],
+        )
         for outcome in ("partial", "proven")
     )
     assert "built but not tested" in refused(out)

@@ -51,7 +51,7 @@ class Tags(HTMLParser):
 
 
 def test_text_stays_text_in_the_page(nasty, tmp_path):
-    write_outputs(nasty, tmp_path)
+    write_outputs(nasty, tmp_path, {})
     page = Tags((tmp_path / "report.html").read_text())
     assert not page.names & {"img", "script", "link", "a"}
     assert not page.attributes & {"src", "href", "onerror"}
@@ -60,7 +60,7 @@ def test_text_stays_text_in_the_page(nasty, tmp_path):
 
 
 def test_text_stays_text_in_junit(nasty, tmp_path):
-    write_outputs(nasty, tmp_path)
+    write_outputs(nasty, tmp_path, {})
     failure = ElementTree.parse(tmp_path / "junit.xml").find(".//failure")
     expected = NASTY.replace("\x1b", "#x1B").replace("\x00", "#x00").replace("\u202e", "#x202E")
     assert failure.text == failure.get("message") == expected
@@ -71,7 +71,7 @@ def test_text_stays_text_on_github(nasty, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("GITHUB_WORKSPACE", str(tmp_path.parent))
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
     monkeypatch.chdir(tmp_path)
-    write_outputs(nasty, tmp_path)
+    write_outputs(nasty, tmp_path, {})
     output = capsys.readouterr().out
     step, failure, flaky = output.splitlines()
     assert step.startswith("::error title=py311-cpu::the wheel step failed")
@@ -89,7 +89,7 @@ def test_a_flood_of_failures_stays_within_github_s_limits(tmp_path, monkeypatch,
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
     monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(tmp_path / "summary.md"))
     tests = [result(f"t.py::t{n}", "failed", message="é" * 999, details="é" * 9000) for n in range(300)]
-    write_outputs(Report(ok=False, tests=tests), tmp_path)
+    write_outputs(Report(ok=False, tests=tests), tmp_path, {})
     assert len(capsys.readouterr().out.splitlines()) == 10
     assert (tmp_path / "summary.md").stat().st_size < 2**20
     assert "100 more are in junit.xml" in (tmp_path / "report.html").read_text()
@@ -99,7 +99,7 @@ def test_junit_has_a_suite_for_each_target_and_never_hides_a_failed_one(tmp_path
     outcomes = ("passed", "failed", "error", "skipped", "xfailed", "not-run", "flaky")
     tests = [result(f"tests/t.py::Class::test[{each}]", each, target="one") for each in outcomes]
     blocked = TargetResult(id="two", outcome="blocked", detail="no engine")
-    write_outputs(Report(ok=False, tests=tests, targets=[blocked]), tmp_path)
+    write_outputs(Report(ok=False, tests=tests, targets=[blocked]), tmp_path, {})
     one, two = ElementTree.parse(tmp_path / "junit.xml").getroot()
     assert [one.get(key) for key in ("name", "tests", "failures", "errors", "skipped")] == [
         "one",

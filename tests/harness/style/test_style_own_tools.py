@@ -173,4 +173,4 @@ def test_batches_fit_a_command_line_and_lose_no_file():
 )
 def test_globs(tmp_path, glob, expected):
     paths = ["Dockerfile", "Dockerfile.gpu", "a.c", "d.c/BUILD", "d/.c", "d/e/b.tar.gz"]
-    assert sources.Sources(tmp_path).assign([Tool(name="t", files=(glob,))], paths) == {"t": expected}
+    assert sources.FileContents(tmp_path).assign([Tool(name="t", files=(glob,))], paths) == {"t": expected}

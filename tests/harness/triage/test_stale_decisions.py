@@ -8,7 +8,7 @@ import pytest
 from github_issues import AWAITING, WELCOME, WORKFLOW
 from wheelyard.config.stale import StaleSettings
 from wheelyard.triage.decide import decide
-from wheelyard.triage.model import Actor, Event, Item, Kind, Step
+from wheelyard.triage.model import Action, Actor, Event, Item, Kind
 
 
 @pytest.mark.parametrize(
@@ -261,16 +261,16 @@ def test_no_history_gets_an_item_closed_unfairly():
             steps = decide(item, events, settings, now).steps
             steps = steps[: chance.choice([1, 2, 2])]  # a run may die between two writes
             for step in steps:
-                assert step is Step.CLEAR or (last_word == maintainer and day - spoke_on >= 7)
-                if step is Step.WARN:
+                assert step is Action.CLEAR or (last_word == maintainer and day - spoke_on >= 7)
+                if step is Action.WARN:
                     assert warned_on is None
                     warned_on = day
-                if step in (Step.FAREWELL, Step.CLOSE):
+                if step in (Action.FAREWELL, Action.CLOSE):
                     assert day - warned_on >= 7
-                is_marked = {Step.MARK: True, Step.CLEAR: False}.get(step, is_marked)
-                kinds = {Step.WARN: Kind.WARNING, Step.MARK: Kind.LABELED, Step.CLEAR: Kind.UNLABELED}
+                is_marked = {Action.MARK: True, Action.CLEAR: False}.get(step, is_marked)
+                kinds = {Action.WARN: Kind.WARNING, Action.MARK: Kind.LABELED, Action.CLEAR: Kind.UNLABELED}
                 events.append(Event(kinds.get(step, Kind.FAREWELL), now, bot, "stale"))
-            if Step.CLOSE in steps:
+            if Action.CLOSE in steps:
                 closings += 1
                 break
     assert closings > 100

@@ -30,8 +30,10 @@ def _stem(library: Library) -> str:
 
 def attribute_licences(archive: Archive, files: Sequence[str], libraries: Sequence[Library]) -> None:
     bundled = [(library, _stem(library)) for library in libraries if library.bundled]
+    if not bundled:
+        return
     readable = [path for path in files if archive.files[path].file_size <= _MAX_FILE_BYTES]
-    for path in readable[:_MAX_FILES_READ] if bundled else ():
+    for path in readable[:_MAX_FILES_READ]:
         text = f"{path}\n{archive.read(path).decode(errors='replace')}".lower()
         words = {word.removeprefix("lib").rstrip("0123456789_") for word in re.findall(r"[\w+]+", text)}
         for library, stem in bundled:

@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from wheelyard.audit.model import Coverage, Library, WheelAudit
-from wheelyard.base.text import abridged, escape_controls
+from wheelyard.base.text import abridged, count, escape_controls
 from wheelyard.config.units import format_size
 
 _WIDTH = 110
@@ -29,8 +29,10 @@ def describe(audit: WheelAudit) -> str:
     lines = [f"{audit.file} ({sizes})", *_libraries(audit.libraries), *_facts(audit), ""]
     for finding in audit.findings:
         lines += [f"  FAIL {finding.path}: {finding.message}", f"       {finding.remedy}"]
-    count = len(audit.findings)
-    lines.append(f"  failed: {count} finding{'s' if count > 1 else ''}" if count else "  passed")
+    if audit.findings:
+        lines.append(f"  failed: {count(len(audit.findings), 'finding')}")
+    else:
+        lines.append("  passed")
     return "\n".join(map(escape_controls, lines))  # a name inside a wheel must not forge a line
 
 

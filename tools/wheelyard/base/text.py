@@ -38,6 +38,11 @@ def abridged(names: Iterable[str], most: int = _MOST_NAMES) -> str:
     return text
 
 
+def count(number: int, noun: str) -> str:
+    """Such as `1 file` or `2 files`."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
 def split_commas(texts: Iterable[str]) -> list[str]:
     """The items of comma-separated lists, as a repeatable flag collects them."""
     items = (item.strip() for text in texts for item in text.split(","))

@@ -84,12 +84,10 @@ def plan_jobs(project: Project, names: Sequence[str], use_gpu_runners: bool = Tr
     for target in targets:
         by_wheel[str(target.wheel_id)].append(target)
     builds = [_build_job(name, sharers) for name, sharers in by_wheel.items()]
-    tests = [
-        job
-        for name, sharers in by_wheel.items()
-        for target in sharers
-        for job in _test_jobs(name, target, use_gpu_runners)
-    ]
+    tests = []
+    for name, sharers in by_wheel.items():
+        for target in sharers:
+            tests += _test_jobs(name, target, use_gpu_runners)
     if len(tests) > MAX_JOBS:
         raise UsageError(
             f"{len(targets)} targets make {len(tests)} test jobs, and GitHub allows {MAX_JOBS}",

@@ -35,18 +35,28 @@ def _own_requirement() -> str:
     return f"wheelyard=={__version__}"
 
 
-def workflow_files(nox: str = "nox", branch: str = "main", sessions: Sequence[str] = ()) -> dict[str, str]:
+def _sessions_job(text: str, name: str, sessions: Sequence[str]) -> str:
+    """Fill in the optional job `name`, which runs each of `sessions`, or drop it if there are none."""
+    if f"# <{name}>" not in text:
+        return text
+    text = _optional(text, name, keep=bool(sessions))
+    return text.replace("[SESSIONS]", f"[{', '.join(map(_yaml_word, sessions))}]")
+
+
+def workflow_files(
+    nox: str = "nox", branch: str = "main", sessions: Sequence[str] = (), nightly_sessions: Sequence[str] = ()
+) -> dict[str, str]:
     """The files by their path in a repository.
 
     `nox` is the command that starts nox; any but the default must install nox and wheelyard itself.
-    `sessions` are further nox sessions that a pull request must pass.
+    `sessions` are further nox sessions that a pull request must pass, and `nightly_sessions` run each night.
     """
     files = {}
     for path in sorted(_TEMPLATES.rglob("*.yml")):
         text = _optional(path.read_text(encoding="utf-8"), "install", keep=nox == "nox")
-        text = _optional(text, "sessions", keep=bool(sessions))
+        text = _sessions_job(text, "sessions", sessions)
+        text = _sessions_job(text, "nightly-sessions", nightly_sessions)
         if sessions:
-            text = text.replace("[SESSIONS]", f"[{', '.join(map(_yaml_word, sessions))}]")
             text = text.replace("[style, plan,", "[style, sessions, plan,")
             text = text.replace("gate style plan", "gate style sessions plan")
         text = text.replace("branches: [main]", f"branches: [{_yaml_word(branch)}]")

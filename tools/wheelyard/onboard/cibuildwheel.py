@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import itertools
 import re
 import shlex
 from collections.abc import Callable, Iterator
@@ -53,10 +54,9 @@ def _expand_braces(pattern: str) -> Iterator[str]:
 
 def _selects(selectors: object, python: str) -> bool:
     identifier = f"cp{python.replace('.', '')}-manylinux_x86_64"
-    patterns = (
-        each for text in texts(selectors) for word in text.split() for each in _expand_braces(word[:200])
-    )
-    limited = (pattern for pattern, _ in zip(patterns, range(_MAX_SELECTORS), strict=False))
+    words = " ".join(texts(selectors)).split()
+    patterns = (pattern for word in words for pattern in _expand_braces(word[:200]))
+    limited = itertools.islice(patterns, _MAX_SELECTORS)
     return any(fnmatch.fnmatchcase(identifier, pattern) for pattern in limited)
 
 

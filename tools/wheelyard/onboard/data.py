@@ -26,7 +26,8 @@ def table_at(data: object, *keys: str) -> dict[str, Any]:
 
 def texts(value: object) -> list[str]:
     """A list's strings, or one string as a list."""
-    return [item for item in (value if isinstance(value, list | tuple) else [value]) if isinstance(item, str)]
+    items = value if isinstance(value, list | tuple) else [value]
+    return [item for item in items if isinstance(item, str)]
 
 
 def words(value: object) -> list[str]:

@@ -53,7 +53,8 @@ class Draft:
                 if _is_list_of_tables(self.values[path]):
                     rules += _array_of_tables(prefix + path, self.values[path])
                     continue
-                lines += [f"# {self.reasons[path]}"] if path in self.reasons else []
+                if path in self.reasons:
+                    lines.append(f"# {self.reasons[path]}")
                 lines += _assignments(path[len(table) :], self.values[path])
             blocks += ["\n".join(lines), *rules]
         return "\n\n".join(blocks) + "\n"

@@ -62,7 +62,10 @@ def choose_torch(survey: Survey, python: str) -> Torch:
         fitting = (each for each in known if any(f"2.{each[1]}.{patch}" in allowed for patch in range(4)))
         release = next(fitting, known[0])
     runtime = re.search(r"^nvidia-cuda-runtime[\w-]*==([0-9]+)", pins, re.MULTILINE)
-    cuda_major = int(runtime[1]) if runtime else 13 if release >= _FIRST_WITH_CUDA_13 else 12
+    if runtime:
+        cuda_major = int(runtime[1])
+    else:
+        cuda_major = 13 if release >= _FIRST_WITH_CUDA_13 else 12
     name = f"{release[0]}.{release[1]}"
     exact = [str(each) for each in allowed if each.operator == "==" and each.version.startswith(f"{name}.")]
     return Torch(name, cuda_major, f"torch{exact[0]}" if exact else f"torch=={name}.*", found is not None)

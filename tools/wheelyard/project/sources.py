@@ -166,9 +166,6 @@ class Sources:
             )
         return target
 
-    def snapshot(self, paths: Sequence[str]) -> Snapshot:
-        return Snapshot(self.top, self.listing(paths))
-
 
 @dataclass(frozen=True)
 class Snapshot:

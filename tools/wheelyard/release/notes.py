@@ -185,7 +185,8 @@ def draft_notes(
             blocks += [f"## {name}", "\n".join(f"- {line}" for line in lines)]
     if len(blocks) == 1:
         blocks.append("No changes that users would notice.")
-    if weaker := [file for file in (current.wheels if current else ()) if file.proof != "proven"]:
+    wheels = current.wheels if current else []
+    if weaker := [file for file in wheels if file.proof != "proven"]:
         reasons = {"not-device-tested": "was never run on a GPU", "unproven": "was built elsewhere"}
         blocks += ["## Not proven", "\n".join(f"- `{f.name}` {reasons[str(f.proof)]}." for f in weaker)]
     if names := _contributors(root, commits):

@@ -35,7 +35,8 @@ def _header(report: Report) -> str:
     project = next((f"{each.name} {each.version or ''}" for each in report.targets if each.name), "wheelyard")
     facts = [summarize(report.tests)]
     if report.source and report.source.commit:
-        facts.append(f"commit {report.source.commit[:12]}{' with uncommitted changes' * report.source.dirty}")
+        changes = " with uncommitted changes" if report.source.dirty else ""
+        facts.append(f"commit {report.source.commit[:12]}{changes}")
     facts.append(f"wheelyard {report.wheelyard}")
     notes = (element("p", text(note), css="note") for note in report.notes)
     title = element("h1", text(project), " ", badge("passed" if report.ok else "failed"))

@@ -55,7 +55,7 @@ def audit_of(target: TargetResult) -> str:
             element("code", text(each.path)),
             format_size(each.size),
             text(", ".join(each.archs)),
-            "yes" * each.bundled,
+            "yes" if each.bundled else "",
         ]
         for each in audit.libraries
     ]

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelyard.style.processes import Output, Processes, ToolBroke
-from wheelyard.style.results import Breakage, Finding
+from wheelyard.style.results import Breakage, StyleFinding
 from wheelyard.style.tools import Tool
 
 _MAX_ARGUMENT_BYTES = 100_000
@@ -28,7 +28,7 @@ class Verdicts:
     passed: list[str] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)
     suspects: list[str] = field(default_factory=list)  # for the tool's `format` command to look at
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[StyleFinding] = field(default_factory=list)
     breakages: list[Breakage] = field(default_factory=list)
 
 
@@ -115,7 +115,8 @@ class Batch:
                 return
             blamed = {finding.path for finding in findings}
             verdicts.findings += findings
-            verdicts.suspects += blamed if self._tool.format else ()
+            if self._tool.format:
+                verdicts.suspects += blamed
             paths = [path for path in paths if path not in blamed]
 
     def _isolate(self, paths: list[str], output: Output) -> None:
@@ -126,7 +127,7 @@ class Batch:
             self._check(paths[: len(paths) // 2])
             self._check(paths[len(paths) // 2 :])
 
-    def _findings(self, pattern: str, text: str, paths: list[str]) -> list[Finding]:
+    def _findings(self, pattern: str, text: str, paths: list[str]) -> list[StyleFinding]:
         odd = None if is_plain(paths[0]) else paths[0]
         if odd:
             text = text.replace(odd, "FILE")
@@ -137,7 +138,7 @@ class Batch:
             if path in known:
                 message = f"{found['code']}: {found['message']}" if found.get("code") else found["message"]
                 line, column = (max(1, int(found.get(key) or 1)) for key in ("line", "column"))
-                findings.append(Finding(path, line, column, self._tool.name, message.strip()))
+                findings.append(StyleFinding(path, line, column, self._tool.name, message.strip()))
         return findings
 
 

@@ -31,7 +31,7 @@ def _newest(entries: dict[bytes, _Value]) -> dict[bytes, _Value]:
     return dict(itertools.islice(entries.items(), max(0, len(entries) - _MAX_ENTRIES), None))
 
 
-class Cache:
+class VerdictCache:
     def __init__(self, root: Path) -> None:
         # With the format in the name, two versions of wheelyard never read each other's file.
         self._path = cache_folder() / "style" / "results" / f"{digest(os.fsencode(root)).hex()}.{FORMAT}"

@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 from wheelyard.base.errors import EXIT_ENVIRONMENT, WheelyardError
 from wheelyard.base.machine import cpu_count
 from wheelyard.style import batches
-from wheelyard.style.cache import Cache
+from wheelyard.style.cache import VerdictCache
 from wheelyard.style.fixes import Rewriter
 from wheelyard.style.keys import Configs, Keys
 from wheelyard.style.processes import Processes
-from wheelyard.style.results import Breakage, Finding, Fix, StyleResult, ToolResult
-from wheelyard.style.sources import MAX_BYTES, Sources
+from wheelyard.style.results import Breakage, Fix, StyleFinding, StyleResult, ToolResult
+from wheelyard.style.sources import MAX_BYTES, FileContents
 from wheelyard.style.tools import Tool
 
 
@@ -33,7 +33,7 @@ class _Work:
 
 class Checker:
     def __init__(
-        self, tools: Sequence[Tool], sources: Sources, all_paths: Sequence[str], cache: Cache
+        self, tools: Sequence[Tool], sources: FileContents, all_paths: Sequence[str], cache: VerdictCache
     ) -> None:
         self._tools = tools
         self._sources = sources
@@ -64,7 +64,7 @@ class Checker:
             if tool.only_if_config and not re.search(tool.only_if_config, keys.config_text(path)):
                 continue
             if obstacle := _obstacle(tool, content):
-                work.result.findings.append(Finding(path, 1, 1, tool.name, obstacle))
+                work.result.findings.append(StyleFinding(path, 1, 1, tool.name, obstacle))
                 continue
             key = work.keys[path] = keys.key(path)
             known = self._cache.passed.get(key) if tool.cache else None

@@ -22,7 +22,7 @@ from wheelyard.base.platforms import (
     Platform,
     host_platform,
 )
-from wheelyard.style.tools import BUILT_IN, Source
+from wheelyard.style.tools import BUILT_IN, ToolSource
 from wheelyard.toolchains import conda, lock
 
 LOCKS = Path(__file__).parent / "locks"
@@ -31,11 +31,11 @@ _PLATFORMS = (LINUX_X86_64, LINUX_AARCH64, MACOS_X86_64, MACOS_AARCH64)
 _OLDEST_PYTHON = "3.10"
 
 
-def _pypi_lock(source: Source) -> Path:
+def _pypi_lock(source: ToolSource) -> Path:
     return LOCKS / f"{source.packages[0]}.txt"
 
 
-def identity(source: Source) -> str:
+def identity(source: ToolSource) -> str:
     """A digest that changes whenever the installed programs would. It needs no installation."""
     parts = [source.registry, *source.packages, str(host_platform())]
     if source.registry == "pypi":
@@ -45,7 +45,7 @@ def identity(source: Source) -> str:
     return sha256_json(parts)[:20]
 
 
-def ensure_installed(source: Source) -> Path:
+def ensure_installed(source: ToolSource) -> Path:
     """The folder that holds the source's programs. Safe with several runs at once."""
     folder = cache_folder() / "style" / "tools" / identity(source)
 
@@ -75,14 +75,14 @@ def _uv(purpose: str, folder: Path, *words: str) -> str:
     return finished.stdout
 
 
-def _install_pypi(source: Source, folder: Path) -> None:
+def _install_pypi(source: ToolSource, folder: Path) -> None:
     purpose = f"fetch {source.packages[0]}"
     _uv(purpose, folder.parent, "venv", "--no-project", "--python", sys.executable, str(folder))
     wanted = ("--require-hashes", "-r", str(_pypi_lock(source))) if source.locked else source.packages
     _uv(purpose, folder.parent, "pip", "install", "--python", str(folder), *wanted)
 
 
-def _conda_environment(source: Source) -> lock.LockedEnvironment:
+def _conda_environment(source: ToolSource) -> lock.LockedEnvironment:
     platform = host_platform()
     if not source.locked:
         return conda.solve(source.packages, platform)
@@ -123,7 +123,7 @@ def refresh_locks() -> list[Path]:
     return written
 
 
-def _resolve_pypi(source: Source) -> str:
+def _resolve_pypi(source: ToolSource) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "wanted.in").write_text("\n".join(source.packages))
         return _uv(

@@ -12,7 +12,7 @@ from pathlib import Path
 from wheelyard.base.files import partial_path, replacing
 from wheelyard.style.batches import breakage_of
 from wheelyard.style.processes import Output, Processes, ToolBroke
-from wheelyard.style.results import Breakage, Finding, Fix
+from wheelyard.style.results import Breakage, Fix, StyleFinding
 from wheelyard.style.tools import Tool
 
 MAX_ROUNDS = 8
@@ -23,7 +23,7 @@ _POSITION = re.compile(r":\s?(\d+):(\d+):?[ \t]*(.*)")
 class Rewrite:
     fix: Fix | None = None
     passed: list[str] = field(default_factory=list)  # names of formatters
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[StyleFinding] = field(default_factory=list)
     breakages: dict[str, Breakage] = field(default_factory=dict)
 
 
@@ -68,7 +68,7 @@ class Rewriter:
         return self._result
 
     def _report(self, tool: Tool, line: int, column: int, message: str) -> None:
-        self._result.findings.append(Finding(self._path, line, column, tool.name, message))
+        self._result.findings.append(StyleFinding(self._path, line, column, tool.name, message))
 
     def _format(self, tool: Tool, content: bytes) -> bytes | None:
         if (tool.name, content) not in self._outputs:

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from wheelyard.base.errors import UsageError
 from wheelyard.base.git import find_top
+from wheelyard.base.text import count
 from wheelyard.config.load import load_project
 from wheelyard.config.style import StyleSettings
 from wheelyard.style import fixes
 from wheelyard.style.base import find_base
-from wheelyard.style.cache import Cache
+from wheelyard.style.cache import VerdictCache
 from wheelyard.style.checker import Checker
 from wheelyard.style.repository import Repository
 from wheelyard.style.results import StyleResult
-from wheelyard.style.sources import Sources, excluder
+from wheelyard.style.sources import FileContents, excluder
 from wheelyard.style.tools import chosen_tools
 from wheelyard.style.whole import WholeChecks
 
@@ -26,10 +27,6 @@ class Scope(NamedTuple):
     paths: list[str]
     description: str
     is_named: bool = False  # by the user, who then wants to hear of no other file
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 class StyleJob:
@@ -61,8 +58,10 @@ class StyleJob:
     def named(self, names: Sequence[str]) -> Scope:
         found = sorted({path for name in names for path in self._expand(name)})
         paths = self._without_excluded(found)
-        excluded = f" (and not {len(found) - len(paths)} that `style.exclude` lists)" * (paths != found)
-        return Scope(paths, f"{count(len(paths), 'named file')}{excluded}", is_named=True)
+        description = count(len(paths), "named file")
+        if paths != found:
+            description += f" (and not {len(found) - len(paths)} that `style.exclude` lists)"
+        return Scope(paths, description, is_named=True)
 
     def narrow_to_changes(self, named: Scope, asked_base: str) -> Scope:
         changes = self.changes(asked_base)
@@ -86,13 +85,13 @@ class StyleJob:
 
     def run(self, scope: Scope, fix: bool) -> StyleResult:
         root, all_paths = self.repository.root, self.repository.paths
-        cache, sources = Cache(root), Sources(root)
+        cache, sources = VerdictCache(root), FileContents(root)
         try:
             result = Checker(self._tools, sources, all_paths, cache).check(scope.paths)
             if fix and result.suggested:
                 fixed = [each.path for each in result.suggested if fixes.apply(root, each)]
                 # The verdict is about the files as they are now.
-                sources = Sources(root)
+                sources = FileContents(root)
                 result = Checker(self._tools, sources, all_paths, cache).check(scope.paths)
                 result.fixed = fixed
             paths = scope.paths if scope.is_named else self._without_excluded(all_paths)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from wheelyard import __version__
 from wheelyard.style.fetch import identity
-from wheelyard.style.sources import Sources, read_text_file
+from wheelyard.style.sources import FileContents, read_text_file
 from wheelyard.style.tools import Tool
 
 Configs = tuple[str, ...]
@@ -27,7 +27,7 @@ def _read(path: str) -> bytes:
 
 
 class Keys:
-    def __init__(self, tool: Tool, sources: Sources, all_paths: Sequence[str]) -> None:
+    def __init__(self, tool: Tool, sources: FileContents, all_paths: Sequence[str]) -> None:
         self._tool = tool
         self._sources = sources
         self._root = str(sources.root)
@@ -80,7 +80,7 @@ class Keys:
         """The digest of `files` and of all that they pull in, however indirectly."""
         queue = list(files)
         seen = set(files)
-        for file in queue if pattern else ():
+        for file in queue:
             for linked in self._linked_from(file, pattern):
                 if linked not in seen:
                     seen.add(linked)
@@ -89,6 +89,8 @@ class Keys:
 
     def _linked_from(self, file: str, pattern: str) -> list[str]:
         """Every file that a name in `file` could mean. One too many costs only a needless rerun."""
+        if not pattern:
+            return []
         if (file, pattern) not in self._links:
             found: set[str] = set()
             for name in set(re.findall(pattern, os.fsdecode(_read(file)))):

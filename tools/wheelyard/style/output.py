@@ -7,17 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from wheelyard.base.text import escape_controls
+from wheelyard.base.text import count, escape_controls
 from wheelyard.github import actions
-from wheelyard.style.job import count
-from wheelyard.style.results import Finding, StyleResult, ToolResult
+from wheelyard.style.results import StyleFinding, StyleResult, ToolResult
 
 
 def shown_path(root: Path, path: str) -> str:
     return escape_controls(os.path.relpath(root / path))
 
 
-def finding_line(root: Path, finding: Finding) -> str:
+def finding_line(root: Path, finding: StyleFinding) -> str:
     place = f"{shown_path(root, finding.path)}:{finding.line}:{finding.column}"
     return f"{place}: {escape_controls(finding.message)} [{finding.tool}]"
 

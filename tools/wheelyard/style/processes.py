@@ -113,7 +113,7 @@ class Processes:
         return process
 
     def _environment(self, tool: Tool) -> dict[str, str]:
-        dropped = (*_COLOUR_SWITCHES, *(_INFLUENCES if tool.source else ()))
+        dropped = _COLOUR_SWITCHES + _INFLUENCES if tool.source else _COLOUR_SWITCHES
         environment = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
         environment |= {"NO_COLOR": "1", "PWD": str(self._root)}
         if not tool.source:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 
 
-class Finding(msgspec.Struct, frozen=True, order=True):
+class StyleFinding(msgspec.Struct, frozen=True, order=True):
     path: str
     line: int
     column: int
@@ -26,7 +26,7 @@ class ToolResult(msgspec.Struct):
     read: int = 0  # by this run, or by an earlier one if `cached` counts it
     cached: int = 0
     ignored: int = 0  # by the tool's own config
-    findings: list[Finding] = []
+    findings: list[StyleFinding] = []
     breakages: list[Breakage] = []
 
 
@@ -42,7 +42,7 @@ class StyleResult(msgspec.Struct):
     fixed: list[str] = []
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[StyleFinding]:
         return sorted({finding for tool in self.tools for finding in tool.findings})
 
     @property

@@ -56,7 +56,7 @@ def excluder(patterns: Sequence[str]) -> Callable[[Iterable[str]], list[str]]:
     return lambda paths: [path for path in paths if not spec.match_file(path.replace("\n", "?"))]
 
 
-class Sources:
+class FileContents:
     """The content of the text files under a folder, each read once."""
 
     def __init__(self, root: Path) -> None:

@@ -14,7 +14,7 @@ _Words = tuple[str, ...]
 _GCC = r"^(?P<file>.+?):(?P<line>\d+):(?:(?P<column>\d+):)? *(?P<message>.+)$"
 
 
-class Source(msgspec.Struct, frozen=True):
+class ToolSource(msgspec.Struct, frozen=True):
     """Where a tool's program comes from. Built-in sources have a lock; a project's own give versions."""
 
     registry: Literal["pypi", "conda"]
@@ -27,7 +27,7 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     """A linter has `check`, and `format` if it can fix what it finds. A formatter has `format` alone."""
 
     name: str
-    source: Source | None = None  # with none, the program is the project's or on PATH
+    source: ToolSource | None = None  # with none, the program is the project's or on PATH
     files: _Words
     interpreters: _Words = ()  # also reads scripts without a suffix whose `#!` line names one of these
     exclude: _Words = ()
@@ -53,7 +53,7 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
 
 _RUFF = Tool(
     name="ruff",
-    source=Source("pypi", ("ruff",)),
+    source=ToolSource("pypi", ("ruff",)),
     files=("*.py", "*.pyi", "*.ipynb"),
     interpreters=("python",),
     lists_read=("ruff", "check", "--no-cache", "--force-exclude", "--show-files"),
@@ -66,7 +66,7 @@ _RUFF_FORMAT = ("ruff", "format", "--no-cache", "--force-exclude")
 # Its commands clear `-format`: with one set, even by its config, it always exits with 0.
 _BUILDIFIER = Tool(
     name="buildifier",
-    source=Source("conda", ("buildifier",)),
+    source=ToolSource("conda", ("buildifier",)),
     files=("BUILD", "WORKSPACE", "WORKSPACE.bzlmod", "*.BUILD", "*.bazel", "*.bzl", "*.star", "*.sky"),
     config=(".buildifier.json",),
     config_links=r'[tT]ables"\s*:\s*"([^"]+)',
@@ -92,7 +92,7 @@ BUILT_IN = (
     ),
     Tool(
         name="cython-lint",
-        source=Source("pypi", ("cython-lint",)),
+        source=ToolSource("pypi", ("cython-lint",)),
         files=("*.pyx", "*.pxd", "*.pxi"),
         check=("cython-lint",),
         gave_up=r"^Skipping file (?P<file>.+?), as it (?P<message>cannot be parsed.*)$",
@@ -103,7 +103,7 @@ BUILT_IN = (
     ),
     Tool(
         name="clang-format",
-        source=Source("pypi", ("clang-format",), programs="lib/*/site-packages/clang_format/data/bin"),
+        source=ToolSource("pypi", ("clang-format",), programs="lib/*/site-packages/clang_format/data/bin"),
         files=(
             *("*.c", "*.cc", "*.cpp", "*.cxx", "*.c++", "*.h", "*.hh", "*.hpp", "*.hxx", "*.h++"),
             *("*.inl", "*.ipp", "*.tpp", "*.cu", "*.cuh", "*.hip"),
@@ -115,7 +115,7 @@ BUILT_IN = (
     ),
     Tool(
         name="gersemi",
-        source=Source("pypi", ("gersemi",)),
+        source=ToolSource("pypi", ("gersemi",)),
         files=("CMakeLists.txt", "*.cmake"),
         format=("gersemi", "--no-cache", "--stdin-filepath={file}", "-"),
         screen=("gersemi", "--no-cache", "--workers=1", "--check"),
@@ -137,7 +137,7 @@ BUILT_IN = (
     ),
     Tool(
         name="shfmt",
-        source=Source("conda", ("go-shfmt",)),
+        source=ToolSource("conda", ("go-shfmt",)),
         files=_SHELL_FILES,
         interpreters=_SHELLS,
         format=("shfmt", "--filename={file}"),
@@ -146,7 +146,7 @@ BUILT_IN = (
     ),
     Tool(
         name="shellcheck",
-        source=Source("conda", ("shellcheck",)),
+        source=ToolSource("conda", ("shellcheck",)),
         files=_SHELL_FILES,
         interpreters=_SHELLS,
         # Without the second flag, a sourced file is followed only if it happens to be in the same batch.
@@ -157,7 +157,7 @@ BUILT_IN = (
     ),
     Tool(
         name="actionlint",
-        source=Source("conda", ("actionlint", "shellcheck")),
+        source=ToolSource("conda", ("actionlint", "shellcheck")),
         files=_WORKFLOWS,
         check=("actionlint", "-oneline", "-no-color", "-pyflakes="),
         config=(".github/actionlint.yml", ".github/actionlint.yaml"),
@@ -165,7 +165,7 @@ BUILT_IN = (
     ),
     Tool(
         name="zizmor",
-        source=Source("pypi", ("zizmor",)),
+        source=ToolSource("pypi", ("zizmor",)),
         files=(*_WORKFLOWS, "action.yml", "action.yaml", ".github/dependabot.yml", ".github/dependabot.yaml"),
         check=("zizmor", "--offline", "--quiet", "--strict-collection", "--format=github"),
         findings=r"^::\w+ file=(?P<file>.+?),line=(?P<line>\d+),title=(?P<code>[\w-]+)"
@@ -174,7 +174,7 @@ BUILT_IN = (
     ),
     Tool(
         name="tombi",
-        source=Source("pypi", ("tombi",)),
+        source=ToolSource("pypi", ("tombi",)),
         files=("*.toml",),
         format=("tombi", "format", "--offline", "--quiet", "--stdin-filename={file}", "-"),
         screen=("tombi", "format", "--offline", "--quiet", "--check"),
@@ -197,9 +197,9 @@ def _customise(tool: Tool, chosen: ToolSettings) -> Tool:
         # The short cuts hold for the built-in commands only.
         changes |= {"screen": (), "lists_read": (), "lists_ignored": (), "only_if_config": ""}
     if chosen.pypi:
-        changes["source"] = Source("pypi", chosen.pypi, locked=False)
+        changes["source"] = ToolSource("pypi", chosen.pypi, locked=False)
     elif chosen.conda:
-        changes["source"] = Source("conda", chosen.conda, locked=False)
+        changes["source"] = ToolSource("conda", chosen.conda, locked=False)
     # A program that wheelyard did not fetch can change unseen, so its results are never kept.
     changes["cache"] = chosen.cache and bool(changes.get("source", tool.source))
     return msgspec.structs.replace(tool, **changes)

@@ -12,11 +12,11 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from wheelyard.config.style import StyleSettings, ToolSettings
-from wheelyard.style.cache import Cache
+from wheelyard.style.cache import VerdictCache
 from wheelyard.style.keys import digest
 from wheelyard.style.repository import Repository
-from wheelyard.style.results import Finding, ToolResult
-from wheelyard.style.sources import Sources, excluder
+from wheelyard.style.results import StyleFinding, ToolResult
+from wheelyard.style.sources import FileContents, excluder
 
 _Problem = tuple[str, int, int, str]  # path, line, column, message
 _MARKDOWN = (".md", ".markdown", ".MD")
@@ -29,7 +29,7 @@ _NOT_RELATIVE = re.compile(r"[a-zA-Z][a-zA-Z\d+.-]*:|//|[#?]|$")
 
 
 class WholeChecks:
-    def __init__(self, repository: Repository, sources: Sources, cache: Cache) -> None:
+    def __init__(self, repository: Repository, sources: FileContents, cache: VerdictCache) -> None:
         self._repository = repository
         self._sources = sources
         self._cache = cache
@@ -44,7 +44,7 @@ class WholeChecks:
         for name, (check, candidates) in checks.items():
             if name not in settings.disable:
                 read = excluder(settings.tool.get(name, ToolSettings()).exclude)(candidates)
-                findings = [Finding(*problem[:3], name, problem[3]) for problem in check(read)]
+                findings = [StyleFinding(*problem[:3], name, problem[3]) for problem in check(read)]
                 results.append(ToolResult(name, len(read), findings=findings))
         if is_everything and "licence" not in settings.disable:
             results.append(self._licence())
@@ -137,5 +137,5 @@ class WholeChecks:
             if _LICENCE.fullmatch(entry.name) and entry.suffix not in _CODE
             if entry.exists() and entry.stat().st_size
         ]
-        missing = Finding("LICENSE", 1, 1, "licence", "there is no licence file; add LICENSE or COPYING")
+        missing = StyleFinding("LICENSE", 1, 1, "licence", "there is no licence file; add LICENSE or COPYING")
         return ToolResult("licence", len(found), findings=[] if found else [missing])

@@ -97,6 +97,11 @@ def unpack_host_packages(names: Sequence[str], folder: Path, log: StepLog) -> No
         remove_tree(state)
 
 
+def _default_mirror(mmdebstrap: Path) -> str | None:
+    found = re.search(r"my \$mirror\s*=\s*'([^']+/debian)'", mmdebstrap.read_text(errors="replace"))
+    return found[1] if found else None
+
+
 def unpack_base_system(platform: Platform, tool: Path, folder: Path, log: StepLog) -> None:
     """Fetch, verify and unpack the essential packages into `folder`, leaving their .deb files there too.
 
@@ -106,9 +111,8 @@ def unpack_base_system(platform: Platform, tool: Path, folder: Path, log: StepLo
     if not program.is_file():
         tool.parent.mkdir(parents=True, exist_ok=True)
         unpack_host_packages(("mmdebstrap", "debian-archive-keyring"), tool, log)
-    default = re.search(r"my \$mirror\s*=\s*'([^']+/debian)'", program.read_text(errors="replace"))
     # Naming the mirror leaves out the security suite, whose index expires on a mirror that lags.
-    mirror = host_mirror() or (default and default[1])
+    mirror = host_mirror() or _default_mirror(program)
     argv: list[str | Path] = ["perl", program, "--mode=chrootless", "--variant=extract"]
     argv += ["--include=?essential", "--include=apt,mawk", "--skip=essential/unlink,cleanup,check/chrootless"]
     argv += [f"--architectures={_ARCHITECTURES[platform]}"]

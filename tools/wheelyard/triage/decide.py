@@ -12,8 +12,8 @@ from datetime import datetime, timedelta
 from wheelyard.config.stale import StaleSettings
 from wheelyard.triage import messages
 from wheelyard.triage.messages import days
-from wheelyard.triage.model import ACTIVITY, Decision, Event, Item, Kind, Step
-from wheelyard.triage.policy import Policy, exemption, policy_for
+from wheelyard.triage.model import ACTIVITY, Action, Decision, Event, Item, Kind
+from wheelyard.triage.policy import AppliedRule, exemption, policy_for
 
 _NEVER = -1  # the position of an event that did not happen: before all that did
 # A bot's comment and label belong together if they are this close.
@@ -33,7 +33,7 @@ def decide_from_labels(item: Item, settings: StaleSettings) -> Decision | None:
         return Decision("no rule applies")
     if reason is None:
         return None
-    return Decision(f"exempt: {reason}", (Step.CLEAR,) if item.label_like(settings.label) else ())
+    return Decision(f"exempt: {reason}", (Action.CLEAR,) if item.label_like(settings.label) else ())
 
 
 def decide(item: Item, timeline: Sequence[Event], settings: StaleSettings, now: datetime) -> Decision:
@@ -46,14 +46,16 @@ def decide(item: Item, timeline: Sequence[Event], settings: StaleSettings, now: 
     is_marked = item.label_like(settings.label) is not None
     if policy.is_awaiting_response and history.reporter_has_last_word():
         reason = "the reporter has had the last word, so the maintainers owe the reply"
-        return Decision(reason, (Step.CLEAR,) if is_marked else ())
+        return Decision(reason, (Action.CLEAR,) if is_marked else ())
     return _when_marked(history, now) if is_marked else _when_unmarked(history, now)
 
 
 class _History:
     """Positions in a timeline. They order events better than times do, which are whole seconds."""
 
-    def __init__(self, item: Item, events: Sequence[Event], policy: Policy, settings: StaleSettings) -> None:
+    def __init__(
+        self, item: Item, events: Sequence[Event], policy: AppliedRule, settings: StaleSettings
+    ) -> None:
         self.item, self.events, self.policy = item, events, policy
         rule = policy.rule
         self.activity = [event for event in events if event.kind in ACTIVITY and not event.actor.is_bot]
@@ -121,34 +123,34 @@ class _History:
         return is_reporters(words[-1]) if words else not reporter.is_bot
 
 
-def _warn(history: _History, reason: str, *steps: Step) -> Decision:
+def _warn(history: _History, reason: str, *steps: Action) -> Decision:
     text = messages.warning(history.item, history.policy, history.last_commit)
-    return Decision(reason, (Step.WARN, *steps), text)
+    return Decision(reason, (Action.WARN, *steps), text)
 
 
 def _when_unmarked(history: _History, now: datetime) -> Decision:
     if history.warned > history.start:
         if not history.was_pushed_since_warning():
-            return Decision("the warning was posted, but the mark is missing", (Step.MARK,))
+            return Decision("the warning was posted, but the mark is missing", (Action.MARK,))
         quiet = now - history.item.updated_at
         state = f"quiet for {days(quiet)}, since a push"
     else:
         quiet = now - history.time_of(history.start)
         state = f"quiet for {days(quiet)}, since {history.describe_start()}"
     reason = f"{state}; stale after {days(history.policy.until_stale)}"
-    return _warn(history, reason, Step.MARK) if quiet >= history.policy.until_stale else Decision(reason)
+    return _warn(history, reason, Action.MARK) if quiet >= history.policy.until_stale else Decision(reason)
 
 
 def _when_marked(history: _History, now: datetime) -> Decision:
     if history.start > history.marked:
-        return Decision(f"after the mark: {history.describe_start()}", (Step.CLEAR,))
+        return Decision(f"after the mark: {history.describe_start()}", (Action.CLEAR,))
     if history.was_pushed_since_warning():
-        return Decision("after the warning: a push", (Step.CLEAR,))
+        return Decision("after the warning: a push", (Action.CLEAR,))
     warned = history.warned if history.warned > history.start else history.warning_of_another_bot()
     if warned <= history.start:
         gap = history.time_of(history.marked) - history.time_of(history.warned)
         if history.warned != _NEVER and gap <= _SAME_VISIT:
-            return Decision(f"after the warning: {history.describe_start()}", (Step.CLEAR,))
+            return Decision(f"after the warning: {history.describe_start()}", (Action.CLEAR,))
         return _warn(history, "it is marked, but nobody was warned")
     waited = now - history.time_of(max(warned, history.marked))
     until_close = history.policy.until_close
@@ -159,5 +161,5 @@ def _when_marked(history: _History, now: datetime) -> Decision:
         return Decision(reason)
     text = messages.farewell(history.item, history.policy)
     if not text or history.last(lambda event: event.kind is Kind.FAREWELL) > warned:
-        return Decision(reason, (Step.CLOSE,))
-    return Decision(reason, (Step.FAREWELL, Step.CLOSE), text)
+        return Decision(reason, (Action.CLOSE,))
+    return Decision(reason, (Action.FAREWELL, Action.CLOSE), text)

@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from wheelyard.base.errors import UsageError
 from wheelyard.triage.model import Item, Kind
-from wheelyard.triage.policy import Policy
+from wheelyard.triage.policy import AppliedRule
 
 FORMAT = 1
 _SIGNATURE = re.compile(r"^<!-- wheelyard-stale format=(\d{1,9}) (\w+)(?: commit=(\w+))?[^\n]*-->\s*\Z", re.M)
@@ -42,7 +42,7 @@ def _choose(item: Item, general: str | None, for_pull_requests: str | None) -> s
     return for_pull_requests if item.is_pull_request and for_pull_requests is not None else general
 
 
-def _finish(text: str, item: Item, policy: Policy, signature: str) -> str:
+def _finish(text: str, item: Item, policy: AppliedRule, signature: str) -> str:
     values = {
         "{author}": item.author.login,
         "{days-until-stale}": days(policy.until_stale).split()[0],
@@ -53,7 +53,7 @@ def _finish(text: str, item: Item, policy: Policy, signature: str) -> str:
     return f"{text.rstrip()}\n\n<!-- wheelyard-stale format={FORMAT} {signature} -->"
 
 
-def warning(item: Item, policy: Policy, last_commit: str) -> str:
+def warning(item: Item, policy: AppliedRule, last_commit: str) -> str:
     text = _choose(item, policy.rule.stale_message, policy.rule.pr_stale_message)
     if text is None:
         state = "has waited for a reply" if policy.is_awaiting_response else "has had no activity"
@@ -64,7 +64,7 @@ def warning(item: Item, policy: Policy, last_commit: str) -> str:
     return _finish(text, item, policy, f"warning commit={last_commit}" if last_commit else "warning")
 
 
-def farewell(item: Item, policy: Policy) -> str:
+def farewell(item: Item, policy: AppliedRule) -> str:
     """The closing comment, or nothing if the rule wants none."""
     text = _choose(item, policy.rule.close_message, policy.rule.pr_close_message)
     if text is None:

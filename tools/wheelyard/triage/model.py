@@ -62,7 +62,7 @@ class Event:
     by_outsider: bool = False  # GitHub says that its author has no role in the repository
 
 
-class Step(enum.Enum):
+class Action(enum.Enum):
     """One write."""
 
     WARN = "warn"
@@ -75,7 +75,7 @@ class Step(enum.Enum):
 @dataclass(frozen=True)
 class Decision:
     reason: str
-    steps: tuple[Step, ...] = ()
+    steps: tuple[Action, ...] = ()
     comment: str = ""  # the text of WARN or FAREWELL
 
     @property

@@ -18,7 +18,7 @@ _READS_LIKE_AWAITING = re.compile(
 
 
 @dataclass(frozen=True)
-class Policy:
+class AppliedRule:
     rule: Rule
     until_stale: timedelta
     until_close: timedelta | None
@@ -33,7 +33,7 @@ def _matches(rule: Rule, item: Item) -> bool:
     )
 
 
-def policy_for(item: Item, settings: StaleSettings) -> Policy | None:
+def policy_for(item: Item, settings: StaleSettings) -> AppliedRule | None:
     rule = next((rule for rule in settings.rule if _matches(rule, item)), None)
     if rule is None:
         return None
@@ -45,7 +45,9 @@ def policy_for(item: Item, settings: StaleSettings) -> Policy | None:
     if awaiting is None:
         present = filter(item.label_like, (*rule.labels, *rule.require_labels))
         awaiting = any(map(_READS_LIKE_AWAITING.search, present))
-    return Policy(rule, timedelta(days=stale), None if rule.never_close else timedelta(days=close), awaiting)
+    return AppliedRule(
+        rule, timedelta(days=stale), None if rule.never_close else timedelta(days=close), awaiting
+    )
 
 
 def _first_exempt(names: Iterable[str], exempt: bool | tuple[str, ...]) -> str | None:

@@ -10,7 +10,7 @@ from wheelyard.config.stale import StaleSettings
 from wheelyard.triage.agenda import draw_up
 from wheelyard.triage.client import Clock, OutOfBudget, Postponed, Rejected, Unconfirmed
 from wheelyard.triage.decide import decide
-from wheelyard.triage.model import Decision, Event, Item, Step
+from wheelyard.triage.model import Action, Decision, Event, Item
 from wheelyard.triage.policy import policy_for
 from wheelyard.triage.tracker import GONE, Tracker
 
@@ -112,14 +112,14 @@ class Sweep:
         return effects.get(intended.action, False)
 
     def _carry_out(self, item: Item, decision: Decision) -> Decision:
-        closes = Step.CLOSE in decision.steps
+        closes = Action.CLOSE in decision.steps
         self._client.reserve(writes=len(decision.steps), reads=_READS_BEFORE_CLOSING * closes)
         for step in decision.steps:
-            if step is Step.CLOSE:
+            if step is Action.CLOSE:
                 return self._close(item)
-            if step is Step.MARK:
+            if step is Action.MARK:
                 self._tracker.add_label(item, self._settings.label)
-            elif step is Step.CLEAR:
+            elif step is Action.CLEAR:
                 self._tracker.remove_label(item, item.label_like(self._settings.label) or "")
             else:
                 self._tracker.comment(item, decision.comment)
@@ -130,7 +130,7 @@ class Sweep:
         self._client.wait_to_write()
         item, decision = self._look(item, afresh=True)
         policy = policy_for(item, self._settings)
-        if policy is None or Step.CLOSE not in decision.steps:
+        if policy is None or Action.CLOSE not in decision.steps:
             return self._carry_out(item, decision) if decision.steps else decision
         if self._client.is_limited():
             raise Postponed("the rate limit ran out just before closing")

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from wheelyard.audit.formats.binary import MAX_LINK_RECORDS, Binary, Sections
-from wheelyard.audit.formats.region import Allowance, Corrupt, Region
+from wheelyard.audit.formats.region import Corrupt, RecordLimit, Region
 
 MAGIC = b"\x7fELF"
 EM_CUDA, EM_AMDGPU = 190, 224
@@ -144,7 +144,7 @@ def _read_dynamic(file: Region, header: Header, segments: list[_Segment], binary
 
 def _tags(dynamic: Region, header: Header) -> Iterator[tuple[int, int]]:
     count = dynamic.size // (16 if header.is_wide else 8)
-    allowance = Allowance(MAX_LINK_RECORDS, "dynamic entries")
+    allowance = RecordLimit(MAX_LINK_RECORDS, "dynamic entries")
     for tag, value in dynamic.table(header.layout("QQ", "II"), 0, count, "the dynamic segment"):
         if tag == 0:
             return
@@ -154,7 +154,7 @@ def _tags(dynamic: Region, header: Header) -> Iterator[tuple[int, int]]:
 
 def _needed_versions(table: Region, count: int, header: Header, strings: Region) -> Iterator[str]:
     what = "the table of symbol versions"
-    allowance = Allowance(MAX_LINK_RECORDS, "symbol versions")
+    allowance = RecordLimit(MAX_LINK_RECORDS, "symbol versions")
     library_at = 0
     for _ in range(count):
         versions, first, to_next_library = table.unpack(header.order + "2xH4xII", library_at, what)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from wheelyard.audit.formats import elf
-from wheelyard.audit.formats.region import Allowance, Corrupt, Region
+from wheelyard.audit.formats.region import Corrupt, RecordLimit, Region
 
 MAGIC = bytes.fromhex("50ed55ba01001000")  # with the version and the header's size
 
@@ -22,7 +22,7 @@ _ZSTANDARD_MAGIC = bytes.fromhex("28b52ffd")
 _OS_ABI_SINCE_BLACKWELL = 0x41
 
 
-def read_container(source: Region, allowance: Allowance) -> tuple[set[str], int]:
+def read_container(source: Region, allowance: RecordLimit) -> tuple[set[str], int]:
     """The architectures of the fat binary at the start of `source`, and its length."""
     magic, size = source.unpack("<8sQ", 0, "a fat binary")
     if magic != MAGIC:

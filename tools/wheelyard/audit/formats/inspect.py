@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from wheelyard.audit.formats import elf, fatbin, macho, offload, pe
 from wheelyard.audit.formats.binary import Binary, Sections
-from wheelyard.audit.formats.region import Allowance, Corrupt, OverLimit, Region
+from wheelyard.audit.formats.region import Corrupt, OverLimit, RecordLimit, Region
 
 MAX_DEVICE_ENTRIES = 500_000
 
-_READERS: dict[bytes, Callable[[Region, Allowance], tuple[set[str], int | None]]] = {
+_READERS: dict[bytes, Callable[[Region, RecordLimit], tuple[set[str], int | None]]] = {
     fatbin.MAGIC: fatbin.read_container,
     offload.MAGIC: offload.read_plain,
     offload.COMPRESSED_MAGIC: offload.read_compressed,
@@ -36,7 +36,7 @@ def is_native(path: str, head: bytes) -> bool:
 def inspect(file: Region) -> Binary | None:
     """Nothing for a file that is never loaded, such as an object file. Raises Corrupt."""
     head = file.peek(0, 32)
-    allowance = Allowance(MAX_DEVICE_ENTRIES, "entries of device code")
+    allowance = RecordLimit(MAX_DEVICE_ENTRIES, "entries of device code")
     if macho.has_magic(head):
         return macho.read(file)
     if head.startswith(tuple(_READERS)):
@@ -63,7 +63,7 @@ def _device_file(*archs: str | None) -> Binary | None:
     return Binary("device", archs=known) if known else None
 
 
-def _device_code(file: Region, sections: Sections, allowance: Allowance) -> set[str]:
+def _device_code(file: Region, sections: Sections, allowance: RecordLimit) -> set[str]:
     linked = [sections[name] for name in _DEVICE_SECTIONS if name in sections]
     if not linked:
         # Code that the library hands to the driver itself is plain data, in no section of its own.
@@ -78,7 +78,7 @@ def _device_code(file: Region, sections: Sections, allowance: Allowance) -> set[
     return archs
 
 
-def _read_section(section: Region, allowance: Allowance) -> set[str]:
+def _read_section(section: Region, allowance: RecordLimit) -> set[str]:
     """A section holds one container for each source file, with zeros between them."""
     archs: set[str] = set()
     offset = 0
@@ -99,7 +99,7 @@ def _read_section(section: Region, allowance: Allowance) -> set[str]:
     return archs
 
 
-def _scavenge(source: Region, magics: tuple[bytes, ...], allowance: Allowance) -> set[str]:
+def _scavenge(source: Region, magics: tuple[bytes, ...], allowance: RecordLimit) -> set[str]:
     """The containers that lie anywhere in `source`. A magic number alone may be there by chance."""
     archs: set[str] = set()
     for magic in magics:

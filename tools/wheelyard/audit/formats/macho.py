@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wheelyard.audit.formats.binary import MAX_LINK_RECORDS, Binary
-from wheelyard.audit.formats.region import Allowance, Corrupt, Region
+from wheelyard.audit.formats.region import Corrupt, RecordLimit, Region
 
 _THIN = b"\xcf\xfa\xed\xfe"  # 64-bit and little-endian, as all that macOS still runs
 _UNIVERSAL = b"\xca\xfe\xba\xbe"
@@ -45,7 +45,7 @@ def _read_slice(file: Region, binary: Binary) -> None:
     machine = _MACHINES.get(cpu, f"Mach-O CPU {cpu}")
     binary.machines.append(machine)
     binary.is_program = kind == _MH_EXECUTE
-    Allowance(MAX_LINK_RECORDS, "load commands").spend(count)
+    RecordLimit(MAX_LINK_RECORDS, "load commands").spend(count)
     offset = 32
     for _ in range(count):
         code, size = file.unpack("<II", offset, "a load command")

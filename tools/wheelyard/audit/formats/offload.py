@@ -10,7 +10,7 @@ import re
 import struct
 import zlib
 
-from wheelyard.audit.formats.region import Allowance, Corrupt, Region
+from wheelyard.audit.formats.region import Corrupt, RecordLimit, Region
 
 MAGIC = b"__CLANG_OFFLOAD_BUNDLE__"
 COMPRESSED_MAGIC = b"CCOB"
@@ -25,12 +25,12 @@ _TARGET = r"gfx[0-9a-f]{1,4}(?:(?:-[0-9])?-generic)?(?::[a-z]{1,16}[+-]){0,4}"
 _ENTRY_TARGET = re.compile(rf"-({_TARGET}|amdgcnspirv)$")
 
 
-def read_plain(source: Region, allowance: Allowance) -> tuple[set[str], int]:
+def read_plain(source: Region, allowance: RecordLimit) -> tuple[set[str], int]:
     """The architectures of the bundle at the start of `source`, and its length."""
     return _read_table(source, source.size, allowance)
 
 
-def _read_table(head: Region, whole_size: int, allowance: Allowance) -> tuple[set[str], int]:
+def _read_table(head: Region, whole_size: int, allowance: RecordLimit) -> tuple[set[str], int]:
     what = "an offload bundle"
     magic, count = head.unpack("<24sQ", 0, what)
     if magic != MAGIC:
@@ -52,7 +52,7 @@ def _read_table(head: Region, whole_size: int, allowance: Allowance) -> tuple[se
     return archs, end
 
 
-def read_compressed(source: Region, allowance: Allowance) -> tuple[set[str], int | None]:
+def read_compressed(source: Region, allowance: RecordLimit) -> tuple[set[str], int | None]:
     """The same for a compressed bundle. The first version of the format does not record its length."""
     what = "a compressed offload bundle"
     allowance.spend(_COST_OF_UNPACKING)

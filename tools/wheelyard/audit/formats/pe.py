@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from wheelyard.audit.formats.binary import MAX_LINK_RECORDS, Binary, Sections
-from wheelyard.audit.formats.region import Allowance, Corrupt, Region
+from wheelyard.audit.formats.region import Corrupt, RecordLimit, Region
 
 MAGIC = b"MZ"
 
@@ -45,7 +45,7 @@ def _imports(optional: Region, loaded: list[tuple[int, Region]]) -> list[str]:
     if not address:
         return []
     table = at(address)
-    allowance = Allowance(MAX_LINK_RECORDS, "imported libraries")
+    allowance = RecordLimit(MAX_LINK_RECORDS, "imported libraries")
     names: list[str] = []
     while name := table.unpack("<12xI4x", len(names) * _IMPORT_SIZE, "the import table")[0]:
         allowance.spend()

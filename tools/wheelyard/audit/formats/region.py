@@ -67,7 +67,7 @@ class Region:
                 found = block.find(needle, found + 1)
 
 
-class Allowance:
+class RecordLimit:
     """Bounds a walk over records whose number the file decides."""
 
     def __init__(self, count: int, what: str) -> None:

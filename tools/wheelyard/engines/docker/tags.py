@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from wheelyard.base.files import sha256_json
+from wheelyard.base.places import code_digest
 from wheelyard.base.platforms import Platform
 from wheelyard.engines.docker.layers import DEFAULT_BASE, PREFIXES, TaggedLayer, definition
 from wheelyard.engines.protocol import Image
@@ -14,7 +15,7 @@ IMAGE_CODE = ("engines/docker/layers.py", "toolchains/conda.py", "toolchains/deb
 
 
 def _hash(*inputs: object) -> str:
-    return sha256_json([1, *inputs])[:20]  # CODE_DIGEST
+    return sha256_json([code_digest(*IMAGE_CODE), *inputs])[:20]
 
 
 def default_base_key(platform: Platform) -> str:
@@ -36,9 +37,6 @@ def tag_layers(locked: LockedImage, base: str) -> list[TaggedLayer]:
         if content is recipe.layers[-1]:
             env = {name: expand(value, _prefixes(locked)) for name, value in recipe.env.items()}
         method = definition("left-out.txt" if prefixes else "system-packages.sh")
-        from wheelyard.engines.docker.layers import _COMPILE_PYTHON
-
-        method += _COMPILE_PYTHON if "python" in prefixes else ""  # CODE_DIGEST
         packages = {name: environment.digest for name, environment in prefixes.items()}
         key = _hash(key, content.system, packages, method, env)
         layers.append(TaggedLayer(key, content.system, prefixes, env))

@@ -53,8 +53,10 @@ def is_alive(pid: int) -> bool:
 
 
 def descendants(ancestor: int) -> list[int]:
+    if not os.path.isdir("/proc"):
+        return []
     children: dict[int, list[int]] = {}
-    for name in os.listdir("/proc") if sys.platform == "linux" else ():
+    for name in os.listdir("/proc"):
         if name.isdigit() and (found := _state_and_parent(name)) and found[0] != b"Z":
             children.setdefault(found[1], []).append(int(name))
     family = [ancestor]

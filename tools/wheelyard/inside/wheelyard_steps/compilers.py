@@ -224,13 +224,13 @@ def _set_up_cache(work: Path, job: BuildJob, cache: str) -> None:
 
 def list_headers(work: Path) -> None:
     """Part of every object's key: a new header may hide one that an earlier build read."""
-    names = [
-        os.path.relpath(os.path.join(parent, name), work)
-        for folder in ("src", "prefix")
-        for parent, _, files in os.walk(work / folder)
-        for name in files
-        if os.path.splitext(name)[1] in _HEADER_SUFFIXES and "/.git" not in parent
-    ]
+    names = []
+    for folder in ("src", "prefix"):
+        for parent, _, files in os.walk(work / folder):
+            if "/.git" in parent:
+                continue
+            headers = [name for name in files if os.path.splitext(name)[1] in _HEADER_SUFFIXES]
+            names += [os.path.relpath(os.path.join(parent, name), work) for name in headers]
     (work / "headers.txt").write_bytes(os.fsencode("\n".join(sorted(names))))
 
 

@@ -100,13 +100,16 @@ class _CythonCache:
 
         shared = sys.modules["Cython.Compiler.Options"]
         plain = (str, int, float, list, tuple, type(None))
-        declarations = {
-            path: self.digest(path) if path.endswith((".pxd", ".pxi")) else None
-            for folder in ("src", "build", "prefix")
-            for parent, _, names in os.walk(os.path.join(self.work, folder))
-            for path in (os.path.join(parent, name) for name in names)
-            if path.endswith((".pxd", ".pxi", "/__init__.py", "/__init__.pyx"))
-        }
+        # A new declaration file or package may hide one that an earlier translation read.
+        declarations: dict[str, str | None] = {}
+        for folder in ("src", "build", "prefix"):
+            for parent, _, names in os.walk(os.path.join(self.work, folder)):
+                for name in names:
+                    path = os.path.join(parent, name)
+                    if name.endswith((".pxd", ".pxi")):
+                        declarations[path] = self.digest(path)
+                    elif name in ("__init__.py", "__init__.pyx"):
+                        declarations[path] = None
         inputs = [self.environment, os.getcwd(), source, self.digest(source), module_name, declarations]
         inputs += [vars(options), shared.get_directive_defaults(), sys.path]
         inputs += [{name: value for name, value in vars(shared).items() if isinstance(value, plain)}]

@@ -51,7 +51,9 @@ def plan_site(storage: Storage, shipment: Shipment, address: Callable[[ReleaseFi
     """The indexes and `latest`. Each is worked out again when its turn comes, from what is there by then."""
     by_variant: dict[str, list[ReleaseFile]] = defaultdict(list)
     for file in shipment.files:
-        for variant in file.variants if file.kind == "wheel" else ():
+        if file.kind != "wheel":
+            continue
+        for variant in file.variants:
             by_variant[variant].append(file)
     version = shipment.manifest.version
     parts: list[tuple[Phase, str, Callable[[], dict[str, bytes]]]] = [

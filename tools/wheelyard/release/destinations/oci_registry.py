@@ -10,7 +10,7 @@ from typing import Any
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.release import images
 from wheelyard.release.destinations.base import Phase, Shipment, Write, becomes_latest, refuse_other_bytes
-from wheelyard.release.destinations.registry_api import OCI_MANIFEST, Repository, Stored, blob_digest
+from wheelyard.release.destinations.registry_api import OCI_MANIFEST, RegistryRepository, Stored, blob_digest
 
 _HOST = r"localhost(:\d{1,5})?|[a-z0-9-]+(\.[a-z0-9-]+)+(:\d{1,5})?|[a-z0-9-]+:\d{1,5}"
 _PART = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
@@ -33,13 +33,13 @@ def plan(shipment: Shipment) -> list[Write]:
     host, prefix = split_address(shipment.destination.url)
     manifest = shipment.manifest
     tag = images.version_tag(manifest)
-    parts: list[tuple[Repository, list[Write]]] = []
+    parts: list[tuple[RegistryRepository, list[Write]]] = []
     for name in shipment.images:
         image = images.describe(manifest, name, shipment.folder)
-        repository = Repository(host, f"{prefix}/{image.repository}".lstrip("/"))
+        repository = RegistryRepository(host, f"{prefix}/{image.repository}".lstrip("/"))
         parts.append((repository, _plan_image(shipment, image, repository, tag)))
     if shipment.files:
-        repository = Repository(host, f"{prefix}/{manifest.name}-files".lstrip("/"))
+        repository = RegistryRepository(host, f"{prefix}/{manifest.name}-files".lstrip("/"))
         parts.append((repository, _plan_files(shipment, repository, tag)))
     for repository, writes in parts:
         if _latest_should_move(repository, manifest.version, None if writes else repository.manifest(tag)):
@@ -49,7 +49,7 @@ def plan(shipment: Shipment) -> list[Write]:
 
 
 def _plan_image(
-    shipment: Shipment, image: images.ReleaseImage, repository: Repository, tag: str
+    shipment: Shipment, image: images.ReleaseImage, repository: RegistryRepository, tag: str
 ) -> list[Write]:
     """Layers are not reproducible, so an image is known by the inputs that its label records."""
     if stored := repository.manifest(tag):
@@ -65,7 +65,7 @@ def _plan_image(
     ]
 
 
-def _push(image: images.ReleaseImage, repository: Repository, tag: str) -> None:
+def _push(image: images.ReleaseImage, repository: RegistryRepository, tag: str) -> None:
     images.push(image, repository.name)
     if repository.manifest(tag) is None:
         raise WheelyardError(
@@ -74,14 +74,13 @@ def _push(image: images.ReleaseImage, repository: Repository, tag: str) -> None:
         )
 
 
-def _plan_files(shipment: Shipment, repository: Repository, tag: str) -> list[Write]:
+def _plan_files(shipment: Shipment, repository: RegistryRepository, tag: str) -> list[Write]:
     stored = repository.manifest(tag)
     if stored and stored.fields.get("artifactType") != _ARTIFACT_TYPE:
         refuse_other_bytes(f"the tag {tag}", repository.name)
-    layers: dict[str, Any] = {
-        layer["annotations"][images.TITLE_LABEL]: layer
-        for layer in (stored.fields["layers"] if stored else ())
-    }
+    layers: dict[str, Any] = {}
+    if stored:
+        layers = {layer["annotations"][images.TITLE_LABEL]: layer for layer in stored.fields["layers"]}
     writes = []
     for file in shipment.files:
         digest = f"sha256:{file.sha256}"
@@ -102,7 +101,9 @@ def _plan_files(shipment: Shipment, repository: Repository, tag: str) -> list[Wr
     return writes
 
 
-def _put_listing(shipment: Shipment, repository: Repository, tag: str, layers: dict[str, Any]) -> None:
+def _put_listing(
+    shipment: Shipment, repository: RegistryRepository, tag: str, layers: dict[str, Any]
+) -> None:
     empty = blob_digest(_EMPTY_CONFIG)
     repository.put_blob(empty, _EMPTY_CONFIG)
     document = {
@@ -116,7 +117,7 @@ def _put_listing(shipment: Shipment, repository: Repository, tag: str, layers: d
     repository.put_manifest(tag, Stored(OCI_MANIFEST, json.dumps(document).encode()))
 
 
-def _latest_should_move(repository: Repository, version: str, wanted: Stored | None) -> bool:
+def _latest_should_move(repository: RegistryRepository, version: str, wanted: Stored | None) -> bool:
     """It also follows its own version when more files join that."""
     latest = repository.manifest("latest")
     current = repository.labels(latest).get(images.VERSION_LABEL, "") if latest else None
@@ -125,7 +126,7 @@ def _latest_should_move(repository: Repository, version: str, wanted: Stored | N
     return becomes_latest(version, current, f"the version label of {repository.name}:latest")
 
 
-def _move_latest(repository: Repository, version: str, tag: str) -> None:
+def _move_latest(repository: RegistryRepository, version: str, tag: str) -> None:
     stored = repository.manifest(tag)
     if stored is None:
         raise WheelyardError(f"{repository.name}:{tag} has gone from the registry", "Publish again.")

@@ -66,7 +66,7 @@ class _Authorization(requests.auth.AuthBase):
         return request
 
 
-class Repository:
+class RegistryRepository:
     def __init__(self, host: str, path: str) -> None:
         self.name = f"{host}/{path}"
         self._host = host

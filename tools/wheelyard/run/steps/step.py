@@ -28,7 +28,17 @@ Inputs = TypeVar("Inputs")
 Result = TypeVar("Result")
 
 # The code that every step runs through. A test holds that nothing which a step imports is left out.
-_SHARED_CODE = ("base", "config", "engines", "gpu", "inside/wheelyard_steps", "project", "run", "toolchains")
+_SHARED_CODE = (
+    "base",
+    "config",
+    "engines",
+    "gpu",
+    "inside/wheelyard_runner/devices.py",
+    "inside/wheelyard_steps",
+    "project",
+    "run",
+    "toolchains",
+)
 
 
 def unkeyed(default: Any = dataclasses.MISSING) -> Any:

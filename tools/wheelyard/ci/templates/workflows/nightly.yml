@@ -16,6 +16,30 @@ concurrency:
   cancel-in-progress: false
 
 jobs:
+  # <nightly-sessions>
+  sessions:
+    name: nox -s ${{ matrix.session }}
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [SESSIONS]
+    runs-on: ubuntu-latest
+    timeout-minutes: 240
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+          submodules: recursive
+      - uses: ./.github/actions/setup
+      - run: nox -s ci -- prepare --free-disk
+      - run: nox -s "$SESSION"
+        env:
+          SESSION: ${{ matrix.session }}
+
+  # </nightly-sessions>
   wheels:
     name: Wheels
     uses: ./.github/workflows/wheels.yml

@@ -18,7 +18,9 @@ from wheelyard.cli.main import COMMANDS, main
 from wheelyard.results.timings import read_timings
 
 REPOSITORY = Path(__file__).parents[3]
-OURS = workflow_files("tools/nox", sessions=["lint", "tests"])
+OURS = workflow_files(
+    "tools/nox", sessions=["lint", "tests"], nightly_sessions=["slow", "lowest", "coverage"]
+)
 
 
 def documents(files):

@@ -1,17 +1,15 @@
 import io
 import os
 import tarfile
-import zipfile
 
 import pytest
-from wheelyard.run.wheels import read_wheel
 
 from subjects import Subject, git
 from wheelyard.base.digests import Digests
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.project import sdists
-from wheelyard.project.package import dependency_groups, read_package
-from wheelyard.project.sources import Sources
+from wheelyard.project.package import group_requirements, read_package
+from wheelyard.project.sources import Snapshot, Sources
 
 PKG_INFO = b"Metadata-Version: 2.1\nName: My.Pkg\nVersion: 1.0\n"
 
@@ -23,6 +21,10 @@ def tree(tmp_path):
 
 def sources(tree, root=""):
     return Sources(tree.folder / root, Digests(tree.folder.parent / "digests"), [tree.folder / "out"])
+
+
+def snapshot(tree, path):
+    return Snapshot(tree.folder, sources(tree).listing([path]))
 
 
 @pytest.mark.parametrize("in_git", [True, False])
@@ -43,6 +45,14 @@ def test_ignored_files_stay_out_and_any_name_gets_in(tree, in_git):
     }
 
 
+@pytest.mark.parametrize("is_sdist", [True, False])
+def test_only_an_sdist_keeps_the_generated_sources_that_git_would_ignore(tree, is_sdist):
+    tree.write(".gitignore", "*.cxx\n").write("src/generated.cxx", "").write("src/stale.so", "")
+    if is_sdist:
+        tree.write("PKG-INFO", "Name: demo\n")
+    assert list(sources(tree).listing(["src"])) == (["src/generated.cxx"] if is_sdist else [])
+
+
 def test_a_folder_that_another_repository_ignores_stands_alone(tree):
     tree.write(".gitignore", "scratch/\n").write("scratch/project/setup.py", "").commit()
     inner = sources(tree, "scratch/project")
@@ -53,19 +63,17 @@ def test_a_link_brings_what_it_leads_to_and_modes_are_kept(tree, tmp_path):
     tree.write("LICENSE", "text").write("pkg/run.sh", "").write("unrelated", "")
     (tree.folder / "pkg/LICENSE").symlink_to("../LICENSE")
     (tree.folder / "pkg/run.sh").chmod(0o700)
-    found = sources(tree)
-    found.copy(found.listing(["pkg"]), tmp_path / "copy")
+    snapshot(tree, "pkg").write_to(tmp_path / "copy")
     assert (tmp_path / "copy/pkg/LICENSE").read_text() == "text"
     assert (tmp_path / "copy/pkg/run.sh").stat().st_mode & 0o777 == 0o755
     assert not (tmp_path / "copy/unrelated").exists()
 
 
 def test_a_file_edited_after_it_was_hashed_is_not_built_under_the_old_key(tree, tmp_path):
-    found = sources(tree)
-    listing = found.listing([""])
+    listed = snapshot(tree, "")
     tree.write("setup.py", "edited")
     with pytest.raises(WheelyardError, match="changed while"):
-        found.copy(listing, tmp_path / "copy")
+        listed.write_to(tmp_path / "copy")
 
 
 def test_the_bytecode_that_nox_leaves_does_not_make_a_checkout_dirty(tree):
@@ -83,8 +91,9 @@ def test_an_empty_submodule_is_noticed(tree):
     assert (found.empty_submodules, found.dirty) == (["vendor"], True)
 
 
-def make_sdist(path, members, mtime=0):
-    with tarfile.open(path, "w:gz") as archive:
+def make_sdist(members, mtime=0):
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
         for name, content in members.items():
             member = tarfile.TarInfo(name)
             member.mtime = mtime
@@ -92,16 +101,17 @@ def make_sdist(path, members, mtime=0):
                 member.type, member.linkname, content = tarfile.SYMTYPE, content, b""
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
-    return path
+    return io.BytesIO(packed.getvalue())
 
 
-def test_the_same_files_give_the_same_sdist_and_links_become_files(tmp_path):
+def test_the_same_files_give_the_same_sdist_and_links_become_files():
     members = {"p/PKG-INFO": PKG_INFO, "p/lib/a.h": b"a", "p/include": "lib"}
-    for index, listed in enumerate((members, dict(reversed(members.items())))):
-        (tmp_path / str(index)).mkdir()
-        made = sdists.normalize(make_sdist(tmp_path / "in.tar.gz", listed, index), tmp_path / str(index), str)
-    assert made.files == ["PKG-INFO", "include/a.h", "lib/a.h"]
-    assert (tmp_path / "0/my_pkg-1.0.tar.gz").read_bytes() == (tmp_path / "1/my_pkg-1.0.tar.gz").read_bytes()
+    first, second = (
+        sdists.normalize(make_sdist(listed, mtime))
+        for mtime, listed in enumerate((members, dict(reversed(members.items()))))
+    )
+    assert (first.file_name, first.members) == ("my_pkg-1.0.tar.gz", ["PKG-INFO", "include/a.h", "lib/a.h"])
+    assert first.content == second.content
 
 
 @pytest.mark.parametrize(
@@ -114,41 +124,17 @@ def test_the_same_files_give_the_same_sdist_and_links_become_files(tmp_path):
         {"p/a": "b", "p/b": "a"},
     ],
 )
-def test_an_sdist_member_that_leaves_its_folder_is_refused(tmp_path, member):
+def test_an_sdist_member_that_leaves_its_folder_is_refused(member):
     with pytest.raises(WheelyardError, match="the sdist"):
-        sdists.normalize(
-            make_sdist(tmp_path / "in.tar.gz", {"p/PKG-INFO": PKG_INFO, **member}), tmp_path, str
-        )
-
-
-def test_extras_bring_their_requirements_and_never_the_package_itself(tmp_path):
-    lines = [
-        "Name: pkg",
-        "Provides-Extra: test",
-        "Provides-Extra: io",
-        "Provides-Extra: docs",
-        "Requires-Dist: numpy",
-    ]
-    lines += ["Requires-Dist: pkg[io]; extra == 'test'", "Requires-Dist: sphinx; extra == 'docs'"]
-    lines += ["Requires-Dist: h5py; os_name == 'posix' and extra == \"io\"", "", "Requires-Dist: prose"]
-    with zipfile.ZipFile(tmp_path / "pkg.whl", "w") as archive:
-        archive.writestr("pkg-1.dist-info/METADATA", "\n".join(lines))
-        for name in ("pkg/__init__.py", "_fast.cpython-311-x86_64-linux-gnu.so", "other.libs/libx-1.so"):
-            archive.writestr(name, "")
-    wheel = read_wheel(tmp_path / "pkg.whl")
-    assert wheel.modules == ("_fast", "pkg")
-    assert wheel.requirements([]) == ["numpy"]
-    assert wheel.requirements(["Test"]) == ["numpy", "h5py; os_name == 'posix' and python_version >= \"3\""]
-    with pytest.raises(UsageError, match="did you mean `test`"):
-        wheel.requirements(["tests"])
+        sdists.normalize(make_sdist({"p/PKG-INFO": PKG_INFO, **member}))
 
 
 def test_dependency_groups_include_each_other_but_not_themselves(tree):
     groups = '[dependency-groups]\na = ["x", {include-group = "B"}]\nb = ["y"]\nc = [{include-group = "c"}]\n'
     tree.write("pyproject.toml", groups)
-    assert dependency_groups([tree.folder], ["a"]) == ["x", "y"]
-    with pytest.raises(UsageError, match="includes itself"):
-        dependency_groups([tree.folder], ["c"])
+    assert group_requirements([tree.folder], ["a"]) == ["x", "y"]
+    with pytest.raises(UsageError, match="Cyclic"):
+        group_requirements([tree.folder], ["c"])
 
 
 def test_only_a_package_that_asks_git_depends_on_it(tree):

@@ -8,9 +8,17 @@ import msgspec
 import pytest
 
 from runner_suites import Suite
+from wheelyard.audit.model import WheelAudit
 from wheelyard.base.errors import UsageError
-from wheelyard.report.write import write_outputs
-from wheelyard.results.report import Artifact, Report, Source, StepResult, TargetResult, read_report
+from wheelyard.results.report import (
+    Artifact,
+    Report,
+    Source,
+    StepResult,
+    TargetResult,
+    read_report,
+    write_report,
+)
 from wheelyard.results.suite import read_results
 from wheelyard.testing.merge import merge
 
@@ -113,6 +121,7 @@ def run_folder(folder, targets, wheel=b"wheel", commit="c0ffee"):
         target = TargetResult(id=name, outcome="partial" if shard else "built", sha256=digest(wheel))
         target.vendor = "cuda" if "cuda" in name else None
         target.wheel = f"{name}/a.whl"
+        target.audit = msgspec.to_builtins(WheelAudit(file="a.whl", ok=True))
         target.steps = [StepResult(name="test" if shard else "wheel", status="passed", started=1, seconds=1)]
         (folder / name).mkdir(parents=True)
         if shard:
@@ -127,7 +136,7 @@ def run_folder(folder, targets, wheel=b"wheel", commit="c0ffee"):
             target.sdist = Artifact(path=f"{name}/a.tar.gz", sha256=digest(b"sdist"))
             target.artifacts = [Artifact(path=f"{name}/liba.so", sha256=digest(b"library"))]
         report.targets.append(target)
-    write_outputs(report, folder)
+    write_report(report, folder)
 
 
 @pytest.fixture
@@ -204,7 +213,7 @@ def test_a_failed_step_fails_the_merge(downloads):
     report = read_report(downloads / "build")
     failed = [StepResult(name="audit", status="failed")]
     report.targets[0] = msgspec.structs.replace(report.targets[0], outcome="failed", steps=failed)
-    write_outputs(report, downloads / "build")
+    write_report(report, downloads / "build")
     assert verdicts(downloads)[1]["py311-cpu"].startswith("failed: failed in ")
 
 
@@ -212,6 +221,6 @@ def test_paths_in_a_report_stay_inside_its_folder(downloads):
     report = read_report(downloads / "build")
     (downloads / "secret").write_bytes(b"secret")
     report.targets[0].artifacts = [Artifact(path="../secret", sha256=digest(b"secret"))]
-    write_outputs(report, downloads / "build")
+    write_report(report, downloads / "build")
     verdicts(downloads)
     assert list(downloads.parent.rglob("secret")) == [downloads / "secret"]

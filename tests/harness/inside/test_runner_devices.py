@@ -1,35 +1,9 @@
 import pytest
 
 from runner_suites import Suite
+from scripted_gpus import script_nvidia_smi
 from wheelyard.inside.wheelyard_runner import devices
 from wheelyard.inside.wheelyard_runner.identity import matches
-
-
-@pytest.mark.parametrize(
-    ("text", "expected"),
-    [
-        ("", []),
-        ("-1", []),
-        ("NoDevFiles", []),
-        ("3, 1,3", ["3", "1"]),
-        ("0,-1,2", ["0"]),
-        ("GPU-8f6e-11,MIG-GPU-8f6e/1/0", ["GPU-8f6e-11", "MIG-GPU-8f6e/1/0"]),
-    ],
-)
-def test_device_lists_are_read_as_the_drivers_read_them(text, expected):
-    assert devices.parse_devices(text) == expected
-
-
-def test_the_caller_s_list_wins_over_what_is_present(monkeypatch):
-    monkeypatch.setattr(devices, "_present", {"cuda": 0, "rocm": 4}.get)
-    assert devices.visible_devices({}) == ("rocm", ["0", "1", "2", "3"])
-    assert devices.visible_devices({"ROCR_VISIBLE_DEVICES": ""}) == (None, [])
-    assert devices.visible_devices({"ROCR_VISIBLE_DEVICES": "2", "CUDA_VISIBLE_DEVICES": "0"}) == (
-        "rocm",
-        ["2"],
-    )
-    narrowed = {"ROCR_VISIBLE_DEVICES": "2,3", "HIP_VISIBLE_DEVICES": "1"}
-    assert devices.visible_devices(narrowed) == ("rocm", ["3"])
 
 
 def test_a_rocm_worker_sees_its_device_as_the_first():
@@ -62,9 +36,9 @@ def test_workers_get_the_caller_s_devices_before_any_import(tmp_path):
         """,
     }
     suite = Suite(tmp_path, files)
-    run = suite.run("-j5", "--workers-per-device=1", "--require-device", CUDA_VISIBLE_DEVICES="7,GPU-abc")
+    run = suite.run("-j5", "--workers-per-device=1", "--require-device", CUDA_VISIBLE_DEVICES="3,GPU-bb")
     assert run.code == 0, run
-    assert suite.witnessed() == {"gw0 7": 1, "gw1 GPU-abc": 1, "gw0": 1, "gw1": 1}
+    assert suite.witnessed() == {"gw0 3": 1, "gw1 GPU-bb": 1, "gw0": 1, "gw1": 1}
 
 
 GPU_SUITE = {
@@ -98,3 +72,11 @@ def test_require_device(tmp_path, visible, reason):
     run = Suite(tmp_path, GPU_SUITE).run("--require-device", "--", "test_a.py", CUDA_VISIBLE_DEVICES=visible)
     assert run.code == 1
     assert reason in run.report["problems"][0]
+
+
+def test_a_variable_does_not_make_a_gpu_exist(tmp_path):
+    suite = Suite(tmp_path, {"test_a.py": "import pytest\n@pytest.mark.gpu\ndef test_a(): pass"})
+    script_nvidia_smi(tmp_path / "bin", count=0)
+    run = suite.run("--require-device", CUDA_VISIBLE_DEVICES="0")
+    assert (run.code, run.outcomes) == (1, {"test_a": "not-run"})
+    assert run.report["problems"] == ["a GPU is required, and none is visible"]

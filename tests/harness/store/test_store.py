@@ -86,6 +86,18 @@ def test_a_damaged_entry_is_made_again(open_store, tmp_path, pattern, damage):
     assert open_store().obtain(KEY, "t", failing).reason is None
 
 
+def test_a_tree_is_checked_by_its_files_sizes_and_times(open_store):
+    def produce(folder):
+        (folder / "tree/lib").mkdir(parents=True)
+        (folder / "tree/lib/module.py").write_text("sound")
+        return Product()
+
+    entry = open_store().obtain(KEY, "t", produce)
+    assert open_store().obtain(KEY, "t", failing).reason is None
+    (entry.folder / "tree/lib/module.py").write_text("edited in place")
+    assert open_store().obtain(KEY, "t", produce).reason == "its cache entry was damaged"
+
+
 def test_runs_at_once_make_it_once(open_store):
     made, start = [], threading.Barrier(4)
 

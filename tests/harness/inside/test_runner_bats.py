@@ -1,12 +1,12 @@
 import pytest
 
 from runner_suites import Suite, all_gone
-from wheelyard.testing.bats import fetch_bats, has_bats_files
+from wheelyard.testing.bats import fetch_bats
 
 
 @pytest.fixture(scope="module")
 def bats():
-    return f"--bats={fetch_bats()}/bin/bats"
+    return f"--bats={fetch_bats()}"
 
 
 FILES = {
@@ -82,10 +82,3 @@ def test_missing_bats_is_an_error(tmp_path):
     run = Suite(tmp_path, {"a.bats": FILES["a.bats"]}).run(PATH=str(tmp_path))
     assert (run.code, run.outcomes) == (1, {"a.bats": "error"})
     assert "bats is missing" in run.output
-
-
-def test_finding_bats_files(tmp_path):
-    (tmp_path / "deep").mkdir()
-    assert not has_bats_files([tmp_path])
-    (tmp_path / "deep/a.bats").touch()
-    assert has_bats_files([tmp_path])

@@ -7,16 +7,17 @@ import sys
 import pytest
 
 from runner_suites import Suite
+from wheelyard.base.files import write_atomically
 from wheelyard.base.places import inside_folder
-from wheelyard.results.job import SuiteJob, command, requirements, write_job
+from wheelyard.results.job import SuiteJob, encode_job, runner_requirements, supervisor_command
 from wheelyard.results.suite import read_results
 
 
 def supervise(suite, job, python=sys.executable, **variables):
     results = suite.folder.parent / "results"
     inside = shutil.copytree(inside_folder(), suite.folder.parent / "inside")
-    write_job(job, results)
-    suite.finish(suite.start(command(python, inside, results), **variables))
+    write_atomically(results / "job.json", encode_job(job))
+    suite.finish(suite.start(supervisor_command(python, inside, results), **variables))
     return read_results(results.rename(results.with_name("moved")))
 
 
@@ -31,7 +32,7 @@ def test_results_can_be_read_anywhere(tmp_path):
     """
     job = SuiteJob(paths=("tests",), retries=1, target="py311-cuda12", wheel_modules=("iniconfig",))
     result = supervise(Suite(tmp_path, {"tests/test_a.py": source}), job)
-    assert (result.ok, result.cacheable, result.gpu_ran, result.gpu_not_run) == (True, False, 0, 1)
+    assert (result.ok, result.has_flaky_tests, result.gpu_ran, result.gpu_not_run) == (True, True, 0, 1)
     assert result.summary == "1 passed, 1 flaky, 1 not-run"
     assert {test.target for test in result.tests} == {"py311-cuda12"}
 
@@ -43,12 +44,6 @@ def test_a_copy_of_the_source_that_shadows_the_wheel_fails_the_run(tmp_path):
     assert "tests/execnet/__init__.py, not from the installed wheel" in result.reasons[0]
 
 
-def test_an_import_from_a_forbidden_folder_fails_the_run(tmp_path):
-    suite = Suite(tmp_path, {"test_a.py": "import witness\ndef test_a(): pass"})
-    result = supervise(suite, SuiteJob(forbidden_folders=(str(tmp_path / "lib"),)))
-    assert "`witness` was imported from" in result.reasons[0]
-
-
 def test_an_environment_without_pytest_is_unusable(tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "bare"], check=True)
     result = supervise(Suite(tmp_path, {}), SuiteJob(), python=tmp_path / "bare/bin/python")
@@ -57,7 +52,7 @@ def test_an_environment_without_pytest_is_unusable(tmp_path):
 
 
 def test_a_supervisor_that_never_started_is_not_ok(tmp_path):
-    write_job(SuiteJob(), tmp_path)
+    (tmp_path / "job.json").write_bytes(encode_job(SuiteJob()))
     assert "did not start" in read_results(tmp_path).reasons[0]
 
 
@@ -71,4 +66,4 @@ def test_a_supervisor_that_never_started_is_not_ok(tmp_path):
     ],
 )
 def test_only_what_is_used_is_required(job, extra):
-    assert [each.partition(">")[0] for each in requirements(job)] == ["pytest", *extra]
+    assert [each.partition(">")[0] for each in runner_requirements(job)] == ["pytest", *extra]

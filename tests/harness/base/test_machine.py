@@ -4,20 +4,11 @@ import sys
 import threading
 
 import pytest
-from wheelyard.engines.worker import device_options
 
+from subjects import lay_out
 from wheelyard.base import logs, owner
 from wheelyard.base.locks import Slots
 from wheelyard.base.machine import GIB, Resources, measure
-from wheelyard.engines.network import read_network_settings
-from wheelyard.gpu import devices
-
-
-def lay_out(root, files):
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return root
 
 
 @pytest.mark.parametrize(
@@ -85,43 +76,3 @@ def test_a_log_hides_a_secret_split_across_reads_and_keeps_both_ends(tmp_path, m
     assert content.endswith(b"the end\n")
     assert b"bytes of output left out" in content
     assert len(content) < 200
-
-
-def test_pips_settings_are_carried_over_to_uv(tmp_path):
-    conf = "[global]\nindex-url = https://me:p%40ss@mirror.example/simple\n"
-    conf += "cert = {0}/ca.pem\nfind-links = {0} /absent\n"
-    lay_out(tmp_path, {".config/pip/pip.conf": conf.format(tmp_path), "ca.pem": ""})
-    downloads = read_network_settings(
-        {"HOME": str(tmp_path), "HTTPS_PROXY": "http://proxy.example:3128", "OTHER": "x"}
-    )
-    env = downloads.env(lambda mount: str(mount.host))
-    assert env["UV_INDEX_URL"] == "https://me:p%40ss@mirror.example/simple"
-    assert (env["SSL_CERT_FILE"], env["UV_FIND_LINKS"]) == (f"{tmp_path}/ca.pem", str(tmp_path))
-    assert env["https_proxy"] == "http://proxy.example:3128"
-    assert "OTHER" not in env
-    said = "https://mirror.example/simple/x/ through proxy.example:3128 as p@ss"
-    assert logs.Redactor(downloads.redactions).text(said) == "https://<mirror>/x/ through <proxy> as <mirror>"
-
-
-@pytest.mark.parametrize(
-    ("visible", "expected"), [(None, [0, 1]), ("", []), ("1,0", [1, 0]), ("GPU-bb", [1]), ("0,7,1", [0])]
-)
-def test_nvidia_gpus_follow_the_callers_choice(tmp_path, monkeypatch, visible, expected):
-    rows = "0, GPU-aaaa, 9.0, 580.1, NVIDIA H100\\n1, GPU-bbbb, 12.0, 580.1, RTX 5090\\n"
-    lay_out(tmp_path, {"nvidia-smi": f"#!/bin/sh\nprintf '{rows}'"}).joinpath("nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    found = devices.find_gpus("cuda", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
-    assert [gpu.index for gpu in found] == expected
-    requests = device_options(found).get("device_requests", [])
-    assert [uuid for request in requests for uuid in request.device_ids] == [gpu.uuid for gpu in found]
-
-
-def test_amd_gpus_come_from_the_kernels_topology_with_numeric_groups(tmp_path):
-    nodes = "sys/class/kfd/kfd/topology/nodes"
-    files = {
-        f"{nodes}/0/properties": "gfx_target_version 0\n",
-        f"{nodes}/1/properties": "gfx_target_version 90010\n",
-    }
-    lay_out(tmp_path, {"dev/kfd": "", "dev/dri/renderD128": "", **files})
-    assert [gpu.arch for gpu in devices.find_gpus("rocm", {}, tmp_path)] == ["gfx90a"]
-    assert devices.amd_device_nodes(tmp_path) == (["/dev/kfd", "/dev/dri"], [str(tmp_path.stat().st_gid)])

@@ -1,0 +1,142 @@
+"""Steps and their sandboxes, as a project meets them."""
+
+import json
+import re
+import time
+from pathlib import Path
+
+import pytest
+
+from wheelyard.base.files import remove_tree
+
+
+def containers_started(client, project, *arguments):
+    since = time.time()
+    with project.running(*arguments) as process:
+        ran = project.finish(process)
+    events = client.api.events(since, time.time(), {"type": "container", "event": "start"}, decode=True)
+    return ran, sum(f"-{process.pid}-" in event["Actor"]["Attributes"].get("name", "") for event in events)
+
+
+def test_a_rebuild_takes_one_container_for_the_build_and_one_for_the_tests(subject, docker_client):
+    project = subject("plain")
+    project.run()
+    project.edit("plain.c", "#define ANSWER 42", "#define ANSWER (40 + 2)\nint added;")
+    ran, count = containers_started(docker_client, project, "run")
+    assert (ran.ran, count) == (["sdist", "wheel", "repair", "audit", "test"], 2)
+
+
+def test_a_stored_result_needs_no_installed_environment(subject, docker_client, tmp_path):
+    project = subject("plain", cache=tmp_path / "cache")
+    project.run()
+    for tree in tmp_path.glob("cache/objects/*/tree"):
+        remove_tree(tree.parent)
+    ran, count = containers_started(docker_client, project, "run")
+    assert (ran.target["outcome"], ran.ran, count) == ("proven", [], 0)
+    assert not list(tmp_path.glob("cache/objects/*/tree"))
+
+
+@pytest.mark.parametrize("through", ["setup.py", "before"])
+def test_the_wheel_step_finds_nothing_that_the_sdist_step_left(subject, through):
+    project = subject("plain")
+    if through == "before":  # which may write anywhere that the caller could
+        project.settings(
+            'build.before = ["mkdir /tmp/mine $HOME/mine; test $(id -u) != 0 || mkdir /opt/mine"]'
+        )
+    else:
+        leave = "import os, sys\nif {'sdist', 'bdist_wheel'} & set(sys.argv):\n    os.mkdir('/tmp/mine')\n"
+        project.write("setup.py", leave + (project.folder / "setup.py").read_text())
+    assert project.run("build").ran == ["sdist", "wheel", "repair", "audit"]
+
+
+def test_an_edit_to_a_pxd_or_a_header_reaches_the_wheel(subject):
+    project = subject("mixed").settings('test.env.MARKS = "[0, 0, -1, 0]"\n')
+    project.run()
+    project.edit("python/mixed/native.pxd", "CYTHON_MARK = 0", "CYTHON_MARK = 5")
+    ran = project.settings('test.env.MARKS = "[0, 0, -1, 5]"\n').run()
+    assert "python/mixed/native.pxd" in ran.detail("sdist")
+    assert "Cython cache hit" not in ran.log("wheel")
+
+    project.edit("src/include/marks.h", "OFFSET 0", "OFFSET 7")
+    ran = project.settings('test.env.MARKS = "[7, 7, -1, 5]"\n').run()
+    assert "Cython cache hit" in ran.log("wheel")
+
+
+def test_the_cython_cache_stays_out_of_a_cython_that_it_does_not_recognise(subject):
+    project = subject("cythonic")
+    project.write(
+        "setup.py", "import Cython\nCython.__version__ = '99.0'\n" + (project.folder / "setup.py").read_text()
+    )
+    for answer in ("# one", "# two"):
+        log = project.write("src/cythonic/more.py", answer).run("build").log("wheel")
+        assert log.count("does not recognise Cython 99.0") == 1
+        assert "Cython cache hit" not in log
+
+
+def test_what_the_backend_asks_for_is_installed_and_remembered(subject):
+    project = subject("plain").edit(
+        "pyproject.toml", '"setuptools.build_meta"', '"mine"\nbackend-path = ["."]'
+    )
+    project.write("MANIFEST.in", "include mine.py\nprune tests\n").write(
+        "mine.py",
+        "from setuptools import build_meta\nfrom setuptools.build_meta import build_sdist\n"
+        "def get_requires_for_build_wheel(config_settings=None):\n    return ['iniconfig']\n"
+        "def build_wheel(*given):\n    import iniconfig\n    return build_meta.build_wheel(*given)\n",
+    )
+    first = project.run("build")
+    assert "iniconfig" in first.target["build_requirements"]
+    assert "also asks for iniconfig" in first.log("wheel")
+    assert "also asks" not in project.edit("plain.c", "#define", "// more\n#define").run("build").log("wheel")
+
+
+def test_a_backend_that_is_not_there_is_named(subject):
+    ran = subject("plain").edit("pyproject.toml", "setuptools.build_meta", "absent").run(expect=1)
+    assert ran.target["detail"] == "the build backend absent cannot be imported"
+
+
+def test_a_test_requirement_that_needs_a_compiler_is_built_in_the_toolchain(subject, tmp_path):
+    native = subject("plain")
+    native.edit("pyproject.toml", 'name = "plain"', 'name = "native-helper"')
+    for name in ("setup.py", "plain.c"):
+        text = (native.folder / name).read_text()
+        native.write(name, re.sub(r'(?<=PyInit_)plain|(?<=")plain(?=")', "native_helper", text))
+    links = (native.run("build").out / native.run("build").target["sdist"]["path"]).parent
+    for wheel in links.glob("*.whl"):
+        wheel.unlink()
+
+    project = subject("plain").settings('test.requires = ["native-helper"]\n')
+    project.write("tests/test_helper.py", "def test_it():\n    import native_helper\n")
+    ran = project.run(env={"UV_FIND_LINKS": str(links)})
+    assert ran.target["outcome"] == "proven"
+    assert "trying again in the toolchain image" in ran.log("test")
+
+
+def test_a_run_that_arguments_narrowed_stays_partial_for_good(subject):
+    project = subject("plain").write("tests/test_broken.py", "def test_broken():\n    assert 0\n")
+    project.commit()
+    outside = project.folder.parent
+    narrowed = project.run("test", "--out", str(outside / "part"), "--", "-k", "answer")
+    assert narrowed.target["outcome"] == "partial"
+    # Not even with the word in its report changed.
+    report = narrowed.report
+    report["targets"][0]["outcome"] = "proven"
+    (narrowed.out / "report.json").write_text(json.dumps(report))
+
+    merged = project.run("merge", str(narrowed.out), "--out", str(outside / "merged"))
+    assert merged.target["outcome"] == "partial"
+    for folder in (narrowed.out, merged.out):
+        refused = project.run("release", "stage", str(folder), "--out", str(outside / "staged"), expect=1)
+        assert "`partial`" in refused.output
+    assert not Path(outside / "staged").exists()
+
+
+def test_verbose_streams_the_output_and_names_the_commands_with_secrets_hidden(subject):
+    project = subject("plain").settings('secrets = ["TOKEN"]\nbuild.before = ["echo said $TOKEN"]\n')
+    project.commit()
+    quiet, verbose = (
+        project.run("build", "--force", *flag, env={"TOKEN": "hunter22"}) for flag in ([], ["--verbose"])
+    )
+    for line in (r"wheel +\| said <secret>", r"repair +\| \$ .* auditwheel repair", r"^\$ git status"):
+        assert re.search(line, verbose.output, re.MULTILINE)
+        assert not re.search(line, quiet.output, re.MULTILINE)
+    assert "hunter22" not in verbose.output
