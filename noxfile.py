@@ -21,7 +21,10 @@ def _run(session: nox.Session, group: str, *arguments: str) -> None:
         group, nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), group)
     )
     env = {"PATH": f"{devenv.BIN}{os.pathsep}{os.environ['PATH']}", "WHEELYARD_PULL": "0"}
-    env |= {"RUFF_CACHE_DIR": str(devenv.HOME / "ruff"), "MYPY_CACHE_DIR": str(devenv.HOME / "mypy")}
+    # Nothing is written to the checkout.
+    env["RUFF_CACHE_DIR"] = str(devenv.HOME / "ruff")
+    env["MYPY_CACHE_DIR"] = str(devenv.HOME / "mypy")
+    env["COVERAGE_FILE"] = str(devenv.HOME / "coverage" / "data")
     session.run(python, *arguments, env=env, external=True)
 
 
@@ -33,16 +36,35 @@ def _pytest(session: nox.Session, *default: str) -> None:
 
 @nox.session(python=False, default=False)
 def lint(session: nox.Session) -> None:
-    """Run ruff on all code, and strict mypy on the source."""
+    """Run ruff on all code; check the source's types, its layers and its declared dependencies."""
     _run(session, "lint", "-m", "ruff", "check", ".", "tools/nox")
     _run(session, "lint", "-m", "ruff", "format", "--check", ".", "tools/nox")
     _run(session, "lint", "-m", "mypy")
+    _run(session, "lint", str(devenv.BIN / "lint-imports"), "--no-cache")
+    _run(session, "lint", "-m", "deptry", "tools/wheelyard")
 
 
 @nox.session(python=False, default=False)
 def tests(session: nox.Session) -> None:
     """Run wheelyard's own tests. Those that need Docker skip without it, unless REQUIRE_DOCKER is set."""
     _pytest(session, "tests/harness", "tests/shell")
+
+
+@nox.session(python=False, default=False)
+def coverage(session: nox.Session) -> None:
+    """Run the tests under coverage.py, and say which lines and branches of wheelyard none of them reached."""
+    _run(session, "tests", "-m", "coverage", "erase")
+    _run(
+        session, "tests", "-m", "coverage", "run", "-m", "pytest", "-p", "no:cacheprovider", *session.posargs
+    )
+    _run(session, "tests", "-m", "coverage", "combine", "--quiet")
+    _run(session, "tests", "-m", "coverage", "report", "--show-missing")
+
+
+@nox.session(python=False, default=False)
+def lowest(session: nox.Session) -> None:
+    """Run the tests on the oldest supported Python, with the oldest supported release of each dependency."""
+    _run(session, "tests", "tools/lowest.py", "-p", "no:cacheprovider", *session.posargs)
 
 
 @nox.session(python=False, default=False)

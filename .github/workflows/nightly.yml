@@ -16,6 +16,28 @@ concurrency:
   cancel-in-progress: false
 
 jobs:
+  sessions:
+    name: nox -s ${{ matrix.session }}
+    strategy:
+      fail-fast: false
+      matrix:
+        session: [slow, lowest, coverage]
+    runs-on: ubuntu-latest
+    timeout-minutes: 240
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+          submodules: recursive
+      - uses: ./.github/actions/setup
+      - run: tools/nox -s ci -- prepare --free-disk
+      - run: tools/nox -s "$SESSION"
+        env:
+          SESSION: ${{ matrix.session }}
+
   wheels:
     name: Wheels
     uses: ./.github/workflows/wheels.yml
