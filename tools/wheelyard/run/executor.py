@@ -157,8 +157,12 @@ class Executor:
         def inspect(entry: Entry) -> str | None:
             return step.why_outdated(inputs, _read_from(entry, step.result_type))
 
-        owner = f"{self._session.root}:{self._target.id}"
-        entry = self._session.store.obtain(Key(step.name, step.key(inputs)), owner, produce, inspect)
+        def prepare() -> None:
+            if isinstance(inputs, SandboxInputs):
+                self._ensure_image(inputs.image)
+
+        key, owner = Key(step.name, step.key(inputs)), f"{self._session.root}:{self._target.id}"
+        entry = self._session.store.obtain(key, owner, produce, inspect, prepare)
         return _read_from(entry, step.result_type), entry.reason
 
     def _obtain_with_uv(self, step: Step[_UvInputs, Result], inputs: _UvInputs) -> Result:

@@ -69,14 +69,21 @@ class Store:
         self._made: set[str] = set()  # by this run, so `force` does not make them twice
 
     def obtain(
-        self, key: Key, owner: str, produce: Producer, inspect: Inspector = lambda entry: None
+        self,
+        key: Key,
+        owner: str,
+        produce: Producer,
+        inspect: Inspector = lambda entry: None,
+        prepare: Callable[[], object] = lambda: None,
     ) -> Entry:
         """The entry for `key`, made by `produce` in an empty folder unless a sound one is stored.
 
-        `owner` names the project and target, whose last key explains a miss.
+        `owner` names the project and target, whose last key explains a miss. `prepare` is called on a miss,
+        before the key is locked, so that others who want the same entry need not wait for it.
         """
         found = self._find(key, inspect)
         if isinstance(found, _Miss):
+            prepare()
             with locks.hold(self._root / "locks" / key.digest):
                 found = self._find(key, inspect)  # another target or run may have made it meanwhile
                 if isinstance(found, _Miss):
