@@ -87,7 +87,7 @@ def _evidence(target: ReleaseTarget, audit_findings: list[str]) -> Evidence:
         faults.append(f"{target.id} has failed tests")
     on_device = target.outcome == "proven" and not target.tests.get("not-run")
     return Evidence(
-        gpu_variant=target.vendor is not None,
+        gpu_variant=target.vendor is not None or target.outcome == "not-device-tested",
         built=not audit_findings,
         tests=TestEvidence("", whole=True, on_device=on_device),
         faults=tuple(faults),

@@ -140,7 +140,7 @@ def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidenc
     if suite and any(part.tests.recordings and part.target.outcome != "blocked" for part in parts):
         faults += suite.reasons
     return Evidence(
-        gpu_variant=any(part.target.vendor for part in parts),
+        gpu_variant=any(part.target.vendor or part.target.outcome == "not-device-tested" for part in parts),
         built=any(_was_built(part.target) for part in parts),
         tests=_test_evidence(parts, suite),
         faults=tuple(faults),

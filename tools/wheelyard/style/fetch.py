@@ -7,8 +7,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from wheelyard.base import process
 from wheelyard.base.errors import UnusableEnvironment, UsageError
 from wheelyard.base.files import sha256_json, write_atomically
@@ -61,6 +59,8 @@ def ensure_installed(source: ToolSource) -> Path:
 
 
 def _uv(purpose: str, folder: Path, *words: str) -> str:
+    from uv import find_uv_bin  # a run that finds its tools installed never needs it
+
     # Run outside the project, whose `[tool.uv]` must not change what a lock installs.
     finished = process.run(
         [find_uv_bin(), "--color=never", "--no-python-downloads", *words],
