@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from scripted_gpus import script_nvidia_smi
 from wheelyard.inside.wheelyard_runner.processes import is_alive
 
 # Importable by every suite: `ran(x)` leaves evidence that does not depend on the runner's own account.
@@ -64,7 +63,6 @@ class Suite:
         self._witness.write_text("")
         (folder / "lib").mkdir()
         (folder / "lib/witness.py").write_text(_WITNESS)
-        script_nvidia_smi(folder / "bin")
         unwanted = (
             "PYTEST_",
             "PYTHONHASHSEED",
@@ -75,7 +73,8 @@ class Suite:
             "GITHUB_",
         )
         self.environment = {k: v for k, v in os.environ.items() if not k.startswith(unwanted)} | {
-            "PATH": f"{folder / 'bin'}{os.pathsep}{os.environ['PATH']}",
+            "LD_LIBRARY_PATH": str(folder / "driver"),  # where a test may install the stand-in
+            "STAND_IN_GPUS": "90,90,90,90",
             "WITNESS": str(self._witness),
             "PYTHONPATH": str(folder / "lib"),
             "PYTHONPYCACHEPREFIX": str(folder.parent / "bytecode"),

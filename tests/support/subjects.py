@@ -76,6 +76,13 @@ class Ran:
         """The steps that did work, apart from making images."""
         return [name for name, status in self.statuses.items() if status == "passed" and name != "image"]
 
+    @property
+    def claims(self):
+        return {claim["name"]: claim["status"] for claim in self.target["claims"]}
+
+    def claim(self, name):
+        return next(claim["detail"] for claim in self.target["claims"] if claim["name"] == name)
+
     def detail(self, name):
         return next(step["detail"] for step in self.target["steps"] if step["name"] == name)
 

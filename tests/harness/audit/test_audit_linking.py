@@ -171,8 +171,8 @@ def test_macos_libraries(compilers, audit):
     assert (result.findings, result.floors) == ([], {"macOS": "12.0"})
 
     brewed = compilers.darwin("arm64", "11.0", "-install_name", "/opt/homebrew/lib/libomp.dylib")
-    bad = compilers.darwin("arm64", "14.0", brewed, "-rpath", "/Users/runner/build")
-    assert [rule for rule, _ in rules(audit({LIBRARY: bad}, MACOS))] == [
+    bad = compilers.darwin("arm64", "14.0", brewed, helper, "-rpath", "/Users/runner/build")
+    assert [rule for rule, _ in rules(audit({LIBRARY: bad, "demo/libhelp.dylib": helper}, MACOS))] == [
         "missing-library",
         "build-path",
         "tags",

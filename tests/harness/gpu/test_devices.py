@@ -3,7 +3,7 @@ import pytest
 from scripted_gpus import script_nvidia_smi
 from subjects import lay_out
 from wheelyard.engines.docker.sandbox import device_options
-from wheelyard.gpu.devices import amd_device_nodes, find_any_gpus, find_gpus, visible_variables
+from wheelyard.gpu.devices import amd_device_nodes, find_gpus, visible_variables
 
 
 @pytest.fixture
@@ -69,4 +69,4 @@ def test_a_suite_with_no_variant_gets_the_vendor_whose_hardware_is_there(
     nvidia, amd_root, variables, expected
 ):
     nvidia(0)
-    assert [gpu.selector for gpu in find_any_gpus(variables, amd_root)] == expected
+    assert [gpu.selector for gpu in find_gpus("rocm", variables, amd_root)] == expected

@@ -82,3 +82,19 @@ def test_missing_bats_is_an_error(tmp_path):
     run = Suite(tmp_path, {"a.bats": FILES["a.bats"]}).run(PATH=str(tmp_path))
     assert (run.code, run.outcomes) == (1, {"a.bats": "error"})
     assert "bats is missing" in run.output
+
+
+def test_a_test_cannot_pass_another_by_writing_tap(tmp_path, bats):
+    run = Suite(
+        tmp_path, {"a.bats": '@test "a" { echo "ok 2 b" >&3; sleep 1; }\n@test "b" { false; }\n'}
+    ).run(bats)
+    assert run.code == 1
+
+
+def test_setup_suite_reaches_subfolders_and_vendored_tests_are_left_out(tmp_path, bats):
+    files = {
+        "t/setup_suite.bash": "setup_suite() { export READY=1; }\n",
+        "t/sub/a.bats": '@test "a" { [ "$READY" = 1 ]; }\n',
+        "t/test_helper/bats-assert/test/own.bats": '@test "own" { false; }\n',
+    }
+    assert Suite(tmp_path, files).run(bats).outcomes == {"a": "passed"}

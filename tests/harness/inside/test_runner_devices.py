@@ -1,7 +1,9 @@
+import os
+
 import pytest
 
 from runner_suites import Suite
-from scripted_gpus import script_nvidia_smi
+from scripted_gpus import OPEN_CUDA, install_driver, script_nvidia_smi
 from wheelyard.inside.wheelyard_runner import devices
 from wheelyard.inside.wheelyard_runner.identity import matches
 
@@ -19,7 +21,8 @@ def test_gpu_patterns(pattern, expected):
     assert matches([pattern], ["tests/test_k.py"]) is expected
 
 
-def test_workers_get_the_caller_s_devices_before_any_import(tmp_path):
+@pytest.mark.parametrize(("first", "second"), [("3", "GPU-bb"), ("MIG-1", "MIG-2")])
+def test_workers_get_the_caller_s_devices_before_any_import(tmp_path, first, second):
     files = {
         "conftest.py": """
             import os
@@ -27,18 +30,21 @@ def test_workers_get_the_caller_s_devices_before_any_import(tmp_path):
             if worker := os.environ.get("PYTEST_XDIST_WORKER"):
                 ran(f"{worker} {os.environ['CUDA_VISIBLE_DEVICES']}")
         """,
-        "test_a.py": """
+        "test_a.py": f"""
             import pytest
             from witness import ran
             @pytest.mark.gpu
             @pytest.mark.parametrize("n", range(2))
-            def test_a(n, worker_id): ran(worker_id)
+            def test_a(n, worker_id): ran(worker_id); {OPEN_CUDA}
         """,
     }
+    install_driver(tmp_path / "driver")
     suite = Suite(tmp_path, files)
-    run = suite.run("-j5", "--workers-per-device=1", "--require-device", CUDA_VISIBLE_DEVICES="3,GPU-bb")
+    run = suite.run(
+        "-j5", "--workers-per-device=1", "--require-device", CUDA_VISIBLE_DEVICES=f"{first},{second}"
+    )
     assert run.code == 0, run
-    assert suite.witnessed() == {"gw0 3": 1, "gw1 GPU-bb": 1, "gw0": 1, "gw1": 1}
+    assert suite.witnessed() == {f"gw0 {first}": 1, f"gw1 {second}": 1, "gw0": 1, "gw1": 1}
 
 
 GPU_SUITE = {
@@ -69,14 +75,33 @@ def test_paths_are_the_caller_s_when_pytest_s_root_is_elsewhere(tmp_path):
 
 @pytest.mark.parametrize(("visible", "reason"), [("", "none is visible"), ("0", "all were skipped")])
 def test_require_device(tmp_path, visible, reason):
+    install_driver(tmp_path / "driver")
     run = Suite(tmp_path, GPU_SUITE).run("--require-device", "--", "test_a.py", CUDA_VISIBLE_DEVICES=visible)
     assert run.code == 1
     assert reason in run.report["problems"][0]
 
 
-def test_a_variable_does_not_make_a_gpu_exist(tmp_path):
+@pytest.mark.parametrize(
+    ("gpus", "code", "exit_code"),
+    [
+        ("90", "pass", 1),
+        ("90", OPEN_CUDA, 0),
+        ("gfx942", "import ctypes; ctypes.CDLL('libhsa-runtime64.so.1')", 1),
+        ("gfx942", "import ctypes; ctypes.CDLL('libhsa-runtime64.so.1').hsa_init()", 0),
+    ],
+)
+def test_a_required_device_must_be_opened(tmp_path, gpus, code, exit_code):
+    install_driver(tmp_path / "driver")
+    suite = Suite(tmp_path, {"test_a.py": f"import pytest\n@pytest.mark.gpu\ndef test_a(): {code}"})
+    run = suite.run(
+        "--require-device", STAND_IN_GPUS=gpus, CUDA_VISIBLE_DEVICES="0", ROCR_VISIBLE_DEVICES="0"
+    )
+    assert (run.code, run.outcomes) == (exit_code, {"test_a": "passed"})
+
+
+def test_neither_a_variable_nor_nvidia_smi_makes_a_gpu_exist(tmp_path):
     suite = Suite(tmp_path, {"test_a.py": "import pytest\n@pytest.mark.gpu\ndef test_a(): pass"})
-    script_nvidia_smi(tmp_path / "bin", count=0)
-    run = suite.run("--require-device", CUDA_VISIBLE_DEVICES="0")
+    script_nvidia_smi(tmp_path / "bin")
+    run = suite.run("--require-device", CUDA_VISIBLE_DEVICES="0", PATH=f"{tmp_path}/bin:{os.defpath}")
     assert (run.code, run.outcomes) == (1, {"test_a": "not-run"})
     assert run.report["problems"] == ["a GPU is required, and none is visible"]

@@ -81,7 +81,7 @@ def test_timings_are_read():
 
 def test_a_narrowed_run_does_not_meet_an_expectation(capsys):
     assert merged("narrowed", "--expect", "py311-cpu", code=1).outcome == "partial"
-    assert "only the tests that arguments chose" in capsys.readouterr().out
+    assert "only a part of its suite was run" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

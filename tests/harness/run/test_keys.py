@@ -18,19 +18,22 @@ from wheelyard.config.load import load_project
 from wheelyard.engines.docker import tags
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.plan.targets import select_targets
+from wheelyard.results.evidence import ImportFacts
 from wheelyard.results.job import Shard
 from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.session import Request, open_session
 from wheelyard.run.steps.audit import AUDIT
-from wheelyard.run.steps.build import SDIST, WHEEL, BuiltWheel, Sdist
+from wheelyard.run.steps.build import SDIST, WHEEL, BuiltWheel, Provisions, Sdist
 from wheelyard.run.steps.environment import INSTALL, RESOLVE
 from wheelyard.run.steps.files import File
+from wheelyard.run.steps.imports import IMPORTS
 from wheelyard.run.steps.repair import REPAIR
 from wheelyard.run.steps.test import TEST
+from wheelyard.run.suite_inputs import SuiteInputs, Wheel
 from wheelyard.store.entries import Product
 from wheelyard.store.keys import Key
 
-STEPS = {step.name: step for step in (RESOLVE, INSTALL, SDIST, WHEEL, REPAIR, AUDIT, TEST)}
+STEPS = {step.name: step for step in (RESOLVE, INSTALL, SDIST, WHEEL, REPAIR, AUDIT, IMPORTS, TEST)}
 BUILD = "sdist wheel"
 ALL_IN_THE_TOOLCHAIN = "sdist wheel repair"
 SETTINGS = 'variants = ["cuda12"]\nengine = "host"\n'
@@ -46,6 +49,7 @@ class World:
         self.request = Request("test", folder / "out")
         self.earlier = {"sdist": b"sdist", "built": b"built", "library": b"library", "repaired": b""}
         self.version = "1.0"
+        self.given = Provisions()
         self.release = "1"  # that every requirement resolves to
 
     def file(self, name, what):
@@ -69,21 +73,22 @@ class World:
             built = BuiltWheel(self.file("built.whl", "built"), [self.file("liba.so", "library")], {})
             path = make_wheel(self.folder, {"mixed/__init__.py": self.earlier["repaired"]})
             wheel = File(path.name, path)
-            wanted = made.build_requirements(toolchain, [])
+            wanted = made.build_requirements(toolchain, self.given)
             environment = self.resolve(wanted)
-            suite = made.suite(test_image, wheel)
+            suite = SuiteInputs(made, test_image, Wheel(wheel, "mixed", {}, ["sm_80"]))
             yield (
                 session,
                 {
                     "resolve": wanted,
                     "install": environment,
-                    "sdist": made.sdist(toolchain, environment, []),
-                    "wheel": made.wheel(toolchain, sdist, environment, []),
+                    "sdist": made.sdist(toolchain, environment, self.given),
+                    "wheel": made.wheel(toolchain, sdist, environment, self.given),
                     "repair": made.repair(
                         toolchain, self.resolve(made.repair_requirements(toolchain)), sdist, built
                     ),
                     "audit": made.audit(sdist, wheel),
-                    "test": suite.inputs(self.resolve(suite.requirements("mixed", {}))),
+                    "imports": suite.imports(self.resolve(suite.own_requirements())),
+                    "test": suite.tests(self.resolve(suite.test_requirements()), ImportFacts()),
                 },
             )
 
@@ -112,14 +117,18 @@ def world(tmp_path, monkeypatch):
         ("", ""),
         ('archs = ["sm_89"]', f"{BUILD} audit"),
         ('bundle = ["libcublas.so*"]', f"{ALL_IN_THE_TOOLCHAIN} audit"),
-        ('external = { "libtorch*" = "torch" }', f"{ALL_IN_THE_TOOLCHAIN} audit test"),
-        ('index = "https://index.example/simple"', f"resolve install {ALL_IN_THE_TOOLCHAIN} test"),
+        ('external = { "libtorch*" = "torch" }', f"{ALL_IN_THE_TOOLCHAIN} audit imports test"),
+        ('index = "https://index.example/simple"', f"resolve install {ALL_IN_THE_TOOLCHAIN} imports test"),
         ('naming = "local"', "repair"),
         ('naming = "suffix"', "repair"),
         ("nightly = true", "sdist"),
         ('secrets = ["TOKEN"]', f"resolve install {BUILD} test"),
+        ('waive = [{ rule = "size", reason = "a" }]', "audit"),
+        ('waive = [{ rule = "portable", reason = "a" }]', f"{BUILD} audit"),
+        ('waive = [{ rule = "missing-library", reason = "a" }]', "repair audit imports"),
+        ('waive = [{ rule = "device", reason = "a" }]', "audit test"),
         ('toolchains.cuda12.env.MINE = "1"', ALL_IN_THE_TOOLCHAIN),
-        ('toolchains.cuda12.test-env.MINE = "1"', "test"),
+        ('toolchains.cuda12.test-env.MINE = "1"', "imports test"),
         ('build.artifacts = ["lib/*"]', "repair"),
         ('build.base = "another"', f"resolve install {ALL_IN_THE_TOOLCHAIN}"),
         ('build.before = ["true"]', BUILD),
@@ -132,18 +141,18 @@ def world(tmp_path, monkeypatch):
         ('build.manylinux = "manylinux_2_34"', "repair"),
         ("build.network = true", BUILD),
         ('build.requires = ["numpy"]', f"resolve install {BUILD}"),
-        ('build.sanitize = ["thread"]', f"{ALL_IN_THE_TOOLCHAIN} audit test"),
+        ('build.sanitize = ["thread"]', f"{ALL_IN_THE_TOOLCHAIN} audit imports test"),
         ("build.static-cxx = false", ALL_IN_THE_TOOLCHAIN),
         ("build.strip = false", ALL_IN_THE_TOOLCHAIN),
         ('build.system = ["libyaml-dev"]', ALL_IN_THE_TOOLCHAIN),
         ('audit.max-size = "1MB"', "audit"),
         ("audit.native = false", "audit"),
         ('test.args = ["-x"]', "test"),
-        ('test.base = "another"', "test"),
+        ('test.base = "another"', "imports test"),
         ('test.before = ["true"]', "test"),
         ("test.collect-all = true", "test"),
         ('test.command = "true"', "test"),
-        ("test.compiler = true", "test"),
+        ("test.compiler = true", "imports test"),
         ("test.coverage = true", "test"),
         ('test.data-cache = ["DATA"]', "test"),
         ('test.env = { A = "b" }', "test"),
@@ -154,7 +163,7 @@ def world(tmp_path, monkeypatch):
         ("test.require-device = true", "test"),
         ('test.requires = ["numpy"]', "test"),
         ("test.retries = 1", "test"),
-        ('test.system = ["git"]', "test"),
+        ('test.system = ["git"]', "imports test"),
         ("test.timeout = 5", "test"),
         ("test.workers = 2", "test"),
         ("test.workers-per-device = 1", "test"),
@@ -213,14 +222,15 @@ def in_pyproject(old, new):
         pytest.param(
             lambda world: setattr(world, "release", "2"), f"install {ALL_IN_THE_TOOLCHAIN} test", id="pins"
         ),
-        pytest.param(lambda world: setattr(world, "version", "2.0"), "repair", id="version"),
+        pytest.param(lambda world: setattr(world, "version", "2.0"), "wheel repair", id="version"),
+        pytest.param(lambda world: setattr(world, "given", Provisions(shared_cxx=True)), "wheel", id="c++"),
         pytest.param(replace("sdist"), "wheel", id="sdist"),
         pytest.param(replace("built"), "repair", id="built wheel"),
         pytest.param(replace("library"), "repair", id="built library"),
-        pytest.param(replace("repaired"), "audit test", id="repaired wheel"),
+        pytest.param(replace("repaired"), "audit imports test", id="repaired wheel"),
         pytest.param(request(shard=Shard(1, 2)), "test", id="shard"),
         pytest.param(request(test_args=("-k", "a")), "test", id="arguments"),
-        pytest.param(lambda world: os.environ.update(CUDA_VISIBLE_DEVICES="1"), "test", id="device"),
+        pytest.param(lambda world: os.environ.update(CUDA_VISIBLE_DEVICES="1"), "imports test", id="device"),
     ],
 )
 def test_a_change_reruns_exactly_the_steps_that_it_reaches(world, change, steps):
@@ -286,10 +296,11 @@ def test_only_these_inputs_are_in_no_key(world):
     assert found == {
         "resolve": for_uv,
         "install": for_uv,
-        "sdist": {"installed_for_backend", "caches", "git_objects"},
-        "wheel": {"installed_for_backend", "caches"},
+        "sdist": {"provisions", "caches", "git_objects"},
+        "wheel": {"provisions", "caches", "git_objects"},
         "repair": set(),
         "audit": set(),
+        "imports": set(),
         "test": {"data_volumes"},
     }
 
@@ -321,7 +332,6 @@ def edit_own_code(tmp_path, monkeypatch):
     ("name", "steps"),
     [
         ("audit/checks/linking.py", "audit"),
-        ("audit/formats/elf.py", "audit"),
         ("inside/wheelyard_runner/recorder.py", "test"),
         ("results/suite.py", "test"),
         ("inside/wheelyard_steps/compiler.sh", " ".join(STEPS)),

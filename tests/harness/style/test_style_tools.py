@@ -350,3 +350,10 @@ def test_a_run_with_nothing_to_do_loads_no_heavy_library(repository):
         "print({'rattler', 'markdown_it', 'requests', 'uv', 'yaml', 'filelock'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).endswith("passed.\nset()\n")
+
+
+def test_ruff_reads_a_repository_that_has_the_name_of_one_of_its_exclusions(repository, monkeypatch):
+    repository.write({"a.py": "import os\n" + UNFORMATTED})
+    repository.root = repository.root.rename(repository.root.with_name("dist"))
+    monkeypatch.chdir(repository.root)
+    assert {finding[3] for finding in repository.style(code=1).findings} == {"ruff", "ruff-format"}

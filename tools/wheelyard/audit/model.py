@@ -17,6 +17,21 @@ class Finding(msgspec.Struct, frozen=True):
     message: str
     remedy: str
 
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message}" if self.path else self.message
+
+
+class Waived(msgspec.Struct, frozen=True):
+    """A finding that a waiver set aside."""
+
+    rule: str
+    path: str
+    message: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.message} ({self.reason})".removeprefix(": ")
+
 
 class Library(msgspec.Struct, kw_only=True):
     path: str
@@ -70,12 +85,14 @@ class WheelAudit(msgspec.Struct, kw_only=True):
     largest: list[Member] = []
     notes: list[str] = []
     findings: list[Finding] = []
+    waived: list[Waived] = []
 
 
 class AuditReport(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     ok: bool
     wheels: list[WheelAudit]
+    notes: list[str] = []
 
 
 def dotted(version: tuple[int, ...]) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Literal
 
+from wheelyard.config.waivers import Waiver
 from wheelyard.gpu.archs import Arch
 
 
@@ -19,6 +20,8 @@ class Policy:
     external: Mapping[str, str] = field(default_factory=dict)  # library glob -> the package that provides it
     bundle: tuple[str, ...] = ()  # globs of the vendor libraries that may be in the wheel
     expect_native: bool = False
+    python: str | None = None  # one that must be able to install it, such as `3.12`
+    waivers: tuple[Waiver, ...] = ()
 
 
 _DRIVERS = "cuda cudadebugger nvidia-* nvcuvid nvoptix drm_amdgpu hsakmt amdocl64"

@@ -29,6 +29,8 @@ def describe(audit: WheelAudit) -> str:
     lines = [f"{audit.file} ({sizes})", *_libraries(audit.libraries), *_facts(audit), ""]
     for finding in audit.findings:
         lines += [f"  FAIL {finding.path}: {finding.message}", f"       {finding.remedy}"]
+    for waived in audit.waived:
+        lines += [f"  WAIVED {waived.path}: {waived.message}", f"         {waived.reason}"]
     if audit.findings:
         lines.append(f"  failed: {count(len(audit.findings), 'finding')}")
     else:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -12,12 +11,16 @@ from packaging.tags import Tag
 
 from wheelyard.audit.archive import Archive, Refused, Scan, open_archive
 from wheelyard.audit.checks import device, linking, tags
+from wheelyard.audit.checks.abi3 import check_stable_abi
+from wheelyard.audit.checks.entry_points import check_entry_points
 from wheelyard.audit.checks.metadata import WheelName, check_metadata, dist_info_folders
 from wheelyard.audit.checks.record import Record, check_members
 from wheelyard.audit.formats.binary import Binary
 from wheelyard.audit.licenses import attribute_licences, licence_files
 from wheelyard.audit.model import Finding, Library, Member, WheelAudit, dotted
 from wheelyard.audit.policy import Policy
+from wheelyard.audit.waiving import apply_waivers
+from wheelyard.base.text import abridged
 from wheelyard.config.units import format_size
 from wheelyard.gpu import compatibility
 
@@ -35,64 +38,76 @@ def audit_wheel(path: Path | str, policy: Policy) -> WheelAudit:
     audit = WheelAudit(file=path.name.encode(errors="replace").decode(), size=path.stat().st_size)
     try:
         with open_archive(path) as archive:
-            _examine(archive, policy, audit)
+            _examine(path, archive, policy, audit)
     except Refused as refusal:
-        _add(audit, [Finding("archive", refusal.path or audit.file, str(refusal), _GET_IT_AGAIN)])
-    _add(audit, _check_size(audit, policy))
+        _add(audit, policy, [Finding("archive", refusal.path or audit.file, str(refusal), _GET_IT_AGAIN)])
+    _add(audit, policy, _check_size(audit, policy))
     audit.ok = not audit.findings
     return audit
 
 
-def _add(audit: WheelAudit, findings: Iterable[Finding]) -> None:
-    remaining = iter(findings)
-    for finding in itertools.islice(remaining, MAX_FINDINGS_OF_A_CHECK):
-        audit.findings.append(
-            Finding(finding.rule, finding.path, finding.message[:_MAX_MESSAGE], finding.remedy)
-        )
-    if another := next(remaining, None):
-        audit.notes.append(f"only the first {MAX_FINDINGS_OF_A_CHECK} `{another.rule}` findings are listed")
+def _add(audit: WheelAudit, policy: Policy, findings: Iterable[Finding]) -> None:
+    """Waived findings do not count towards the limit, or they could crowd out one that stands."""
+    standing = 0
+    for finding in findings:
+        if standing == MAX_FINDINGS_OF_A_CHECK:
+            audit.notes.append(f"only the first {standing} `{finding.rule}` findings are listed")
+            return
+        shortened = Finding(finding.rule, finding.path, finding.message[:_MAX_MESSAGE], finding.remedy)
+        checked = apply_waivers([shortened], policy.waivers)
+        audit.findings += checked.findings
+        audit.waived += checked.waived
+        standing += len(checked.findings)
 
 
-def _examine(archive: Archive, policy: Policy, audit: WheelAudit) -> None:
-    name = _parse_name(audit)
+def _examine(path: Path, archive: Archive, policy: Policy, audit: WheelAudit) -> None:
+    name = _parse_name(audit, policy)
     wheel_tags = name.tags if name else frozenset()
     audit.tags = sorted(map(str, wheel_tags))
-    scan = _verify_contents(archive, name, audit)
+    scan = _verify_contents(archive, name, policy, audit)
     loaded = tags.for_this_platform(scan.binaries, wheel_tags)
     audit.needs = linking.resolve_needs(loaded, policy)
     _describe(archive, scan.binaries, loaded, audit)
 
-    _add(audit, _check_damage(archive, scan))
+    _add(audit, policy, _check_damage(archive, scan))
     if not scan.damaged:
-        _add(audit, _check_native(audit, wheel_tags, policy))
-    _add(audit, device.check_device_code(audit.file, audit.libraries, policy))
-    _add(audit, linking.check_bundled(scan.binaries, policy))
-    _add(audit, linking.check_needs(audit.needs, loaded))
-    _add(audit, linking.check_search_paths(loaded))
-    _add(audit, tags.check_platforms(audit.file, scan.binaries, wheel_tags))
-    _add(audit, tags.check_abi(loaded, wheel_tags))
+        _add(audit, policy, _check_native(audit, wheel_tags, policy))
+    _add(audit, policy, device.check_device_code(audit.file, audit.libraries, policy))
+    _add(audit, policy, linking.check_bundled(scan.binaries, policy))
+    _add(audit, policy, linking.check_needs(audit.needs, loaded))
+    _add(audit, policy, linking.check_search_paths(loaded))
+    _add(audit, policy, tags.check_platforms(audit.file, scan.binaries, wheel_tags))
+    _add(audit, policy, tags.check_abi(loaded, wheel_tags))
+    if policy.python:
+        _add(audit, policy, tags.check_python(audit.file, wheel_tags, policy.python))
+    if not any(finding.rule in ("archive", "corrupt-binary") for finding in audit.findings):
+        _add(audit, policy, check_stable_abi(path, loaded, wheel_tags))
+    audit.notes += linking.unused_search_paths(loaded)
+    if data := tags.programs_for_other_machines(scan.binaries, wheel_tags):
+        audit.notes.append(f"taken for data, as static programs for another machine: {abridged(data)}")
 
 
-def _parse_name(audit: WheelAudit) -> WheelName | None:
+def _parse_name(audit: WheelAudit, policy: Policy) -> WheelName | None:
     try:
         return WheelName.parse(audit.file)
     except ValueError as error:
         remedy = "Give it the name that it was built with: NAME-VERSION-PYTHON-ABI-PLATFORM.whl."
-        _add(audit, [Finding("metadata", audit.file, f"installers refuse its name: {error}", remedy)])
+        _add(audit, policy, [Finding("metadata", audit.file, f"installers refuse its name: {error}", remedy)])
         return None
 
 
-def _verify_contents(archive: Archive, name: WheelName | None, audit: WheelAudit) -> Scan:
-    _add(audit, check_members(archive))
+def _verify_contents(archive: Archive, name: WheelName | None, policy: Policy, audit: WheelAudit) -> Scan:
+    _add(audit, policy, check_members(archive))
     folders = dist_info_folders(archive)
     if len(folders) != 1:
         message = f"it must have one .dist-info folder, and has {', '.join(folders) or 'none'}"
-        _add(audit, [Finding("metadata", audit.file, message, _GET_IT_AGAIN)])
+        _add(audit, policy, [Finding("metadata", audit.file, message, _GET_IT_AGAIN)])
         return archive.scan({})
-    _add(audit, check_metadata(archive, folders[0], name))
+    _add(audit, policy, check_metadata(archive, folders[0], name))
+    _add(audit, policy, check_entry_points(archive, folders[0]))
     record = Record(archive, folders[0])
     scan = archive.scan(record.algorithms)
-    _add(audit, record.check(scan.digests))
+    _add(audit, policy, record.check(scan.digests))
     return scan
 
 

@@ -25,6 +25,14 @@ class WheelyardError(Exception):
         self.remedy = remedy
 
 
+class BrokenClaim(WheelyardError):
+    """A failure that knows which claim it counts against, if any."""
+
+    def __init__(self, claim: str | None, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.claim = claim
+
+
 class UsageError(WheelyardError):
     """Bad flags or settings, or a path that does not exist."""
 

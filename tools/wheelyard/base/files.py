@@ -79,6 +79,11 @@ def file_within(folder: Path, relative: str) -> Path | None:
     return path
 
 
+def short_path(path: Path) -> str:
+    """For the user to read or type."""
+    return os.path.relpath(path) if Path.cwd() in path.parents else str(path)
+
+
 def remove_tree(path: Path) -> None:
     """Remove a file or folder if it is there, even one whose folders a build made read-only."""
     if path.is_symlink() or path.is_file():
@@ -99,11 +104,3 @@ def discard(folder: Path) -> None:
     """Remove a working folder. If something else is still busy in it, a later run does."""
     with contextlib.suppress(OSError):
         remove_tree(folder)
-
-
-def prepare_output_folder(path: Path) -> None:
-    """Create an output folder that ignores itself in git."""
-    path.mkdir(parents=True, exist_ok=True)
-    ignore = path / ".gitignore"
-    if not ignore.exists():
-        ignore.write_text("*\n")

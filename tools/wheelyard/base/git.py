@@ -9,6 +9,7 @@ from pathlib import Path
 
 from wheelyard.base import process
 from wheelyard.base.errors import UnusableEnvironment
+from wheelyard.base.files import sha256_json
 
 # A git hook that runs wheelyard has these set for its own repository.
 _REDIRECTS = (
@@ -69,6 +70,13 @@ def find_commit(folder: Path, name: str) -> str | None:
     return (
         ask_git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}") or None
     )
+
+
+def digest_of_edits(top: Path) -> str | None:
+    """Of the uncommitted changes to tracked files, if there are any. The checkout must have a commit."""
+    options = ("--binary", "--no-color", "--no-ext-diff", "--no-textconv", "--no-prefix", "--no-renames")
+    changes = ask_git(top, "diff", *options, "--unified=0", "HEAD", "--")
+    return sha256_json(changes) if changes else None
 
 
 def is_shallow(folder: Path) -> bool:

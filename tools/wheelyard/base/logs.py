@@ -9,13 +9,14 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from wheelyard.base.files import remove_tree
 
 HEAD_BYTES = 20_000_000
 TAIL_BYTES = 1_000_000
 _LINE_BYTES = 65_536
+_SHORTEST_LINE = 16
 
 
 def address_redactions(urls: str, name: str) -> dict[str, str]:
@@ -29,6 +30,12 @@ def address_redactions(urls: str, name: str) -> dict[str, str]:
     return {form: name for form in forms if len(form) > 3}
 
 
+def _spellings(secret: str) -> list[str]:
+    """As it is, as a traceback or a URL shows it, and line by line, which is how a log gets a key file."""
+    lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
+    return [secret, repr(secret)[1:-1], quote(os.fsencode(secret), safe=""), *lines]
+
+
 class Redactor:
     """Replaces each secret by its name, the longest first, since one may hold another."""
 
@@ -37,16 +44,27 @@ class Redactor:
         self.add(replacements)
 
     def add(self, replacements: Mapping[str, str]) -> None:
-        pairs = [(os.fsencode(secret), name.encode()) for secret, name in replacements.items() if secret]
+        pairs = [
+            (os.fsencode(form), name.encode())
+            for secret, name in replacements.items()
+            for form in _spellings(secret)
+            if form
+        ]
         self._pairs = sorted({*self._pairs, *pairs}, key=lambda pair: -len(pair[0]))
 
-    def __call__(self, data: bytes) -> bytes:
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._pairs)
+
+    def __call__(self, data: bytes, shortest: int = 0) -> bytes:
         for secret, name in self._pairs:
-            data = data.replace(secret, name)
+            if len(secret) >= shortest:
+                data = data.replace(secret, name)
         return data
 
-    def text(self, text: str) -> str:
-        return self(text.encode(errors="backslashreplace")).decode(errors="replace")
+    def text(self, text: str, shortest: int = 0) -> str:
+        """Secrets of fewer than `shortest` bytes stay, for text that one as short as `1` would garble."""
+        return self(text.encode(errors="backslashreplace"), shortest).decode(errors="replace")
 
 
 class StepLog:
@@ -61,7 +79,7 @@ class StepLog:
     ) -> None:
         """`on_output` is given all that is logged, as it comes, and with the secrets already hidden."""
         self.path = path
-        self._redact = redact
+        self.redact = redact
         self._on_status = on_status
         self._on_output = on_output
         self._file: BinaryIO | None = None
@@ -74,7 +92,7 @@ class StepLog:
         return self._file is None and not self._unfinished_line
 
     def hide(self, urls: str, name: str) -> None:
-        self._redact.add(address_redactions(urls, name))
+        self.redact.add(address_redactions(urls, name))
 
     def status(self, text: str) -> None:
         """Log what the step is doing now, and show it as progress."""
@@ -92,11 +110,11 @@ class StepLog:
         data = self._unfinished_line + data
         end = data.rfind(b"\n") + 1
         if len(data) - end > 2 * _LINE_BYTES:
-            data = self._redact(data)
+            data = self.redact(data)
             end = len(data) - _LINE_BYTES
         self._unfinished_line = data[end:]
         if end:
-            self._append(self._redact(data[:end]))
+            self._append(self.redact(data[:end]))
 
     def _append(self, data: bytes) -> None:
         if self._file is None:
@@ -111,7 +129,7 @@ class StepLog:
         self._on_output(data)
 
     def tail(self) -> str:
-        return (bytes(self._tail) + self._redact(self._unfinished_line)).decode(errors="replace")
+        return (bytes(self._tail) + self.redact(self._unfinished_line)).decode(errors="replace")
 
     def close(self) -> None:
         if self._unfinished_line:

@@ -37,11 +37,16 @@ class WheelMetadata:
     license: str | None  # an SPDX expression
     repository: str | None
     modules: tuple[str, ...]  # the top-level names that it installs
+    packages: tuple[str, ...]  # the same, but for a namespace, the packages in it
+    members: frozenset[str]
 
-    def requirements(self, extras: Iterable[str], environment: Mapping[str, str]) -> list[str]:
+    def requirements(
+        self, extras: Iterable[str], environment: Mapping[str, str], alias: str = ""
+    ) -> list[str]:
         """What it needs with these extras, where markers have the values in `environment`.
 
         A wheel may require its own extras. That brings in their requirements, and never the wheel itself.
+        `alias` is the project's name, if the wheel was given another.
         """
         chosen = ["", *map(canonicalize_name, extras)]
         needed: list[str] = []
@@ -50,7 +55,7 @@ class WheelMetadata:
                 requirement = Requirement(text)
                 if requirement.marker and not requirement.marker.evaluate({**environment, "extra": extra}):
                     continue
-                if canonicalize_name(requirement.name) == canonicalize_name(self.name):
+                if canonicalize_name(requirement.name) in map(canonicalize_name, (self.name, alias)):
                     included = {canonicalize_name(name) for name in requirement.extras}
                     chosen.extend(sorted(included.difference(chosen)))
                 else:
@@ -69,6 +74,19 @@ def _top_level_modules(members: Iterable[str]) -> tuple[str, ...]:
         else:
             names.add(member.name.partition(".")[0])
     return tuple(sorted(name for name in names if name.isidentifier()))
+
+
+def _packages(members: Iterable[str]) -> tuple[str, ...]:
+    modules = [PurePosixPath(member) for member in members if member.endswith(".py")]
+    regular = {module.parent for module in modules if module.name == "__init__.py"}
+    names = set()
+    for module in modules:
+        outermost = next((folder for folder in reversed(module.parents[:-1]) if folder in regular), None)
+        if outermost:
+            names.add(outermost.parts)
+        elif len(module.parts) == 1:
+            names.add((module.stem,))
+    return tuple(sorted(".".join(parts) for parts in names if all(map(str.isidentifier, parts))))
 
 
 def _repository(links: Mapping[str, str]) -> str | None:
@@ -97,4 +115,6 @@ def read_wheel_metadata(wheel: Path) -> WheelMetadata:
         license=fields.get("license_expression"),
         repository=_repository(fields.get("project_urls", {})),
         modules=_top_level_modules(members),
+        packages=_packages(members),
+        members=frozenset(members),
     )

@@ -29,6 +29,11 @@ def escape_controls(text: str, *, keep: str = "", spell: Callable[[str], str] = 
     return _CONTROLS.sub(replace, text)
 
 
+def valid_unicode(text: str) -> str:
+    """A file name that is not UTF-8 cannot be stored as JSON, so its odd bytes are spelled out."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def abridged(names: Iterable[str], most: int = _MOST_NAMES) -> str:
     """Such as `a, b, c and 4 more`."""
     every = list(names)

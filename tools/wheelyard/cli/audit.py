@@ -10,11 +10,13 @@ from typing import Literal
 from wheelyard.audit.model import AuditReport
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.render import describe
+from wheelyard.audit.waiving import unused_waiver_notes
 from wheelyard.audit.wheel import audit_wheel
 from wheelyard.base.errors import EXIT_FAILED, EXIT_OK, UsageError, did_you_mean
 from wheelyard.base.formats import encode_json
 from wheelyard.base.text import split_commas
 from wheelyard.config.units import parse_size
+from wheelyard.config.waivers import Waiver
 from wheelyard.gpu.archs import parse_archs
 
 
@@ -37,6 +39,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="GLOB",
         help="vendor libraries that may be in the wheel; may be repeated",
+    )
+    add(
+        "--waive",
+        action="append",
+        default=[],
+        metavar="RULE[:GLOB]=REASON",
+        help="set findings aside, such as 'missing-library:pkg/tbb*=optional'; may be repeated",
     )
     add("--expect-native", action="store_true", help="fail a wheel that is pure Python")
     add("--json", action="store_true", help="print the result as JSON")
@@ -68,6 +77,17 @@ def _external(items: list[str]) -> dict[str, str]:
     return external
 
 
+def _waiver(item: str) -> Waiver:
+    subject, _, reason = item.partition("=")
+    rule, _, path = subject.partition(":")
+    try:
+        return Waiver(rule=rule.strip().lower(), reason=reason.strip(), path=path.strip() or None)
+    except ValueError as error:
+        raise UsageError(
+            f"--waive {item}: {error}", "Write it as RULE=REASON or RULE:GLOB=REASON."
+        ) from error
+
+
 def _policy(arguments: argparse.Namespace) -> Policy:
     try:
         archs = parse_archs(split_commas(arguments.archs))
@@ -89,6 +109,7 @@ def _policy(arguments: argparse.Namespace) -> Policy:
         external=_external(split_commas(arguments.external)),
         bundle=tuple(split_commas(arguments.bundle)),
         expect_native=arguments.expect_native,
+        waivers=tuple(map(_waiver, arguments.waive)),
     )
 
 
@@ -99,9 +120,10 @@ def execute(arguments: argparse.Namespace) -> int:
             cause = "is not a file" if path.exists() else "does not exist"
             raise UsageError(f"{path} {cause}", "Name one or more wheels, such as dist/*.whl.")
     audits = [audit_wheel(path, policy) for path in arguments.wheels]
-    report = AuditReport(ok=all(audit.ok for audit in audits), wheels=audits)
+    notes = unused_waiver_notes(policy.waivers, [each for audit in audits for each in audit.waived])
+    report = AuditReport(ok=all(audit.ok for audit in audits), wheels=audits, notes=notes)
     if arguments.json:
         print(encode_json(report).decode(), end="")
     else:
-        print("\n\n".join(map(describe, audits)))
+        print("\n\n".join([*map(describe, audits), *notes]))
     return EXIT_OK if report.ok else EXIT_FAILED

@@ -8,11 +8,11 @@ import tempfile
 from pathlib import Path
 
 from wheelyard.base import errors
-from wheelyard.base.files import prepare_output_folder
 from wheelyard.base.git import find_top
 from wheelyard.base.text import escape_controls
 from wheelyard.cli import common
 from wheelyard.cli.progress import PlainProgress
+from wheelyard.report.folder import claim_output_folder
 from wheelyard.run.bisect import BEFORE_ANY_STEP, Bisection, Trial
 from wheelyard.run.job import run_targets
 from wheelyard.run.session import Request
@@ -31,7 +31,7 @@ def execute(arguments: argparse.Namespace) -> int:
     if not (top := find_top(project.root)):
         raise errors.UsageError(f"{project.root} is not in a git checkout", "Run it in a clone.")
     out = common.output_folder(arguments, project)
-    prepare_output_folder(out)
+    claim_output_folder(out)
     request = Request("test", out / "bisect", test_args=tuple(arguments.test_args))
 
     with tempfile.TemporaryDirectory(prefix="wheelyard-bisect-") as scratch:

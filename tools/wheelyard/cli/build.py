@@ -15,6 +15,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    common.withdraw_last_verdict(arguments)
     project = common.project_of(arguments)
     targets = select_targets(project, common.selected_names(arguments))
     request = Request("audit", common.output_folder(arguments, project))

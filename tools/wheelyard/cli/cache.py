@@ -18,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--days", type=float, default=30, help="prune results unused for so long (default: 30)"
     )
-    parser.add_argument("--all", action="store_true", help="prune everything in the cache folder")
+    parser.add_argument("--all", action="store_true", help="prune all that wheelyard put in the folder")
     parser.add_argument(
         "--images", action="store_true", help="also remove wheelyard's images that are not in use"
     )
@@ -50,6 +50,8 @@ def _prune(cache: Cache, arguments: argparse.Namespace) -> None:
         else:
             cache.remove_unused(arguments.days)
         print(f"Freed {format_size(max(0, before - sum(cache.sizes().values())))} in {cache.root}")
+        if arguments.all and cache.is_shared:
+            print("That folder has other things in it, so its ccache and uv folders were left alone.")
         if images:
             # Never by force: an image that a container uses, or that has a name of the user's too, stays.
             for tag in images.own():

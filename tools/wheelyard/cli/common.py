@@ -7,9 +7,10 @@ from pathlib import Path
 
 from wheelyard.base.errors import UsageError
 from wheelyard.config.layers import layer_setting
-from wheelyard.config.load import Project, load_project
+from wheelyard.config.load import Project, find_root, load_project
 from wheelyard.plan.selection import split_names
 from wheelyard.plan.targets import Target, select_targets
+from wheelyard.report.folder import withdraw_verdict
 
 
 def add_selection(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +43,18 @@ def project_of(arguments: argparse.Namespace, folder: Path | None = None) -> Pro
     }
     flags = [layer_setting(flag, (key,), value) for flag, (key, value) in given.items() if value is not None]
     return load_project(folder or Path.cwd(), flags)
+
+
+def withdraw_last_verdict(arguments: argparse.Namespace) -> None:
+    """Called first of all, since even bad settings stop a run early."""
+    start = Path.cwd().resolve()
+    try:
+        root = find_root(start)
+    except UsageError:  # loading the settings is about to say so
+        root = next(
+            (folder for folder in (start, *start.parents) if (folder / "pyproject.toml").is_file()), start
+        )
+    withdraw_verdict(arguments.out or root / "wheelyard-out")
 
 
 def output_folder(arguments: argparse.Namespace, project: Project) -> Path:

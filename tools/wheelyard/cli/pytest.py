@@ -12,12 +12,12 @@ from pathlib import Path
 
 from wheelyard.base.errors import UsageError
 from wheelyard.base.machine import cpu_count
-from wheelyard.gpu.devices import find_any_gpus
 from wheelyard.report.closing import closing_lines
+from wheelyard.report.folder import withdraw_verdict
 from wheelyard.results.job import SuiteJob, parse_shard
 from wheelyard.results.timings import read_timings
 from wheelyard.testing.bats import fetch_bats
-from wheelyard.testing.standalone import coverage_sources, run_job
+from wheelyard.testing.standalone import coverage_sources, find_driver, run_job
 
 _MOST = 1024
 
@@ -83,11 +83,12 @@ def _program(name: str) -> str:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    withdraw_verdict(arguments.out)
     shard = parse_shard(arguments.shard)
     python = _program(arguments.python)
     if arguments.out.exists() and not arguments.out.is_dir():
         raise UsageError(f"{arguments.out} is not a folder", "Name a folder with --out.")
-    gpus = find_any_gpus()
+    driver = find_driver(python)
     bats = str(fetch_bats()) if arguments.fetch_bats else arguments.bats
     job = SuiteJob(
         args=tuple(arguments.args),
@@ -97,8 +98,9 @@ def execute(arguments: argparse.Namespace) -> int:
         retries=arguments.retries,
         collect_all=arguments.collect_all,
         gpu=tuple(arguments.gpu),
-        vendor=gpus[0].vendor if gpus else None,
-        devices=tuple(gpu.selector for gpu in gpus),
+        vendor=driver.vendor if driver else None,
+        devices=tuple(device.id for device in driver.devices) if driver else (),
+        must_open_device=True,
         workers_per_device=arguments.workers_per_device,
         require_device=arguments.require_device,
         timings=read_timings(arguments.timings, arguments.variant) if arguments.timings else {},

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from wheelyard.base.errors import EXIT_OK, UsageError
-from wheelyard.base.text import split_commas
+from wheelyard.base.text import escape_controls, split_commas
 
 if TYPE_CHECKING:
     from wheelyard.config.load import Project
@@ -60,6 +60,12 @@ def _show(manifest: Manifest) -> None:
     width = max(len(file.name) for file in manifest.files)
     for file in manifest.payload:
         print(f"  {file.name:<{width}}  {format_size(file.size):>9}  {file.proof or file.kind}")
+    for target in manifest.targets:
+        for claim in target.claims:
+            if claim.status == "waived":
+                print(escape_controls(f"  {target.id}: `{claim.name}` is waived: {claim.detail}"))
+    for waiver in manifest.waivers:
+        print(escape_controls(f"  The audit waived {waiver}: {waiver.reason}"))
 
 
 def _identify(manifest: Manifest) -> str:
@@ -89,6 +95,7 @@ def _declare_stage(step: argparse.ArgumentParser) -> None:
     step.add_argument(
         "--allow-untested-devices", action="store_true", help="accept GPU wheels that never ran on a GPU"
     )
+    step.add_argument("--allow-debug-builds", action="store_true", help="accept debug and sanitizer builds")
     step.add_argument(
         "--unproven",
         action="append",
@@ -124,6 +131,7 @@ def _stage(arguments: argparse.Namespace) -> None:
             settings=project.settings(),
             expected=functools.partial(_expected, project, arguments.names),
             allow_untested_devices=arguments.allow_untested_devices,
+            allow_debug_builds=arguments.allow_debug_builds,
             unproven=arguments.unproven,
             tag=arguments.tag,
             dry_run=arguments.dry_run,
@@ -233,7 +241,7 @@ def _declare_notes(step: argparse.ArgumentParser) -> None:
 def _notes(arguments: argparse.Namespace) -> None:
     from wheelyard.base.files import write_atomically
     from wheelyard.release.manifest import read_manifest
-    from wheelyard.release.notes import draft_notes
+    from wheelyard.release.notes import draft_notes, is_draft
     from wheelyard.release.previous import previous_manifest
 
     project = _project()
@@ -246,6 +254,11 @@ def _notes(arguments: argparse.Namespace) -> None:
         print("No two manifests to compare, so dropped support is not listed.", file=sys.stderr)
     text = draft_notes(project.root, settings.tag, arguments.since, current, previous)
     if arguments.out and not arguments.dry_run:
+        if arguments.out.is_file() and not is_draft(arguments.out.read_text(errors="replace")):
+            raise UsageError(
+                f"{arguments.out} holds text that is not a draft of wheelyard's, and would be replaced",
+                "Name a new file with --out.",
+            )
         write_atomically(arguments.out, text)
     else:
         print(text, end="")

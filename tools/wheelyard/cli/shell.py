@@ -37,6 +37,6 @@ def execute(arguments: argparse.Namespace) -> int:
         project, target, request, PlainProgress([target], sys.stderr, verbose=arguments.verbose)
     )
     if isinstance(ended, Failure):
-        print_failure(ended, request)
+        print_failure(ended, None)
         return ended.error.exit_code
     return ended

@@ -3,54 +3,43 @@
 from __future__ import annotations
 
 import os
-import re
-import shlex
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from wheelyard.base.files import short_path
 from wheelyard.base.text import escape_controls
 from wheelyard.cli.tables import print_table
 from wheelyard.config.units import format_size
 from wheelyard.github import actions
-from wheelyard.results.report import TargetResult
+from wheelyard.report.causes import plain_log
+from wheelyard.report.claims import claim_remarks, claims_table
+from wheelyard.results.report import StepResult, TargetResult
 from wheelyard.run.account import Failure
 from wheelyard.run.job import RunResult
 from wheelyard.run.session import Request
 
 _TAIL_LINES = 40
 _LINE_CHARACTERS = 400
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+_BOLD_RED = "\x1b[1;31m{}\x1b[0m"
 
 
-def _short(path: Path) -> str:
-    return os.path.relpath(path) if Path.cwd() in path.parents else str(path)
-
-
-def _reproducer(failure: Failure, request: Request) -> str:
-    command = failure.step if failure.step in ("image", "test") else "build"
-    words = ["wheelyard", command, "--with", failure.target.selector, "--engine", failure.engine]
-    if command == "test":
-        if request.wheels_from:
-            words += ["--from", _short(request.wheels_from.folder)]
-        if request.shard.count > 1:
-            words += ["--shard", str(request.shard)]
-        if request.timings:
-            words += ["--timings", str(request.timings)]
-        if request.test_args:
-            words += ["--", *request.test_args]
-    return shlex.join(words)
-
-
-def print_failure(failure: Failure, request: Request) -> None:
-    output = _COLOURS.sub("", failure.tail).splitlines()
-    lines = [f"\n{failure.target.id} failed at the {failure.step} step"]
-    lines += [f"  | {line[:_LINE_CHARACTERS]}" for line in output[-_TAIL_LINES:]]
+def print_failure(failure: Failure, step: StepResult | None) -> None:
+    """`step` is its entry in the report, if there is one."""
+    output = plain_log(failure.tail).splitlines()
+    lines = [f"  | {line[:_LINE_CHARACTERS]}" for line in output[-_TAIL_LINES:]]
     lines.append(f"error: {failure.error.cause}")
     if failure.error.remedy:
         lines.append(failure.error.remedy)
     if failure.log:
-        lines.append(f"log: {_short(failure.log)}")
-    lines.append(f"reproduce: {_reproducer(failure, request)}")
+        lines.append(f"log: {short_path(failure.log)}")
+    if step:
+        lines.append(f"reproduce: {step.reproduce}")
+    print(f"\n{failure.target.id} failed at the {failure.step} step", file=sys.stderr)
+    if step and step.cause:
+        cause = escape_controls(f"cause: {step.cause}", keep="\t\n")
+        is_coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+        print(_BOLD_RED.format(cause) if is_coloured else cause, file=sys.stderr)
     print(escape_controls("\n".join(lines), keep="\t\n"), file=sys.stderr, flush=True)
 
 
@@ -69,17 +58,28 @@ def _row(target: TargetResult, request: Request) -> tuple[str, ...]:
     return target.id, target.outcome, time, made, "; ".join(filter(None, result))
 
 
+def _print_claims(targets: Sequence[TargetResult]) -> None:
+    names, rows = claims_table(targets)
+    print_table(("target", *names), rows)
+    print()
+    if remarks := claim_remarks(targets):
+        print(*(escape_controls(actions.defuse(remark)) for remark in remarks), "", sep="\n")
+
+
 def print_result(result: RunResult, request: Request) -> None:
+    targets = result.report.targets
+    steps = {(target.id, step.name): step for target in targets for step in target.steps}
     with actions.commands_stopped():
         for failure in result.failures:
-            print_failure(failure, request)
-    targets = result.report.targets
+            print_failure(failure, steps[str(failure.target.id), failure.step])
     made = "images" if request.last_step == "image" else "wheel"
     print()
     print_table(("target", "outcome", "time", made, "result"), [_row(target, request) for target in targets])
     print()
+    if request.last_step != "image":
+        _print_claims(targets)
     if any(target.outcome == "not-device-tested" for target in targets):
         print(
             "not-device-tested: its libraries loaded and its other tests passed, but no GPU ran its kernels."
         )
-    print(f"Report: {_short(request.out / 'report.html')}")
+    print(f"Report: {short_path(request.out / 'report.html')}")

@@ -11,7 +11,7 @@ import msgspec
 
 from wheelyard.base.errors import UsageError
 from wheelyard.config.model import Settings
-from wheelyard.config.toml import TOMLDecodeError, loads
+from wheelyard.config.toml import loads
 from wheelyard.config.validate import KeyPath, Shape, dotted, fields_of, find_problems, shape_of
 
 # Variables that wheelyard reads and that are not settings.
@@ -118,7 +118,7 @@ def _from_text(text: str, shape: Shape) -> object:
     if shape.bare in (int, float) or shape.container in (tuple, dict):
         try:
             return loads(f"value = {text}")["value"]
-        except TOMLDecodeError:
+        except (ValueError, RecursionError):
             pass
     return text
 

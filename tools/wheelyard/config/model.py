@@ -13,6 +13,7 @@ from wheelyard.config.stale import StaleSettings
 from wheelyard.config.style import StyleSettings
 from wheelyard.config.table import Table, doc
 from wheelyard.config.units import parse_size
+from wheelyard.config.waivers import Waiver
 from wheelyard.gpu.archs import parse_archs
 
 PYTHONS = tuple(interpreter.version for interpreter in INTERPRETERS)
@@ -130,7 +131,7 @@ class Build(Table, frozen=True):
     strip: Annotated[bool | None, doc("Strip symbols. Unset: yes, unless debugging was asked for.")] = None
     static_cxx: Annotated[
         bool | None,
-        doc("Link libstdc++ statically. Unset: yes, unless `external` libraries may share C++ objects."),
+        doc("Put libstdc++ in the wheel. Unset: yes, unless `external` libraries may share C++ objects."),
     ] = None
     manylinux: Annotated[
         str | None,
@@ -162,7 +163,7 @@ class Tests(Table, frozen=True):
     paths: Annotated[
         Words | None,
         checked(
-            "Copied beside the installed wheel and given to pytest. Unset: `tests` or `test`.",
+            "Copied beside the installed wheel and given to pytest. Unset: what pytest would run.",
             _check_inside_project,
         ),
     ] = None
@@ -261,6 +262,7 @@ class Settings(Table, frozen=True):
     offline: Annotated[bool, doc("Download nothing; fail if something is not in the cache.")] = False
     jobs: Annotated[Count | None, doc("Jobs at once. Unset: from the CPUs and memory.")] = None
     cache: Annotated[bool, doc("Reuse the results of steps. False is `--force`.")] = True
+    waive: Annotated[tuple[Waiver, ...], doc("Findings that are harmless here, each with its reason.")] = ()
     ccache: CompilerCache = CompilerCache()
     build: Build = Build()
     audit: Audit = Audit()

@@ -39,6 +39,9 @@ class ReleaseSettings(Table, frozen=True):
     allow_untested_devices: Annotated[
         bool, doc("Stage GPU wheels that were never run on a GPU. The manifest labels them so.")
     ] = False
+    allow_debug_builds: Annotated[bool, doc("Stage wheels that were built with `debug` or a sanitizer.")] = (
+        False
+    )
     sdist: Annotated[bool, doc("Whether a release holds the sdist.")] = True
     tag: Annotated[str, doc("The git tag of a version.", pattern=r"^[^{}\s]*\{version\}[^{}\s]*$")] = (
         "v{version}"

@@ -32,5 +32,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path}: line {line} is not UTF-8", "Save the file as UTF-8.") from error
     except TOMLDecodeError as error:
         raise UsageError(f"{path} is not valid TOML: {error}", "Correct that line.") from error
+    except ValueError as error:  # Python's own limit on the digits of a number
+        raise UsageError(f"{path} holds a number that is too long", "Correct that line.") from error
     except RecursionError as error:
         raise UsageError(f"{path} is nested too deeply", "Keep it under 100 levels.") from error

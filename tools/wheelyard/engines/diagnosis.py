@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
-from wheelyard.base.errors import UnusableEnvironment, WheelyardError, disk_full
+from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, WheelyardError, disk_full
 from wheelyard.base.logs import StepLog
 from wheelyard.engines.protocol import Exit
 
@@ -28,6 +28,10 @@ _NETWORK = re.compile(
 )
 
 
+class CommandFailed(WheelyardError):
+    """For no reason that is known here. Its log says why."""
+
+
 @dataclass(frozen=True)
 class SettingNames:
     """The settings that a remedy may tell the user to change."""
@@ -35,9 +39,10 @@ class SettingNames:
     timeout: str
     requires: str
     network: str
+    offline_claim: str | None = None  # the claim that a step breaks by wanting the network
 
 
-BUILD_SETTINGS = SettingNames("build.timeout", "build.requires", "build.network")
+BUILD_SETTINGS = SettingNames("build.timeout", "build.requires", "build.network", "offline")
 TEST_SETTINGS = SettingNames("test.step-timeout", "test.requires", "test.network")
 
 
@@ -63,8 +68,9 @@ def explain_exit(
             "The `offline` profile works once a run has filled the cache.",
         )
     if _NETWORK.search(output):
-        raise WheelyardError(
+        raise BrokenClaim(
+            settings.offline_claim,
             f"{doing} tried to reach the network, which is cut off",
             f"Declare what it downloads in `{settings.requires}`, or set `{settings.network} = true`.",
         )
-    raise WheelyardError(f"{doing} failed with exit code {ended.code}")
+    raise CommandFailed(f"{doing} failed with exit code {ended.code}")

@@ -157,7 +157,7 @@ class HostSandbox(LocalFolder):
     ) -> None:
         super().__init__(options.scratch)
         self.folder = str(self._work)
-        self.devices = [gpu.selector for gpu in spec.gpus]
+        self.has_network = not launcher
         self._env = {**spec.image.env, **visible_variables(spec.gpus)}
         self._processes = processes
         self._launcher = launcher

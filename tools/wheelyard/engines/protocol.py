@@ -108,8 +108,8 @@ class Sandbox(Protocol):
         """The working folder, as a command sees it."""
 
     @property
-    def devices(self) -> Sequence[str]:
-        """Its GPUs, as the vendor's variable names them there."""
+    def has_network(self) -> bool:
+        """It may have one that it did not ask for, on a machine that cannot cut it off."""
 
     def locate(self, volume: Volume) -> str:
         """Where a command finds one of its volumes."""

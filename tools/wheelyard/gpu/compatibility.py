@@ -77,6 +77,11 @@ def how_it_runs(archs: Collection[str], gpu: str) -> How | None:
     return "jit" if usable else None
 
 
+def usual_amd_mode(arch: str) -> str:
+    """How a GPU that `arch` promises is set up: XNACK is off unless a user switches it on."""
+    return arch if "xnack" in arch else f"{arch}:xnack-"
+
+
 def _runs_on_nvidia(arch: str, capability: tuple[int, int]) -> bool:
     found = _NVIDIA_ARCH.fullmatch(arch)
     if not found:

@@ -1,5 +1,6 @@
-"""Finds the GPUs of this machine that the caller may use. `run`, `pytest` and `doctor` all ask here.
+"""Finds the GPUs of this machine that the caller may use, to grant them to a sandbox or to list them.
 
+Whether tests can use one is for the driver to say, where they run: see `usable.py`.
 A variable such as CUDA_VISIBLE_DEVICES only chooses among the devices that the driver reports. It never
 makes one exist.
 """
@@ -14,7 +15,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wheelyard.base import process
-from wheelyard.gpu.archs import VENDORS, Vendor
+from wheelyard.gpu.archs import Vendor
 from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
 
 _NVIDIA_QUERY = ("--query-gpu=index,uuid,compute_cap,driver_version,name", "--format=csv,noheader")
@@ -115,12 +116,12 @@ def find_gpus(vendor: Vendor, environ: Mapping[str, str] = os.environ, root: Pat
     return gpus
 
 
-def find_any_gpus(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> list[Gpu]:
-    """Those of the first vendor that has any, for a suite that belongs to no variant."""
-    for vendor in VENDORS:
-        if gpus := find_gpus(vendor, environ, root):
-            return gpus
-    return []
+def device_choice(vendor: Vendor) -> dict[str, str]:
+    """The caller's variables that choose among the vendor's devices."""
+    names = [VISIBLE_VARIABLES[vendor]]
+    if vendor == "rocm":
+        names.append("HIP_VISIBLE_DEVICES")
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def visible_variables(gpus: Sequence[Gpu]) -> dict[str, str]:

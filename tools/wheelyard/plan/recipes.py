@@ -8,6 +8,7 @@ from packaging.version import Version
 
 from wheelyard.audit import policy
 from wheelyard.config.units import parse_size
+from wheelyard.config.waivers import Waiver
 from wheelyard.gpu import archs
 from wheelyard.inside.wheelyard_steps.jobs import Compilation
 from wheelyard.plan.targets import Target
@@ -100,6 +101,7 @@ def compilation(target: Target) -> Compilation:
         host_flags=_host_flags(target),
         link_flags=list(build.link_flags),
         static_cxx=links_cxx_statically(target),
+        allows_native=any(waiver.path is None for waiver in waivers_for(target, "portable")),
     )
 
 
@@ -132,7 +134,27 @@ def audit_policy(target: Target, *, has_native_sources: bool) -> policy.Policy:
         external=external_libraries(target),
         bundle=settings.bundle,
         expect_native=expect_native,
+        python=target.python.version,
+        waivers=settings.waive,
     )
+
+
+def waivers_for(target: Target, *rules: str) -> tuple[Waiver, ...]:
+    """Only these go in a step's key, so that a waiver of anything else does not make it run again."""
+    return tuple(waiver for waiver in target.settings.waive if waiver.rule in rules)
+
+
+def network_reason(target: Target) -> str:
+    """Why the project gives its build a network, if it does."""
+    settings = target.settings
+    if waivers := waivers_for(target, "offline"):
+        return waivers[0].reason
+    if settings.build.network:
+        return "`build.network` is set"
+    ccache = settings.ccache
+    if ccache.enabled and ccache.remote and not ccache.remote.startswith("file:"):
+        return "`ccache.remote` needs it"
+    return ""
 
 
 def wheel_identity(target: Target, name: str, version: str) -> tuple[str, str]:

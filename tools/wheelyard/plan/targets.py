@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import fnmatch
 import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from wheelyard.toolchains import definitions
 from wheelyard.toolchains.definitions import ImageRecipe
 
 STEPS = ("image", "sdist", "wheel", "repair", "audit", "test")
+MAX_TARGETS = 1000
 
 
 @dataclass(frozen=True)
@@ -187,6 +189,11 @@ def _selected_ids(project: Project, settings: Settings, selection: Selection) ->
         pythons = part.pythons or [Interpreter.from_version(version) for version in settings.python]
         variants = part.variants or settings.variants
         axis_values = [part.axes.get(axis) or list(values) for axis, values in project.axes.items()]
+        if len(ids) + math.prod(map(len, (pythons, variants, *axis_values))) > MAX_TARGETS:
+            raise UsageError(
+                f"the Pythons, variants and axes multiply to more than {MAX_TARGETS:,} targets",
+                "Select fewer with --with, or use fewer axes.",
+            )
         for python, variant, values in itertools.product(pythons, variants, itertools.product(*axis_values)):
             ids.setdefault(TargetId(python, variant, values), bool(part.variants))
     return ids

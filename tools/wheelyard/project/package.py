@@ -68,6 +68,11 @@ def read_package(folder: Path) -> Package:
         for script in (folder / "setup.py", folder / "setup.cfg", folder / "meson.build")
         if script.is_file()
     )
+    # A helper that first looks for `.git` would never be seen to ask.
+    if "version" not in project:
+        helpers = (path for depth in ("", "*/", "*/*/") for path in folder.glob(f"{depth}*version*.py"))
+        texts = (path.read_text(errors="replace") for path in sorted(helpers) if path.is_file())
+        scripts += "".join(text for text in texts if _RUNS_GIT.search(text))
     tools = {name: table for name, table in _table(document, "tool", path).items() if name != "wheelyard"}
     requires = _words(system, "requires", path) if "requires" in system else _DEFAULT_REQUIRES
     backend = str(system.get("build-backend", "setuptools.build_meta:__legacy__"))

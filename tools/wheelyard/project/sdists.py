@@ -18,6 +18,7 @@ from packaging.version import InvalidVersion, Version
 
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.metadata import file_stem, parse_metadata
+from wheelyard.project.sources import is_lfs_pointer
 
 EPOCH = 315532800  # 1980, the earliest time that a wheel can hold
 MAX_UNPACKED_BYTES = 20 * 10**9
@@ -31,6 +32,7 @@ class CanonicalSdist:
     members: list[str]  # relative to its top folder
     file_name: str
     content: bytes
+    lfs_pointers: list[str]
 
 
 def _refuse(why: str) -> WheelyardError:
@@ -134,7 +136,8 @@ def normalize(built: IO[bytes], nightly_day: str | None = None) -> CanonicalSdis
             member.size, member.mtime = len(contents[file]), EPOCH
             member.mode = 0o755 if members[file].mode & 0o100 else 0o644
             output.addfile(member, io.BytesIO(contents[file]))
-    return CanonicalSdist(name, version, sorted(contents), f"{top}.tar.gz", packed.getvalue())
+    pointers = [file for file in sorted(contents) if is_lfs_pointer(contents[file])]
+    return CanonicalSdist(name, version, sorted(contents), f"{top}.tar.gz", packed.getvalue(), pointers)
 
 
 def unpack(sdist: IO[bytes], folder: Path) -> None:

@@ -18,7 +18,7 @@ import pathspec
 from wheelyard.base.digests import Digests
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import sha256_file
-from wheelyard.base.git import ask_git, find_top, git, git_names
+from wheelyard.base.git import ask_git, digest_of_edits, find_top, git_names
 
 # For a folder with no git, besides its own .gitignore files.
 _IGNORED = """
@@ -26,6 +26,8 @@ _IGNORED = """
 """
 _LINK, _PROGRAM = "link:", "program:"
 _FOLDER = "folder"
+_LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_LONGEST_LFS_POINTER = 1024
 Listing = Mapping[str, str]  # path from the top -> its signature: a digest, or where a link leads
 _IgnoreRules = Sequence[tuple[str, pathspec.GitIgnoreSpec]]  # each with its folder, the nearest first
 
@@ -44,6 +46,15 @@ def _is_ignored(name: str, rules: _IgnoreRules) -> bool:
     return False
 
 
+def _is_pattern(line: str) -> bool:
+    """git passes over a line that it cannot read, such as one that ends in a backslash."""
+    try:
+        pathspec.GitIgnoreSpec.from_lines([line])
+    except (ValueError, re.error):
+        return False
+    return True
+
+
 def _walk(folder: str, prefix: str, rules: _IgnoreRules, is_sdist: bool) -> Iterator[str]:
     """The files of a folder that has no git."""
     lines = [] if prefix else _IGNORED.split()
@@ -51,7 +62,7 @@ def _walk(folder: str, prefix: str, rules: _IgnoreRules, is_sdist: bool) -> Iter
     if not is_sdist and os.path.isfile(ignore := os.path.join(folder, ".gitignore")):
         lines += Path(ignore).read_text("utf-8-sig", errors="replace").splitlines()
     if lines:
-        rules = [(prefix, pathspec.GitIgnoreSpec.from_lines(lines)), *rules]
+        rules = [(prefix, pathspec.GitIgnoreSpec.from_lines(filter(_is_pattern, lines))), *rules]
     for entry in os.scandir(folder):
         name = prefix + entry.name
         if not entry.is_dir(follow_symlinks=False):
@@ -61,6 +72,10 @@ def _walk(folder: str, prefix: str, rules: _IgnoreRules, is_sdist: bool) -> Iter
         is_environment = os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
         if not (is_environment or _is_ignored(f"{name}/", rules)):
             yield from _walk(entry.path, f"{name}/", rules, is_sdist)
+
+
+def is_lfs_pointer(content: bytes) -> bool:
+    return len(content) <= _LONGEST_LFS_POINTER and content.startswith(_LFS_POINTER) and b"oid " in content
 
 
 def under(name: str, paths: Iterable[str]) -> bool:
@@ -86,22 +101,59 @@ class Sources:
         with ThreadPoolExecutor(1) as pool:
             status = pool.submit(self._status)
             self._names = self._list()
-        self.commit, self.dirty = status.result()
+        self.commit, self.has_edits, self._untracked = status.result()
+        self.dirty = self.has_edits or bool(self._untracked)
 
     def name_of(self, path: Path) -> str:
         name = os.path.relpath(path, self.top)
         return "" if name == "." else name
 
-    def _status(self) -> tuple[str | None, bool]:
+    def _status(self) -> tuple[str | None, bool, list[str]]:
+        """The commit, whether tracked files differ from it, and the untracked files and folders."""
         if not self.in_git:
-            return None, False
-        lines = git(self.top, "status", "--porcelain=v2", "--branch", "--untracked-files=normal").splitlines()
-        commit = next(line.split()[2] for line in lines if line.startswith("# branch.oid"))
+            return None, False, []
+        entries = git_names(
+            self.top, "status", "-z", "--porcelain=v2", "--branch", "--no-renames", "--untracked-files=normal"
+        )
+        commit = next(entry.split()[2] for entry in entries if entry.startswith("# branch.oid"))
+        has_edits = any(not entry.startswith(("#", "?")) for entry in entries)
         # Stray bytecode never reaches a build.
-        changes = [line for line in lines if not re.fullmatch(r'#.*|\? .*__pycache__/"?', line)]
-        if commit == "(initial)":
-            return None, bool(changes)
-        return commit, bool(changes)
+        untracked = [
+            entry[2:].rstrip("/")
+            for entry in entries
+            if entry[0] == "?" and not entry.endswith("__pycache__/")
+        ]
+        return None if commit == "(initial)" else commit, has_edits, untracked
+
+    @functools.cached_property
+    def edits(self) -> str | None:
+        return digest_of_edits(self.top) if self.commit and self.has_edits else None
+
+    def has_untracked(self, names: Iterable[str]) -> bool:
+        return any(under(name, self._untracked) for name in names)
+
+    @functools.cached_property
+    def own_files(self) -> frozenset[str]:
+        """The project's, less its submodules', named from its folder. Tracked ones may be absent."""
+        prefix = f"{self.name_of(self.root)}/".lstrip("/")
+        return frozenset(
+            name.removeprefix(prefix) for name in (*self._names, *self._removed) if name.startswith(prefix)
+        )
+
+    @functools.cached_property
+    def _removed(self) -> list[str]:
+        """The commit has these, and `git rm` has taken them out of the index."""
+        if not (self.commit and self.has_edits):
+            return []
+        return git_names(
+            self.top, "diff", "--cached", "--name-only", "-z", "--diff-filter=D", "--find-renames"
+        )
+
+    def absent(self, paths: Sequence[str]) -> list[str]:
+        """The tracked files under `paths` that are not on disk, as in a sparse checkout."""
+        names = [name for name in (*self._names, *self._removed) if under(name, paths)]
+        gone = [name for name in names if not os.path.lexists(self.top / name)]
+        return gone + [name for name in names if name in self.empty_submodules]
 
     def _list(self) -> list[str]:
         if self.in_git:
@@ -156,6 +208,9 @@ class Sources:
                         wanted.append(target)
         return found
 
+    def link_targets(self, listing: Listing) -> list[str]:
+        return [self._link_target(name) for name, signature in listing.items() if signature.startswith(_LINK)]
+
     def _link_target(self, name: str) -> str:
         path = self.top / name
         target = self.name_of(path.parent / os.readlink(path))
@@ -187,6 +242,15 @@ class Snapshot:
                 os.symlink(signature.removeprefix(_LINK), destination / name)
             else:
                 self._copy_file(name, signature, destination / name)
+
+    def lfs_pointers(self) -> list[str]:
+        files = {
+            name: self.top / name
+            for name, signature in self.listing.items()
+            if not signature.startswith(_LINK)
+        }
+        small = [name for name, path in files.items() if path.stat().st_size <= _LONGEST_LFS_POINTER]
+        return [name for name in small if is_lfs_pointer(files[name].read_bytes())]
 
     def _copy_file(self, name: str, signature: str, copy: Path) -> None:
         with contextlib.suppress(FileNotFoundError):

@@ -13,8 +13,10 @@ from packaging.version import InvalidVersion, Version
 
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.formats import Damaged, decode_versioned
+from wheelyard.config.waivers import Waiver
 from wheelyard.gpu.archs import Vendor, parse_archs
 from wheelyard.plan.targets import TargetId
+from wheelyard.results.evidence import Claim, Observed
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -56,6 +58,8 @@ class ReleaseTarget(msgspec.Struct, frozen=True, kw_only=True):
     wheel: Name
     sha256: Digest  # of the wheel that the tests ran on
     tests: dict[str, int]  # outcome -> count
+    claims: tuple[Claim, ...] = ()
+    evidence: Observed = Observed()
 
     def __post_init__(self) -> None:
         parse_archs(self.archs)
@@ -77,6 +81,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     # What the audit was told to allow, so that `verify` can repeat it without the project's settings.
     external: dict[str, str] = {}
     bundle: tuple[str, ...] = ()
+    waivers: tuple[Waiver, ...] = ()
 
     def __post_init__(self) -> None:
         try:

@@ -158,6 +158,15 @@ def _contributors(root: Path, commits: list[Commit]) -> list[str]:
     return sorted((name for name in names if name and not name.endswith("[bot]")), key=str.casefold)
 
 
+def is_draft(text: str) -> bool:
+    """Whether a text is empty, or has nothing but the kinds of line that a draft has, in one."""
+    title, *lines = [line for line in text.splitlines() if line.strip()] or ["# Release notes"]
+    headings = [f"## {name}" for name in (*SECTIONS, "Not proven", "Thanks")]
+    is_title = re.fullmatch(r"# (Release notes|[a-z0-9-]+ \d\S*)", title)
+    starts = ("- ", "To our contributors: ", "No changes that users would notice.")
+    return bool(is_title) and all(line in headings or line.startswith(starts) for line in lines)
+
+
 def draft_notes(
     root: Path,
     tag_template: str,

@@ -5,6 +5,7 @@ Each target's verdict is worked out again from its folder. The outcome that the 
 
 from __future__ import annotations
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,12 +16,14 @@ from packaging.version import InvalidVersion, Version
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import file_within, sha256_file
 from wheelyard.release.manifest import refuse
+from wheelyard.results.evidence import Observed
 from wheelyard.results.folders import Part, own_evidence, read_parts
 from wheelyard.results.report import Artifact, Outcome, Report, TargetResult
-from wheelyard.results.verdict import decide
+from wheelyard.results.verdict import Verdict, decide
 
 # From the profiles that the outputs were built with to the ids of the targets that must be among them.
 Expectation = Callable[[list[str]], list[str]]
+_SANITIZER_LIBRARY = re.compile(r"lib(a|t|ub|l|hwa)san[.-]")
 
 
 @dataclass(frozen=True)
@@ -30,8 +33,17 @@ class ProvenTarget:
     build: TargetResult
     folder: Path  # the builder's
     wheel: Path
-    outcome: Outcome
+    verdict: Verdict
+    observed: Observed
     tests: dict[str, int]
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """What the user accepts in a release."""
+
+    untested_devices: bool = False
+    debug_builds: bool = False
 
 
 @dataclass(frozen=True)
@@ -84,7 +96,7 @@ def _report_problems(folder: Path, report: Report) -> list[str]:
     return problems
 
 
-def _best_test_run(parts: Sequence[Part], allow_untested_devices: bool) -> tuple[Part, Outcome]:
+def _best_test_run(parts: Sequence[Part], allow_untested_devices: bool) -> Part:
     by_outcome: dict[Outcome, Part] = {}
     for part in parts:
         verdict = decide(own_evidence(part))
@@ -92,18 +104,19 @@ def _best_test_run(parts: Sequence[Part], allow_untested_devices: bool) -> tuple
             raise _NotProven(f"its outcome in {part.folder} is `{verdict.outcome}`: {verdict.detail}")
         by_outcome.setdefault(verdict.outcome, part)
     if "proven" in by_outcome:
-        return by_outcome["proven"], "proven"
+        return by_outcome["proven"]
     if "not-device-tested" in by_outcome:
         if allow_untested_devices:
-            return by_outcome["not-device-tested"], "not-device-tested"
+            return by_outcome["not-device-tested"]
         raise _NotProven(
             "it is `not-device-tested`; test it on a GPU, or accept that with --allow-untested-devices "
             "(the setting `release.allow-untested-devices`)"
         )
     if "partial" in by_outcome:
         raise _NotProven(
-            "its test run is incomplete (`partial`); run its whole suite with no arguments, or give all its "
-            "shards to `wheelyard merge`, and add that output folder"
+            f"its test run is incomplete (`partial`: {by_outcome['partial'].target.detail}); "
+            "run its whole suite with no arguments, or give all its shards to `wheelyard merge`, "
+            "and add that output folder"
         )
     raise _NotProven("it was built but not tested; add the output folder of its test run")
 
@@ -121,8 +134,33 @@ def _holds_sdist(part: Part) -> bool:
     return sdist is not None and _existing_file(part, sdist.path) is not None
 
 
-def _prove(parts: Sequence[Part], allow_untested_devices: bool) -> ProvenTarget:
-    tested, outcome = _best_test_run(parts, allow_untested_devices)
+def _is_debug_build(target: TargetResult) -> bool:
+    if (build := target.evidence.build) and (build.debug or build.sanitizers):
+        return True
+    # Flags can ask for a sanitizer too, and a report with no claims has only its profiles to tell.
+    audit = target.read_audit()
+    if audit and any(_SANITIZER_LIBRARY.match(need.name) for need in audit.needs):
+        return True
+    return target.evidence.build is None and "debug" in target.profiles
+
+
+def _check_source_of_tests(tested: Part, commit: str | None) -> None:
+    facts = tested.target.evidence.tests
+    if facts and (facts.source.dirty or facts.source.commit != commit):
+        raise _NotProven(
+            f"its tests in {tested.folder} came from {facts.source}, and not from exactly the commit of its "
+            "wheel; test it in a clean checkout of that commit"
+        )
+
+
+def _prove(parts: Sequence[Part], commit: str | None, allowed: Allowed) -> ProvenTarget:
+    tested = _best_test_run(parts, allowed.untested_devices)
+    _check_source_of_tests(tested, commit)
+    if not allowed.debug_builds and any(_is_debug_build(part.target) for part in parts):
+        raise _NotProven(
+            "it is a debug or sanitizer build; build it without, or accept that with --allow-debug-builds "
+            "(the setting `release.allow-debug-builds`)"
+        )
     holders = [(part, wheel) for part in parts if (wheel := _existing_file(part, part.target.wheel))]
     if not holders:
         raise _NotProven("its wheel is missing from these folders; add the output folder of its build")
@@ -135,7 +173,15 @@ def _prove(parts: Sequence[Part], allow_untested_devices: bool) -> ProvenTarget:
             )
     builder, wheel = max(holders, key=lambda holder: _holds_sdist(holder[0]))
     counts = Counter(str(test.outcome) for test in tested.tests.reported)
-    return ProvenTarget(builder.target, builder.folder, wheel, outcome, dict(sorted(counts.items())))
+    evidence = own_evidence(tested)
+    return ProvenTarget(
+        builder.target,
+        builder.folder,
+        wheel,
+        decide(evidence),
+        evidence.observed,
+        dict(sorted(counts.items())),
+    )
 
 
 def _mixed(what: str, holders: dict[str, str]) -> list[str]:
@@ -145,7 +191,7 @@ def _mixed(what: str, holders: dict[str, str]) -> list[str]:
     return [f"mixed {what}: " + ", ".join(f"{value} ({holder})" for value, holder in holders.items())]
 
 
-def find_proven(folders: Sequence[Path], expectation: Expectation, allow_untested_devices: bool) -> ProvenSet:
+def find_proven(folders: Sequence[Path], expectation: Expectation, allowed: Allowed) -> ProvenSet:
     """All that stands in the way of a release is reported together."""
     problems: list[str] = []
     commits: dict[str | None, str] = {}
@@ -167,7 +213,7 @@ def find_proven(folders: Sequence[Path], expectation: Expectation, allow_unteste
     proven = []
     for name, parts in sorted(parts_by_target.items()):
         try:
-            proven.append(_prove(parts, allow_untested_devices))
+            proven.append(_prove(parts, next(iter(commits), None), allowed))
         except _NotProven as reason:
             problems.append(f"{name}: {reason}")
 

@@ -4,7 +4,18 @@ from __future__ import annotations
 
 from typing import Any
 
-from wheelyard.release.manifest import Manifest
+from wheelyard.release.manifest import Manifest, ReleaseTarget
+
+
+def _parameters(target: ReleaseTarget) -> dict[str, Any]:
+    parameters: dict[str, Any] = {
+        "id": target.id,
+        "archs": list(target.archs),
+        "profiles": list(target.profiles),
+    }
+    if (build := target.evidence.build) and build.had_network:
+        parameters["network"] = True
+    return parameters
 
 
 def statement(manifest: Manifest) -> dict[str, Any]:
@@ -25,10 +36,7 @@ def statement(manifest: Manifest) -> dict[str, Any]:
                 "externalParameters": {
                     "project": manifest.name,
                     "version": manifest.version,
-                    "targets": [
-                        {"id": target.id, "archs": list(target.archs), "profiles": list(target.profiles)}
-                        for target in manifest.targets
-                    ],
+                    "targets": [_parameters(target) for target in manifest.targets],
                 },
                 "resolvedDependencies": [*source, *({"uri": f"urn:wheelyard:image:{tag}"} for tag in images)],
             },

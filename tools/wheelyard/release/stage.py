@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import re
 import shutil
 import tempfile
@@ -21,10 +22,12 @@ from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import partial_path, remove_tree, sha256_file
 from wheelyard.base.formats import encode_json
 from wheelyard.config.model import Settings
+from wheelyard.config.waivers import Waiver
 from wheelyard.release import archives, extras, provenance
 from wheelyard.release import manifest as records
 from wheelyard.release.manifest import Kind, Manifest, ReleaseFile, ReleaseTarget
 from wheelyard.release.proven import (
+    Allowed,
     Expectation,
     ProvenSet,
     ProvenTarget,
@@ -45,6 +48,7 @@ class StageRequest:
     unproven: Sequence[Path] = ()  # wheels built elsewhere, or folders of them
     tag: str | None = None  # the git tag that started the release
     allow_untested_devices: bool = False
+    allow_debug_builds: bool = False
     dry_run: bool = False
 
 
@@ -112,7 +116,8 @@ def _damaged_report(proven: ProvenTarget, error: Exception) -> WheelyardError:
 def _describe(proven: ProvenTarget) -> ReleaseTarget:
     build = proven.build
     fields = {name: getattr(build, name, None) for name in ReleaseTarget.__struct_fields__}
-    fields |= {"outcome": proven.outcome, "wheel": proven.wheel.name, "tests": proven.tests}
+    fields |= {"outcome": proven.verdict.outcome, "wheel": proven.wheel.name, "tests": proven.tests}
+    fields |= msgspec.to_builtins({"claims": proven.verdict.claims, "evidence": proven.observed})
     fields |= {"sha256": sha256_file(proven.wheel)}
     try:
         return msgspec.convert(fields, ReleaseTarget)
@@ -183,14 +188,21 @@ def _allowed_libraries(settings: Settings, proven_set: ProvenSet) -> tuple[dict[
     """The project's `external` and `bundle`, and what a variant's own settings let through its audit."""
     external, bundle = dict(settings.external), set(settings.bundle)
     for target in proven_set.targets:
-        try:
-            audit = msgspec.convert(target.build.audit or {"file": ""}, WheelAudit)
-        except msgspec.ValidationError as error:
-            raise _damaged_report(target, error) from error
+        audit = target.build.read_audit() or WheelAudit(file="")
         external |= {need.name: need.provider or "" for need in audit.needs if need.source == "external"}
         names = (original_name(PurePosixPath(library.path).name) for library in audit.libraries)
         bundle |= {name for name in names if vendor_of_library(name)}
     return dict(sorted(external.items())), tuple(sorted(bundle))
+
+
+def _audit_waivers(settings: Settings, proven_set: ProvenSet, *, has_unproven: bool) -> tuple[Waiver, ...]:
+    """One for each finding that a target's audit waived; and the project's own, for wheels from elsewhere."""
+    audits = filter(None, (target.build.read_audit() for target in proven_set.targets))
+    waived = [each for audit in audits for each in audit.waived]
+    waivers = [Waiver(rule=each.rule, reason=each.reason, path=glob.escape(each.path)) for each in waived]
+    if has_unproven:
+        waivers += settings.waive
+    return tuple(dict.fromkeys(waivers))
 
 
 def _fill(
@@ -210,12 +222,19 @@ def _fill(
         files=(),
         external=external,
         bundle=bundle,
+        waivers=_audit_waivers(request.settings, proven_set, has_unproven=bool(unproven)),
     )
     _check_tag(request, manifest.version)
     # The weaker label comes first, so that it is the one kept where two targets share a wheel.
-    for target in sorted(proven_set.targets, key=lambda each: each.outcome == "proven"):
+    for target in sorted(proven_set.targets, key=lambda each: each.verdict.outcome == "proven"):
         needs = archives.read_wheel(target.wheel).requires_python
-        draft.add(target.wheel, "wheel", (target.build.variant,), proof=target.outcome, requires_python=needs)
+        draft.add(
+            target.wheel,
+            "wheel",
+            (target.build.variant,),
+            proof=target.verdict.outcome,
+            requires_python=needs,
+        )
     for wheel in unproven:
         _add_unproven(draft, manifest, wheel)
     if request.settings.release.sdist:
@@ -272,7 +291,11 @@ def stage(request: StageRequest) -> Manifest:
     unproven = [wheel for path in (*elsewhere, *request.unproven) for wheel in _wheels_at(path)]
     out = request.out.resolve()
     _check_replaceable(out)
-    allowed = request.allow_untested_devices or request.settings.release.allow_untested_devices
+    settings = request.settings.release
+    allowed = Allowed(
+        untested_devices=request.allow_untested_devices or settings.allow_untested_devices,
+        debug_builds=request.allow_debug_builds or settings.allow_debug_builds,
+    )
     proven_set = find_proven(outputs, request.expected, allowed)
 
     folder = Path(tempfile.mkdtemp(prefix="wheelyard-")) if request.dry_run else partial_path(out)

@@ -12,6 +12,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from wheelyard.audit.model import WheelAudit
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.wheel import audit_wheel
 from wheelyard.base.errors import UsageError, WheelyardError
@@ -20,6 +21,8 @@ from wheelyard.gpu.archs import Vendor, parse_archs
 from wheelyard.release import archives, provenance
 from wheelyard.release import manifest as records
 from wheelyard.release.manifest import Manifest, ReleaseFile, ReleaseTarget
+from wheelyard.results.folders import command_evidence
+from wheelyard.results.suite import PASSES
 from wheelyard.results.verdict import Evidence, TestEvidence, decide
 
 
@@ -80,18 +83,28 @@ def _proof_problems(manifest: Manifest) -> Iterator[str]:
             yield f"{file.name} is labelled `{file.proof}`, but is `{earned}`"
 
 
-def _evidence(target: ReleaseTarget, audit_findings: list[str]) -> Evidence:
+def _evidence(target: ReleaseTarget, audit: WheelAudit) -> Evidence:
     """A manifest lists only whole suites, and of their tests it keeps only the counts."""
-    faults = list(audit_findings)
+    faults = _audit_faults(audit)
     if target.tests.get("failed") or target.tests.get("error"):
         faults.append(f"{target.id} has failed tests")
+    faults += (f"{target.id}: `{claim.name}` failed" for claim in target.claims if claim.status == "failed")
     on_device = target.outcome == "proven" and not target.tests.get("not-run")
+    if facts := target.evidence.tests:
+        on_device = on_device and command_evidence(facts).on_device
+    nothing_passed = bool(target.tests) and not any(target.tests.get(outcome) for outcome in PASSES)
     return Evidence(
         gpu_variant=target.vendor is not None or target.outcome == "not-device-tested",
-        built=not audit_findings,
-        tests=TestEvidence("", whole=True, on_device=on_device),
+        built=not audit.findings,
+        audit=audit,
+        observed=target.evidence,
+        tests=TestEvidence("", whole=True, on_device=on_device, nothing_passed=nothing_passed),
         faults=tuple(faults),
     )
+
+
+def _audit_faults(audit: WheelAudit) -> list[str]:
+    return [f"{audit.file} fails the audit: {finding}" for finding in audit.findings]
 
 
 def _wheel_problems(path: Path, manifest: Manifest) -> Iterator[str]:
@@ -103,16 +116,21 @@ def _wheel_problems(path: Path, manifest: Manifest) -> Iterator[str]:
         yield f"mixed versions: {path.name} is not version {manifest.version}"
 
     @functools.cache
-    def findings(vendor: Vendor | None, archs: tuple[str, ...]) -> list[str]:
-        policy = Policy(vendor, parse_archs(archs), external=manifest.external, bundle=manifest.bundle)
-        found = audit_wheel(path, policy).findings
-        return [f"{path.name} fails the audit: {finding.path}: {finding.message}" for finding in found]
+    def audit(vendor: Vendor | None, archs: tuple[str, ...]) -> WheelAudit:
+        policy = Policy(
+            vendor,
+            parse_archs(archs),
+            external=manifest.external,
+            bundle=manifest.bundle,
+            waivers=manifest.waivers,
+        )
+        return audit_wheel(path, policy)
 
     targets = [target for target in manifest.targets if target.wheel == path.name]
     if not targets:  # it was built elsewhere
-        yield from findings(None, ())
+        yield from _audit_faults(audit(None, ()))
     for target in targets:
-        evidence = _evidence(target, findings(target.vendor, target.archs))
+        evidence = _evidence(target, audit(target.vendor, target.archs))
         outcome = decide(evidence).outcome
         if outcome != target.outcome:
             yield from evidence.faults or [f"{target.id} is listed as `{target.outcome}`, but is `{outcome}`"]

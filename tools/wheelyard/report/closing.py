@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from wheelyard.github import actions
+from wheelyard.report.claims import claim_remarks
 from wheelyard.report.text import one_line
 from wheelyard.results.report import Report
 from wheelyard.results.suite import summarize
@@ -27,6 +28,11 @@ def closing_lines(report: Report, out: Path) -> list[str]:
         one_line(f"{target.id} {target.outcome}: {target.detail}".removesuffix(": "), 4000)
         for target in report.targets
     )
+    for target in report.targets:
+        lines.append(
+            f"{target.id} claims: {', '.join(f'{each.name} {each.status}' for each in target.claims)}"
+        )
+    lines += claim_remarks(report.targets)
     verdict = "ok" if report.ok else "NOT OK"
     lines.append(f"wheelyard: {verdict} ({summarize(report.tests)}); the report is {out / 'report.html'}")
     lines = [actions.defuse(line) for line in lines]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from wheelyard.github import actions
+from wheelyard.report.claims import claim_remarks, claims_table
 from wheelyard.report.text import one_line, visible
 from wheelyard.report.troubles import Trouble
 from wheelyard.results.report import Report, TestResult
@@ -18,6 +19,7 @@ from wheelyard.results.suite import summarize
 _ANNOTATIONS = 10
 _SUMMARY_FAILURES = 30
 _DETAILS_LIMIT = 3000
+_STATUSES = {"held": "✅ held", "failed": "❌ **failed**", "waived": "⚠️ waived", "not-shown": "◻️ not-shown"}
 
 
 def _annotation(level: Literal["error", "warning"], message: str, **properties: object) -> str:
@@ -41,7 +43,10 @@ def annotation_lines(report: Report, troubles: Sequence[Trouble], folder: str = 
             level, test.message, file=test.file and folder + test.file, line=test.line, title=title
         )
 
-    errors = [_annotation("error", each.message, title=each.target or "wheelyard") for each in troubles]
+    errors = [
+        _annotation("error", f"{each.cause}\n{each.message}".lstrip(), title=each.target or "wheelyard")
+        for each in troubles
+    ]
     errors += (of_test("error", test) for test in _with_outcome(report, "failed", "error")[:_ANNOTATIONS])
     flaky = [of_test("warning", test) for test in _with_outcome(report, "flaky")[:_ANNOTATIONS]]
     return errors[:_ANNOTATIONS] + flaky
@@ -60,28 +65,49 @@ def _block(text: str) -> str:
     return f"<details><summary>Output</summary>\n\n{fence}text\n{text}\n{fence}\n\n</details>\n"
 
 
+def _row(*cells: str) -> str:
+    return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+
+
 def _targets(report: Report) -> Iterator[str]:
     yield "| target | outcome | tests | wheel |\n|---|---|---|---|"
     for target in report.targets:
         tests = summarize(test for test in report.tests if test.target == target.id)
-        cells = (_code(target.id), target.outcome, tests, _code((target.wheel or "").rpartition("/")[2]))
-        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
+        yield _row(_code(target.id), target.outcome, tests, _code((target.wheel or "").rpartition("/")[2]))
     yield ""
+    names, rows = claims_table(report.targets)
+    if names:
+        yield _row("target", *names)
+        yield _row("---", *("---" for _ in names))
+        for name, *statuses in rows:
+            yield _row(_code(name), *(_STATUSES.get(status, status) for status in statuses))
+        yield ""
+    yield from (f"- {_code(remark)}" for remark in claim_remarks(report.targets))
+    yield ""
+
+
+def _trouble(trouble: Trouble) -> Iterator[str]:
+    yield f"**problem** {_code(trouble.target)} {_code(trouble.message)}\n"
+    if trouble.cause:
+        yield f"> [!CAUTION]\n> {_code(' '.join(trouble.cause.split()))}\n"
+    if trouble.reproduce:
+        yield f"Reproduce: {_code(trouble.reproduce)} · Log: {_code(trouble.log) or 'none'}\n"
+    if trouble.details:
+        yield _block(trouble.details)
 
 
 def summary(report: Report, troubles: Sequence[Trouble]) -> str:
     lines = [f"## wheelyard: {'passed' if report.ok else 'failed'}\n", f"{summarize(report.tests)}\n"]
     if report.targets:
         lines += _targets(report)
-    entries = [("problem", each.target, each.message, each.details) for each in troubles]
-    tests = _with_outcome(report, "failed", "error") + _with_outcome(report, "flaky")
-    entries += (
-        (test.outcome, _title(test.target, test.nodeid), test.message, test.details) for test in tests
-    )
-    for kind, title, message, details in entries[:_SUMMARY_FAILURES]:
-        lines.append(f"**{kind}** {_code(title)} {_code(message)}\n")
-        if details:
-            lines.append(_block(details))
+    entries = [list(_trouble(each)) for each in troubles]
+    for test in _with_outcome(report, "failed", "error") + _with_outcome(report, "flaky"):
+        entry = [f"**{test.outcome}** {_code(_title(test.target, test.nodeid))} {_code(test.message)}\n"]
+        if test.details:
+            entry.append(_block(test.details))
+        entries.append(entry)
+    for entry in entries[:_SUMMARY_FAILURES]:
+        lines += entry
     if len(entries) > _SUMMARY_FAILURES:
         lines.append(f"{len(entries) - _SUMMARY_FAILURES} more are in `report.html`.\n")
     return "\n".join(lines) + "\n"

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import get_args
 
+from wheelyard.report.claims import claim_remarks, claims_table
 from wheelyard.report.coverage import Coverage, count_lines
 from wheelyard.report.html import badge, element, folded, section, table, text
 from wheelyard.report.page_audit import audit_of
@@ -27,7 +28,7 @@ _MEANINGS = {
     "proven": "its whole suite passed on the installed wheel",
     "not-device-tested": "its other tests passed, but none ran on a GPU",
     "built": "built and audited, with no tests",
-    "partial": "one shard passed; merge decides",
+    "partial": "a part of its suite passed",
 }
 
 
@@ -78,8 +79,43 @@ def _grid(report: Report) -> str:
     return table(["Python", *variants], rows, css="grid") + key if rows else ""
 
 
+def _claims(report: Report) -> Iterator[str]:
+    names, rows = claims_table(report.targets)
+    if not names:
+        return
+    cells = [
+        [text(target), *(badge(status) if status != "-" else "" for status in own)] for target, *own in rows
+    ]
+    yield table(["Target", *names], cells, css="claims")
+    yield from (element("p", text(remark), css="note") for remark in claim_remarks(report.targets))
+    for target in report.targets:
+        details = [[text(claim.name), badge(claim.status), text(claim.detail)] for claim in target.claims]
+        yield folded(
+            text(f"The evidence for {target.id}"), table([], details, css="evidence"), opened=not target.ok
+        )
+
+
+def _trouble(trouble: Trouble) -> str:
+    head = [badge("problem"), element("span", text(trouble.target), css="muted"), text(trouble.message)]
+    parts = []
+    if trouble.cause:
+        parts.append(element("pre", text(trouble.cause), css="cause"))
+    if trouble.reproduce:
+        parts.append(element("p", "Reproduce: ", element("code", text(trouble.reproduce))))
+    if trouble.log:
+        parts.append(element("p", "Log: ", element("code", text(trouble.log))))
+    if trouble.details:
+        before, cause, after = trouble.details.partition(trouble.cause or "\0")
+        marked = element("mark", text(cause)) if cause else ""
+        parts.append(element("pre", text(before), marked, text(after)))
+    if not parts:
+        return element("p", " ".join(head), css="entry")
+    return folded(" ".join(head), *parts, opened=True)
+
+
 def _failures(report: Report, troubles: Sequence[Trouble]) -> Iterator[str]:
-    entries = [("problem", each.target, each.message, "", each.details) for each in troubles]
+    yield from map(_trouble, troubles[:_MOST_FAILURES])
+    entries: list[tuple[str, str, str, str, str]] = []
     for outcomes in (("failed", "error"), ("flaky",)):
         tests = (test for test in report.tests if test.outcome in outcomes)
         entries += ((test.outcome, test.target, test.nodeid, test.message, test.details) for test in tests)
@@ -142,6 +178,7 @@ def render_page(
         _header(report),
         section("Targets", _grid(report)),
         section("Failures", *_failures(report, troubles)),
+        section("Claims", *_claims(report)),
         section("Timeline", timeline(report, suites)),
         section("Tests", *_other_tests(report)),
         section("Coverage", _coverage(coverage)),

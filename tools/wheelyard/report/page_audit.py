@@ -46,7 +46,8 @@ def audit_of(target: TargetResult) -> str:
         )
         for each in audit.findings
     )
-    notes = (element("p", text(note), css="note") for note in audit.notes)
+    notes = [element("p", badge("waived"), " ", text(each)) for each in audit.waived]
+    notes += (element("p", text(note), css="note") for note in audit.notes)
     facts = table(
         [], [[text(name), text(value)] for name, value in _facts(audit, target) if value], css="facts"
     )

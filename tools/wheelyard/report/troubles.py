@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelyard.base.files import file_within
+from wheelyard.report.causes import plain_log
 from wheelyard.results.report import Report, TargetResult
 from wheelyard.results.suite import SuiteResult
 
@@ -18,6 +19,9 @@ class Trouble(NamedTuple):
     target: str
     message: str
     details: str = ""
+    cause: str = ""  # the line of its log that tells most
+    log: str = ""
+    reproduce: str = ""
 
 
 def _end_of_log(folder: Path, log: str | None) -> str:
@@ -32,12 +36,15 @@ def _end_of_log(folder: Path, log: str | None) -> str:
 def _of_target(target: TargetResult, suite: SuiteResult | None, folder: Path) -> list[Trouble]:
     if target.ok:
         return []
-    explained = suite is not None and not suite.ok
+    explained = suite is not None and not suite.ok and not target.evidence.checked.findings
     steps = [
         Trouble(
             target.id,
             f"the {step.name} step failed: {step.detail}".removesuffix(": "),
-            _end_of_log(folder, step.log),
+            plain_log(_end_of_log(folder, step.log)),
+            step.cause,
+            step.log or "",
+            step.reproduce,
         )
         for step in target.steps
         if step.status == "failed" and not (step.name == "test" and explained)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-from wheelyard.base.files import prepare_output_folder, write_atomically
+from wheelyard.base.files import write_atomically
 from wheelyard.report import coverage, github, junit, page
 from wheelyard.report.troubles import find_troubles
 from wheelyard.results import timings
@@ -23,7 +23,6 @@ def write_outputs(
     because the next shard must plan from the same one. GitHub's annotations go to standard output.
     """
     troubles = find_troubles(report, suites, out_folder)
-    prepare_output_folder(out_folder)
     write_atomically(out_folder / junit.FILE_NAME, junit.render_junit(report, troubles))
     timings_path = out_folder / timings.FILE_NAME
     shared = timings_in_use is not None and timings_in_use.resolve() == timings_path.resolve()

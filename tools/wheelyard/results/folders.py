@@ -13,10 +13,12 @@ from pathlib import Path
 
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.text import abridged
+from wheelyard.results.evidence import TestFacts, join_observed
 from wheelyard.results.records import Recording, read_recording
 from wheelyard.results.report import FILE_NAME, Report, TargetResult, TestResult, read_report
 from wheelyard.results.suite import (
     COMMAND_PASSED,
+    PASSES,
     SuiteResult,
     join_recordings,
     results_folder,
@@ -104,19 +106,31 @@ def _was_narrowed(part: Part) -> bool:
     return part.target.outcome == "partial" and all(job.shard.count == 1 for job in jobs)
 
 
+def command_evidence(facts: TestFacts) -> TestEvidence:
+    """Of a `test.command` that exited with 0."""
+    is_waived = any(waived.rule == "device" for waived in facts.checked.waived)
+    return TestEvidence(COMMAND_PASSED, whole=True, on_device=facts.opened_device or is_waived)
+
+
 def _test_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> TestEvidence | None:
     if suite:
-        whole = suite.whole and not any(map(_was_narrowed, parts))
-        return TestEvidence(suite.summary, whole, suite.on_device)
-    # A `test.command` records nothing, so its step's status and the report's own list are all there is.
+        return suite.as_evidence(narrowed=any(map(_was_narrowed, parts)))
+    # A `test.command` records no results, so what its step saw is all there is.
     found = []
     for part in parts:
-        if part.target.succeeded_in("test"):
+        if not part.target.succeeded_in("test"):
+            continue
+        if (facts := part.target.evidence.tests) and not part.tests.reported:
+            found.append(command_evidence(facts))
+        else:  # or the folder was trimmed of its recorded results, and the report's own list is left
             reported = part.tests.reported
             summary = summarize(reported) if reported else COMMAND_PASSED
             all_ran = not any(test.outcome == "not-run" for test in reported)
             on_device = all_ran and part.target.outcome == "proven"
-            found.append(TestEvidence(summary, not _was_narrowed(part), on_device))
+            if facts:
+                on_device = on_device and command_evidence(facts).on_device
+            nothing_passed = bool(reported) and not any(test.outcome in PASSES for test in reported)
+            found.append(TestEvidence(summary, not _was_narrowed(part), on_device, nothing_passed))
     return max(found, key=lambda tests: (tests.whole, tests.on_device), default=None)
 
 
@@ -137,11 +151,25 @@ def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidenc
             obstacles.append(f"blocked in {part.folder}: {why}")
         elif (failed_steps or target.outcome == "failed") and not suite_says_why:
             faults.append(f"failed in {part.folder}: {why}")
+        elif not suite_says_why:
+            faults += (
+                f"`{each.name}` failed in {part.folder}" for each in target.claims if each.status == "failed"
+            )
+    shards = {
+        (facts.source.commit, facts.files): part.folder
+        for part in parts
+        if (facts := part.target.evidence.tests)
+    }
+    if len(shards) > 1:
+        places = abridged(map(str, shards.values()))
+        faults.append(f"the folders ran different tests, or tests of different commits: {places}")
     if suite and any(part.tests.recordings and part.target.outcome != "blocked" for part in parts):
         faults += suite.reasons
     return Evidence(
         gpu_variant=any(part.target.vendor or part.target.outcome == "not-device-tested" for part in parts),
         built=any(_was_built(part.target) for part in parts),
+        audit=next(filter(None, (part.target.read_audit() for part in parts)), None),
+        observed=join_observed([part.target.evidence for part in parts]),
         tests=_test_evidence(parts, suite),
         faults=tuple(faults),
         obstacles=tuple(obstacles),

@@ -36,6 +36,7 @@ class SuiteJob(msgspec.Struct, frozen=True, kw_only=True):
     devices: tuple[str, ...] = ()
     workers_per_device: int = 4
     require_device: bool = False
+    must_open_device: bool = False  # or else it is enough that GPU tests ran where there was one
     timings: dict[str, FileTiming] = {}  # from `timings.read_timings(path, variant)`; only shards use them
     coverage: dict[str, str] = {}  # what to measure: import name -> its folder or file in the repository
     target: str = ""

@@ -52,12 +52,25 @@ class Collector(Result):
     gpu: bool = False
 
 
+class Opened(_Record):
+    """A process that ran GPU tests had opened a device."""
+
+
+class Threshold(_Record):
+    """One process's part of what a coverage threshold is judged on."""
+
+    tool: str
+    least: float
+    precision: int
+    files: dict[str, tuple[int, list[str]]]  # how many statements and branches, and those that did not run
+
+
 class Problem(_Record):
     """A reason to fail that is no single test's."""
 
     message: str
     details: str = ""
-    kind: str = "suite"  # or "usage", "environment" or "empty"
+    kind: str = "suite"  # or "usage", "environment", "empty" or "device"
 
 
 class End(_Record):
@@ -76,12 +89,14 @@ class Recording(msgspec.Struct):
     results: list[Result] = []
     collectors: list[Collector] = []
     problems: list[Problem] = []
+    thresholds: list[Threshold] = []
+    opened: Opened | None = None
     end: End | None = None
     damage: str = ""  # why it is not a whole record of a run, if it is not
 
 
 _DECODER: msgspec.json.Decoder[_Record] = msgspec.json.Decoder(
-    Start | Plan | Collection | Result | Collector | Problem | End
+    Start | Plan | Collection | Result | Collector | Opened | Threshold | Problem | End
 )
 
 
@@ -92,6 +107,8 @@ def _add_record(recording: Recording, record: _Record) -> None:
         recording.results.append(record)
     elif isinstance(record, Problem):
         recording.problems.append(record)
+    elif isinstance(record, Threshold):
+        recording.thresholds.append(record)
     else:
         setattr(recording, type(record).__name__.lower(), record)
 
@@ -109,7 +126,7 @@ def read_recording(folder: Path) -> Recording:
             _add_record(recording, _DECODER.decode(line))
     except FileNotFoundError:
         recording.damage = f"{name} is missing: the test runner did not start, or the file was lost"
-    except (Damaged, msgspec.DecodeError, UnicodeDecodeError) as error:
+    except (Damaged, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         recording.damage = f"{name} is truncated or damaged: {error}"
     else:
         if recording.end is None:

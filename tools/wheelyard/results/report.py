@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 import msgspec
 
+from wheelyard.audit.model import Waived, WheelAudit
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import write_atomically
 from wheelyard.base.formats import Damaged, decode_versioned, encode_json
+from wheelyard.results.evidence import Claim, Observed, Source
 
 FORMAT = 1
 FILE_NAME = "report.json"
@@ -25,6 +27,8 @@ class StepResult(msgspec.Struct, kw_only=True):
     seconds: float = 0.0
     started: float = 0.0  # seconds since the epoch
     detail: str = ""  # why it ran again, failed or was skipped
+    cause: str = ""  # of a failure: the line of its log that tells most
+    reproduce: str = ""  # and the command that fails in the same way
     log: str | None = None  # relative to the output folder, as all paths here are
 
 
@@ -54,6 +58,8 @@ class TargetResult(msgspec.Struct, kw_only=True):
     build_requirements: dict[str, str] = {}  # name -> version
     audit: dict[str, Any] | None = None  # the wheel's entry in `wheelyard audit --json`
     detail: str = ""
+    claims: list[Claim] = []  # for readers. wheelyard works them out again, from `evidence` and the rest
+    evidence: Observed = Observed()
     steps: list[StepResult] = []
 
     @property
@@ -63,6 +69,16 @@ class TargetResult(msgspec.Struct, kw_only=True):
     @property
     def passed_audit(self) -> bool:
         return bool(self.wheel and self.sha256 and self.audit and not self.audit.get("findings"))
+
+    def read_audit(self) -> WheelAudit | None:
+        """Raises ValidationError if it is damaged."""
+        return msgspec.convert(self.audit, WheelAudit) if self.audit else None
+
+    @property
+    def waived(self) -> list[Waived]:
+        audit = self.read_audit()
+        by_audit = audit.waived if audit else []
+        return [*by_audit, *self.evidence.checked.waived]
 
     @property
     def files(self) -> list[Artifact]:
@@ -96,11 +112,6 @@ class TestResult(msgspec.Struct, kw_only=True, omit_defaults=True):
     line: int = 0
 
 
-class Source(msgspec.Struct, kw_only=True):
-    commit: str | None = None
-    dirty: bool = False
-
-
 class Report(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     ok: bool
@@ -123,6 +134,9 @@ def read_report(folder: Path) -> Report:
     if not path.is_file():
         raise WheelyardError(f"{folder} holds no {FILE_NAME}", "Name the output folder of a finished run.")
     try:
-        return decode_versioned(path.read_bytes(), Report, FORMAT, path)
-    except Damaged as error:
+        report = decode_versioned(path.read_bytes(), Report, FORMAT, path)
+        for target in report.targets:
+            target.read_audit()
+    except (Damaged, msgspec.ValidationError) as error:
         raise WheelyardError(f"{path} is damaged: {error}", "Run the job that wrote it again.") from error
+    return report

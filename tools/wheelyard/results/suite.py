@@ -7,6 +7,7 @@ One that `merge` made holds such a folder for each shard instead, as `shard-I`.
 from __future__ import annotations
 
 import posixpath
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,15 +18,20 @@ import msgspec
 from wheelyard.base import errors
 from wheelyard.base.text import abridged
 from wheelyard.inside.wheelyard_runner import orders
+from wheelyard.results.job import SuiteJob
 from wheelyard.results.records import Problem, Recording, Result, read_recording
 from wheelyard.results.report import TestResult
 from wheelyard.results.shards import find_gaps
+from wheelyard.results.thresholds import missed_thresholds
+from wheelyard.results.verdict import TestEvidence
 
 # Where an output folder keeps results: under each target, and for `wheelyard pytest`, which has no target.
 TARGET_FOLDER = "tests"
 UNTARGETED_FOLDER = "pytest-results"
 COMMAND_PASSED = "its test command passed"
 _OUTCOMES = ("passed", "failed", "error", "flaky", "skipped", "xfailed", "xpassed", "not-run")
+PASSES = ("passed", "flaky", "xpassed")
+_MISSING_MODULE = re.compile(r"(?:could not import|No module named) '([\w.]+)'")
 
 
 class EmptySuite(errors.WheelyardError):
@@ -71,9 +77,40 @@ class SuiteResult:
 
     @property
     def on_device(self) -> bool:
-        """Whether GPU tests ran, and none was left out for want of a device."""
+        """Whether GPU tests ran on a device, and none was left out for want of one."""
         every = (result for each in self.recordings for result in (*each.collectors, *each.results))
-        return self.gpu_ran > 0 and not any(result.no_device for result in every)
+        return self.gpu_ran > 0 and not self.device_unused and not any(result.no_device for result in every)
+
+    @property
+    def opened_device(self) -> bool:
+        return any(each.opened for each in self.recordings)
+
+    @property
+    def device_unused(self) -> bool:
+        must_open = any(each.job.must_open_device for each in self.recordings if each.job)
+        return must_open and not self.opened_device
+
+    @property
+    def has_a_pass(self) -> bool:
+        return any(test.outcome in PASSES for test in self.tests)
+
+    @property
+    def missing_modules(self) -> list[str]:
+        """Those for want of which tests were skipped."""
+        reasons = (test.message for test in self.tests if test.outcome == "skipped")
+        return sorted({found[1] for reason in reasons if (found := _MISSING_MODULE.search(reason))})
+
+    def as_evidence(self, *, narrowed: bool) -> TestEvidence:
+        missing_device = [problem.message for problem in self.problems if problem.kind == "device"]
+        return TestEvidence(
+            self.summary,
+            whole=self.whole and not narrowed,
+            on_device=self.on_device,
+            nothing_passed=self.ok and not self.has_a_pass,
+            failures=tuple(reason for reason in self.reasons if reason not in missing_device),
+            missing_device=tuple(missing_device),
+            missing_modules=tuple(self.missing_modules),
+        )
 
     @property
     def summary(self) -> str:
@@ -143,13 +180,32 @@ def join_recordings(recordings: Sequence[Recording], *, merged: bool) -> SuiteRe
             Problem("no tests were collected; check the paths, and any -k or -m", kind="empty")
         )
 
-    needing_a_device = [job for job in jobs if job.require_device]
-    if any(not job.devices for job in needing_a_device):
-        suite.add_problems(["a GPU is required, and none is visible"])
-    elif needing_a_device and suite.whole and not suite.gpu_ran:
-        why = "all were skipped" if suite.gpu_not_run else "none is marked `gpu` or named as needing a GPU"
-        suite.add_problems([f"a GPU is required, and no GPU test ran: {why}"])
+    is_whole_suite = suite.whole and not any(job.given_args for job in jobs)
+    # On a GPU variant with no device, it is no fault of a suite that all of it needs one.
+    lacks_device = suite.gpu_not_run and any(job.vendor and not job.devices for job in jobs)
+    is_of_a_wheel = any(job.wheel_sha256 for job in jobs)
+    if is_of_a_wheel and is_whole_suite and suite.ok and not (suite.has_a_pass or lacks_device):
+        message = "no test passed"
+        if suite.missing_modules:
+            message += f"; tests were skipped for want of {abridged(suite.missing_modules)}"
+        suite.add_problems([message])
+    if suite.whole:
+        suite.add_problems(missed_thresholds(recordings))
+    if why := _why_no_device(suite, [job for job in jobs if job.require_device]):
+        suite.problems.append(Problem(f"a GPU is required, and {why}", kind="device"))
     return suite
+
+
+def _why_no_device(suite: SuiteResult, demanding: Sequence[SuiteJob]) -> str | None:
+    if any(not job.devices for job in demanding):
+        return "none is visible"
+    if not (demanding and suite.whole):
+        return None
+    if suite.gpu_ran:
+        return "no process that ran GPU tests opened one" if suite.device_unused else None
+    if suite.gpu_not_run:
+        return "no GPU test ran: all were skipped"
+    return "no GPU test ran: none is marked `gpu` or named as needing a GPU"
 
 
 def _has_tests(recording: Recording) -> bool:

@@ -12,22 +12,14 @@ from wheelyard.results.report import Artifact, TargetResult
 from wheelyard.run.executor import Executor
 from wheelyard.run.session import EarlierRun
 from wheelyard.run.steps.files import File
+from wheelyard.run.suite_inputs import Wheel
 
 _REBUILD = "Build it again with `wheelyard build`, and pass that run's whole output folder."
 
 
 @dataclass(frozen=True)
 class AdoptedWheel:
-    wheel: File
     built: TargetResult  # as the other run reported it
-
-    @property
-    def name(self) -> str:
-        return self.built.name or ""
-
-    @property
-    def build_requirements(self) -> dict[str, str]:
-        return self.built.build_requirements
 
 
 def _checked_file(folder: Path, target: TargetId, listed: Artifact) -> File:
@@ -41,11 +33,13 @@ def _checked_file(folder: Path, target: TargetId, listed: Artifact) -> File:
     return file
 
 
-def adopt_wheel(earlier: EarlierRun, target: TargetId, executor: Executor) -> AdoptedWheel:
+def adopt_wheel(earlier: EarlierRun, target: TargetId, executor: Executor) -> Wheel:
     built = next((result for result in earlier.report.targets if result.id == str(target)), None)
     if built is None or not built.passed_audit:
         raise WheelyardError(f"{earlier.folder} holds no audited wheel for {target}", _REBUILD)
     files = {listed.path: _checked_file(earlier.folder, target, listed) for listed in built.files}
-    adopted = AdoptedWheel(files[str(built.wheel)], built)
-    executor.accept(adopted, files.values(), "built by another run")
-    return adopted
+    executor.accept(AdoptedWheel(built), files.values(), "built by another run")
+    audit = built.read_audit()
+    return Wheel(
+        files[str(built.wheel)], built.name or "", built.build_requirements, audit.archs if audit else []
+    )

@@ -60,6 +60,10 @@ class Executor:
     def skip(self, why: str) -> None:
         self.account.set_status("skipped", why)
 
+    def keep(self, fact: object) -> None:
+        """Something that the verdict needs, and that is no step's result."""
+        self._results.append(fact)
+
     def result_of(self, kind: type[Result]) -> Result | None:
         """The result of this type that a step gave, even if it then failed the target."""
         return next((result for result in self._results if isinstance(result, kind)), None)

@@ -12,17 +12,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from wheelyard import __version__
+from wheelyard.audit.model import Waived
+from wheelyard.audit.waiving import unused_waiver_notes
 from wheelyard.base import errors
-from wheelyard.base.files import prepare_output_folder, remove_tree
+from wheelyard.base.files import remove_tree
 from wheelyard.base.logs import Redactor
+from wheelyard.base.text import valid_unicode
 from wheelyard.config.load import Project
 from wheelyard.engines.choice import find_obstacle
 from wheelyard.engines.network import read_network_settings
 from wheelyard.plan.targets import Target, TargetId
 from wheelyard.project.package import read_package
+from wheelyard.report.folder import claim_output_folder, withdraw_verdict
 from wheelyard.report.write import write_outputs
-from wheelyard.results.report import FILE_NAME, Report, Source, StepResult, TargetResult
+from wheelyard.results.evidence import Source
+from wheelyard.results.report import Report, StepResult, TargetResult
 from wheelyard.results.suite import TARGET_FOLDER
 from wheelyard.results.verdict import Evidence
 from wheelyard.run.account import Failure, Observer, Stopped
@@ -70,10 +77,13 @@ def run_targets(
         failures = [failure for worker in workers if (failure := worker.executor.account.failure)]
         suites = {str(worker.target.id): suite for worker in workers if (suite := suite_of(worker.executor))}
         exit_code = errors.EXIT_INTERRUPTED if interrupted else _exit_code(reported, failures)
+        if builds_wheels and request.last_step == "test":
+            for note in _unused_waivers(targets, reported):
+                log.note(note)
         report = Report(
             ok=exit_code == errors.EXIT_OK,
             wheelyard=__version__,
-            source=_source(session),
+            source=_source(session, reported),
             notes=log.notes,
             targets=reported,
             tests=[test for suite in suites.values() for test in suite.tests],
@@ -86,7 +96,9 @@ def open_shell(project: Project, target: Target, request: Request, observer: Obs
     """`wheelyard shell`. Gives the shell's exit code, or the failure of a step that had to come first."""
     network = read_network_settings()
     redact = make_redactor([target], network)
-    prepare_output_folder(request.out)
+    claim_output_folder(request.out, [str(target.id)])
+    if not (request.out / "run.log").exists():  # by which a later run knows the folder for its own
+        (request.out / "run.log").write_text(f"wheelyard {__version__}\n")
     with open_session(project, [target], request, network, redact, observer.note) as session:
         if obstacle := _obstacle(session, target):
             raise errors.UnusableEnvironment(
@@ -120,6 +132,7 @@ class _RunLog:
         path.write_text(redact.text("\n".join(lines)) + "\n")
 
     def note(self, text: str) -> None:
+        text = valid_unicode(text)
         if text not in self.notes:
             self.notes.append(text)
             self._append(text, None)
@@ -170,10 +183,7 @@ class _Worker(threading.Thread):
             self.executor.close()
 
     def record(self) -> TargetResult:
-        session = self._session
-        return record_target(
-            self.target, session.engine.name, self.executor, session.request, finished=self._finished
-        )
+        return record_target(self.target, self.executor, self._session, finished=self._finished)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -251,10 +261,24 @@ def _run_side_by_side(session: Session, workers: Sequence[_Worker]) -> bool:
     return False
 
 
-def _source(session: Session) -> Source | None:
-    if earlier := session.request.wheels_from:
-        return earlier.report.source
-    return Source(commit=session.sources.commit, dirty=session.sources.dirty)
+def _source(session: Session, results: Sequence[TargetResult]) -> Source | None:
+    earlier = session.request.wheels_from
+    if earlier is None:
+        return session.source
+    built = earlier.report.source
+    if built and any(facts.source.dirty for result in results if (facts := result.evidence.tests)):
+        return msgspec.structs.replace(built, dirty=True)
+    return built
+
+
+def _unused_waivers(targets: Sequence[Target], results: Sequence[TargetResult]) -> list[str]:
+    """Only a run that took every step can tell."""
+    if not all(result.ok for result in results):
+        return []
+    waived = [each for result in results for each in result.waived]
+    if any(facts.had_network for result in results if (facts := result.evidence.build)):
+        waived.append(Waived("offline", "", "", ""))
+    return unused_waiver_notes((waiver for target in targets for waiver in target.settings.waive), waived)
 
 
 def _exit_code(results: Sequence[TargetResult], failures: Sequence[Failure]) -> int:
@@ -270,8 +294,8 @@ def _exit_code(results: Sequence[TargetResult], failures: Sequence[Failure]) -> 
 
 
 def _clear_earlier_run(out: Path, targets: Sequence[Target]) -> None:
-    prepare_output_folder(out)
-    (out / FILE_NAME).unlink(missing_ok=True)  # a run that is killed must not look like the last one
+    claim_output_folder(out, [str(target.id) for target in targets])
+    withdraw_verdict(out)
     for target in targets:
         for name in ("logs", TARGET_FOLDER):
             remove_tree(out / str(target.id) / name)

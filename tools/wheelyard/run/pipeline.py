@@ -15,13 +15,15 @@ from wheelyard.run.adopt import adopt_wheel
 from wheelyard.run.executor import Executor
 from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.steps.audit import AUDIT
-from wheelyard.run.steps.build import SDIST, WHEEL, BackendNeedsMore
+from wheelyard.run.steps.build import SDIST, WHEEL, BuildNeeds, Provisions
 from wheelyard.run.steps.environment import Environment
+from wheelyard.run.steps.imports import IMPORTS
 from wheelyard.run.steps.repair import REPAIR
 from wheelyard.run.steps.step import Inputs, Result, Step
 from wheelyard.run.steps.test import TEST
+from wheelyard.run.suite_inputs import SuiteInputs, Wheel
 
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 6
 
 
 def run_pipeline(
@@ -36,8 +38,7 @@ def run_pipeline(
 
     if request.wheels_from:
         with executor.step("wheel"):
-            adopted = adopt_wheel(request.wheels_from, inputs.target.id, executor)
-        wheel, project_name, build_requirements = adopted.wheel, adopted.name, adopted.build_requirements
+            wheel = adopt_wheel(request.wheels_from, inputs.target.id, executor)
     else:
         toolchain = images["toolchain"]
         with executor.step("sdist"):
@@ -46,44 +47,43 @@ def run_pipeline(
             built = _build(WHEEL, functools.partial(inputs.wheel, toolchain, sdist), inputs, executor)
         with executor.step("repair"):
             tools = executor.resolve(inputs.repair_requirements(toolchain))
-            wheel = executor.run(REPAIR, inputs.repair(toolchain, tools, sdist, built)).file
+            repaired = executor.run(REPAIR, inputs.repair(toolchain, tools, sdist, built))
         with executor.step("audit"):
-            executor.run(AUDIT, inputs.audit(sdist, wheel))
-        project_name, build_requirements = sdist.name, built.build_requirements
+            audit = executor.run(AUDIT, inputs.audit(sdist, repaired.file))
+        wheel = Wheel(repaired.file, sdist.name, built.build_requirements, audit.archs)
 
     if request.last_step == "test":
         with executor.step("test"):
-            if not inputs.has_tests:
+            suite = SuiteInputs(inputs, images["test"], wheel)
+            imported = executor.run(IMPORTS, suite.imports(executor.resolve(suite.own_requirements())))
+            if not suite.has_tests:
                 executor.skip("the project has no tests")
                 return
-            suite = inputs.suite(images["test"], wheel)
-            environment = executor.resolve(suite.requirements(project_name, build_requirements))
-            executor.run(TEST, suite.inputs(environment))
+            executor.keep(suite.scope())
+            executor.run(TEST, suite.tests(executor.resolve(suite.test_requirements()), imported))
 
 
 def _build(
     step: Step[Inputs, Result],
-    make_inputs: Callable[[Environment, list[str]], Inputs],
+    make_inputs: Callable[[Environment, Provisions], Inputs],
     inputs: TargetInputs,
     executor: Executor,
 ) -> Result:
-    """Run the sdist or wheel step, and again if the backend asks for requirements that it was not given.
+    """Run the sdist or wheel step, and again if the build turns out to need what it was not given.
 
-    What it asked for is left as a hint, so that the next run starts with the right environment.
+    What it needed is left as a hint, so that the next run starts with it.
     """
     subject = inputs.backend_subject(step.name)
-    installed = executor.hint(subject)
-    asked_for: set[str] = set()
-    for _ in range(_MOST_ROUNDS):
-        environment = executor.resolve(inputs.build_requirements(executor.images["toolchain"], installed))
-        if asked_for:  # only now that it is known to resolve
-            executor.leave_hint(subject, installed)
+    given = Provisions.from_hint(executor.hint(subject))
+    for round_number in range(_MOST_ROUNDS):
+        environment = executor.resolve(inputs.build_requirements(executor.images["toolchain"], given))
+        if round_number:  # only now that it is known to resolve
+            executor.leave_hint(subject, given.as_hint())
         try:
-            return executor.run(step, make_inputs(environment, installed))
-        except BackendNeedsMore as more:
-            asked_for.update(more.requirements)
-        installed = sorted(asked_for)
-        executor.log.line(f"the backend also asks for {', '.join(installed)}")
+            return executor.run(step, make_inputs(environment, given))
+        except BuildNeeds as needs:
+            given = needs.provisions if round_number == 0 else needs.provisions.with_requirements_of(given)
+        executor.log.line(f"building again, with {given}")
     raise WheelyardError(
         "the build backend asks for more requirements each time", "List them in `build.requires`."
     )

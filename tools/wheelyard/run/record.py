@@ -2,21 +2,35 @@
 
 from __future__ import annotations
 
+import shlex
+
 import msgspec
 
 from wheelyard.audit.model import WheelAudit
-from wheelyard.base.errors import UnusableEnvironment
+from wheelyard.audit.waiving import Checked
+from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, UsageError
+from wheelyard.base.files import short_path
+from wheelyard.base.text import valid_unicode
+from wheelyard.engines.diagnosis import CommandFailed
+from wheelyard.plan import recipes
 from wheelyard.plan.targets import Target
-from wheelyard.results.report import BUILD_FIELDS, Artifact, TargetResult
-from wheelyard.results.suite import COMMAND_PASSED, SuiteResult
+from wheelyard.report.causes import find_cause
+from wheelyard.results.evidence import BuildFacts, Claim, ImportFacts, Observed, Source, TestFacts
+from wheelyard.results.folders import command_evidence
+from wheelyard.results.report import BUILD_FIELDS, Artifact, StepResult, TargetResult
+from wheelyard.results.suite import SuiteResult
 from wheelyard.results.verdict import Evidence, TestEvidence, decide
+from wheelyard.run.account import Failure
 from wheelyard.run.adopt import AdoptedWheel
 from wheelyard.run.executor import Executor
-from wheelyard.run.session import Request
+from wheelyard.run.session import Request, Session
 from wheelyard.run.steps.build import BuiltWheel, Sdist
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.repair import RepairedWheel
 from wheelyard.run.steps.test import TestRun
+from wheelyard.run.suite_inputs import SuiteScope
+
+_CLAIM_OF_STEP = {"sdist": "source", "wheel": "source", "repair": "portable"}
 
 
 def suite_of(executor: Executor) -> SuiteResult | None:
@@ -33,15 +47,53 @@ def _was_built(executor: Executor, request: Request) -> bool:
     return audit is not None and not audit.findings
 
 
+def _build_facts(target: Target, executor: Executor, source: Source) -> BuildFacts | None:
+    if adopted := executor.result_of(AdoptedWheel):
+        return adopted.built.evidence.build
+    made = [result for result in (executor.result_of(Sdist), executor.result_of(BuiltWheel)) if result]
+    if not made:
+        return None
+    had_network = any(result.had_network for result in made)
+    return BuildFacts(
+        source=source,
+        had_network=had_network,
+        network_reason=recipes.network_reason(target) if had_network else "",
+        sanitizers=target.settings.build.sanitize,
+        debug=target.settings.build.debug,
+        checked=sum((result.checked for result in made), Checked()),
+    )
+
+
+def _test_facts(executor: Executor) -> TestFacts | None:
+    run, scope = executor.result_of(TestRun), executor.result_of(SuiteScope)
+    if run is None or scope is None:
+        return None
+    return msgspec.structs.replace(
+        run.facts, source=scope.source, files=scope.files, narrowed_by=scope.narrowed_by
+    )
+
+
+def _broken_claims(executor: Executor) -> tuple[Claim, ...]:
+    """The claim that a failed step counts against, where the step has no result to say so."""
+    failure = executor.account.failure
+    if failure is None or isinstance(failure.error, UnusableEnvironment | UsageError):
+        return ()
+    claim = failure.error.claim if isinstance(failure.error, BrokenClaim) else None
+    if claim is None and failure.step == "test" and executor.result_of(TestRun) is None:
+        claim = "suite" if executor.result_of(ImportFacts) else "stands-alone"
+    claim = claim or _CLAIM_OF_STEP.get(failure.step)
+    return (Claim(claim, "failed", failure.error.cause),) if claim else ()
+
+
 def _test_evidence(run: TestRun | None, request: Request) -> TestEvidence | None:
     if run is None:
         return None
     if run.suite is None:
-        return TestEvidence(COMMAND_PASSED, whole=not request.test_args, on_device=run.had_gpus)
-    return TestEvidence(run.suite.summary, run.suite.whole and not request.test_args, run.suite.on_device)
+        return command_evidence(run.facts)
+    return run.suite.as_evidence(narrowed=bool(request.test_args))
 
 
-def _evidence(target: Target, executor: Executor, request: Request, *, finished: bool) -> Evidence:
+def _evidence(target: Target, executor: Executor, session: Session, *, finished: bool) -> Evidence:
     faults, obstacles = [], []
     failure = executor.account.failure
     if failure and isinstance(failure.error, UnusableEnvironment):
@@ -50,13 +102,44 @@ def _evidence(target: Target, executor: Executor, request: Request, *, finished:
         faults.append(failure.error.cause)
     elif not finished:
         faults.append("interrupted")
+    adopted = executor.result_of(AdoptedWheel)
     return Evidence(
         gpu_variant=target.toolchain.vendor is not None,
-        built=_was_built(executor, request),
-        tests=_test_evidence(executor.result_of(TestRun), request),
+        built=_was_built(executor, session.request),
+        audit=adopted.built.read_audit() if adopted else executor.result_of(WheelAudit),
+        observed=Observed(
+            build=_build_facts(target, executor, session.source),
+            imports=executor.result_of(ImportFacts),
+            tests=_test_facts(executor),
+            broken=_broken_claims(executor),
+        ),
+        tests=_test_evidence(executor.result_of(TestRun), session.request),
         faults=tuple(faults),
         obstacles=tuple(obstacles),
     )
+
+
+def _reproducer(failure: Failure, request: Request) -> str:
+    command = failure.step if failure.step in ("image", "test") else "build"
+    words = ["wheelyard", command, "--with", failure.target.selector, "--engine", failure.engine]
+    if command == "test":
+        if request.wheels_from:
+            words += ["--from", short_path(request.wheels_from.folder)]
+        if request.shard.count > 1:
+            words += ["--shard", str(request.shard)]
+        if request.timings:
+            words += ["--timings", str(request.timings)]
+        if request.test_args:
+            words += ["--", *request.test_args]
+    return valid_unicode(shlex.join(words))
+
+
+def _explain_failure(steps: list[StepResult], failure: Failure, request: Request) -> None:
+    step = next(step for step in steps if step.name == failure.step)
+    step.reproduce = _reproducer(failure, request)
+    # Any other kind of error already says what caused it.
+    if isinstance(failure.error, CommandFailed):
+        step.cause = find_cause(failure.tail)
 
 
 def describe_target(target: Target, engine: str, evidence: Evidence) -> TargetResult:
@@ -66,6 +149,8 @@ def describe_target(target: Target, engine: str, evidence: Evidence) -> TargetRe
         id=str(target.id),
         outcome=verdict.outcome,
         detail=verdict.detail,
+        claims=verdict.claims,
+        evidence=evidence.observed,
         python=target.python.version,
         variant=target.variant,
         platform=str(target.platform),
@@ -77,16 +162,18 @@ def describe_target(target: Target, engine: str, evidence: Evidence) -> TargetRe
     )
 
 
-def record_target(
-    target: Target, engine: str, executor: Executor, request: Request, *, finished: bool
-) -> TargetResult:
+def record_target(target: Target, executor: Executor, session: Session, *, finished: bool) -> TargetResult:
     """`finished` says whether its pipeline ran to the end."""
 
     def artifact(file: File) -> Artifact:
         return Artifact(path=f"{target.id}/{file.name}", sha256=file.sha256)
 
-    result = describe_target(target, engine, _evidence(target, executor, request, finished=finished))
+    result = describe_target(
+        target, session.engine.name, _evidence(target, executor, session, finished=finished)
+    )
     result.steps = executor.account.steps
+    if failure := executor.account.failure:
+        _explain_failure(result.steps, failure, session.request)
     result.images = {kind: image.tag for kind, image in executor.images.items()}
     if sdist := executor.result_of(Sdist):
         result.name, result.version, result.sdist = sdist.name, sdist.version, artifact(sdist.file)

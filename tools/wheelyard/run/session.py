@@ -23,6 +23,7 @@ from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Engine, EngineOptions
 from wheelyard.plan.targets import STEPS, Target
 from wheelyard.project.sources import Sources
+from wheelyard.results.evidence import Source
 from wheelyard.results.job import Shard
 from wheelyard.results.report import Report
 from wheelyard.store.cache import Cache
@@ -77,6 +78,10 @@ class Session:
     today: str  # YYYYMMDD
     nightly_day: str
     notify: Callable[[str], None]
+
+    @property
+    def source(self) -> Source:
+        return Source(commit=self.sources.commit, dirty=self.sources.dirty, edits=self.sources.edits)
 
 
 def _nightly_day(today: str) -> str:

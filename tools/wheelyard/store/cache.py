@@ -7,7 +7,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,7 +19,27 @@ from wheelyard.base.files import discard, remove_tree, sha256_json
 from wheelyard.base.places import cache_folder
 from wheelyard.store.entries import Pointer
 
-# All that wheelyard makes there. Nothing else in the folder is ever counted or removed.
+_DIGEST = r"[0-9a-f]{16,40}(\.lock)?"
+# Each folder that wheelyard makes there, with the names that it gives to what it puts in it. The cache may
+# share its folder with other things, so nothing else is ever counted or removed.
+_NAMES = {
+    "objects": _DIGEST,
+    "results": r"sdist|wheel|repair|audit|imports|test|resolve|install|\w+-environment",
+    "last": _DIGEST,
+    "hints": _DIGEST,
+    "digests": _DIGEST,
+    "solved": _DIGEST,
+    "locks": r"(wheelyard-\w+-)?[0-9a-f]{16,40}",
+    "ccache": r"[0-9a-f]|cython|deflate|lock|tmp",
+    "conda": r"index|packages",
+    "uv": r"[a-z-]+-v[0-9]+|\.tmp\w+|\.gitignore|\.lock|CACHEDIR\.TAG",
+    "mmdebstrap": r"etc|usr",
+    "prefixes": _DIGEST,
+    "style": r"results|tools|bytecode|tombi",
+    "test-data": _DIGEST,
+    "work": r"wheelyard-[0-9a-f]+-[0-9a-f-]+",
+    "trash": _DIGEST,  # only the first release made this
+}
 PARTS = {
     "results of steps": ("objects", "results", "last", "hints", "digests", "solved", "locks"),
     "compiler cache": ("ccache",),
@@ -27,9 +47,12 @@ PARTS = {
     "host toolchains and tools": ("prefixes",),
     "style results and tools": ("style",),
     "test data": ("test-data",),
-    "working folders": ("work",),
+    "working folders": ("work", "trash"),
 }
-_RETIRED = ("trash", "ccache/deflate")  # only earlier releases made these
+_LOCK = "in-use.lock"
+# ccache and uv give their own caches these very names, as under ~/.cache.
+_ALSO_OTHER_PROGRAMS = ("ccache", "uv")
+_RESULT_FILE = re.compile(r"[0-9a-f]{40}\.(json|key)")
 
 
 @dataclass(frozen=True)
@@ -45,8 +68,30 @@ class Cache:
         shared = Path("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir())
         return cls(root, shared / f"wheelyard-{os.getuid()}-{sha256_json(str(root))[:10]}")
 
-    def paths(self, names: tuple[str, ...]) -> list[Path]:
-        return [root / name for root in dict.fromkeys((self.root, self.plain)) for name in names]
+    def _folders(self, names: Iterable[str]) -> list[Path]:
+        roots = dict.fromkeys((self.root, self.plain))
+        return [root / name for name in names for root in roots]
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its folder has other things in it too."""
+        return any(
+            path.name not in _NAMES and not path.name.startswith((".", _LOCK)) for path in self.root.glob("*")
+        )
+
+    def _own_entries(self, *names: str) -> list[Path]:
+        """What wheelyard can show that it put in these of its folders."""
+        if self.is_shared:
+            names = tuple(name for name in names if name not in _ALSO_OTHER_PROGRAMS)
+        entries = []
+        for folder in self._folders(names):
+            found = [path for path in folder.glob("*") if re.fullmatch(_NAMES[folder.name], path.name)]
+            if folder.name == "results":
+                found = [
+                    path for step in found for path in step.glob("*") if _RESULT_FILE.fullmatch(path.name)
+                ]
+            entries += found
+        return entries
 
     @contextlib.contextmanager
     def claimed(self, on_wait: Callable[[], object], *, alone: bool = False) -> Iterator[None]:
@@ -56,11 +101,10 @@ class Cache:
             self.plain.mkdir(mode=0o700, exist_ok=True)
             if self.plain.lstat().st_uid != os.getuid():
                 raise UnusableEnvironment(f"{self.plain} belongs to another user", "Have it removed.")
-        with locks.hold(self.root / "in-use.lock", shared=not alone, on_wait=on_wait):
-            for parent in self.paths(("work",)):
-                for folder in parent.glob("wheelyard-*"):
-                    if owner.is_abandoned(folder.name):
-                        discard(folder)
+        with locks.hold(self.root / _LOCK, shared=not alone, on_wait=on_wait):
+            for folder in self._own_entries("work"):
+                if owner.is_abandoned(folder.name):
+                    discard(folder)
             yield
 
     @contextlib.contextmanager
@@ -78,39 +122,46 @@ class Cache:
         """Remove the results that no run has used for so long, and all files that no result refers to."""
         oldest = time.time() - days * 86400
         wanted = set()
-        for path in self.root.glob("results/*/*.json"):
+        for path in [path for path in self._own_entries("results") if path.suffix == ".json"]:
             with contextlib.suppress(ValueError, msgspec.DecodeError):
                 if path.stat().st_mtime > oldest:
                     wanted.add(msgspec.json.decode(path.read_bytes(), type=Pointer).object)
                     continue
             path.unlink()
             path.with_suffix(".key").unlink(missing_ok=True)
-        unused = [path for path in self.root.glob("objects/*") if path.name not in wanted]
+        unused = [path for path in self._own_entries("objects") if path.name not in wanted]
         # ccache keeps its own entries within its size.
         unused += [path for path in self.root.glob("ccache/cython/*") if path.stat().st_mtime <= oldest]
-        for path in (*unused, *self.paths(("work", "locks", *_RETIRED))):
+        unused.append(self.root / "ccache/deflate")  # only the first release made this
+        for path in (*unused, *self._own_entries("work", "locks", "trash")):
             remove_tree(path)
 
     def remove_all(self) -> None:
-        for names in (*PARTS.values(), _RETIRED):
-            for path in self.paths(names):
-                remove_tree(path)
+        entries = self._own_entries(*_NAMES)
+        for path in entries:
+            remove_tree(path)
+        for folder in (*(path.parent for path in entries), *self._folders(_NAMES)):
+            with contextlib.suppress(OSError):  # it is not there, or not empty
+                folder.rmdir()
 
     def sizes(self) -> dict[str, int]:
         seen: set[int] = set()
         return {
-            title: sum(_size(folder, seen) for folder in self.paths(names)) for title, names in PARTS.items()
+            title: sum(_size(path, seen) for path in self._own_entries(*names))
+            for title, names in PARTS.items()
         }
 
 
-def _size(folder: Path, seen_inodes: set[int]) -> int:
+def _size(entry: Path, seen_inodes: set[int]) -> int:
     """Hard links take space once, so an inode that was seen before does not count."""
+    files = [os.path.join(parent, name) for parent, _, names in os.walk(entry) for name in names]
+    if entry.is_file():
+        files.append(str(entry))
     total = 0
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with contextlib.suppress(FileNotFoundError):
-                status = os.lstat(os.path.join(parent, name))
-                if status.st_ino not in seen_inodes:
-                    seen_inodes.add(status.st_ino)
-                    total += status.st_size
+    for path in files:
+        with contextlib.suppress(FileNotFoundError):
+            status = os.lstat(path)
+            if status.st_ino not in seen_inodes:
+                seen_inodes.add(status.st_ino)
+                total += status.st_size
     return total

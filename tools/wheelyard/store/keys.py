@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from wheelyard.base.text import abridged
+from wheelyard.base.text import abridged, valid_unicode
 
 _NAMES_SHOWN = 3
 
@@ -30,11 +30,12 @@ class Key:
     def changes_since(self, earlier_record: bytes) -> str:
         """Such as `source changed: src/a.c, src/b.c (new)`; empty if nothing did."""
         earlier, now = (json.loads(record)["inputs"] for record in (earlier_record, self.record))
-        return "; ".join(
+        changes = [
             _describe_change(name, earlier.get(name), now.get(name))
             for name in dict.fromkeys((*self.inputs, *earlier))
             if earlier.get(name) != now.get(name)
-        )
+        ]
+        return valid_unicode("; ".join(changes))
 
 
 def _changed_names(earlier: Mapping[str, Any], now: Mapping[str, Any]) -> Iterator[str]:

@@ -40,7 +40,7 @@ class StyleJob:
             # The same result from every folder, unless a project inside has style settings of its own.
             root, self._settings = top, load_project(top).settings().style
         self.repository = Repository(root, top)
-        self._tools = chosen_tools(self._settings)
+        self._tools = chosen_tools(self._settings, self.repository.root.name)
         self._without_excluded = excluder(self._settings.exclude)
 
     def everything(self, reason: str = "") -> Scope:

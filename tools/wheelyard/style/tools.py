@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from typing import Literal
 
 import msgspec
@@ -61,6 +62,7 @@ _RUFF = Tool(
     user_config=("ruff/.ruff.toml", "ruff/ruff.toml", "ruff/pyproject.toml"),
     config_links=r"""\bextend\s*=\s*["']([^"']+)""",
 )
+_RUFF_EXCLUDES = ("_build", "buck-out", "dist", "node_modules", "site-packages", "venv", ".venv")
 _RUFF_CHECK = ("ruff", "check", "--no-cache", "--force-exclude", "--output-format=concise")
 _RUFF_FORMAT = ("ruff", "format", "--no-cache", "--force-exclude")
 # Its commands clear `-format`: with one set, even by its config, it always exits with 0.
@@ -205,9 +207,23 @@ def _customise(tool: Tool, chosen: ToolSettings) -> Tool:
     return msgspec.structs.replace(tool, **changes)
 
 
-def chosen_tools(settings: StyleSettings) -> list[Tool]:
+def _in_folder(tool: Tool, root_name: str) -> Tool:
+    """ruff holds the project's own folder to its exclusions too, and under `dist` would read nothing."""
+    if tool.source != _RUFF.source or root_name not in _RUFF_EXCLUDES:
+        return tool
+    others = json.dumps([name for name in _RUFF_EXCLUDES if name != root_name])
+    commands = {name: getattr(tool, name) for name in ("check", "format", "screen", "lists_read")}
+    changed = {
+        name: (*words[:2], f"--config=exclude={others}", *words[2:])
+        for name, words in commands.items()
+        if words
+    }
+    return msgspec.structs.replace(tool, **changed)
+
+
+def chosen_tools(settings: StyleSettings, root_name: str) -> list[Tool]:
     """The built-in table with a project's changes."""
-    tools = {tool.name: tool for tool in BUILT_IN}
+    tools = {tool.name: _in_folder(tool, root_name) for tool in BUILT_IN}
     for name, chosen in settings.tool.items():
         if name in WHOLE_REPOSITORY_CHECKS:
             if chosen != ToolSettings(exclude=chosen.exclude):

@@ -12,13 +12,15 @@ from msgspec.structs import replace
 
 from wheelyard import __version__
 from wheelyard.base.errors import UsageError, WheelyardError
-from wheelyard.base.files import copy_atomically, file_within, prepare_output_folder, remove_tree, sha256_file
+from wheelyard.base.files import copy_atomically, file_within, remove_tree, sha256_file
 from wheelyard.base.text import abridged
 from wheelyard.inside.wheelyard_runner import orders
+from wheelyard.report.folder import claim_output_folder, withdraw_verdict
 from wheelyard.report.write import write_outputs
+from wheelyard.results.evidence import Source
 from wheelyard.results.folders import Part, Recorded, mismatches, read_parts, read_recorded, stored_evidence
 from wheelyard.results.records import read_recording
-from wheelyard.results.report import BUILD_FIELDS, FILE_NAME, Report, Source, StepResult, TargetResult
+from wheelyard.results.report import BUILD_FIELDS, FILE_NAME, Report, StepResult, TargetResult
 from wheelyard.results.suite import UNTARGETED_FOLDER, SuiteResult, join_recordings, results_folder
 from wheelyard.results.verdict import Evidence, decide
 
@@ -38,11 +40,13 @@ class _Inputs:
 
 def merge(given: Sequence[Path], out: Path, expected: Sequence[str] = ()) -> Report:
     """The merged report, which is also written to `out` with all that a release needs."""
+    if not any(folder.resolve() == out.resolve() for folder in given):
+        withdraw_verdict(out)
     folders = _find_output_folders(given, out)
     inputs = _read_inputs(folders)
     problems = [*inputs.problems, *_mixed_commits(inputs.sources)]
-    prepare_output_folder(out)
-    (out / FILE_NAME).unlink(missing_ok=True)
+    claim_output_folder(out, inputs.parts)
+    (out / "run.log").write_text("merged nothing yet\n")  # by which the next run knows the folder for its own
 
     suites: dict[str, SuiteResult] = {}
     if suite := _join_suite([(recorded, None) for recorded in inputs.untargeted], out, ""):
@@ -55,11 +59,13 @@ def merge(given: Sequence[Path], out: Path, expected: Sequence[str] = ()) -> Rep
         target = _join_target(parts, suite, out, name in expected)
         targets.append(target)
         if name in expected and target.outcome == "partial":
-            problems.append(f"{name} is expected, and only the tests that arguments chose were run")
+            problems.append(f"{name} is expected, and only a part of its suite was run: {target.detail}")
     for name in expected:
         if name not in inputs.parts:
             verdict = decide(Evidence(faults=("it is missing: no folder has it",)))
-            targets.append(TargetResult(id=name, outcome=verdict.outcome, detail=verdict.detail))
+            targets.append(
+                TargetResult(id=name, outcome=verdict.outcome, detail=verdict.detail, claims=verdict.claims)
+            )
 
     all_passed = all(suite.ok for suite in suites.values()) and all(target.ok for target in targets)
     report = Report(
@@ -133,13 +139,16 @@ def _mixed_commits(sources: dict[Path, Source]) -> Iterator[str]:
     if len(commits) > 1:
         places = abridged(f"{folder} ({commit[:12]})" for commit, folder in commits.items())
         yield f"the folders come from different commits: {places}"
+        return
+    edits = {source.edits: str(folder) for folder, source in sources.items()}
+    if len(edits) > 1:
+        yield f"the folders come from different uncommitted changes: {abridged(edits.values())}"
 
 
 def _joint_source(sources: dict[Path, Source]) -> Source | None:
     if not sources:
         return None
-    first = next(iter(sources.values()))
-    return Source(commit=first.commit, dirty=any(source.dirty for source in sources.values()))
+    return max(sources.values(), key=lambda source: source.dirty)
 
 
 def _join_suite(
@@ -190,7 +199,12 @@ def _join_target(
         faults.append("it was built, but every shard of its tests is missing")
     verdict = decide(dataclasses.replace(evidence, faults=tuple(faults)))
     return replace(
-        target, outcome=verdict.outcome, detail=verdict.detail, steps=_join_steps(parts, suite, out)
+        target,
+        outcome=verdict.outcome,
+        detail=verdict.detail,
+        claims=verdict.claims,
+        evidence=evidence.observed,
+        steps=_join_steps(parts, suite, out),
     )
 
 

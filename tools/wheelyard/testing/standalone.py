@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterable
 from pathlib import Path
 
+import msgspec
+
 from wheelyard import __version__
+from wheelyard.base import process
 from wheelyard.base.errors import UsageError
-from wheelyard.base.files import prepare_output_folder, remove_tree, write_atomically
+from wheelyard.base.files import remove_tree, write_atomically
+from wheelyard.base.git import digest_of_edits, find_commit, find_top
+from wheelyard.base.text import abridged
 from wheelyard.github import actions
+from wheelyard.gpu.archs import VENDORS
+from wheelyard.gpu.usable import DriverAnswer
 from wheelyard.inside.wheelyard_runner import orders, supervisor
-from wheelyard.report import junit, page
+from wheelyard.inside.wheelyard_runner.rounds import RUNNER
+from wheelyard.report.folder import claim_output_folder
 from wheelyard.report.write import write_outputs
+from wheelyard.results.evidence import Source
 from wheelyard.results.job import SuiteJob, encode_job
-from wheelyard.results.report import FILE_NAME as REPORT_FILE
 from wheelyard.results.report import Report
 from wheelyard.results.suite import SuiteResult, read_results, results_folder
+
+_DRIVER_SECONDS = 600
 
 
 def coverage_sources(specs: Iterable[str]) -> dict[str, str]:
@@ -31,6 +42,27 @@ def coverage_sources(specs: Iterable[str]) -> dict[str, str]:
     return sources
 
 
+def find_driver(python: str) -> DriverAnswer | None:
+    """The first vendor's that shows this environment a device."""
+    for vendor in VENDORS:
+        if answer := process.ask(python, RUNNER, "devices", vendor, timeout=_DRIVER_SECONDS):
+            with contextlib.suppress(msgspec.DecodeError):  # that Python is about to be refused
+                driver = msgspec.json.decode(answer.splitlines()[-1], type=DriverAnswer)
+                if driver.devices:
+                    return driver
+    return None
+
+
+def source_of(folder: Path) -> Source | None:
+    """Files that git does not track are left out, since one shard's tests may have written them."""
+    top = find_top(folder)
+    commit = top and find_commit(top, "HEAD")
+    if not (top and commit):
+        return None
+    edits = digest_of_edits(top)
+    return Source(commit=commit, dirty=edits is not None, edits=edits)
+
+
 def _log_text(job: SuiteJob, suite: SuiteResult) -> str:
     settings = (f"{name} = {getattr(job, name)!r}" for name in job.__struct_fields__ if name != "timings")
     failures = (f"\n{test.outcome.upper()} {test.nodeid}\n{test.details}" for test in suite.failures)
@@ -40,11 +72,10 @@ def _log_text(job: SuiteJob, suite: SuiteResult) -> str:
 
 def run_job(job: SuiteJob, out: Path, python: str, timings_path: Path | None) -> tuple[Report, int]:
     """The report, which is also written to `out`, and the exit code."""
-    prepare_output_folder(out)
+    claim_output_folder(out)
+    source = source_of(Path.cwd())
     results = results_folder(out, "")
-    # If this run is killed, the last one's verdict must not pass for its own.
-    for stale in (out / REPORT_FILE, out / junit.FILE_NAME, out / page.FILE_NAME, results):
-        remove_tree(stale)
+    remove_tree(results)
     write_atomically(results / orders.JOB_FILE, encode_job(job))
     with actions.commands_stopped():
         supervisor.main(str(results), python)
@@ -52,9 +83,12 @@ def run_job(job: SuiteJob, out: Path, python: str, timings_path: Path | None) ->
     notes = []
     if not suite.whole:
         notes.append(f"This is shard {job.shard}; `wheelyard merge` judges the whole suite.")
+    if suite.missing_modules:
+        notes.append(f"Tests were skipped for want of {abridged(suite.missing_modules)}.")
     report = Report(
         ok=suite.ok,
         wheelyard=__version__,
+        source=source,
         notes=notes,
         problems=[each.message for each in suite.problems],
         tests=suite.tests,

@@ -54,9 +54,9 @@ def code_groups(libraries: Sequence[Library], vendor: str) -> list[set[str]]:
 
 def _lacking(promised: Sequence[Arch], archs: Collection[str]) -> list[str]:
     def has(arch: Arch) -> bool:
-        return arch.name in archs or (
-            arch.vendor == "rocm" and compatibility.how_it_runs(archs, arch.name) == "native"
-        )
+        if arch.vendor == "cuda":
+            return arch.name in archs
+        return compatibility.how_it_runs(archs, compatibility.usual_amd_mode(arch.name)) == "native"
 
     return [arch.name for arch in promised if not has(arch)]
 

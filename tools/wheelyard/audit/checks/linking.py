@@ -15,6 +15,7 @@ from wheelyard.audit.policy import (
     original_name,
     vendor_of_library,
 )
+from wheelyard.base.text import abridged
 
 _RELATIVE = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(/|$)")
 # Where a toolkit or the system is installed on a user's machine too.
@@ -122,12 +123,24 @@ def _is_install_folder(path: str) -> bool:
     return bool(_INSTALL_FOLDER.fullmatch(path)) and not {"..", "stubs"}.intersection(path.split("/"))
 
 
+def _build_paths(binary: Binary) -> list[str]:
+    return [each for each in binary.search_paths if not (_RELATIVE.match(each) or _is_install_folder(each))]
+
+
+def _searches(binary: Binary) -> bool:
+    """macOS looks in a library's RPATH only for names that ask for it, where Linux does for all."""
+    return binary.format != "mach-o" or any(name.startswith("@rpath/") for name in binary.needed)
+
+
+def unused_search_paths(binaries: Mapping[str, Binary]) -> list[str]:
+    paths = {path for binary in binaries.values() if not _searches(binary) for path in _build_paths(binary)}
+    return [f"build paths are left in RPATHs that no load uses: {abridged(sorted(paths))}"] if paths else []
+
+
 def check_search_paths(binaries: Mapping[str, Binary]) -> Iterator[Finding]:
     for path, binary in binaries.items():
-        left = [
-            each for each in binary.search_paths if not (_RELATIVE.match(each) or _is_install_folder(each))
-        ]
-        if left:
+        left = _build_paths(binary)
+        if left and _searches(binary):
             tool = "install_name_tool -delete_rpath" if binary.format == "mach-o" else "patchelf --set-rpath"
             listed = ", ".join(each or "an empty entry (the working directory)" for each in left)
             yield Finding(

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from packaging.tags import Tag
+from packaging.tags import Tag, compatible_tags, cpython_tags
 
 from wheelyard.audit.checks.system import manylinux_ceilings
 from wheelyard.audit.formats.binary import Binary, Format
@@ -58,13 +58,30 @@ def _platform(tag: str) -> _Platform | None:
     return None
 
 
+def programs_for_other_machines(binaries: Mapping[str, Binary], tags: Collection[Tag]) -> list[str]:
+    """Such as firmware. They are data only in a wheel that also has native code for its own machine."""
+    machines = {
+        machine for tag in tags if (platform := _platform(tag.platform)) for machine in platform.machines
+    }
+    foreign = {path: binary for path, binary in binaries.items() if machines.isdisjoint(binary.machines)}
+    if len(foreign) == len(binaries):
+        return []
+    return [
+        path
+        for path, binary in foreign.items()
+        if binary.format == "elf" and binary.is_program and not binary.needed
+    ]
+
+
 def for_this_platform(binaries: Mapping[str, Binary], tags: Collection[Tag]) -> dict[str, Binary]:
     """Leave out what is carried as data, such as the Windows launchers in a wheel for every system."""
     formats = {platform.format for tag in tags if (platform := _platform(tag.platform))}
+    firmware = set(programs_for_other_machines(binaries, tags))
     return {
         path: binary
         for path, binary in binaries.items()
         if binary.format != "device"
+        and path not in firmware
         and (binary.format in formats if formats else not (binary.format == "pe" and binary.is_program))
     }
 
@@ -109,6 +126,17 @@ def _check_binary(path: str, binary: Binary, platform: _Platform) -> Iterator[Fi
             f"the wheel is tagged {platform.tag}, but this needs {' and '.join(too_new)}",
             "Build against an older system, or let the repair tool choose the tag.",
         )
+
+
+def check_python(wheel: str, tags: Collection[Tag], version: str) -> Iterator[Finding]:
+    """Whether the target's own Python can install it, which may not be the one that built it."""
+    numbers = tuple(map(int, version.split(".")))
+    name = f"cp{numbers[0]}{numbers[1]}"
+    accepted = (*cpython_tags(numbers, [name], ["any"]), *compatible_tags(numbers, name, ["any"]))
+    offered = {f"{tag.interpreter}-{tag.abi}" for tag in tags}
+    if offered and offered.isdisjoint(f"{tag.interpreter}-{tag.abi}" for tag in accepted):
+        message = f"it is tagged {', '.join(sorted(offered))}, which Python {version} cannot install"
+        yield Finding("tags", wheel, message, "With `build.once`, build an abi3 or a py3-none wheel.")
 
 
 def is_extension_module(path: str) -> bool:

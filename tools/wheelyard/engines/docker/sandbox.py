@@ -59,12 +59,9 @@ class DockerSandbox(LocalFolder):
         self._user = user
         self._container: str | None = None
         self._lifetime = contextlib.ExitStack()
-        if spec.gpus and spec.gpus[0].vendor == "cuda":  # only these reach the container, numbered afresh
-            self.devices = [str(number) for number in range(len(spec.gpus))]
-            self._env = {}
-        else:
-            self.devices = [gpu.selector for gpu in spec.gpus]
-            self._env = visible_variables(spec.gpus)
+        self.has_network = spec.network
+        # Of NVIDIA's devices only those that are granted reach the container, where they are numbered afresh.
+        self._env = visible_variables([gpu for gpu in spec.gpus if gpu.vendor != "cuda"])
         # The rest of a reusable container is read-only, and these are emptied with the working folder.
         self._temporary: dict[str, Path] = {}
         if spec.reusable:

@@ -19,11 +19,18 @@ _DECLARATION = re.compile(
     r"\s*@test\s+['\"]?(?P<name>.*?)['\"]?\s+\{(\s.*)?$"
     r"|\s*(function\s+)?(?P<function>[^\s()]+)\s*(\(\))?\s+\{\s+#\s*@test\s*$"
 )
+_VENDORED = re.compile(r"bats-(core|support|assert|file|detik|mock)")
 
 
 class BatsPlugin:
     def __init__(self, program: str | None) -> None:
         self._program = program
+
+    def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
+        """A copy of bats, or of one of its helper libraries, comes with tests of its own."""
+        if _VENDORED.fullmatch(collection_path.name) or (collection_path / "libexec/bats-core").is_dir():
+            return True
+        return None
 
     def pytest_collect_file(self, file_path: Path, parent: pytest.Collector) -> BatsFile | None:
         if file_path.suffix != ".bats":
@@ -48,6 +55,7 @@ class BatsFile(pytest.File):
         self._numbers: dict[BatsTest, int] = {}
         self._process: subprocess.Popen[bytes] | None = None
         self._stream: TapStream | None = None
+        self._a_test_failed = False
 
     def collect(self) -> Iterator[BatsTest]:
         count = self._count()
@@ -88,6 +96,12 @@ class BatsFile(pytest.File):
         selected = set(self.session.items)
         tests = [test for test in self._tests if test in selected]
         command = [str(self._program), "--tap", "--print-output-on-failure"]
+        # bats looks for it only beside the file, where `bats -r` would take that of the folder it is given.
+        folders = (
+            each for each in self.path.parents if each.is_relative_to(self.config.invocation_params.dir)
+        )
+        if setup := next(filter(Path.is_file, (each / "setup_suite.bash" for each in folders)), None):
+            command += ["--setup-suite-file", str(setup)]
         if len(tests) < len(self._tests) and all(test.description for test in tests):
             names = (re.sub(r"([][\\.^$*+?(){}|])", r"\\\1", test.description or "") for test in tests)
             command += ["--filter", f"^({'|'.join(names)})$"]
@@ -107,7 +121,9 @@ class BatsFile(pytest.File):
     def result_of(self, test: BatsTest) -> TapResult:
         if self._stream is None:
             self._stream = self._start()
-        return self._stream.result(self._numbers[test])
+        result = self._stream.result(self._numbers[test])
+        self._a_test_failed |= not result.ok
+        return result
 
     def teardown(self) -> None:
         process, self._process = self._process, None
@@ -118,9 +134,15 @@ class BatsFile(pytest.File):
                 process.terminate()
                 return
             trouble = self._stream.finish()
-        if trouble or (process.returncode and not self._stream.saw_failure):
-            message = trouble or f"bats exited with code {process.returncode}\n{self._stream.preamble}"
-            pytest.fail(message, pytrace=False)
+        if trouble:
+            pytest.fail(trouble, pytrace=False)
+        # A test can write `ok` in another's name. Failures of tests that were not selected do not count.
+        selected = {number for test, number in self._numbers.items() if test in self.session.items}
+        failures = self._stream.failures()
+        own = [failure.title for number, failure in failures.items() if number in selected]
+        if process.returncode and not self._a_test_failed and (own or not failures):
+            lines = [f"bats exited with code {process.returncode}", *own, self._stream.preamble]
+            pytest.fail("\n".join(lines), pytrace=False)
 
 
 class BatsTest(pytest.Item):

@@ -2,17 +2,22 @@
 
 from __future__ import annotations
 
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import pytest
 
 from . import internals
 
 Node = pytest.Item | pytest.Collector
+# Those of pytest-dependency, pytest-depends and pytest-order, and that of pytest's own recipe for steps.
+TYING_MARKS = ("dependency", "depends", "order", "incremental")
+_TYING_MARK = re.compile(rf"mark\.({'|'.join(TYING_MARKS)})\b".encode())
 
 
 class Discovery:
@@ -39,14 +44,20 @@ class Discovery:
             sys.modules["conftest"] = module
 
 
-def size_and_checksum(path: Path) -> tuple[int, int]:
-    """Of a file's content, whichever line ends its checkout has."""
+class Content(NamedTuple):
+    size: int
+    checksum: int
+    ties_tests: bool
+
+
+def read_content(path: Path) -> Content:
+    """The same whichever line ends its checkout has."""
     try:
         with open(path, "rb", buffering=0) as stream:
             content = stream.read().replace(b"\r\n", b"\n")
     except OSError:
-        return 0, 0  # collecting it will say what is wrong
-    return len(content), zlib.crc32(content)
+        return Content(0, 0, False)  # collecting it will say what is wrong
+    return Content(len(content), zlib.crc32(content), bool(_TYING_MARK.search(content)))
 
 
 def filters(config: pytest.Config) -> dict[str, str]:

@@ -57,6 +57,8 @@ def _spelled_in(value: object, parameter_id: str) -> bool:
 
 def unit_of(item: pytest.Item, key: str) -> str:
     """An id such as `test[case0]` names a position, which a set can give to another value next time."""
+    if item.getparent(pytest.Module) is None:  # another collector's, whose file is never split
+        return ""
     name = name_in_file(key)
     callspec = getattr(item, "callspec", None)
     if callspec is None:

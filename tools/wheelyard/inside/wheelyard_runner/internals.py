@@ -1,4 +1,4 @@
-"""Every use of a private name of pytest, pytest-xdist or execnet. ruff refuses one anywhere else.
+"""Every use of a private name of pytest, its plugins or execnet. ruff refuses one anywhere else.
 
 Each is here because the public interface has no way to do it. The runner's tests exercise them all, and
 `nox -s lowest` repeats those tests on the oldest releases that wheelyard supports.
@@ -36,6 +36,21 @@ def captured_streams(config: pytest.Config) -> Iterator[tuple[str, int, IO[Any]]
         capture: Any = getattr(capturing, name, None)
         if hasattr(capture, "targetfd"):
             yield name, capture.targetfd, capture.tmpfile
+
+
+def take_cov_threshold(config: pytest.Config) -> tuple[float, int] | None:
+    """pytest-cov's threshold and its precision, if it has one. It no longer enforces it then."""
+    plugin = config.pluginmanager.getplugin("_cov")
+    if plugin is None or plugin.cov_controller is None or not plugin.options.cov_fail_under:
+        return None
+    least, plugin.options.cov_fail_under = plugin.options.cov_fail_under, None
+    return least, getattr(plugin.options, "cov_precision", 0) or 0
+
+
+def cov_meter(config: pytest.Config) -> Any:
+    """pytest-cov's `Coverage`, which has the data of all workers once the tests have run."""
+    plugin: Any = config.pluginmanager.getplugin("_cov")
+    return plugin.cov_controller.cov
 
 
 def skip_at_item(reason: str) -> NoReturn:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TextIO
 
 from .journal import shortened
 from .orders import FORMAT
+from .planner import TIED
 
 NO_DEVICE = "needs a GPU, and there is none"
 _FAILURES_IN_FULL = 200
@@ -28,6 +29,7 @@ class FailedTest(NamedTuple):
 class Ledger:
     def __init__(self, stream: TextIO, has_device: bool) -> None:
         self.positions: dict[Key, int] | None = None  # the shard's tests, once they are collected
+        self.tied: set[Key] = set()  # those that depend on each other
         self.done: set[Key] = set()
         self.failures: dict[Key, FailedTest] = {}
         self.collectors: dict[Key, dict[str, Any]] = {}
@@ -58,6 +60,7 @@ class Ledger:
 
     def collected(self, tests: list[list[Any]], **fields: object) -> None:
         self.positions = {(file, key): position for file, key, position, _, _ in tests}
+        self.tied = {(file, key) for file, key, _, unit, _ in tests if unit == TIED}
         self.write(
             "collection", tests=[(file, key, unit, gpu) for file, key, _, unit, gpu in tests], **fields
         )

@@ -12,6 +12,7 @@ import coverage
 import pytest
 
 from .orders import FORMAT, Orders
+from .thresholds import measured_part
 
 
 def measure(config: pytest.Config, orders: Orders) -> None:
@@ -63,4 +64,10 @@ def main(destination: str) -> int:
         files[_repository_path(file, places)] = {"statements": statements, "missing": missing}
     with open(destination, "w", encoding="utf-8") as stream:
         json.dump({"format": FORMAT, "files": files}, stream)
+    if least := meter.config.fail_under:
+        part = measured_part(
+            meter, least, meter.config.precision, lambda file: _repository_path(file, places)
+        )
+        with open(request["threshold"], "w", encoding="utf-8") as stream:
+            json.dump(part, stream)
     return 0

@@ -48,7 +48,10 @@ def of_collector(report: pytest.CollectReport) -> Outcome:
 
 
 def of_test(reports: Sequence[pytest.TestReport]) -> Outcome:
-    if failures := [report for report in reports if report.outcome == "failed"]:
+    # pytest-rerunfailures marks the end of each earlier try, whose failed subtests no longer count.
+    tries = [index for index, report in enumerate(reports) if str(report.outcome) == "rerun"]
+    last_try = reports[tries[-1] + 1 :] if tries else reports
+    if failures := [report for report in last_try if report.outcome == "failed"]:
         return _trouble("error" if failures[0].when in ("setup", "teardown") else "failed", failures, reports)
     # A subtest's report has a context, and its skip is not the test's.
     own = [report for report in reports if not hasattr(report, "context")]
@@ -58,8 +61,8 @@ def of_test(reports: Sequence[pytest.TestReport]) -> Outcome:
             return {"outcome": outcome, "message": shortened(str(report.wasxfail), _MESSAGE_LIMIT)}
         if report.outcome == "skipped":
             return {"outcome": "skipped", "message": _skip_reason(report)}
-    if reruns := [report for report in reports if str(report.outcome) == "rerun"]:  # pytest-rerunfailures
-        return _trouble("flaky", reruns, reports)
+    if tries:
+        return _trouble("flaky", [reports[index] for index in tries], reports)
     if any(report.when == "call" for report in own):
         return {"outcome": "passed"}
     return {"outcome": "not-run", "message": "pytest did not call it"}

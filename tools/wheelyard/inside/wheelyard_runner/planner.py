@@ -24,12 +24,15 @@ _FILL = 1.02
 _PRICE_OF_FEWER_IMPORTS = 1.05
 _SECONDS_PER_BYTE = 1e-4
 _LEAST_SECONDS = 1e-3
+# The unit of every test in a file whose tests depend on others. All such files stay in one process.
+TIED = "(tied)"
 
 
 class SourceFile(NamedTuple):
     name: str
     size: int
     divisible: bool = True
+    tied: bool = False
 
 
 @dataclass
@@ -113,6 +116,21 @@ def _deal(pieces: Iterable[_Piece], share: float, count: int) -> tuple[dict[str,
 
 
 def plan_files(
+    files: Sequence[SourceFile], timings: Mapping[str, TimingFields], count: int
+) -> dict[str, Placement]:
+    """Files whose tests depend on others are placed as if they were one."""
+    tied = sorted(file for file in files if file.tied)
+    if not tied:
+        return _plan_apart(files, timings, count)
+    weights = _weights(sorted(files), timings)
+    together = SourceFile(tied[0].name, sum(file.size for file in tied), divisible=False)
+    timing = TimingFields(seconds=math.fsum(weights[file.name] for file in tied), units={})
+    others = [file for file in files if not file.tied]
+    plan = _plan_apart([together, *others], {**timings, together.name: timing}, count)
+    return plan | {file.name: plan[together.name] for file in tied}
+
+
+def _plan_apart(
     files: Sequence[SourceFile], timings: Mapping[str, TimingFields], count: int
 ) -> dict[str, Placement]:
     """A heavy file goes to as few shards as can hold it, unless scattering it is clearly quicker."""

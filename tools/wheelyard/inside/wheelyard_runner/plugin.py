@@ -14,6 +14,7 @@ from .journal import Journal, shortened
 from .orders import Orders, read_orders
 from .recorder import Recorder
 from .selection import ShardSelection
+from .thresholds import PytestCovThreshold
 
 _ORDERS = pytest.StashKey[Orders]()
 
@@ -86,6 +87,8 @@ def pytest_configure(config: pytest.Config) -> None:
     crashes = crash_recorder(folder)
     crashes.catch_faults()
     config.addinivalue_line("markers", "gpu: needs a GPU, and is reported as not run where there is none")
+    if not hasattr(config, "workerinput"):
+        config.pluginmanager.register(PytestCovThreshold(crashes.journal))
     distributes = config.getoption("dist", "no") != "no" and config.getoption("tx", None)
     if distributes and not config.option.collectonly:
         from .workers import Controller
@@ -94,7 +97,11 @@ def pytest_configure(config: pytest.Config) -> None:
         crashes.journal.write("configured", "controller", config.option.maxfail)
         return
     selection = ShardSelection(config, folder, orders, crashes.journal)
-    for part in (BatsPlugin(orders["job"]["bats"]), selection, Recorder(selection, orders, crashes.journal)):
+    for part in (
+        BatsPlugin(orders["job"]["bats"]),
+        selection,
+        Recorder(selection, folder, orders, crashes.journal),
+    ):
         config.pluginmanager.register(part)
     crashes.journal.write("configured", "tester", config.option.maxfail)
 

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .journal import Journal, shortened
-from .planner import function_of
+from .planner import TIED, function_of
 
 Test = tuple[str, str]  # file and key
 Unit = list[Test]
@@ -34,6 +34,8 @@ class _Worker:
 
 def _unit_name(row: Sequence[Any], mode: str) -> tuple[str, str]:
     file, key, unit, group = row
+    if unit == TIED:
+        return "", TIED
     if mode == "loadgroup" and group:
         return "", group
     if mode == "loadscope" and unit:

@@ -11,14 +11,16 @@ from time import perf_counter
 import pytest
 
 from . import internals
-from .bats import BatsFile, BatsTest
-from .discovery import Discovery, Node, filters, size_and_checksum
+from .discovery import TYING_MARKS, Discovery, Node, filters, read_content
 from .identity import FileNames, Identity, matches, name_in_file, unit_of
 from .journal import Journal, printable
 from .ledger import NO_DEVICE
 from .orders import Orders
 from .outcomes import of_collector
-from .planner import Placement, SourceFile, deal_units, function_of, plan_files
+from .planner import TIED, Placement, SourceFile, deal_units, function_of, plan_files
+
+# What other collectors find, such as the cells of a notebook, may well depend on what ran before it.
+_PYTHON_NODES = (pytest.Module, pytest.Class, pytest.Function)
 
 
 class ShardSelection:
@@ -96,14 +98,14 @@ class ShardSelection:
         return any(file == each or file.startswith(f"{each}/") for each in troubled)
 
     def _make_plan(self, nodes: dict[str, Node]) -> None:
-        contents = {file: size_and_checksum(node.path) for file, node in nodes.items()}
+        contents = {file: read_content(node.path) for file, node in nodes.items()}
         files = [
-            SourceFile(file, contents[file][0], not isinstance(node, BatsFile | BatsTest))
+            SourceFile(file, contents[file].size, isinstance(node, _PYTHON_NODES), contents[file].ties_tests)
             for file, node in nodes.items()
         ]
         self._plan = plan_files(files, self._job["timings"], self._job["shard"]["count"])
         if self._leads:
-            planned = {file: [contents[file][1], each.shards] for file, each in self._plan.items()}
+            planned = {file: [contents[file].checksum, each.shards] for file, each in self._plan.items()}
             self._journal.write("plan", planned, filters(self._config))
 
     @property
@@ -144,13 +146,15 @@ class ShardSelection:
     def _identify(self, items: list[pytest.Item]) -> dict[str, dict[pytest.Item, Identity]]:
         files: dict[str, dict[pytest.Item, Identity]] = defaultdict(dict)
         seen: Counter[tuple[str, str]] = Counter()
+        tied = {item.path for item in items if any(mark.name in TYING_MARKS for mark in item.iter_markers())}
         for item in sorted(items, key=lambda each: self._positions.get(each, -1)):
             file, key = self._names.of(item.path), printable(item.nodeid)
             seen[file, key] += 1
             if seen[file, key] > 1:
                 key = f"{key}\0{seen[file, key]}"
             gpu = item.get_closest_marker("gpu") is not None or self._named_gpu(file, item)
-            files[file][item] = Identity(file, key, self._positions.get(item, -1), unit_of(item, key), gpu)
+            unit = TIED if item.path in tied else unit_of(item, key)
+            files[file][item] = Identity(file, key, self._positions.get(item, -1), unit, gpu)
         return files
 
     def _narrow_tests(self, session: pytest.Session) -> None:
@@ -214,9 +218,7 @@ class ShardSelection:
             identity = self.identities[item]
             mark = item.get_closest_marker("xdist_group")
             group = mark and str(mark.args[0] if mark.args else mark.kwargs.get("name", "default"))
-            rows.append(
-                (identity.file, identity.key, "" if isinstance(item, BatsTest) else identity.unit, group)
-            )
+            rows.append((identity.file, identity.key, identity.unit, group))
         with open(f"{self._folder}/{self._worker}.collection", "w", encoding="utf-8") as stream:
             json.dump(rows, stream)
 

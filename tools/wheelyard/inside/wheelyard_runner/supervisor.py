@@ -96,7 +96,9 @@ class Supervisor:
         failures = self._ledger.failures
         if len(failures) > MOST_FAILURES_TO_RETRY:
             return None
-        return next((key for key, each in failures.items() if each.attempts <= self._job["retries"]), None)
+        # Alone, a test that others depend on could pass, and leave them skipped.
+        loose = (key for key in failures if key not in self._ledger.tied)
+        return next((key for key in loose if failures[key].attempts <= self._job["retries"]), None)
 
     def _retry(self, key: Key) -> None:
         _say(f"wheelyard: retrying {nodeid_of(key[1])} in a new process")
@@ -147,7 +149,7 @@ class Supervisor:
         self._shown.update(ledger.failures)
         if stopped := next((each.stopped for each in watched if each.stopped), ""):
             self.reason = f"the session was stopped: {stopped}"
-        # Exit code 1 with no failed test is a plugin's own verdict, such as a coverage threshold.
+        # Exit code 1 with no failed test is a plugin's own verdict.
         saw_failures = main.returned == 1 and any(each.tests_failed for each in watched)
         explained = casualties or saw_failures or ledger.retrying or self._too_many_failures()
         if main.returned not in (0, _NO_TESTS, None) and not explained:
@@ -161,10 +163,18 @@ class Supervisor:
                 _show(nodeid_of(key[1]), failure.outcome.get("details", ""))
 
     def export_coverage(self, results: str) -> None:
-        request = {"data": f"{self._scratch}/coverage", "sources": self._job["coverage"]}
+        threshold = f"{self._scratch}/threshold.json"
+        request = {
+            "data": f"{self._scratch}/coverage",
+            "sources": self._job["coverage"],
+            "threshold": threshold,
+        }
         command = [self._python, RUNNER, "coverage", f"{results}/{COVERAGE_FILE}"]
         if subprocess.run(command, input=json.dumps(request), text=True, check=False).returncode:
             self._ledger.problem("coverage could not be measured; the log says why")
+        elif os.path.exists(threshold):
+            with open(threshold, encoding="utf-8") as stream:
+                self._ledger.write("threshold", tool="wheelyard", **json.load(stream))
 
 
 @contextlib.contextmanager

@@ -26,7 +26,6 @@ class TapResult:
 
 class TapStream:
     def __init__(self, descriptor: int, expected: int) -> None:
-        self.saw_failure = False
         self._descriptor = descriptor
         self._expected = expected
         self._buffer = b""
@@ -52,6 +51,9 @@ class TapStream:
                 self._open = None
         return found or TapResult(False, "bats ended without running it", output=self._loose)
 
+    def failures(self) -> dict[int, TapResult]:
+        return {number: result for number, result in self._results.items() if not result.ok}
+
     def finish(self) -> str:
         """Read to the end, and describe what went wrong there that belongs to no test."""
         while not self._ended:
@@ -76,7 +78,6 @@ class TapStream:
         result = TapResult(ok, found["title"] if ok else f"not ok: {found['title']}", skip, self._loose)
         self._loose = []
         self._open = None if ok else result
-        self.saw_failure |= not ok
         if not ok and found["title"] in _SETUP:
             self._setup_failure = result
         elif (not ok and found["title"] in _TEARDOWN) or number > self._expected:

@@ -114,6 +114,12 @@ class WatchedProcess:
         self._failing.clear()
         self._ledger.result(self._subject, max(seconds, 0.0), outcome)
 
+    def _on_opened(self) -> None:
+        self._ledger.write("opened")
+
+    def _on_threshold(self, tool: str, part: dict[str, Any]) -> None:
+        self._ledger.write("threshold", tool=tool, **part)
+
     def _on_problem(self, message: str) -> None:
         self._ledger.problem(message)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import json
 import os
+import shlex
 import shutil
 import zipfile
 from pathlib import Path
@@ -12,9 +13,9 @@ from typing import Any
 
 import pyproject_hooks
 
-from . import compilers
+from . import compilers, cxx_runtime, generated
 from .common import StepError, activate, ask, call, elf_files, hand_over, phase, prepend, run_before, run_path
-from .jobs import MORE_REQUIREMENTS_FILE, BuildJob, Compilation
+from .jobs import ASKED_GIT_FILE, MORE_REQUIREMENTS_FILE, SHARES_CXX_FILE, STALE_FILE, BuildJob, Compilation
 
 
 def _offer_prefixes(prefixes: list[Path]) -> None:
@@ -34,8 +35,11 @@ def _config_settings(work: Path, job: BuildJob) -> dict[str, str | list[str]]:
     return job.config_settings
 
 
-def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> None:
-    """Save the libraries that the wheel needs from this folder, which the repair step will not see."""
+def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> list[Path]:
+    """Save the libraries that the wheel needs from this folder, which the repair step will not see.
+
+    Gives all of its libraries, with those.
+    """
     unpacked, kept = work / "unpacked", work / "out/libraries"
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall(
@@ -44,6 +48,7 @@ def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> N
     pending = list(elf_files(unpacked.rglob("*")))
     present = {library.name for library in pending}
     usual = [*os.environ.get("LD_LIBRARY_PATH", "").split(":"), f"{work}/prefix/lib", f"{work}/prefix/lib64"]
+    usual.append(f"{work}/static-cxx")
     while pending:
         library = pending.pop()
         folders = [entry.replace("$ORIGIN", str(library.parent)) for entry in run_path(library)] + usual
@@ -55,6 +60,20 @@ def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> N
                 kept.mkdir(exist_ok=True)
                 shutil.copy(found, kept / Path(name).name)
                 pending.append(found)
+    return list(elf_files([*unpacked.rglob("*"), *kept.glob("*")]))
+
+
+def _stand_in_for_git(work: Path, job: BuildJob) -> None:
+    variables = {
+        "real": shutil.which("git") or "false",
+        "sources": str(work / job.package),
+        "checkout": job.checkout or "",
+        "asked": str(work / ASKED_GIT_FILE),
+    }
+    lines = "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+    script = work / "bin/git"
+    script.write_text(Path(__file__).with_name("git.sh").read_text().replace("# @variables@", lines))
+    script.chmod(0o755)
 
 
 def _call_backend(work: Path, job: BuildJob) -> Path | None:
@@ -88,6 +107,8 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
         libraries.append(Path(job.prefixes["packages"]))
     _offer_prefixes(libraries)
     compilers.set_up(work, job)
+    _stand_in_for_git(work, job)
+    translations = generated.outdate_translations(work / job.package)
     run_before(work, job.before, work / job.package)
     compilers.list_headers(work)  # again, since those commands may have added some
     if shell:
@@ -104,5 +125,9 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
         remedy = "Use a backend that builds sdists and wheels: each wheel is built from its sdist."
         raise StepError(f"{job.backend} cannot build this {job.kind}", remedy=remedy) from error
     if built and job.kind == "wheel":
-        _keep_needed_libraries(work, built, job.not_bundled)
+        libraries = _keep_needed_libraries(work, built, job.not_bundled)
+        if job.compilation.static_cxx and cxx_runtime.share_cxx_objects(libraries):
+            (work / SHARES_CXX_FILE).touch()
+        stale = generated.stale_translations(work, translations)
+        (work / STALE_FILE).write_text("".join(f"{path.relative_to(work / job.package)}\n" for path in stale))
         compilers.summarize(work, job)

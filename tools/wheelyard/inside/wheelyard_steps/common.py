@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 import subprocess
+import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
@@ -12,16 +13,16 @@ from typing import NoReturn
 from .jobs import PHASE_FILE
 
 _SHARED_LIBRARY_OR_PROGRAM = (b"\2\0", b"\3\0")  # ELF's e_type
-_GPU_MACHINES = (b"\xbe\0", b"\xe0\0")  # ELF's e_machine: NVIDIA's and AMD's
 
 
 class StepError(Exception):
     """With a remedy, the user is shown this very error. Without, the harness goes by the exit and the log."""
 
-    def __init__(self, message: str, code: int = 1, remedy: str = "") -> None:
+    def __init__(self, message: str, code: int = 1, remedy: str = "", claim: str | None = None) -> None:
         super().__init__(message)
         self.code = code
         self.remedy = remedy
+        self.claim = claim
 
 
 def phase(work: Path, doing: str) -> None:
@@ -76,19 +77,20 @@ def run_before(work: Path, commands: Sequence[str], folder: Path) -> None:
         call(["sh", "-ec", command], folder)
 
 
+def _elf_header(path: Path) -> bytes:
+    with path.open("rb") as stream:
+        return stream.read(20)
+
+
 def elf_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """The shared libraries and programs among `paths`."""
+    """The shared libraries and programs for this machine among `paths`. Any other machine's are data."""
+    own_machine = _elf_header(Path(sys.executable))[18:20]
     for path in paths:
         if path.is_symlink() or not path.is_file():
             continue
-        with path.open("rb") as stream:
-            header = stream.read(20)
+        header = _elf_header(path)
         kind, machine = header[16:18], header[18:20]
-        if (
-            header.startswith(b"\x7fELF")
-            and kind in _SHARED_LIBRARY_OR_PROGRAM
-            and machine not in _GPU_MACHINES
-        ):
+        if header.startswith(b"\x7fELF") and kind in _SHARED_LIBRARY_OR_PROGRAM and machine == own_machine:
             yield path
 
 

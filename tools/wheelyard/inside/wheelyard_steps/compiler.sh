@@ -4,6 +4,54 @@
 # compilers.py puts each compiler's own functions at the mark below.
 # @functions@
 
+# A wheel is for every processor of its platform. Refusing the flag also makes a build that only tries it
+# go on without.
+refuse_native() {
+  native='' previous=''
+  for word; do
+    case $word in
+      @*) [ -f "${word#@}" ] && grep -qE -e '-m(arch|cpu)=native' "${word#@}" && native=-march=native ;;
+      *-march=native* | *-mcpu=native* | -xHost | -arch=native | --*-arch*=native) native=$word ;;
+      native) case $previous in -arch | --gpu-architecture) native="$previous native" ;; esac ;;
+      -march=*) [ "$native" = -march=native ] && native='' ;;
+    esac
+    previous=$word
+  done
+  [ -n "$native" ] || return 0
+  printf '%s\n' "$native" >>"$native_flags"
+  [ -n "$allows_native" ] && return 0
+  echo "wheelyard: error: $native builds for this very processor, and the wheel would crash on others" >&2
+  exit 1
+}
+
+# A header that the build has made can hide one that an earlier build read, so those on the search path are
+# part of the key. Files of options may name any folder, and then all count.
+list_generated_headers() {
+  is_folder=''
+  for word; do
+    shift
+    folder=''
+    case $word in
+      -I | -isystem | -iquote) is_folder=1 && continue ;;
+      @* | --options-file*) set -- "$@" "$work/src" "$work/build" ;;
+      -I*) folder=${word#-I} ;;
+      -isystem*) folder=${word#-isystem} && folder=${folder#=} ;;
+      -iquote*) folder=${word#-iquote} ;;
+      *) [ -n "$is_folder" ] && folder=$word ;;
+    esac
+    is_folder=''
+    case $folder in
+      '' | "$work"/env/* | "$work"/cuda/*) ;;
+      "$work"/*) set -- "$@" "$folder" ;;
+      /*) ;;
+      *) set -- "$@" "./$folder" ;;
+    esac
+  done
+  find -H "$@" "$(dirname "$source")" -cnewer "$work/headers.txt" ! -type d \
+    \( -name '*.h' -o -name '*.h[hpx+]*' -o -name '*.cuh' -o -name '*.in[cl]' -o -name '*.[it][pc][pc]' -o -name '*.def' \) \
+    2>/dev/null | sed "s|^$work||" | LC_ALL=C sort -u
+}
+
 mode=query source='' dependencies='' has_arch='' has_output='' has_seed=''
 for argument; do
   case $argument in
@@ -21,6 +69,12 @@ done
 if [ "$mode" = query ] && [ -n "$has_output$source" ]; then
   mode=program
 fi
+
+case $source in
+  '') ;;
+  /*) printf '%s\n' "$source" >>"$compiled" ;;
+  *) printf '%s\n' "$PWD/$source" >>"$compiled" ;;
+esac
 
 case $mode in
   program)
@@ -46,6 +100,8 @@ case $mode in
     elif [ -z "$dependencies" ]; then
       set -- "$@" -MD -MF "$TMPDIR/$$.d"
     fi
+    list_generated_headers "$@" >"$TMPDIR/$$.headers"
+    export CCACHE_EXTRAFILES="$work/headers.txt:$TMPDIR/$$.headers"
     with_flags through_cache "$@"
     ;;
   *) real "$@" ;;

@@ -13,9 +13,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import cxx_runtime
 from .common import StepError, ask, phase, prepend
 from .cython_cache import UNKNOWN_CYTHON_FILE
-from .jobs import FIXED_WORK, BuildJob
+from .jobs import COMPILED_FILE, FIXED_WORK, NATIVE_FLAGS_FILE, BuildJob
 
 _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
 _HOST_FLAG = re.compile(
@@ -128,6 +129,8 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
         last = []
     elif job.compilation.static_cxx:
         first, last = [f"-L{work}/static-cxx"], ["-Wl,--exclude-libs,libstdc++.a", *last]
+        if job.shares_cxx:  # for programs that the build runs; the repair step drops it
+            last.append(f"-Wl,-rpath,{work}/static-cxx")
     linker = shlex.join([compiler.argv[0], *first, *compiler.argv[1:]])
     kind = {"cuda": "nvcc", "hip": "clang"}.get(compiler.language, "auto")
     cache = f"CCACHE_COMPILERTYPE={kind} CCACHE_COMPILERCHECK=string:{_identity(job, compiler)}"
@@ -135,13 +138,17 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
         cache += f" CCACHE_PREFIX={shlex.quote(str(work / 'all-passes'))}"
     ccache = shlex.quote(shutil.which("ccache") or "ccache")
     functions = [
-        f"cached={'1' if job.cache else ''}",
+        f"work={shlex.quote(str(work))}",
+        f'compiled="$work/{COMPILED_FILE}" native_flags="$work/{NATIVE_FLAGS_FILE}"',
+        f"allows_native={'1' if job.compilation.allows_native else ''}",
+        # Without `find`, headers that the build generates could not be told apart.
+        f"cached={'1' if job.cache and shutil.which('find') else ''}",
         f'real() {{ exec {real} "$@"; }}',
         f'linker() {{ exec {linker} "$@" {shlex.join(last)}; }}',
         f'through_cache() {{ export {cache}; exec {ccache} {real} "$@"; }}',
         "with_flags() {\n    next=$1\n    shift",
         *(f"    {line}" for line in _flag_lines(work, job, compiler)),
-        '    "$next" "$@"\n}',
+        '    refuse_native "$@"\n    "$next" "$@"\n}',
     ]
     return Path(__file__).with_name("compiler.sh").read_text().replace("# @functions@", "\n".join(functions))
 
@@ -207,7 +214,6 @@ def _set_up_cache(work: Path, job: BuildJob, cache: str) -> None:
         CCACHE_TEMPDIR=str(work / "tmp"),
         CCACHE_DEPEND="1",
         CCACHE_NOINODECACHE="1",  # inodes are reused from one fresh tree to the next
-        CCACHE_EXTRAFILES=str(work / "headers.txt"),
         CCACHE_STATSLOG=str(work / "cache.log"),
     )
     if str(work) != FIXED_WORK:
@@ -248,6 +254,8 @@ def set_up(work: Path, job: BuildJob) -> None:
             archive = Path(ask(*compiler.argv, "-print-file-name=libstdc++.a"))
             if archive.is_file():
                 (work / "static-cxx/libstdc++.a").symlink_to(archive)
+                if job.shares_cxx:
+                    cxx_runtime.link_runtime(_find(os.environ.get("CC", "cc")), archive, work / "static-cxx")
         if compiler.language == "cuda":
             home = str(_cuda_home(work, Path(compiler.argv[0]).resolve()))
             os.environ.update(CUDA_HOME=home, CUDA_PATH=home, CUDAToolkit_ROOT=home)

@@ -15,6 +15,15 @@ PHASE_FILE = "phase.txt"  # what the program was doing, for the message if it fa
 ERROR_FILE = "error.json"  # a cause and a remedy, where the program knows them
 MORE_REQUIREMENTS_FILE = "more-requirements.json"  # the backend needs these first, so nothing was built
 TESTS_BEGAN_FILE = "tests-began"  # from here on the exit code is the tests' own
+ASKED_GIT_FILE = "asked-git"  # the build asked git for a version
+NATIVE_FLAGS_FILE = "native-flags.txt"  # the flags for this very processor that a compiler was given
+COMPILED_FILE = "compiled.txt"  # each source file that was compiled
+SHARES_CXX_FILE = "shares-cxx"  # the wheel's libraries pass C++ objects to each other
+STALE_FILE = "stale.txt"  # generated files that were compiled although their source had changed
+IMPORTS_FILE = "imports.json"
+DEVICES_FILE = "devices.json"
+OPENED_FILE = "opened-device"
+AFTERMATH_FILE = "aftermath.json"
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,7 @@ class Compilation:
     host_flags: list[str]  # for C and C++ only, when compiling and when linking
     link_flags: list[str]
     static_cxx: bool
+    allows_native: bool  # flags such as -march=native
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,8 @@ class BuildJob:
     prefixes: dict[str, str]
     compilation: Compilation
     not_bundled: list[str]
+    checkout: str | None  # the package's folder in a copy of the checkout, which answers in place of git
+    shares_cxx: bool
     cache: str | None  # the compiler cache's folder
     identities: dict[str, str]  # digests of the "host" and "device" compilers, and of the "environment"
 
@@ -73,6 +85,7 @@ class RepairJob:
     policy: str
     not_bundled: list[str]
     strip: bool
+    may_lack: list[str]  # patterns of libraries whose needs may go unmet
     name: str
     version: str
     stem: str  # how its file name and its .dist-info folder start
@@ -80,13 +93,53 @@ class RepairJob:
 
 
 @dataclass(frozen=True)
+class ImportJob:
+    wheel: str
+    distribution: str
+    packages: list[str]
+    external_packages: list[str]
+    sanitizers: list[str]
+    lacks_device: bool  # it is a GPU variant, and was granted none
+    driver_folders: list[str]
+    driver_stub: str | None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """To import a module, resolve an entry point or load a library."""
+
+    kind: str
+    subject: str
+    path: str  # in the wheel
+    error: str
+    needs_driver: bool
+    borrowed: list[str]  # libraries that it loaded from Python's own folder
+
+
+@dataclass(frozen=True)
+class ProbeJob:
+    vendor: str
+    env: dict[str, str]
+
+
+@dataclass(frozen=True)
 class TestJob:
     wheel: str
     folder: str  # where the tests run, relative to the working folder
-    distribution: str
-    external_packages: list[str]
     driver_stub: str | None
     sanitizers: list[str]
     before: list[str]
     env: dict[str, str]
     argv: list[str]
+    is_command: bool
+    watched_modules: list[str]
+    vendor: str | None  # if the tests have a device
+
+
+@dataclass(frozen=True)
+class Aftermath:
+    changed: list[str]  # members of the wheel
+    used_wheel: bool
+    strays: list[str]  # a message for each of its modules that came from elsewhere
+    borrowed: list[str]
+    opened_device: bool

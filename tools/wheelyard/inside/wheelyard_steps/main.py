@@ -27,5 +27,7 @@ def main(program: str) -> None:
     except StepError as error:
         print(error, file=sys.stderr)
         if error.remedy:
-            (work / ERROR_FILE).write_text(json.dumps({"cause": str(error), "remedy": error.remedy}))
+            (work / ERROR_FILE).write_text(
+                json.dumps({"cause": str(error), "remedy": error.remedy, "claim": error.claim})
+            )
         sys.exit(error.code)

@@ -13,7 +13,8 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-from .common import StepError, call, elf_files, phase, prepend, run_path
+from . import stripping
+from .common import StepError, ask, call, elf_files, phase, prepend, run_path
 from .jobs import RepairJob
 
 _EPOCH = (1980, 1, 1, 0, 0, 0)
@@ -80,9 +81,8 @@ def _clean(library: Path, strip: bool) -> list[str]:
     """Drop the absolute folders from its run path, and give them back, for auditwheel to search."""
     entries = run_path(library)
     relative = [entry for entry in entries if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
-    # A library that was bundled from another wheel has been through patchelf, and strip would break it.
-    if strip and not re.search(r"-[0-9a-f]{8}\.so", library.name):
-        call(["strip", "--strip-unneeded", library])
+    if strip:
+        stripping.strip(library)
     if relative != entries:
         change = ["--force-rpath", "--set-rpath", ":".join(relative)] if relative else ["--remove-rpath"]
         call(["patchelf", *change, library])
@@ -100,18 +100,34 @@ def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Pa
     return [*folders, os.environ.get("LD_LIBRARY_PATH", "")]
 
 
-def _auditwheel(work: Path, job: RepairJob, wheel: Path) -> None:
+def _unmet_needs(library: Path) -> list[str]:
+    """The libraries that it needs, and that auditwheel will not find."""
+    listing = ask("env", f"LD_LIBRARY_PATH={os.environ['AUDITWHEEL_LD_LIBRARY_PATH']}", "ldd", library)
+    return re.findall(r"(\S+) => not found", listing)
+
+
+def _auditwheel(work: Path, job: RepairJob, wheel: Path, libraries: dict[str, Path]) -> None:
+    """`libraries` are the wheel's own, by their names in it."""
+    excluded = list(job.not_bundled)
+    for name, library in libraries.items():
+        if any(fnmatch.fnmatchcase(name, pattern) for pattern in job.may_lack):
+            excluded += _unmet_needs(library)
     command: list[str | Path] = [work / "env/bin/python", "-I", "-m", "auditwheel", "repair"]
     if job.policy != "auto":
         command += ["--plat", job.policy, "--only-plat"]
-    command += [f"--exclude={pattern}" for pattern in job.not_bundled]
+    command += [f"--exclude={pattern}" for pattern in excluded]
     try:
         call([*command, "--wheel-dir", work / "out", wheel])
     except StepError as error:
         advice = (
             "Provide a missing library through `build.conda` or `build.system`, or name it in `external`."
         )
-        raise StepError(f"auditwheel could not repair the wheel.\n{advice}", error.code) from error
+        for name, library in libraries.items():
+            for need in _unmet_needs(library):
+                if not any(fnmatch.fnmatch(need, pattern) for pattern in excluded):
+                    message = f"auditwheel could not repair the wheel: {name} needs {need}, which is nowhere"
+                    raise StepError(message, error.code, advice, "stands-alone") from error
+        raise StepError("auditwheel could not repair the wheel", error.code) from error
 
 
 def _extract_artifacts(wheel: Path, patterns: list[str], folder: Path) -> None:
@@ -139,7 +155,7 @@ def run(work: Path, fields: dict[str, Any], shell: None) -> None:
     if libraries and not file_name.endswith("-any.whl"):
         _pack(tree, work / file_name, job.stem, zipfile.ZIP_STORED)  # auditwheel unpacks it at once
         prepend("AUDITWHEEL_LD_LIBRARY_PATH", _library_folders(job, from_run_paths))
-        _auditwheel(work, job, work / file_name)
+        _auditwheel(work, job, work / file_name, {str(each.relative_to(tree)): each for each in libraries})
     else:  # the audit says whether a wheel with no native code is right
         _pack(tree, work / "out" / file_name, job.stem, zipfile.ZIP_DEFLATED)
     (repaired,) = (work / "out").glob("*.whl")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import importlib.metadata
+from dataclasses import dataclass, field
 
 from wheelyard.audit.model import WheelAudit
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.render import describe
+from wheelyard.audit.waiving import Checked
 from wheelyard.audit.wheel import audit_wheel
-from wheelyard.base.errors import WheelyardError
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import Step
@@ -18,6 +19,7 @@ from wheelyard.run.steps.step import Step
 class AuditInputs:
     wheel: File
     policy: Policy
+    abi3audit: str = field(default_factory=lambda: importlib.metadata.version("abi3audit"))
 
 
 def _audit(inputs: AuditInputs, sandbox: StepSandbox) -> WheelAudit:
@@ -26,14 +28,10 @@ def _audit(inputs: AuditInputs, sandbox: StepSandbox) -> WheelAudit:
     return audit
 
 
-def _first_finding(audit: WheelAudit) -> WheelyardError | None:
-    if not audit.findings:
-        return None
-    first, *others = audit.findings
-    cause = f"{first.path}: {first.message}"
-    if others:
-        cause += f" (and {len(others)} more findings)"
-    return WheelyardError(cause, first.remedy)
-
-
-AUDIT = Step(name="audit", produce=_audit, result_type=WheelAudit, code=("audit",), failure=_first_finding)
+AUDIT = Step(
+    name="audit",
+    produce=_audit,
+    result_type=WheelAudit,
+    code=("audit",),
+    failure=lambda audit: Checked(tuple(audit.findings)).as_error(),
+)

@@ -2,23 +2,39 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import json
+import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import pyproject_hooks
+from packaging.version import InvalidVersion, Version
 
+from wheelyard.audit.model import Finding
+from wheelyard.audit.waiving import Checked, apply_waivers
+from wheelyard.base.errors import BrokenClaim
 from wheelyard.base.files import sha256_json
-from wheelyard.base.text import abridged
+from wheelyard.base.text import abridged, valid_unicode
+from wheelyard.config.waivers import Waiver
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import MORE_REQUIREMENTS_FILE, BuildJob, Compilation
+from wheelyard.inside.wheelyard_steps.jobs import (
+    ASKED_GIT_FILE,
+    MORE_REQUIREMENTS_FILE,
+    NATIVE_FLAGS_FILE,
+    SHARES_CXX_FILE,
+    STALE_FILE,
+    BuildJob,
+    Compilation,
+)
 from wheelyard.project import sdists
 from wheelyard.project.history import Checkout, History
 from wheelyard.project.sources import Snapshot
 from wheelyard.run.steps.environment import Environment
-from wheelyard.run.steps.files import File, Folder
+from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 
@@ -34,11 +50,42 @@ _JOB_VARIABLES = (
 )
 
 
-class BackendNeedsMore(Exception):
-    """The backend asked for requirements that its environment lacks, so nothing was built."""
+@dataclass(frozen=True)
+class Provisions:
+    """What a build needs that only running it can tell."""
 
-    def __init__(self, requirements: list[str]) -> None:
-        self.requirements = requirements
+    requirements: tuple[str, ...] = ()  # that its backend asks for
+    git: bool = False  # it asks for a version
+    shared_cxx: bool = False  # its libraries pass C++ objects to each other
+
+    @classmethod
+    def from_hint(cls, words: Sequence[str]) -> Provisions:
+        requirements = tuple(word for word in words if not word.startswith("+"))
+        return cls(requirements, "+git" in words, "+shared-cxx" in words)
+
+    def as_hint(self) -> list[str]:
+        switches = {"+git": self.git, "+shared-cxx": self.shared_cxx}
+        return [*self.requirements, *(word for word, is_on in switches.items() if is_on)]
+
+    def with_requirements_of(self, other: Provisions) -> Provisions:
+        return dataclasses.replace(
+            self, requirements=tuple(sorted({*self.requirements, *other.requirements}))
+        )
+
+    def __str__(self) -> str:
+        names = list(self.requirements)
+        if self.git:
+            names.append("the checkout's history")
+        if self.shared_cxx:
+            names.append("one C++ run time for all its libraries")
+        return ", ".join(names) or "nothing more"
+
+
+class BuildNeeds(Exception):
+    """The build was not given what it needs, so it has no result."""
+
+    def __init__(self, provisions: Provisions) -> None:
+        self.provisions = provisions
 
 
 @dataclass(frozen=True)
@@ -67,8 +114,12 @@ class BuildInputs(SandboxInputs):
     build_variables: Mapping[str, str]
     compilation: Compilation
     not_bundled: tuple[str, ...]
-    # What the backend is known to ask for. It is in the key through the environment that it resolved to.
-    installed_for_backend: tuple[str, ...] = unkeyed()
+    waivers: tuple[Waiver, ...]
+    in_git: bool
+    git_history: History | None  # none if the build does not ask git
+    # What the build is known to need. Each part is in the key through the input that provides it.
+    provisions: Provisions = unkeyed()
+    git_objects: tuple[Volume, ...] = unkeyed()
     caches: CompilerCaches | None = unkeyed()
 
 
@@ -76,9 +127,7 @@ class BuildInputs(SandboxInputs):
 class SdistInputs(BuildInputs):
     source: Snapshot
     package: str  # its folder among the sources
-    git_history: History | None  # none if the build does not ask git
     nightly_day: str | None
-    git_objects: tuple[Volume, ...] = unkeyed()
 
 
 @dataclass(frozen=True)
@@ -88,11 +137,17 @@ class Sdist:
     version: str
     has_native_sources: bool
     packed_tests: dict[str, str]  # the test files that it holds, with what they were
+    had_network: bool = False
+    checked: Checked = Checked()
 
 
 @dataclass(frozen=True, kw_only=True)
 class WheelInputs(BuildInputs):
     sdist: File
+    version: str  # the sdist's
+    checkout: Snapshot | None  # which answers for git, since an sdist has no history
+    package: str  # its folder in that
+    shares_cxx: bool
 
 
 @dataclass(frozen=True)
@@ -100,6 +155,8 @@ class BuiltWheel:
     file: File
     libraries: list[File]  # which the build made outside the wheel, and the wheel needs
     build_requirements: dict[str, str]  # name -> version
+    had_network: bool = False
+    checked: Checked = Checked()
 
 
 @dataclass(frozen=True)
@@ -121,10 +178,36 @@ def _cache_variables(caches: CompilerCaches, sandbox: StepSandbox) -> dict[str, 
     return variables
 
 
+def _put_checkout(name: str, snapshot: Snapshot, inputs: BuildInputs, sandbox: StepSandbox) -> str:
+    if inputs.git_history is None:
+        return sandbox.put(name, snapshot)
+    locations = {volume.folder: sandbox.locate(volume) for volume in inputs.git_objects}
+    return sandbox.put(name, Checkout(snapshot, inputs.git_history, locations))
+
+
+def _native_findings(sandbox: StepSandbox) -> list[Finding]:
+    flags = sorted(set((sandbox.read(NATIVE_FLAGS_FILE) or "").splitlines()))
+    remedy = (
+        "Drop the flag, or end `build.flags` with `-march=x86-64`. For one kind of machine, waive `portable`."
+    )
+    return [Finding("portable", "", f"{flag} builds for this very processor", remedy) for flag in flags]
+
+
+def _was_refused(sandbox: StepSandbox) -> bool:
+    """A build that only tries a flag keeps the compiler's answer to itself, and fails for another reason."""
+    return "wheelyard: error: " in sandbox.log.tail()
+
+
 def _call_backend(
-    kind: str, package: str, inputs: BuildInputs, sandbox: StepSandbox, env: Mapping[str, str]
-) -> Folder:
-    """Build in the folder `package`, which has been put. Gives what was made."""
+    kind: str,
+    package: str,
+    inputs: BuildInputs,
+    sandbox: StepSandbox,
+    env: Mapping[str, str],
+    checkout: str | None = None,
+) -> list[Finding]:
+    """Build in the folder `package`, which has been put. What is made is left in `out`."""
+    given = inputs.provisions
     image, jobs = inputs.image, sandbox.allowance.jobs
     job_variables = dict.fromkeys(_JOB_VARIABLES, str(jobs)) | {"MAKEFLAGS": f"-j{jobs}"}
     cache = None
@@ -136,7 +219,7 @@ def _call_backend(
         package=package,
         backend=inputs.backend.name,
         backend_path=list(inputs.backend.path),
-        installed_for_backend=list(inputs.installed_for_backend),
+        installed_for_backend=list(given.requirements),
         config_settings={
             name: value if isinstance(value, str) else list(value)
             for name, value in inputs.backend.config_settings.items()
@@ -146,6 +229,8 @@ def _call_backend(
         prefixes=dict(image.prefixes),
         compilation=inputs.compilation,
         not_bundled=list(inputs.not_bundled),
+        checkout=checkout,
+        shares_cxx=given.shared_cxx,
         cache=cache,
         identities={
             "host": image.digests.get("gcc", image.foundation),
@@ -155,50 +240,97 @@ def _call_backend(
     )
     sandbox.log.status(f"building the {kind}")
     sandbox.put_package(Path(pyproject_hooks.__file__).parent)
-    sandbox.check(sandbox.run("build.run", job, env))
+    ended = sandbox.run("build.run", job, env, or_shell=True)
+    asked_git = inputs.in_git and sandbox.read(ASKED_GIT_FILE) is not None
+    if asked_git and inputs.git_history is None:
+        raise BuildNeeds(dataclasses.replace(given, git=True))
+    native = _native_findings(sandbox)
+    if native and ended.code and not inputs.compilation.allows_native and _was_refused(sandbox):
+        raise BrokenClaim("portable", native[0].message, native[0].remedy)
+    sandbox.check(ended)
     if more := sandbox.read(MORE_REQUIREMENTS_FILE):
-        raise BackendNeedsMore(json.loads(more))
-    return sandbox.get("out", "out")
+        raise BuildNeeds(dataclasses.replace(given, requirements=tuple(sorted(json.loads(more)))))
+    if kind == "wheel":  # a hint that no longer holds must not shape the wheel either
+        shares_cxx = sandbox.read(SHARES_CXX_FILE) is not None
+        if (asked_git, shares_cxx) != (given.git, given.shared_cxx):
+            raise BuildNeeds(dataclasses.replace(given, git=asked_git, shared_cxx=shares_cxx))
+    if native and not inputs.compilation.allows_native:
+        sandbox.log.line(f"note: {native[0].message}, so it was refused, and the build went on without it")
+        return []
+    return native
 
 
 def _build_sdist(inputs: SdistInputs, sandbox: StepSandbox) -> Sdist:
     source = inputs.source
-    if inputs.git_history:
-        locations = {volume.folder: sandbox.locate(volume) for volume in inputs.git_objects}
-        sandbox.put("src", Checkout(source, inputs.git_history, locations))
-    else:
-        sandbox.put("src", source)
+    _put_checkout("src", source, inputs, sandbox)
     # No SOURCE_DATE_EPOCH here, since the version of a dirty checkout takes its date from it.
-    (built,) = _call_backend("sdist", f"src/{inputs.package}", inputs, sandbox, {}).files("*.tar.gz")
+    _call_backend("sdist", f"src/{inputs.package}", inputs, sandbox, {})
+    (built,) = sandbox.get("out", "out").files("*.tar.gz")
     with built.path.open("rb") as stream:
         sdist = sdists.normalize(stream, inputs.nightly_day)
-    packed = {
-        PurePosixPath(member).name for member in sdist.members
-    }  # by base name: a backend may move files
+    # By base name, since a backend may move files.
+    packed = {PurePosixPath(member).name for member in sdist.members}
     packed_tests = [name for name in source.by_name_only if PurePosixPath(name).name in packed]
+    message = "it is a Git LFS pointer, and not the file"
+    pointers = [
+        Finding("source", valid_unicode(name), message, "Run `git lfs pull`.") for name in sdist.lfs_pointers
+    ]
     return Sdist(
         file=sandbox.new_file(sdist.file_name, sdist.content),
         name=sdist.name,
         version=sdist.version,
         has_native_sources=any(map(_NATIVE_SOURCE.match, sdist.members)),
-        packed_tests={name: source.listing[name] for name in sorted(packed_tests)},
+        packed_tests={valid_unicode(name): source.listing[name] for name in sorted(packed_tests)},
+        had_network=sandbox.has_network,
+        checked=apply_waivers(pointers, inputs.waivers),
     )
 
 
 def _packed_test_changed(inputs: SdistInputs, sdist: Sdist) -> str | None:
     """A test file is in the key by its name alone, so that editing one builds nothing unless it is packed."""
-    listing = inputs.source.listing
+    listing = {valid_unicode(name): signature for name, signature in inputs.source.listing.items()}
     changed = [name for name, signature in sdist.packed_tests.items() if listing[name] != signature]
     if not changed:
         return None
     return f"source changed: {abridged(changed, 3)}"
 
 
+def _source_findings(inputs: WheelInputs, wheel: File, sandbox: StepSandbox) -> Iterator[Finding]:
+    for name in (sandbox.read(STALE_FILE) or "").splitlines():
+        message = (
+            "Cython generated it from an earlier version of its source, and the build compiled it as it is"
+        )
+        yield Finding(
+            "source", name, message, "Generate it again, or add Cython to the build's requirements."
+        )
+    built = wheel.name.split("-")[1]
+    with contextlib.suppress(InvalidVersion):  # which the audit reports
+        if Version(built).release != Version(inputs.version).release:
+            message = f"the sdist has version {inputs.version}, but a wheel that is built from it has {built}"
+            yield Finding(
+                "source", "", message, "Have the build read its version from PKG-INFO if there is one."
+            )
+
+
 def _build_wheel(inputs: WheelInputs, sandbox: StepSandbox) -> BuiltWheel:
     sandbox.put("src", _UnpackedSdist(inputs.sdist))
-    made = _call_backend("wheel", "src", inputs, sandbox, {"SOURCE_DATE_EPOCH": str(sdists.EPOCH)})
+    checkout = None
+    if inputs.checkout:
+        checkout = posixpath.normpath(
+            f"{_put_checkout('checkout', inputs.checkout, inputs, sandbox)}/{inputs.package}"
+        )
+    findings = _call_backend(
+        "wheel", "src", inputs, sandbox, {"SOURCE_DATE_EPOCH": str(sdists.EPOCH)}, checkout
+    )
+    made = sandbox.get("out", "out")
     (wheel,) = made.files("*.whl")
-    return BuiltWheel(wheel, made.files("libraries/*"), dict(sandbox.allowance.installed))
+    return BuiltWheel(
+        file=wheel,
+        libraries=made.files("libraries/*"),
+        build_requirements=dict(sandbox.allowance.installed),
+        had_network=sandbox.has_network,
+        checked=apply_waivers([*findings, *_source_findings(inputs, wheel, sandbox)], inputs.waivers),
+    )
 
 
 SDIST = Step(
@@ -206,6 +338,9 @@ SDIST = Step(
     produce=_build_sdist,
     result_type=Sdist,
     outputs=lambda sdist: [sdist.file],
+    failure=lambda sdist: sdist.checked.as_error(),
     why_outdated=_packed_test_changed,
 )
-WHEEL = Step(name="wheel", produce=_build_wheel, result_type=BuiltWheel)
+WHEEL = Step(
+    name="wheel", produce=_build_wheel, result_type=BuiltWheel, failure=lambda built: built.checked.as_error()
+)

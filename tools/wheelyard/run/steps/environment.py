@@ -40,7 +40,7 @@ class _UvInputs(SandboxInputs):
     interpreter: tuple[str, ...]
     index: Index | None
     uv_cache: Volume = unkeyed()
-    purpose: str = unkeyed()  # "build", "repair" or "test", for messages
+    purpose: str = unkeyed()  # such as "build" or "test", for messages
     refresh: bool = unkeyed()
     offline: bool = unkeyed()
     # Where the executor tries again if `image` has no compiler for a requirement that has no wheel.

@@ -22,6 +22,7 @@ class RepairInputs(SandboxInputs):
     version: str
     manylinux: str  # a policy, or "auto"
     strip: bool
+    may_lack: tuple[str, ...]  # patterns of libraries for which a waiver lets a need go unmet
     not_bundled: tuple[str, ...]
     artifacts: tuple[str, ...]  # patterns of the wheel's files
 
@@ -42,6 +43,7 @@ def _repair(inputs: RepairInputs, sandbox: StepSandbox) -> RepairedWheel:
         policy=inputs.manylinux,
         not_bundled=list(inputs.not_bundled),
         strip=inputs.strip,
+        may_lack=list(inputs.may_lack),
         name=inputs.name,
         version=inputs.version,
         stem=file_stem(inputs.name, inputs.version),

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wheelyard.base.errors import WheelyardError
+from wheelyard.base.errors import BrokenClaim
 from wheelyard.base.logs import StepLog
 from wheelyard.base.places import inside_folder
 from wheelyard.engines.diagnosis import BUILD_SETTINGS, SettingNames, explain_exit
@@ -63,8 +63,8 @@ class StepSandbox:
         return self.allowance.sandbox.folder
 
     @property
-    def devices(self) -> Sequence[str]:
-        return self.allowance.sandbox.devices
+    def has_network(self) -> bool:
+        return self.allowance.sandbox.has_network
 
     def locate(self, volume: Volume) -> str:
         return self.allowance.sandbox.locate(volume)
@@ -78,14 +78,20 @@ class StepSandbox:
         """Give the programs a package of pure Python that wheelyard itself has."""
         self.put(f"{LIBRARY_FOLDER}/{folder.name}", Folder(folder.name, folder))
 
-    def run(self, program: str, job: Any, env: Mapping[str, str] | None = None) -> Exit:
-        """Run a function of `inside/wheelyard_steps`, such as `build.run`, on a dataclass of its jobs."""
+    def run(
+        self, program: str, job: Any, env: Mapping[str, str] | None = None, *, or_shell: bool = False
+    ) -> Exit:
+        """Run a function of `inside/wheelyard_steps`, such as `build.run`, on a dataclass of its jobs.
+
+        With `or_shell`, this is the step's main program, which ends in the user's shell if one was asked for.
+        """
         allowance = self.allowance
+        shell = allowance.shell if or_shell else None
         self.put_package(inside_folder() / "wheelyard_steps")
-        self.put(JOB_FILE, json.dumps({"job": dataclasses.asdict(job), "shell": allowance.shell}).encode())
+        self.put(JOB_FILE, json.dumps({"job": dataclasses.asdict(job), "shell": shell}).encode())
         argv = [allowance.python, "-I", "-B", "-u", "-c", _START, f"{self.folder}/{LIBRARY_FOLDER}", program]
         variables = {**self._own_variables(), **allowance.variables, **(env or {})}
-        if allowance.shell:
+        if shell:
             raise ShellEnded(allowance.sandbox.interact(Command(argv, variables)))
         return allowance.sandbox.run(Command(argv, variables, allowance.timeout), self.log)
 
@@ -98,7 +104,7 @@ class StepSandbox:
             return
         if known := self.read(ERROR_FILE):
             error = json.loads(known)
-            raise WheelyardError(error["cause"], error["remedy"])
+            raise BrokenClaim(error["claim"], error["cause"], error["remedy"])
         doing = self.read(PHASE_FILE) or "starting the step"
         has_network = self.allowance.network is not None
         explain_exit(ended, self.log, doing, network=has_network and downloads, settings=settings)

@@ -29,6 +29,8 @@ Result = TypeVar("Result")
 
 # The code that every step runs through. A test holds that nothing which a step imports is left out.
 _SHARED_CODE = (
+    "audit/model.py",
+    "audit/waiving.py",
     "base",
     "config",
     "engines",

@@ -3,25 +3,39 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import msgspec
 
-from wheelyard.base.errors import Cancelled, WheelyardError
+from wheelyard.audit.model import Finding
+from wheelyard.audit.waiving import apply_waivers
+from wheelyard.base.errors import BrokenClaim, Cancelled, WheelyardError
 from wheelyard.base.places import inside_folder
+from wheelyard.config.waivers import Waiver
 from wheelyard.engines.diagnosis import TEST_SETTINGS
 from wheelyard.engines.volumes import Volume
+from wheelyard.gpu.archs import Vendor
+from wheelyard.gpu.usable import DriverAnswer, Usable, choose_usable
+from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
 from wheelyard.inside.wheelyard_runner.orders import JOB_FILE
-from wheelyard.inside.wheelyard_steps.jobs import TESTS_BEGAN_FILE, TestJob
+from wheelyard.inside.wheelyard_runner.witness import OPENED_VARIABLE
+from wheelyard.inside.wheelyard_steps import jobs
+from wheelyard.inside.wheelyard_steps.jobs import Aftermath, ProbeJob, TestJob
 from wheelyard.project.sources import Snapshot
+from wheelyard.results.commands import nothing_passed
+from wheelyard.results.evidence import TestFacts
 from wheelyard.results.job import SuiteJob, encode_job, supervisor_command
+from wheelyard.results.masking import mask_results
 from wheelyard.results.suite import TARGET_FOLDER, SuiteResult, read_results
 from wheelyard.run.steps.files import File, Folder
+from wheelyard.run.steps.imports import driver_stub
 from wheelyard.run.steps.sandbox import LIBRARY_FOLDER, StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 from wheelyard.toolchains import conda
 from wheelyard.toolchains.lock import LockedEnvironment
+
+_NOT_OPENED = "no process of the tests was seen to open a GPU"
 
 
 @dataclass(frozen=True)
@@ -30,20 +44,35 @@ class TestCommand:
 
     script: str
     args: tuple[str, ...]
+    wheel_modules: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class DeviceNeeds:
+    """Of a GPU variant."""
+
+    vendor: Vendor
+    archs: tuple[str, ...]  # that the wheel has code for
+    toolkit: str | None
+    required: bool
+    links_driver: bool  # so that with no driver, it loads only against the stub
+    choice: Mapping[
+        str, str
+    ]  # the caller's own variables, where they choose among devices that it cannot list
 
 
 @dataclass(frozen=True, kw_only=True)
 class TestInputs(SandboxInputs):
     wheel: File
-    distribution: str
     tests: Snapshot
     folder: str  # where they run, among the sources
     runner: SuiteJob | TestCommand
     bats: LockedEnvironment | None
     before: tuple[str, ...]
     test_variables: Mapping[str, str]
-    external_packages: tuple[str, ...]
     sanitizers: tuple[str, ...]
+    device: DeviceNeeds | None
+    waivers: tuple[Waiver, ...]
     data_variables: tuple[str, ...]  # each names a folder that is kept between runs
     data_volumes: tuple[Volume, ...] = unkeyed()
 
@@ -51,7 +80,7 @@ class TestInputs(SandboxInputs):
 @dataclass(frozen=True)
 class TestRun:
     results: Folder | None  # none for a `test.command`, which passed if its step has a result
-    had_gpus: bool
+    facts: TestFacts
 
     @functools.cached_property
     def suite(self) -> SuiteResult | None:
@@ -60,66 +89,124 @@ class TestRun:
         return read_results(self.results.path)
 
 
-def _put_runner(job: SuiteJob, bats: LockedEnvironment | None, sandbox: StepSandbox) -> list[str]:
+def _find_devices(inputs: TestInputs, sandbox: StepSandbox) -> tuple[Usable, dict[str, str]]:
+    """Those that can run the wheel, and the variables under which the tests see no others."""
+    needs = inputs.device
+    if needs is None:
+        return Usable(), {}
+    variables = dict(needs.choice)
+    sandbox.check(sandbox.run("test.probe", ProbeJob(needs.vendor, {**inputs.test_variables, **variables})))
+    answer = msgspec.json.decode(sandbox.read(jobs.DEVICES_FILE) or "", type=DriverAnswer)
+    usable = choose_usable(answer, needs.archs, needs.toolkit)
+    if needs.required and not usable.devices and not sandbox.allowance.shell:
+        cause = f"a GPU is required, and none is visible: {'; '.join(usable.left_out)}"
+        raise BrokenClaim("device", cause, "`wheelyard doctor` lists what it finds.")
+    if usable.devices != answer.devices:
+        variables = {VISIBLE_VARIABLES[needs.vendor]: ",".join(device.id for device in usable.devices)}
+    return usable, variables
+
+
+def _put_runner(job: SuiteJob, inputs: TestInputs, usable: Usable, sandbox: StepSandbox) -> list[str]:
     """Gives the command that runs the suite."""
-    job = msgspec.structs.replace(job, devices=tuple(sandbox.devices))
-    if bats:
-        prefix = sandbox.put("bats", Folder("bats", conda.ensure_prefix(bats)))
-        job = msgspec.structs.replace(job, bats=f"{prefix}/bin/bats")
-    sandbox.put_package(inside_folder() / "wheelyard_runner")
-    sandbox.put(f"out/{JOB_FILE}", encode_job(job))
     folder = sandbox.folder
+    job = msgspec.structs.replace(job, devices=tuple(device.id for device in usable.devices))
+    if inputs.bats:
+        prefix = sandbox.put("bats", Folder("bats", conda.ensure_prefix(inputs.bats)))
+        job = msgspec.structs.replace(job, bats=f"{prefix}/bin/bats")
+    sandbox.put(f"out/{JOB_FILE}", encode_job(job))
     return supervisor_command(f"{folder}/env/bin/python", f"{folder}/{LIBRARY_FOLDER}", f"{folder}/out")
 
 
-def _driver_stub(inputs: TestInputs) -> str | None:
-    """It lets a library that links NVIDIA's driver load where there is none."""
-    cuda = inputs.image.prefixes.get("cuda")
-    if cuda is None:
-        return None
-    return f"{cuda}/targets/{inputs.image.locked.recipe.platform.machine}-linux/lib/stubs/libcuda.so"
+def _take_results(sandbox: StepSandbox) -> Folder:
+    results = sandbox.get("out", TARGET_FOLDER)
+    mask_results(results.path, sandbox.log.redact)
+    return results
+
+
+def _file_findings(inputs: TestInputs, aftermath: Aftermath) -> Iterator[Finding]:
+    for name in aftermath.changed:
+        message = "it was changed or removed after the wheel was installed, so the tests ran on other code"
+        yield Finding(
+            "suite", name, message, "Keep `test.before` and the tests from reinstalling the package."
+        )
+    for name in inputs.tests.lfs_pointers():
+        yield Finding("suite", name, "it is a Git LFS pointer, and not the file", "Run `git lfs pull`.")
+
+
+def _command_findings(aftermath: Aftermath, output: str) -> Iterator[Finding]:
+    if words := nothing_passed(output):
+        remedy = "Name the tests in `test.paths` or `test.files`, so that they are copied."
+        yield Finding("suite", "", f"no test of `test.command` passed: {words}", remedy)
+    for message in aftermath.strays:
+        yield Finding("suite", "", message, "")
+    if not (aftermath.used_wheel or aftermath.strays):
+        remedy = "Have it import the installed package or run its programs, or else waive `suite`."
+        yield Finding("suite", "", "`test.command` was not seen to use the installed wheel", remedy)
 
 
 def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
-    runner = inputs.runner
+    runner, needs = inputs.runner, inputs.device
     sandbox.log.status("testing")
     sandbox.put("project", inputs.tests)
+    sandbox.put_package(inside_folder() / "wheelyard_runner")
+    usable, variables = _find_devices(inputs, sandbox)
+    facts = TestFacts(devices=tuple(map(str, usable.devices)), left_out=usable.left_out)
     if isinstance(runner, TestCommand):
         argv = ["sh", "-ec", runner.script, "sh", *runner.args]
+        variables[OPENED_VARIABLE] = f"{sandbox.folder}/{jobs.OPENED_FILE}"
     else:
-        argv = _put_runner(runner, inputs.bats, sandbox)
+        argv = _put_runner(runner, inputs, usable, sandbox)
     job = TestJob(
         wheel=sandbox.put(f"given/{inputs.wheel.name}", inputs.wheel),
         folder=f"project/{inputs.folder}",
-        distribution=inputs.distribution,
-        external_packages=list(inputs.external_packages),
-        driver_stub=_driver_stub(inputs),
+        driver_stub=driver_stub(inputs.image)
+        if needs and needs.links_driver and not usable.devices
+        else None,
         sanitizers=list(inputs.sanitizers),
         before=list(inputs.before),
-        env=dict(inputs.test_variables),
+        env={**inputs.test_variables, **variables},
         argv=argv,
+        is_command=isinstance(runner, TestCommand),
+        watched_modules=list(runner.wheel_modules) if isinstance(runner, TestCommand) else [],
+        vendor=needs.vendor if needs and usable.devices else None,
     )
     data_folders = dict(zip(inputs.data_variables, map(sandbox.locate, inputs.data_volumes), strict=True))
-    had_gpus = bool(inputs.gpus)
     try:
-        ended = sandbox.run("test.run", job, data_folders)
+        ended = sandbox.run("test.run", job, data_folders, or_shell=True)
     except Cancelled:
-        if isinstance(runner, TestCommand):
+        if job.is_command:
             raise
-        return TestRun(sandbox.get("out", TARGET_FOLDER), had_gpus)  # what finished is reported
+        return TestRun(_take_results(sandbox), facts)  # what finished is reported
 
-    tests_began = sandbox.read(TESTS_BEGAN_FILE) is not None
+    tests_began = sandbox.read(jobs.TESTS_BEGAN_FILE) is not None
     # Once the runner has begun, what it recorded says more than its exit code.
-    if isinstance(runner, TestCommand) or not tests_began or ended.timed_out:
+    if job.is_command or not tests_began or ended.timed_out:
         sandbox.check(ended, TEST_SETTINGS, downloads=not tests_began)
-    if isinstance(runner, TestCommand):
-        return TestRun(None, had_gpus)
-    return TestRun(sandbox.get("out", TARGET_FOLDER), had_gpus)
+    output = sandbox.log.tail().rpartition("== running the tests\n")[2]
+    sandbox.check(sandbox.run("test.look_back", job))
+    aftermath = msgspec.json.decode(sandbox.read(jobs.AFTERMATH_FILE) or "", type=Aftermath)
+    findings = list(_file_findings(inputs, aftermath))
+    run = TestRun(None if job.is_command else _take_results(sandbox), facts)
+    if run.suite:
+        opened, tried_device = run.suite.opened_device, run.suite.gpu_ran > 0
+    else:
+        findings += _command_findings(aftermath, output)
+        opened, tried_device = aftermath.opened_device, bool(usable.devices)
+    checked = apply_waivers(findings, inputs.waivers)
+    if needs and tried_device and not opened:
+        unopened = apply_waivers(
+            [Finding("device", "", _NOT_OPENED, "Have them run a kernel.")], inputs.waivers
+        )
+        # Without `require-device` that is no failure. And of a suite, only all its shards together can tell.
+        if unopened.waived or (needs.required and job.is_command):
+            checked += unopened
+    seen = {"opened_device": opened, "borrowed": tuple(aftermath.borrowed), "checked": checked}
+    return TestRun(run.results, msgspec.structs.replace(facts, **seen))
 
 
 def _failure(run: TestRun) -> WheelyardError | None:
-    if run.suite is None:
-        return None
+    if run.facts.checked.findings or run.suite is None:
+        return run.facts.checked.as_error()
     return run.suite.as_error()
 
 

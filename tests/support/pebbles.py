@@ -1,0 +1,53 @@
+"""One small, sound package, for each of three build backends. The sabotage suite breaks copies of it."""
+
+_COMMON = {
+    "pebble/__init__.py": "from pebble._c import answer\n",
+    "pebble/answer.h": "#define ANSWER 42\n",
+    "pebble/c.c": """#include <Python.h>
+#include "answer.h"
+static PyObject* answer(PyObject* self, PyObject* unused) { return PyLong_FromLong(ANSWER); }
+static PyMethodDef methods[] = {{"answer", answer, METH_NOARGS}, {0}};
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_c", 0, -1, methods};
+PyMODINIT_FUNC PyInit__c(void) { return PyModule_Create(&definition); }
+""",
+    "tests/test_answer.py": "import pebble\ndef test_answer():\n    assert pebble.answer() == 42\n",
+    "tests/test_type.py": "import pebble\ndef test_type():\n    assert type(pebble.answer()) is int\n",
+}
+_PYPROJECT = """[build-system]
+requires = ["{}"]
+build-backend = "{}"
+[project]
+name = "pebble"
+version = "1.0"
+"""
+BACKENDS = {
+    "setuptools": {
+        "pyproject.toml": _PYPROJECT.format("setuptools", "setuptools.build_meta"),
+        "setup.py": "from setuptools import Extension, setup\n"
+        "setup(packages=['pebble'], ext_modules=[Extension('pebble._c', ['pebble/c.c'])])\n",
+        "MANIFEST.in": "graft pebble\n",
+    },
+    "scikit-build-core": {
+        "pyproject.toml": _PYPROJECT.format("scikit-build-core", "scikit_build_core.build"),
+        "CMakeLists.txt": """cmake_minimum_required(VERSION 3.26)
+project(pebble LANGUAGES C)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+python_add_library(_c MODULE WITH_SOABI pebble/c.c)
+install(TARGETS _c DESTINATION pebble)
+""",
+    },
+    "meson-python": {
+        "pyproject.toml": _PYPROJECT.format("meson-python", "mesonpy"),
+        "meson.build": """project('pebble', 'c')
+py = import('python').find_installation(pure: false)
+py.extension_module('_c', 'pebble/c.c', install: true, subdir: 'pebble')
+py.install_sources('pebble/__init__.py', subdir: 'pebble')
+""",
+    },
+}
+
+
+def lay_pebble(subject, backend="setuptools"):
+    for name, text in (_COMMON | BACKENDS[backend]).items():
+        subject.write(name, text)
+    return subject

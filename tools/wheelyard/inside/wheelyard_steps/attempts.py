@@ -1,0 +1,73 @@
+"""Imports modules, resolves entry points and loads libraries. Run as a script by the environment's Python.
+
+It says what it is about to try, so that a crash is blamed on the right thing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import importlib
+import importlib.metadata
+import json
+import os
+import sys
+import traceback
+from typing import Any
+
+
+def _import_packages_of(distribution: str) -> None:
+    files = importlib.metadata.files(distribution) or ()
+    for module in sorted({file.parts[0] for file in files if file.parts[1:] == ("__init__.py",)}):
+        with contextlib.suppress(Exception):  # only what it loads on the way matters here
+            importlib.import_module(module)
+
+
+def _attempt(kind: str, subject: str) -> None:
+    if kind == "module":
+        importlib.import_module(subject)
+    elif kind == "library":
+        ctypes.CDLL(subject, os.RTLD_NOW)
+    else:
+        importlib.metadata.EntryPoint("", subject, "").load()
+
+
+def main(plan_file: str, journal_file: str) -> None:
+    with open(plan_file) as stream:
+        plan = json.load(stream)
+    with open(journal_file, "w", buffering=1) as journal:
+
+        def note(**fields: Any) -> None:
+            journal.write(json.dumps(fields) + "\n")
+
+        def failure_of(number: int, kind: str, subject: str) -> BaseException | None:
+            note(number=number, error="the process died")
+            try:
+                _attempt(kind, subject)
+            except BaseException as error:  # a module may well call sys.exit
+                missing = error.name if isinstance(error, ModuleNotFoundError) else None
+                note(number=number, error=f"{type(error).__name__}: {error}", missing=missing)
+                return error
+            with open("/proc/self/maps", errors="replace") as maps:
+                paths = {line.split(maxsplit=5)[-1].strip() for line in maps}
+            note(number=number, mapped=[path for path in paths if path.startswith(sys.base_prefix)])
+            return None
+
+        for distribution in plan["external"]:
+            _import_packages_of(distribution)
+        pending = []
+        for number, kind, subject in plan["attempts"]:
+            if (error := failure_of(number, kind, subject)) and kind == "library":
+                pending.append((number, kind, subject))
+            elif error:
+                traceback.print_exception(error)
+        # A library may rely on a sibling that its package loads first, so their order cannot matter.
+        while len(left := [each for each in pending if failure_of(*each)]) < len(pending):
+            pending = left
+        note(finished=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
+    sys.stdout.flush()
+    os._exit(0)  # libraries that were loaded outside their usual order need not unload in peace

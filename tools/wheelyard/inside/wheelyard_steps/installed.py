@@ -1,0 +1,75 @@
+"""The wheel as it is installed for its checks and its tests, and what may have become of it there."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from .common import ask, call, phase, prepend
+
+_RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
+# manylinux lets a wheel expect these of any system.
+_ON_EVERY_SYSTEM = re.compile(r"lib(stdc\+\+|gcc_s|z|expat|atomic|nsl)\.so")
+
+
+def site_packages(work: Path) -> Path:
+    return next(work.glob("env/lib/python*/site-packages"))
+
+
+def install(work: Path, wheel: str) -> None:
+    phase(work, "installing the wheel")
+    options = ["--no-deps", "--offline", "--no-cache", "--no-config", "--reinstall"]
+    call(["uv", "pip", "install", "--python", "env", *options, wheel])
+
+
+def preload_sanitizers(sanitizers: Sequence[str]) -> None:
+    """Python was not built with the sanitizers, so their run time has to be in the process before it."""
+    if not sanitizers:
+        return
+    compiler = os.environ.get("CC", "cc").split()
+    runtimes = [
+        ask(*compiler, f"-print-file-name={_RUNTIMES[name]}") for name in sanitizers if name in _RUNTIMES
+    ]
+    prepend("LD_LIBRARY_PATH", [Path(ask(*compiler, "-print-file-name=libubsan.so")).resolve().parent])
+    prepend("LD_PRELOAD", runtimes)
+    os.environ.setdefault("ASAN_OPTIONS", "detect_leaks=0:allocator_may_return_null=1:abort_on_error=1")
+    os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1:abort_on_error=1")
+    os.environ.setdefault("TSAN_OPTIONS", "halt_on_error=1:allocator_may_return_null=1:die_after_fork=0")
+
+
+def offer_driver(work: Path, library: str | Path) -> None:
+    """Put NVIDIA's driver, or its stub, on the search path, and nothing that lies beside it."""
+    (work / "driver").mkdir()
+    (work / "driver/libcuda.so.1").symlink_to(library)
+    prepend("LD_LIBRARY_PATH", [work / "driver"])
+
+
+def changed_files(work: Path, wheel: str) -> list[str]:
+    """Those of the wheel's members that are no longer installed as they are in it."""
+    site, changed = site_packages(work), []
+    with zipfile.ZipFile(wheel) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+    for member in members:
+        name = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)
+        if re.match(r"[^/]+\.data/|[^/]+\.dist-info/RECORD$", name):  # an installer rewrites or moves these
+            continue
+        if not (site / name).is_file() or zlib.crc32((site / name).read_bytes()) != member.CRC:
+            changed.append(member.filename)
+    return changed
+
+
+def borrowed_libraries(mapped: Iterable[str]) -> list[str]:
+    """Those that a process found only because conda's Python searches its own folder, as others do not."""
+    folder = Path(sys.base_prefix, "lib")
+    paths = set(map(Path, mapped))
+    beside = {path for path in paths if path.parent == folder and not _ON_EVERY_SYSTEM.match(path.name)}
+    if not beside:
+        return []
+    pythons_own = [Path(sys.executable), *(path for path in paths if path.parent.name == "lib-dynload")]
+    needed = {Path(path).resolve() for path in re.findall(r"=> (/.+) \(0x", ask("ldd", *pythons_own))}
+    return sorted(path.name for path in beside - needed)

@@ -1,0 +1,105 @@
+"""What the steps saw of a target, as reports and manifests keep it. The claims are worked out from this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+
+from wheelyard.audit.waiving import Checked
+
+ClaimStatus = Literal["held", "failed", "waived", "not-shown"]
+
+
+class Claim(msgspec.Struct, frozen=True):
+    name: str
+    status: ClaimStatus
+    detail: str = ""
+
+
+class Source(msgspec.Struct, frozen=True, kw_only=True):
+    commit: str | None = None
+    dirty: bool = False
+    edits: str | None = None  # a digest of the uncommitted changes to tracked files
+
+    def __str__(self) -> str:
+        if self.commit is None:
+            return "files that are not committed"
+        changes = " with uncommitted changes" if self.dirty else ""
+        return f"commit {self.commit[:12]}{changes}"
+
+
+class BuildFacts(msgspec.Struct, frozen=True, kw_only=True):
+    source: Source = Source()
+    had_network: bool = False
+    network_reason: str = ""  # the project's own, if it asked for a network
+    sanitizers: tuple[str, ...] = ()
+    debug: bool = False
+    checked: Checked = Checked()
+
+
+class ImportFacts(msgspec.Struct, frozen=True, kw_only=True):
+    """Of the wheel in an environment with only what it declares."""
+
+    modules: int = 0
+    libraries: int = 0
+    entry_points: int = 0
+    needs_driver: tuple[str, ...] = ()  # what could not be tried, for want of a GPU driver
+    checked: Checked = Checked()
+
+
+class TestFacts(msgspec.Struct, frozen=True, kw_only=True):
+    source: Source = Source()  # of the tests, which may be another checkout than the build's
+    files: str = ""  # a digest of all that the tests were given
+    narrowed_by: tuple[str, ...] = ()  # why this is not the whole suite
+    devices: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # why there was no device, or fewer
+    opened_device: bool = False
+    borrowed: tuple[str, ...] = ()  # libraries that were loaded from Python's own folder
+    checked: Checked = Checked()
+
+
+class Observed(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A part is absent if its step was not reached, or if a release with no claims wrote the report."""
+
+    build: BuildFacts | None = None
+    imports: ImportFacts | None = None
+    tests: TestFacts | None = None
+    broken: tuple[Claim, ...] = ()  # by a step that failed before it had a result
+
+    @property
+    def checked(self) -> Checked:
+        parts = (self.build, self.imports, self.tests)
+        return sum((part.checked for part in parts if part), Checked())
+
+
+def _join_tests(shards: Sequence[TestFacts]) -> TestFacts:
+    def of_any(name: str) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(item for shard in shards for item in getattr(shard, name)))
+
+    return TestFacts(
+        source=max((shard.source for shard in shards), key=lambda source: source.dirty),
+        files=shards[0].files,
+        narrowed_by=of_any("narrowed_by"),
+        devices=of_any("devices"),
+        left_out=of_any("left_out"),
+        opened_device=any(shard.opened_device for shard in shards),
+        borrowed=of_any("borrowed"),
+        checked=sum((shard.checked for shard in shards), Checked()),
+    )
+
+
+def join_observed(parts: Sequence[Observed]) -> Observed:
+    """What several runs saw of one wheel. Where they differ, the one that shows less counts."""
+    builds = [part.build for part in parts if part.build]
+    imports = [part.imports for part in parts if part.imports]
+    shards = [part.tests for part in parts if part.tests]
+    return Observed(
+        build=max(builds, key=lambda facts: facts.had_network, default=None),
+        imports=max(
+            imports, key=lambda facts: (len(facts.checked.findings), facts.needs_driver), default=None
+        ),
+        tests=_join_tests(shards) if shards else None,
+        broken=tuple(dict.fromkeys(claim for part in parts for claim in part.broken)),
+    )

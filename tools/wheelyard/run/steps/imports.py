@@ -1,0 +1,97 @@
+"""Shows that the wheel stands alone: it imports with only what it declares. Logged under the test step."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import msgspec
+
+from wheelyard.audit.model import Finding
+from wheelyard.audit.waiving import apply_waivers
+from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, WheelyardError
+from wheelyard.config.waivers import Waiver
+from wheelyard.engines.diagnosis import TEST_SETTINGS
+from wheelyard.engines.protocol import Image
+from wheelyard.inside.wheelyard_steps.jobs import IMPORTS_FILE, Attempt, ImportJob
+from wheelyard.results.evidence import ImportFacts
+from wheelyard.run.steps.files import File
+from wheelyard.run.steps.sandbox import StepSandbox
+from wheelyard.run.steps.step import SandboxInputs, Step
+
+_REMEDY = (
+    "Pack what is missing, or declare it in the project's `dependencies` or in `external`. "
+    "If users can do without it, waive `stands-alone` for that path."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImportInputs(SandboxInputs):
+    wheel: File
+    distribution: str
+    packages: tuple[str, ...]
+    external_packages: tuple[str, ...]
+    sanitizers: tuple[str, ...]
+    is_gpu_variant: bool
+    driver_folders: tuple[str, ...]  # where the tests' settings may have a GPU driver
+    waivers: tuple[Waiver, ...]
+
+
+def driver_stub(image: Image) -> str | None:
+    """It lets a library that links NVIDIA's driver load where there is none."""
+    cuda = image.prefixes.get("cuda")
+    if cuda is None:
+        return None
+    return f"{cuda}/targets/{image.locked.recipe.platform.machine}-linux/lib/stubs/libcuda.so"
+
+
+def _findings(attempt: Attempt) -> Iterator[Finding]:
+    if attempt.error:
+        rule = "missing-library" if "cannot open shared object" in attempt.error else "stands-alone"
+        what = (
+            "it does not load" if attempt.kind == "library" else f"the {attempt.kind} {attempt.subject} fails"
+        )
+        yield Finding(
+            rule, attempt.path, f"with only the wheel's requirements, {what}: {attempt.error[:1000]}", _REMEDY
+        )
+    for name in attempt.borrowed:
+        message = f"it loads {name} from beside the test image's Python, where users will not have it"
+        yield Finding("missing-library", attempt.path, message, "Link it, so that the repair bundles it.")
+
+
+def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
+    sandbox.log.status("importing the wheel")
+    job = ImportJob(
+        wheel=sandbox.put(f"given/{inputs.wheel.name}", inputs.wheel),
+        distribution=inputs.distribution,
+        packages=list(inputs.packages),
+        external_packages=list(inputs.external_packages),
+        sanitizers=list(inputs.sanitizers),
+        lacks_device=inputs.is_gpu_variant and not inputs.gpus,
+        driver_folders=list(inputs.driver_folders),
+        driver_stub=driver_stub(inputs.image),
+    )
+    try:
+        sandbox.check(sandbox.run("imports.run", job), TEST_SETTINGS, downloads=False)
+    except UnusableEnvironment:
+        raise
+    except WheelyardError as error:
+        raise BrokenClaim("stands-alone", error.cause, error.remedy) from error
+    attempts = msgspec.json.decode(sandbox.read(IMPORTS_FILE) or "", type=list[Attempt])
+    kinds = [attempt.kind for attempt in attempts]
+    return ImportFacts(
+        modules=kinds.count("module"),
+        libraries=kinds.count("library"),
+        entry_points=kinds.count("entry point"),
+        needs_driver=tuple(dict.fromkeys(attempt.path for attempt in attempts if attempt.needs_driver)),
+        checked=apply_waivers((each for attempt in attempts for each in _findings(attempt)), inputs.waivers),
+    )
+
+
+IMPORTS = Step(
+    name="imports",
+    produce=_try_wheel,
+    result_type=ImportFacts,
+    code=("results/evidence.py",),
+    failure=lambda facts: facts.checked.as_error(),
+)

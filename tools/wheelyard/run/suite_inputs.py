@@ -1,0 +1,337 @@
+"""Works out the inputs of the two steps that try a target's wheel: importing it alone, and testing it."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.base.files import sha256_json
+from wheelyard.base.metadata import read_wheel_metadata
+from wheelyard.base.text import abridged, valid_unicode
+from wheelyard.engines.protocol import Image
+from wheelyard.engines.volumes import Volume
+from wheelyard.gpu.devices import device_choice, find_gpus
+from wheelyard.plan import recipes
+from wheelyard.project.package import group_requirements, requirement_name
+from wheelyard.project.sources import Snapshot, under
+from wheelyard.project.suite import SETTINGS_FILES, PytestSettings, Suite
+from wheelyard.results.evidence import ImportFacts, Source
+from wheelyard.results.job import SuiteJob, runner_requirements
+from wheelyard.results.timings import Timings, read_timings
+from wheelyard.run.inputs import TargetInputs
+from wheelyard.run.steps.environment import Environment, Requirements
+from wheelyard.run.steps.files import File
+from wheelyard.run.steps.imports import ImportInputs
+from wheelyard.run.steps.test import DeviceNeeds, TestCommand, TestInputs
+from wheelyard.testing.bats import locked_bats
+
+# The `test` settings that decide which tests run, or can make them skip.
+_CHOOSING_TESTS = (
+    "paths",
+    "files",
+    "args",
+    "command",
+    "before",
+    "env",
+    "gpu",
+    "requires",
+    "extras",
+    "groups",
+)
+# Wheels ship these by mistake, and users never import them.
+_NOT_FOR_USERS = re.compile(r"tests?|testing|conftest|setup|docs?|examples?|bench(marks?)?|scripts|__main__")
+
+
+@dataclass(frozen=True)
+class Wheel:
+    """A wheel that passed its audit, in this run or another."""
+
+    file: File
+    project_name: str
+    build_requirements: Mapping[str, str]
+    archs: Sequence[str]
+
+
+@dataclass(frozen=True)
+class SuiteScope:
+    """Where the tests come from, and whether they are all there. No step's result depends on it."""
+
+    source: Source
+    files: str
+    narrowed_by: tuple[str, ...]
+
+
+class SuiteInputs:
+    def __init__(self, target_inputs: TargetInputs, image: Image, wheel: Wheel) -> None:
+        self._target_inputs = target_inputs
+        self._session = target_inputs.session
+        self._target = target_inputs.target
+        self._settings = target_inputs.settings
+        self._image = image
+        self._wheel = wheel
+        self._metadata = read_wheel_metadata(wheel.file.path)
+        self._providers = tuple(sorted(set(self._settings.external.values())))
+        vendor = self._target.toolchain.vendor
+        self._gpus = tuple(find_gpus(vendor)) if vendor else ()
+        self._suite = self._with_other_packages(target_inputs.suite)
+        self._installed_tests = {name: self._module_of(name) for name in self._suite.in_package}
+        self._files = self._list_files()
+        self._runner = self._choose_runner()
+
+    @property
+    def has_tests(self) -> bool:
+        test = self._settings.test
+        found = self._suite.paths or any(self._installed_tests.values())
+        return bool(found or test.command or "--pyargs" in test.args or self._session.request.shell)
+
+    # The wheel alone
+
+    def own_requirements(self) -> Requirements:
+        return self._requirements("import", [])
+
+    def imports(self, environment: Environment) -> ImportInputs:
+        packages = self._metadata.packages
+        search_path = self._settings.test.env.get("LD_LIBRARY_PATH", "").split(":")
+        return ImportInputs(
+            image=self._image,
+            environment=environment,
+            gpus=self._gpus,
+            timeout=self._settings.test.step_timeout,
+            wheel=self._wheel.file,
+            distribution=self._metadata.name,
+            packages=tuple(name for name in packages if not _NOT_FOR_USERS.fullmatch(name.partition(".")[0])),
+            external_packages=tuple(map(requirement_name, self._providers)),
+            sanitizers=self._settings.build.sanitize,
+            is_gpu_variant=self._target.toolchain.vendor is not None,
+            driver_folders=tuple(filter(None, search_path)),
+            waivers=recipes.waivers_for(self._target, "stands-alone", "missing-library"),
+        )
+
+    # The tests
+
+    def test_requirements(self) -> Requirements:
+        test = self._settings.test
+        folders = [self._session.root, self._target_inputs.package_folder]
+        wanted = [*test.requires, *group_requirements(folders, test.groups)]
+        if isinstance(self._runner, SuiteJob):
+            wanted += runner_requirements(self._runner)
+        return self._requirements("test", wanted, test.extras)
+
+    def tests(self, environment: Environment, imported: ImportFacts) -> TestInputs:
+        test, session = self._settings.test, self._session
+        has_bats_files = any(name.endswith(".bats") for name in self._files.listing)
+        data_volumes = tuple(map(self._data_volume, test.data_cache))
+        return TestInputs(
+            image=self._image,
+            environment=environment,
+            network=test.network,
+            gpus=self._gpus,
+            secrets=self._settings.secrets,
+            volumes=data_volumes,
+            shares_sandbox=False,  # tests may write wherever a user could
+            jobs=test.workers,
+            timeout=test.step_timeout,
+            wheel=self._wheel.file,
+            tests=self._files,
+            folder=session.sources.name_of(session.root),
+            runner=self._runner,
+            bats=locked_bats(self._target.platform) if has_bats_files and not test.command else None,
+            before=test.before,
+            test_variables=test.env,
+            sanitizers=self._settings.build.sanitize,
+            device=self._device_needs(imported),
+            waivers=recipes.waivers_for(self._target, "suite", "device"),
+            data_variables=test.data_cache,
+            data_volumes=data_volumes,
+        )
+
+    def scope(self) -> SuiteScope:
+        sources = self._session.sources
+        own_settings = sources.name_of(self._session.root / "wheelyard.toml")
+        # Other files that git does not track, such as a wheel that was downloaded, cannot reach the tests.
+        dirty = sources.has_edits or sources.has_untracked([*self._files.listing, own_settings])
+        source = Source(commit=sources.commit, dirty=dirty, edits=sources.edits)
+        return SuiteScope(
+            source, sha256_json(self._files.listing), tuple(map(valid_unicode, self._narrowings()))
+        )
+
+    def _narrowings(self) -> Iterator[str]:
+        session, merged = self._session, self._target.merged
+        if session.request.test_args:
+            yield "arguments chose the tests"
+        for path, layer in merged.origins.items():
+            if path[0] == "test" and path[1] in _CHOOSING_TESTS and layer.source.startswith("WHEELYARD_"):
+                yield f"{layer.source} replaces a committed setting"
+        if "PYTEST_ADDOPTS" in self._settings.secrets and os.environ.get("PYTEST_ADDOPTS"):
+            yield "PYTEST_ADDOPTS comes from outside the settings"
+        copied = [session.root / path for path in (*self._suite.paths, *self._settings.test.files)]
+        absent = session.sources.absent([session.sources.name_of(path) for path in copied])
+        absent += self._suite.absent
+        if absent:
+            yield f"tracked tests are absent: {abridged(sorted(set(absent)), 3)}"
+        unshipped = [name for name, module in self._installed_tests.items() if module is None]
+        if unshipped and not self._settings.test.command and "--pyargs" not in self._settings.test.args:
+            yield (
+                f"pytest would also run {abridged(unshipped, 3)}, which the wheel does not ship; "
+                "set `test.paths` to say what the suite is"
+            )
+
+    def _requirements(self, purpose: str, more: Iterable[str], extras: Sequence[str] = ()) -> Requirements:
+        metadata, markers = self._metadata, self._marker_environment()
+        for extra in map(canonicalize_name, extras):
+            if extra not in metadata.extras:
+                suggestion = did_you_mean(extra, metadata.extras)
+                raise UsageError(f"the wheel has no extra `{extra}`{suggestion}", "Correct `test.extras`.")
+        # The tests must never get a copy of the package from an index, but do get the extras that it names.
+        own_names = {canonicalize_name(metadata.name), canonicalize_name(self._wheel.project_name)}
+        wanted, chosen = list(self._providers), list(extras)
+        for text in more:
+            if requirement_name(text) not in own_names:
+                wanted.append(text)
+            elif (own := Requirement(text)).marker is None or own.marker.evaluate(markers):
+                chosen += sorted(own.extras)
+        wanted += metadata.requirements(chosen, markers, self._wheel.project_name)
+
+        # A package whose libraries the wheel was linked against must be the very release that the build saw.
+        versions = self._wheel.build_requirements
+        linked = sorted(set(map(requirement_name, self._providers)).intersection(versions))
+        fallback = self._target.test_toolchain_image
+        return self._target_inputs.requirements(
+            purpose,
+            self._image,
+            wanted,
+            constraints=tuple(f"{name}=={versions[name]}" for name in linked),
+            fallback=None if fallback == self._target.test_image else fallback,
+        )
+
+    def _device_needs(self, imported: ImportFacts) -> DeviceNeeds | None:
+        toolchain = self._target.toolchain
+        if toolchain.vendor is None:
+            return None
+        return DeviceNeeds(
+            vendor=toolchain.vendor,
+            archs=tuple(self._wheel.archs),
+            toolkit=toolchain.release,
+            required=self._settings.test.require_device,
+            links_driver=bool(imported.needs_driver),
+            choice={} if self._gpus else device_choice(toolchain.vendor),
+        )
+
+    def _data_volume(self, variable: str) -> Volume:
+        name = sha256_json([self._metadata.name, variable])[:20]
+        return Volume(f"data/{variable}", self._session.cache.root / "test-data" / name, writable=True)
+
+    def _marker_environment(self) -> dict[str, str]:
+        """What the markers of requirements are to see: the target's Python, and not this one."""
+        target = self._target
+        full_version = self._image.locked.prefixes["python"].version_of("python") or target.python.version
+        return {
+            "implementation_name": "cpython",
+            "implementation_version": full_version,
+            "os_name": "posix",
+            "platform_machine": target.platform.machine,
+            "platform_python_implementation": "CPython",
+            "platform_system": target.platform.system.title(),
+            "python_full_version": full_version,
+            "python_version": target.python.version,
+            "sys_platform": target.platform.system,
+        }
+
+    def _with_other_packages(self, suite: Suite) -> Suite:
+        """Tests in a package that turns out not to be the wheel's are copied like any others."""
+        others = [name for name in suite.in_package if not self._is_of_wheel(Path(name))]
+        own = [name for name in suite.in_package if name not in others]
+        folders = [os.path.dirname(name) for name in others]
+        outermost = [each for each in dict.fromkeys(folders) if not under(os.path.dirname(each), folders)]
+        return dataclasses.replace(suite, paths=[*suite.paths, *outermost], in_package=own)
+
+    def _module_of(self, source_file: str) -> str | None:
+        """The name of the wheel's own copy of a file, if it has one."""
+        parts = source_file.split("/")
+        for start in range(len(parts) - 1):
+            if "/".join(parts[start:]) in self._metadata.members:
+                return ".".join(parts[start:]).removesuffix(".py")
+        return None
+
+    def _list_files(self) -> Snapshot:
+        """The tests, `test.files`, and what pytest and coverage.py read in the folders above the tests."""
+        root, sources, test = self._session.root, self._session.sources, self._settings.test
+        listing: dict[str, str] = {}
+        for path in (*self._suite.paths, *test.files):
+            found = sources.listing([sources.name_of(root / path)])
+            if not found:
+                raise UsageError(
+                    f"the test path {path} does not exist, or git ignores it", "Correct the `test` settings."
+                )
+            listing |= found
+        above = {parent for path in self._suite.paths for parent in Path(path).parents[:-1]}
+        wanted = [root / folder / name for folder in (Path(), *above) for name in SETTINGS_FILES]
+        wanted += [root / name for name in PytestSettings.read(root).named_files(test.args)]
+        # Where the tests are a package, they import their helpers from it. The wheel's own must stay whole.
+        for folder in above:
+            if (root / folder / "__init__.py").is_file() and not self._is_of_wheel(folder):
+                wanted += [path for path in (root / folder).glob("*.py") if not path.name.startswith("test_")]
+        listing |= sources.listing([sources.name_of(path) for path in wanted if path.is_file()])
+        return Snapshot(sources.top, listing)
+
+    def _is_of_wheel(self, folder: Path) -> bool:
+        return any(
+            part in self._metadata.modules and not _NOT_FOR_USERS.fullmatch(part) for part in folder.parts
+        )
+
+    def _choose_runner(self) -> SuiteJob | TestCommand:
+        test, request, target = self._settings.test, self._session.request, self._target
+        if test.command:
+            if request.shard.count > 1:
+                raise UsageError("`test.command` cannot be split into shards", "Leave out --shard.")
+            return TestCommand(test.command, request.test_args, self._metadata.modules)
+        timings: Timings = {}
+        if request.timings and request.shard.count > 1:
+            timings = read_timings(request.timings, target.variant)
+        paths = ["."] if self._suite.is_searched else list(self._suite.paths)
+        modules = [module for module in self._installed_tests.values() if module]
+        if modules and "--pyargs" not in test.args:
+            paths = ["--pyargs", *modules, *(f"./{path}" for path in paths)]
+        job = SuiteJob(
+            args=test.args,
+            paths=tuple(paths),
+            shard=request.shard,
+            workers=test.workers if test.workers > 1 else 0,
+            timeout=test.timeout,
+            retries=test.retries,
+            collect_all=test.collect_all,
+            gpu=test.gpu,
+            vendor=target.toolchain.vendor,
+            workers_per_device=test.workers_per_device,
+            require_device=test.require_device and bool(target.toolchain.vendor),
+            must_open_device=not recipes.waivers_for(target, "device"),
+            timings=timings,
+            coverage=self._source_folders() if test.coverage else {},
+            target=str(target.id),
+            variant=target.variant,
+            wheel_sha256=self._wheel.file.sha256,
+            wheel_modules=self._metadata.modules,
+        )
+        return job.with_given_args(request.test_args)
+
+    def _source_folders(self) -> dict[str, str]:
+        """Where each of the wheel's packages lives in the repository."""
+        sources = self._session.sources
+        names = sorted(sources.listing([sources.name_of(self._target_inputs.package_folder)]), key=len)
+        folders = {}
+        for package in self._metadata.packages:
+            path = package.replace(".", "/")
+            endings = (f"/{path}/__init__.py", f"/{path}.py")
+            if found := next((name for name in names if f"/{name}".endswith(endings)), None):
+                folders[package] = found.removesuffix("/__init__.py")
+            elif f"{path}/__init__.py" in self._metadata.members:  # the build made it, or moved it
+                folders[package] = path
+        return folders
