@@ -168,6 +168,8 @@ FL_API int FL_TensorIsDeferred(const FL_Tensor* tensor);
 FL_API void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status);
 /* Waits likewise, then copies the elements to `data` in row-major order. `bytes` is FL_TensorByteCount. */
 FL_API void FL_TensorRead(FL_Tensor* tensor, void* data, size_t bytes, FL_Status* status);
+/* Likewise for the one element at `position`, which has an index from 0 for each axis. */
+FL_API void FL_TensorReadElement(FL_Tensor* tensor, const int64_t* position, void* data, FL_Status* status);
 /* Owned: the same elements on another device. Gradients flow back through it. */
 FL_API FL_Tensor* FL_TensorToDevice(FL_Context* context, FL_Tensor* tensor, const char* device,
                                     FL_Status* status);
@@ -194,6 +196,7 @@ FL_API void FL_TensorDLPackDevice(const FL_Tensor* tensor, int32_t* type, int32_
  *   slice                                            start, stop, step for each axis, as in Python
  *   unslice (puts a slice back among zeros)          length, start, stop, step for each axis
  *   scatter_add (sums what take took)                axis, length
+ *   arange (its inputs are the start and the step)   length
  *   to_device                                        0 for CPU or 1 for GPU, number
  */
 
@@ -300,6 +303,8 @@ FL_API int FL_FunctionOutputCount(const FL_Function* function);
 /* Writes an input's dtype, up to FL_MAX_RANK lengths and its device's name (static), and returns its rank. */
 FL_API int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dtype, int64_t* shape,
                             const char** device, FL_Status* status);
+/* Whether `tensor` is one of the handles that the function captured. */
+FL_API int FL_FunctionCaptures(const FL_Function* function, const FL_Tensor* tensor);
 /* Owned: the names of the function's ops, in order. */
 FL_API FL_StringList* FL_FunctionOps(const FL_Function* function, FL_Status* status);
 /* Writes owned `outputs`. Inputs must match those traced. Tapes and graphs see its ops one by one. */
@@ -328,7 +333,8 @@ FL_API void FL_RegisterEngine(const char* name, FL_EngineFn compile, void* state
 FL_API FL_StringList* FL_EngineNames(FL_Status* status);
 
 /* ---- Parallel devices. Any thread. ----
- * Each component device has a thread. One piece of work is in flight: a second Start waits for the Join. */
+ * Each component device has a thread. One piece of work is in flight: a second Start waits for the Join.
+ * A tape that records from before the Start until after the Join sees every op of the work. */
 
 typedef struct FL_ParallelDevice FL_ParallelDevice;
 typedef struct FL_ParallelTensor FL_ParallelTensor;

@@ -1,7 +1,12 @@
 import collections
+import dataclasses
+import gc
 import struct
+import types
 import uuid
+import weakref
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +56,72 @@ def test_arguments_and_results_may_be_nested():
     result = Model().apply(Pair(one, one * 2), extra={"b": [one * 3]})
     assert result["sum"].item() == 5
     assert [result["rest"][0].item(), result["rest"][1].item(), *result["rest"][2:]] == [2, 10, None, "text"]
+
+
+@pytest.mark.parametrize("options", [{}, {"frozen": True}, {"slots": True}, {"eq": False}], ids=str)
+def test_results_may_be_dataclasses(options):
+    @dataclasses.dataclass(**options)
+    class Scores:
+        values: list
+        label: str
+
+        def __post_init__(self):
+            object.__setattr__(self, "label", self.label + "!")
+
+    f = felloe.function(lambda x: Scores([x + 1], "done"))
+    for value in (1, 5):
+        result = f(felloe.tensor(value))
+        assert (type(result), result.values[0].item(), result.label) == (Scores, value + 1, "done!")
+        assert felloe.function(lambda scores: scores.values[0] * 2)(result).item() == 2 * value + 2
+
+
+@pytest.mark.parametrize(
+    "hide", [lambda x: types.SimpleNamespace(x=x), collections.deque, lambda x: lambda: x]
+)
+def test_a_result_that_hides_a_tensor_is_refused(hide):
+    with pytest.raises(TypeError, match="cannot return tensors inside a"):
+        felloe.function(lambda x: hide([x]))(felloe.tensor(1))
+
+
+class Layer:
+    def __init__(self):
+        self.parts = {"weights": [felloe.tensor(1.0)]}
+
+    @felloe.function
+    def __call__(self, x):
+        return self, self.parts["weights"][0] * x
+
+
+def test_a_traced_method_sees_a_replaced_tensor():
+    layer, x = Layer(), felloe.tensor(3.0)
+    for weight in (1.0, 5.0, 7.0):
+        layer.parts["weights"][0] = felloe.tensor(weight)
+        assert layer(x)[1].item() == layer(x)[1].item() == 3 * weight
+
+
+def test_traces_do_not_keep_their_arguments_alive():
+    call = felloe.function(lambda method, x: method(x)[1])
+    gc.collect()
+    layer, x, traces = Layer(), felloe.tensor(3.0), Layer.__call__.trace_count
+    assert layer(x)[0] is layer and call(layer.__call__, x).item() == 3
+    reference, layer = weakref.ref(layer), None
+    assert reference() is None
+    assert (Layer.__call__.trace_count, call.trace_count) == (traces, 0)
+
+
+def test_a_tape_inside_a_trace_knows_which_tensors_are_one():
+    w, v = felloe.tensor(2.0), felloe.tensor(3.0)
+
+    def slopes(a, b):
+        with felloe.GradientTape() as tape:
+            tape.watch([a, v])
+            y = a * b * w
+        return tape.gradient(y, [a, v])
+
+    traced, other = felloe.function(slopes), felloe.tensor(7.0)
+    for a in (other, w, v):
+        for b in (w, v, other, other.to("cpu"), felloe.tensor(7.0)):
+            assert repr(traced(a, b)) == repr(slopes(a, b))
 
 
 @pytest.mark.parametrize("size", [1, 5, 64, 65])
@@ -278,6 +349,14 @@ def test_format_1_is_as_documented():
     assert graph(felloe.tensor([1, 2], "float32")).tolist() == [1.5, 2.5]
     with pytest.raises(errors.UnimplementedError, match=r"format 2.*upgrade"):
         felloe.Graph.from_bytes(with_checksum(b"\x89FELLOE\n" + words(2) + content))
+
+
+def test_a_graph_that_the_first_release_saved_still_runs(device):
+    """The file is `rich_graph` as felloe 0.1.0 wrote it. Never write it again."""
+    loaded = felloe.Graph.from_bytes((Path(__file__).parent / "data/format1.graph").read_bytes(), device)
+    graph, (x, _) = rich_graph()
+    for count in (3, 5):
+        np.testing.assert_allclose(loaded(x.to(device), count).numpy(), graph(x, count).numpy(), rtol=1e-5)
 
 
 def test_any_damage_is_data_loss():

@@ -117,3 +117,40 @@ def test_blas_is_loaded_by_the_first_large_product(run_python):
         felloe.ones((64, 64)) @ felloe.ones((64, 64))
         assert loaded()
     """)
+
+
+@pytest.mark.needs("blas")
+def test_more_threads_than_blas_has_buffers_for(run_python):
+    run_python("""
+        import felloe
+        from concurrent.futures import ThreadPoolExecutor
+        felloe.set_thread_count(256)
+        a, b = felloe.ones((2048, 1024), "float32"), felloe.ones((400, 1024), "float32")
+        with ThreadPoolExecutor(200) as callers:
+            products = [a @ a.T, *callers.map(lambda _: b @ b.T[:, :200], range(200))]
+        assert all(felloe.all(product == 1024) for product in products)
+    """)
+
+
+@pytest.mark.skipif("tsan" in os.environ.get("LD_PRELOAD", ""), reason="ThreadSanitizer cannot follow a fork")
+@pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="its allocator can hang in a child")
+def test_children_forked_during_products_can_multiply(run_python):
+    run_python("""
+        import os, signal, threading, time, felloe
+        a, stop = felloe.ones((200, 200)), threading.Event()
+
+        def multiply():
+            while not stop.is_set():
+                a @ a
+
+        threading.Thread(target=multiply).start()
+        children = []
+        for _ in range(20):
+            children.append(os.fork())
+            if children[-1] == 0:
+                signal.alarm(60)
+                os._exit(0 if felloe.all(a @ a == 200) else 1)
+            time.sleep(0.0005)
+        stop.set()
+        assert [os.waitpid(child, 0)[1] for child in children] == [0] * 20
+    """)

@@ -26,7 +26,17 @@ SHAPE_PAIRS = [
 ]
 SPECIAL_FLOATS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 2.0, 0.5, -7.25, 1e30, -1e-40]
 # NumPy answers these for bool with int8, which felloe lacks, or refuses them too.
-NOT_FOR_BOOL = {"negative", "sign", "square", "relu", "subtract", "floor_divide", "remainder", "pow"}
+NOT_FOR_BOOL = {
+    "negative",
+    "sign",
+    "square",
+    "relu",
+    "subtract",
+    "floor_divide",
+    "remainder",
+    "pow",
+    "arange",
+}
 ELEMENTWISE = {
     "relu": lambda x: np.maximum(x, 0),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
@@ -245,7 +255,17 @@ def take_cases(name, data):
             yield [x, indices], (axis, shape[axis]), lambda x, i, s=shape, a=axis: scatter_add(x, i, s, a)
 
 
+def arange_cases(name, data):
+    for length in (0, 1, 70):
+        yield (
+            [data.array(()), data.array(())],
+            (length,),
+            lambda start, step, length=length: start + np.arange(length, dtype=start.dtype) * step,
+        )
+
+
 CASES = {
+    "arange": arange_cases,
     "elementwise": elementwise_cases,
     "reduction": reduction_cases,
     "matmul": matmul_cases,

@@ -102,3 +102,25 @@ def test_misuse_is_refused():
         ]:
             with pytest.raises(felloe.FelloeError, match=message):
                 call()
+
+
+def test_a_tape_sees_parallel_ops_and_tasks(parallel):
+    w = felloe.tensor([1.0, 2.0], "float32")
+    steep = felloe.custom_gradient(lambda x: (x, lambda g: 10 * g))
+    cube = felloe.function(lambda x: x**3)
+
+    def slope_of_cube(x):
+        with felloe.GradientTape() as inner:
+            inner.watch(x)
+            y = cube(steep(x))
+        return inner.gradient(y, x)
+
+    with felloe.GradientTape(persistent=True) as tape:
+        tape.watch(w)
+        copies = parallel.replicate(w)
+        by_ops = parallel.all_reduce_sum(copies * copies * np.float64(1)).unpack()[1].to("cpu") + w
+        by_tasks = parallel.run(slope_of_cube, copies).unpack()
+        captured = parallel.run(lambda x: x * w.to(x.device), parallel.pack([1.0, 2.0, 3.0])).unpack()
+    assert tape.gradient(by_ops, w).tolist() == [7, 13]
+    assert tape.gradient(by_tasks, w).tolist() == [3 * 600, 3 * 1200]
+    assert tape.gradient(captured, w).tolist() == [6, 6]

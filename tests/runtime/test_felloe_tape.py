@@ -1,4 +1,6 @@
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -199,3 +201,20 @@ def test_a_bad_custom_gradient_is_reported(gradient, kind, message):
     for each in (f, felloe.function(f)):
         with pytest.raises(kind, match=message):
             derivative(each)(felloe.tensor(1.0))
+
+
+def test_a_tape_that_its_own_custom_gradient_refers_to_is_collected():
+    class Step:
+        def __init__(self, x):
+            self.tape, self.scale = felloe.GradientTape(persistent=True), 3
+            with self.tape:
+                self.tape.watch(x)
+                self.y = felloe.custom_gradient(lambda x: (x, lambda g: g * self.scale))(x)
+
+    x = felloe.tensor(1.0)
+    step = Step(x)
+    gc.collect()
+    assert step.tape.gradient(step.y, x).item() == 3
+    reference, step = weakref.ref(step), None
+    gc.collect()
+    assert reference() is None

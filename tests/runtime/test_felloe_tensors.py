@@ -1,5 +1,6 @@
 import copy
 import gc
+import itertools
 import operator
 import pickle
 import re
@@ -178,6 +179,54 @@ def test_conveniences():
 @pytest.mark.parametrize("bounds", [(4,), (0,), (2, 9, 3), (5, 0, -2), (3, 1), (0, 1, 0.25), (2.5,)])
 def test_arange(bounds):
     same(felloe.arange(*bounds), np.arange(*bounds))
+
+
+@pytest.mark.parametrize("dtype", [None, "int32", "float32"])
+def test_arange_rounds_as_numpy_does(dtype):
+    for start, stop, step in itertools.product((0, -0.7, 1), (0.9, 1.1, 1.3, 7, -2.1), (0.1, 0.3, 2, -0.7)):
+        same(felloe.arange(start, stop, step, dtype=dtype), np.arange(start, stop, step, dtype=dtype))
+
+
+def test_arange_takes_any_real_number(device):
+    for step in (np.float32(0.5), np.float64(0.5), np.array(0.5), felloe.tensor(0.5)):
+        assert felloe.arange(np.int32(1), 3, step, device=device).tolist() == [1, 1.5, 2, 2.5]
+    assert felloe.arange(2**62, 2**62 + 2).tolist() == [2**62, 2**62 + 1]
+    assert felloe.arange(0, 1, np.inf).tolist() == [0]
+    assert felloe.arange(2**31 - 1, 2**31, dtype="int32").tolist() == [2**31 - 1]
+    with pytest.raises(ValueError, match="cannot count from 0 to inf"):
+        felloe.arange(np.inf)
+    with pytest.raises(TypeError, match="'3' is not a real number"):
+        felloe.arange("3")
+
+
+def test_the_repr_of_a_large_tensor_shows_its_ends(device):
+    x = felloe.arange(1000, device=device)
+    assert repr(x).startswith("Tensor([0, 1, 2, ..., 997, 998, 999], shape=(1000,)")
+    assert "[[0, 1, 2, 3], [4, 5, 6, 7], [8, 9, 10, 11], ..., [988," in repr(x.reshape(-1, 4))
+    huge = repr(felloe.broadcast_to(x[7], (3,) * 16))
+    assert "7, ..." in huge and len(huge) < 2000
+    assert felloe.function(lambda: repr(x))() == repr(x)
+
+
+@felloe.function
+def doubled(x):
+    return 2 * x
+
+
+def test_the_public_objects_can_be_pickled():
+    def through_pickle(thing):
+        return pickle.loads(pickle.dumps(thing))
+
+    for name in [*felloe.__all__, "doubled"]:
+        thing = doubled if name == "doubled" else getattr(felloe, name)
+        if callable(thing) or isinstance(thing, felloe.DType):
+            assert through_pickle(thing) is thing
+    x = felloe.tensor([1.0, -2.0])
+    assert through_pickle(felloe.function(felloe.abs))(x).tolist() == [1, 2]
+    assert through_pickle(doubled.graph(x))(x).tolist() == [2, -4]
+    assert through_pickle(felloe.op_table()["negative"]).apply([x]).tolist() == [-1, 2]
+    assert through_pickle(felloe.devices()[0]).type == "CPU"
+    assert through_pickle(errors.NotFoundError("gone")).args == ("gone",)
 
 
 def endless_list():

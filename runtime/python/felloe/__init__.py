@@ -90,7 +90,9 @@ _LAZY = {
     "_autodiff": ("GradientTape", "custom_gradient"),
     "_info": ("Device", "build_info", "devices", "get_include", "get_library_dir", "no_gpu_reason"),
     "_parallel": ("ParallelDevice", "ParallelTensor", "is_cancelled"),
-    "_tracing": ("Function", "Graph", "engines", "function", "load_graph", "register_engine", "while_loop"),
+    "_graph": ("Graph", "engines", "load_graph", "register_engine"),
+    "_loops": ("while_loop",),
+    "_tracing": ("Function", "function"),
     "errors": ("FelloeError",),
     "fs": ("load", "save"),
 }
@@ -99,9 +101,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from felloe import errors, fs
     from felloe._autodiff import GradientTape, custom_gradient
+    from felloe._graph import Graph, engines, load_graph, register_engine
     from felloe._info import Device, build_info, devices, get_include, get_library_dir, no_gpu_reason
+    from felloe._loops import while_loop
     from felloe._parallel import ParallelDevice, ParallelTensor, is_cancelled
-    from felloe._tracing import Function, Graph, engines, function, load_graph, register_engine, while_loop
+    from felloe._tracing import Function, function
     from felloe.errors import FelloeError
     from felloe.fs import load, save
 else:

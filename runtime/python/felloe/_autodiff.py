@@ -2,13 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+import threading
+import weakref
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from felloe import _flow
 from felloe._core import Tensor, tensor
-from felloe._tree import flatten, leaves_like, unflatten
+from felloe._flow import flatten, leaves_like, unflatten
+
+Backward = Callable[[list[Tensor]], list[Tensor | None]]
+
+
+class _ThreadState(threading.local):
+    # The tapes that will hear of this thread's ops.
+    tapes: tuple[weakref.ref[GradientTape], ...] = ()
+    # What has been watched since the trace that is being made began.
+    watched: list[Tensor] | None = None
+
+
+this_thread = _ThreadState()
+
+
+@contextlib.contextmanager
+def noting_watches() -> Iterator[list[Tensor]]:
+    outer, this_thread.watched = this_thread.watched, []
+    try:
+        yield this_thread.watched
+    finally:
+        this_thread.watched = outer
 
 
 def _tensors(leaves: list[Any], role: str) -> list[Tensor]:
@@ -30,10 +54,16 @@ class GradientTape:
 
     def __enter__(self) -> GradientTape:
         self._tape.begin()
+        this_thread.tapes += (weakref.ref(self),)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self._tape.end()
+        this_thread.tapes = tuple([tape for tape in this_thread.tapes if tape() not in (self, None)])
+
+    @functools.cached_property
+    def _custom_gradients(self) -> weakref.WeakKeyDictionary[Backward, Backward]:
+        return weakref.WeakKeyDictionary()
 
     @property
     def op_count(self) -> int:
@@ -42,8 +72,11 @@ class GradientTape:
 
     def watch(self, tensors: Any) -> None:
         """Watches a tensor, or those in nested lists, tuples and dictionaries. Only floating ones count."""
-        for each in _tensors(flatten(tensors)[0], "what a tape watches"):
+        leaves = _tensors(flatten(tensors)[0], "what a tape watches")
+        for each in leaves:
             self._tape.watch(each)
+        if this_thread.watched is not None:
+            this_thread.watched += leaves
 
     def gradient(self, target: Any, sources: Any, output_gradients: Any = None) -> Any:
         """The gradient of the sum of `target`, nested like `sources`, with None for an unconnected source.
@@ -64,6 +97,21 @@ class GradientTape:
         return unflatten(structure, self._tape.gradient(targets, seeds, _tensors(leaves, "a source")))
 
 
+def _owned_by_tapes(backward: Backward) -> Backward:
+    """A stand-in for the runtime to hold. Until it lets go, the recording tapes keep `backward` alive.
+
+    The garbage collector cannot see the runtime's references, so it would never free a cycle through one.
+    """
+    tapes = [tape for reference in this_thread.tapes if (tape := reference())]
+    if not tapes:
+        return backward
+    proxy: Backward = weakref.proxy(backward)
+    stand_in = functools.partial(proxy)
+    for tape in tapes:
+        tape._custom_gradients[stand_in] = backward
+    return stand_in
+
+
 def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> Callable[..., Any]:
     """Decorates a function that returns `(result, gradient)`.
 
@@ -82,6 +130,7 @@ def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> 
             _tensors([leaf for leaf in leaves if leaf is not None], "a custom gradient")
             return leaves
 
-        return unflatten(structure, _flow.attach_gradient(inputs, _tensors(outputs, "a result"), backward))
+        results = _flow.attach_gradient(inputs, _tensors(outputs, "a result"), _owned_by_tapes(backward))
+        return unflatten(structure, results)
 
     return wrapper

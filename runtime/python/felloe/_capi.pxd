@@ -124,6 +124,7 @@ cdef extern from "felloe.h" nogil:
     int FL_TensorIsDeferred(const FL_Tensor* tensor)
     void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status)
     void FL_TensorRead(FL_Tensor* tensor, void* data, size_t bytes, FL_Status* status)
+    void FL_TensorReadElement(FL_Tensor* tensor, const int64_t* position, void* data, FL_Status* status)
     FL_Tensor* FL_TensorToDevice(
         FL_Context* context, FL_Tensor* tensor, const char* device, FL_Status* status
     )
@@ -178,6 +179,7 @@ cdef extern from "felloe.h" nogil:
         const FL_Function* function, int index, FL_DType* dtype, int64_t* shape, const char** device,
         FL_Status* status
     )
+    int FL_FunctionCaptures(const FL_Function* function, const FL_Tensor* tensor)
     FL_StringList* FL_FunctionOps(const FL_Function* function, FL_Status* status)
     void FL_FunctionCall(
         FL_Context* context, const FL_Function* function, FL_Tensor** inputs, int input_count,

@@ -129,6 +129,9 @@ cdef class Op:
     def __repr__(self):
         return f"<felloe op {self.name}>"
 
+    def __reduce__(self):
+        return Op, (self.name,)
+
     def _unary(self, x):
         if type(x) is Tensor:
             return execute_plain(self, &(<Tensor>x).handle, 1)

@@ -20,6 +20,9 @@ class DType(str):
     def __repr__(self) -> str:
         return f"felloe.{self}"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return as_dtype, (str(self),)
+
     @property
     def name(self) -> str:
         return str(self)
@@ -46,3 +49,7 @@ def dtype_number(dtype: object) -> int:
     if name not in _NUMBERS:
         raise TypeError(f"dtype {dtype!r} is none of {', '.join(DTYPES)}")
     return _NUMBERS[name]
+
+
+def as_dtype(dtype: object) -> DType:
+    return DTYPES[dtype_number(dtype)]

@@ -1,16 +1,21 @@
-"""Tapes, graphs and parallel devices. The public classes are built on these in Python."""
+"""Tapes, graphs, traced calls and parallel devices. The public classes are built on these in Python."""
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t
+from libc.string cimport memcpy
 
 from felloe cimport _capi as c
 from felloe._core cimport (
-    Context, Handles, Integers, Op, Status, Tensor, adopt, current, decode, encode, handles_of, report,
-    take_strings,
+    Context, Handles, Integers, Op, Operand, Status, Tensor, adopt, current, decode, encode, handles_of,
+    report, take_strings,
 )
 
+from types import MethodType
+from weakref import WeakMethod, ref
+
+from felloe._core import tensor
 from felloe._dtypes import DTYPES
 
 
@@ -106,9 +111,15 @@ cdef class Program:
         c.FL_DeleteFunction(self.handle)
 
     def call(self, inputs):
+        return self.run(handles_of(inputs))
+
+    def captures(self, Tensor tensor not None):
+        return self.handle != NULL and c.FL_FunctionCaptures(self.handle, tensor.handle) != 0
+
+    cdef list run(self, Handles given):
         cdef Context context = current()
         cdef Status status = Status()
-        cdef Handles given = handles_of(inputs), outputs = Handles(self.output_count)
+        cdef Handles outputs = Handles(self.output_count)
         with nogil:
             c.FL_FunctionCall(
                 context.handle, self.handle, given.items, given.count, outputs.items, outputs.count,
@@ -198,6 +209,10 @@ cdef object call_in_graph(c.FL_Graph* graph, body, list inputs):
         c.FL_GraphExit(graph, status.handle)
 
 
+def is_symbolic(value):
+    return type(value) is Tensor and c.FL_TensorIsSymbolic((<Tensor>value).handle) != 0
+
+
 def is_tracing():
     return c.FL_CurrentGraph() != NULL
 
@@ -283,4 +298,6 @@ def engine_names():
     return take_strings(names)
 
 
+include "_tree.pxi"
+include "_calls.pxi"
 include "_parallel.pxi"

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 from felloe._core import Op, Operand, Tensor, tensor
 from felloe._dtypes import DTYPES, dtype_number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
     from felloe._typing import Axes, Binary, Data, DTypeLike, Reduction, Shape, Unary
 
@@ -31,7 +34,9 @@ def _integers(values: Shape) -> tuple[int, ...]:
 
 
 def _name(function: object, name: str, doc: str) -> None:
-    for attribute, value in (("__name__", name), ("__qualname__", name), ("__doc__", doc)):
+    # Pickle finds a function by its module and name.
+    attributes = {"__module__": "felloe", "__name__": name, "__qualname__": name, "__doc__": doc}
+    for attribute, value in attributes.items():
         setattr(function, attribute, value)
 
 
@@ -133,7 +138,7 @@ def stack(arrays: Sequence[Data], /, axis: int = 0) -> Tensor:
 
 def stack_nested(items: Sequence[Data], dtype: DTypeLike | None, device: str | None) -> Tensor | None:
     """Nested lists that hold tensors are joined by ops, so that gradients reach those. Others give None."""
-    from felloe._tree import flatten
+    from felloe._flow import flatten
 
     held = next((leaf for leaf in flatten(items)[0] if isinstance(leaf, Tensor)), None)
     return None if held is None else stack([tensor(item, dtype, device or held.device) for item in items])
@@ -166,11 +171,31 @@ def arange(
     """From `start` up to but without `stop`; or with one argument, from 0 up to that."""
     if stop is None:
         start, stop = 0, start
+    start, stop, step = (_number(each) for each in (start, stop, step))
     if step == 0:
         raise ValueError("arange: the step must not be 0")
-    number = float if any(isinstance(each, float) for each in (start, stop, step)) else int
-    steps = tensor(range(int(-((start - stop) // step))), number, device)
-    return tensor(steps * number(step) + number(start), dtype)
+    if not any(isinstance(each, float) for each in (start, stop, step)):
+        length, natural = -((start - stop) // step), "int64"
+    elif math.isfinite((stop - start) / step):
+        length, natural = math.ceil((stop - start) / step), "float64"
+        # The quotient underflows to 0 if the step is huge, but the start is still short of the stop.
+        length = max(length, start < stop if step > 0 else start > stop)
+    else:
+        raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    if dtype is not None and dtype_number(dtype) == 0:
+        return arange(start, stop, step, device=device).astype(dtype)
+    # As in NumPy, the first two elements are rounded to the dtype, and the others follow from them.
+    first = tensor(start if length > 0 else 0, dtype or natural, device)
+    second = tensor(start + step, first.dtype, device) if length > 1 else first
+    return _ops["arange"].apply((first, second - first), (max(int(length), 0),))
+
+
+def _number(value: Any) -> float:
+    """A Python int or float, from one of those, from NumPy's scalars or from a 0-d array."""
+    number = value.item() if hasattr(value, "item") else value
+    if not isinstance(number, (int, float)):
+        raise TypeError(f"arange: {value!r} is not a real number")
+    return float(number) if isinstance(number, float) else int(number)
 
 
 def full(shape: Shape, fill_value: Data, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:

@@ -1,7 +1,9 @@
 """Subscripts, and tensors as nested lists."""
 
+import itertools
 import math
 import operator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from felloe._core import Op, Tensor
@@ -86,12 +88,30 @@ def nest(items: list[Any], shape: tuple[int, ...]) -> Any:
 
 
 def preview(x: Tensor) -> str:
-    if not 0 < x.size <= _PREVIEW_ELEMENTS:
-        return f"<{x.size} elements>"
+    """The elements as nested lists. Of a large tensor, only those at the ends of each axis."""
+    if x.size == 0:
+        return "<0 elements>"
+    shown: list[Sequence[int]] = [range(length) for length in x.shape]
+    # Outer axes are cut first, and more is cut until the text is short.
+    for head, tail in ((3, 3), (1, 1), (1, 0)):
+        for axis, rows in enumerate(shown):
+            if math.prod(map(len, shown)) > _PREVIEW_ELEMENTS and len(rows) > head + tail:
+                shown[axis] = [*rows[:head], *rows[len(rows) - tail :]]
     try:
-        items = x._items()
+        items = x._items_at(itertools.product(*shown))
     except FelloeError as error:
         return f"<failed: {error}>"
     if x.dtype == "float32":
         items = [float(f"{item:.7g}") for item in items]
-    return repr(nest(items, x.shape))
+    return _describe(iter(items), shown, x.shape)
+
+
+def _describe(items: Iterator[Any], shown: list[Sequence[int]], shape: tuple[int, ...]) -> str:
+    if not shape:
+        return repr(next(items))
+    parts = []
+    for row, following in itertools.pairwise([*shown[0], shape[0]]):
+        parts.append(_describe(items, shown[1:], shape[1:]))
+        if following > row + 1:
+            parts.append("...")
+    return f"[{', '.join(parts)}]"

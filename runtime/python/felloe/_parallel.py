@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from felloe import _flow
+from felloe._autodiff import this_thread
 from felloe._core import Op, Operand, Tensor, current_context, tensor
 from felloe._dtypes import DType
-from felloe._flow import is_cancelled
-from felloe._tree import flatten, leaves_like, unflatten
+from felloe._flow import flatten, is_cancelled, leaves_like, unflatten
 from felloe.errors import CancelledError, FelloeError, InvalidArgumentError
 
 if TYPE_CHECKING:
@@ -112,8 +112,10 @@ class ParallelDevice:
         ]
         results: list[Any] = [None] * len(self.devices)
         failures: list[BaseException] = []
+        tapes = this_thread.tapes
 
         def task(index: int) -> None:
+            this_thread.tapes = tapes
             try:
                 with self._context:
                     results[index] = function(*unflatten(structure, [column[index] for column in columns]))

@@ -23,6 +23,31 @@ cdef int read_into(Tensor source, target) except -1:
     return status.check()
 
 
+cdef int64_t[c.FL_MAX_RANK] ORIGIN
+
+
+cdef object element_at(Tensor source, const int64_t* position):
+    cdef Status status = Status()
+    cdef Element element
+    with nogil:
+        c.FL_TensorReadElement(source.handle, position, &element, status.handle)
+    status.check()
+    cdef int dtype = c.FL_TensorDType(source.handle)
+    if dtype == c.FL_FLOAT32:
+        return element.as_float32
+    if dtype == c.FL_FLOAT64:
+        return element.as_float64
+    if dtype == c.FL_BOOL:
+        return element.as_bool != 0
+    return element.as_int32 if dtype == c.FL_INT32 else element.as_int64
+
+
+cdef object only_element(Tensor source):
+    if c.FL_TensorElementCount(source.handle) != 1:
+        raise ValueError(f"only one element can be a number or a truth value, not shape {source.shape}")
+    return element_at(source, ORIGIN)
+
+
 cdef object package_module(name):
     return __import__(f"felloe.{name}", fromlist=[name])
 
@@ -67,9 +92,6 @@ cdef class Tensor(Operand):
     def mT(self):
         return package_module("_functions").matrix_transpose(self)
 
-    def _signature(self):
-        return c.FL_TensorDType(self.handle), self.shape, <size_t>c.FL_TensorDevice(self.handle)
-
     def wait(self):
         """Waits until the tensor is computed, and raises the error of the op that made it, if that failed."""
         cdef Status status = Status()
@@ -109,25 +131,32 @@ cdef class Tensor(Operand):
         read_into(self, elements)
         return elements
 
-    def _items(self):
-        return memoryview(self._elements()).cast("?iqfd"[c.FL_TensorDType(self.handle)]).tolist()
+    def _items_at(self, positions):
+        """Runs no op, so it works inside a trace, and leaves no mark on tapes or in the log."""
+        cdef Integers position
+        items = []
+        for each in positions:
+            position = Integers(each)
+            if position.count != c.FL_TensorRank(self.handle):
+                raise IndexError(f"position {each} does not fit shape {self.shape}")
+            items.append(element_at(self, position.items))
+        return items
 
     def tolist(self):
-        return package_module("_indexing").nest(self._items(), self.shape)
+        items = memoryview(self._elements()).cast("?iqfd"[c.FL_TensorDType(self.handle)]).tolist()
+        return package_module("_indexing").nest(items, self.shape)
 
     def item(self):
-        if self.size != 1:
-            raise ValueError(f"only one element can be a number or a truth value, not shape {self.shape}")
-        return self._items()[0]
+        return only_element(self)
 
     def __bool__(self):
-        return bool(self.item())
+        return bool(only_element(self))
 
     def __int__(self):
-        return int(self.item())
+        return int(only_element(self))
 
     def __float__(self):
-        return float(self.item())
+        return float(only_element(self))
 
     def __index__(self):
         if self.ndim != 0 or c.FL_TensorDType(self.handle) not in (c.FL_INT32, c.FL_INT64):

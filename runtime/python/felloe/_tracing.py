@@ -1,110 +1,95 @@
-"""Traced functions, their graphs, and loops."""
+"""Makes the traces of `felloe.function`. Finding and running one is in _calls.pxi."""
 
 from __future__ import annotations
 
 import functools
-import os
+import gc
+import sys
 import threading
 import types
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, overload
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, overload
 
 from felloe import _flow
-from felloe._core import Tensor, tensor
-from felloe._dtypes import DType
-from felloe._tree import Structure, flatten, leaves_like, unflatten
-from felloe.errors import InvalidArgumentError
+from felloe._autodiff import noting_watches
+from felloe._core import Tensor
+from felloe._graph import Graph, engines
+
+# The steps from an object to something inside it: whether each is an attribute, and its name or key.
+Path = tuple[tuple[bool, Any], ...]
+# What these lead to belongs to the program, not to an argument or a result.
+_CODE = (type, types.ModuleType, types.BuiltinFunctionType, types.FrameType)
 
 
-class Input(NamedTuple):
-    dtype: DType
-    shape: tuple[int, ...]
-    device: str
+def _members(holder: Any) -> Iterator[tuple[bool, Any, Any]]:
+    """Whether it is an attribute, its name or key, and its value, for everything that `holder` holds."""
+    if isinstance(holder, (list, tuple, dict)):
+        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            yield False, key, value
+    names = ["__self__"] if isinstance(holder, types.MethodType) else list(getattr(holder, "__dict__", ()))
+    for kind in type(holder).__mro__:
+        if "__slots__" in vars(kind):
+            names += [
+                name for name, slot in vars(kind).items() if isinstance(slot, types.MemberDescriptorType)
+            ]
+    for name in names:
+        yield True, name, getattr(holder, name, None)
 
 
-class Graph:
-    """A finished trace. It takes its tensors flat, and returns one result by itself or several as a tuple."""
-
-    def __init__(self, program: _flow.Program) -> None:
-        self._program = program
-
-    def __call__(self, *inputs: Any) -> Any:
-        tensors = list(inputs)
-        for index, each in enumerate(inputs):
-            if not isinstance(each, Tensor):
-                wanted = self.inputs[index : index + 1]
-                tensors[index] = tensor(each, device=wanted[0].device if wanted else None)
-        outputs = self._program.call(tensors)
-        return outputs[0] if len(outputs) == 1 else tuple(outputs)
-
-    @property
-    def inputs(self) -> list[Input]:
-        return [Input(*each) for each in self._program.inputs()]
-
-    @property
-    def ops(self) -> list[str]:
-        return self._program.ops()
-
-    def save(self, uri: str | os.PathLike[str]) -> None:
-        """Saves the graph with the tensors that it captured, for `load_graph` or C's FL_FunctionLoad."""
-        self._program.save(os.fsdecode(uri))
-
-    def to_bytes(self) -> bytes:
-        return self._program.to_bytes()
-
-    @staticmethod
-    def from_bytes(content: bytes, device: str = "cpu") -> Graph:
-        return Graph(_flow.parse_program(bytes(memoryview(content)), device))
+def _tensors_inside(argument: object) -> Iterator[tuple[Path, Tensor]]:
+    pending: list[tuple[Path, Any]] = [((), argument)]
+    seen = set()
+    while pending:
+        path, holder = pending.pop()
+        if isinstance(holder, Tensor):
+            yield path, holder
+        elif gc.is_tracked(holder) or isinstance(holder, (tuple, dict)):
+            if id(holder) in seen or isinstance(holder, _CODE):
+                continue
+            seen.add(id(holder))
+            pending += [
+                ((*path, (is_attribute, key)), value) for is_attribute, key, value in _members(holder)
+            ]
 
 
-def load_graph(uri: str | os.PathLike[str], device: str = "cpu") -> Graph:
-    """Loads a saved graph, and places all of it on one device."""
-    return Graph(_flow.load_program(os.fsdecode(uri), device))
+def _hides_a_symbol(result: object) -> bool:
+    pending, seen = [result], set()
+    while pending:
+        holder = pending.pop()
+        if _flow.is_symbolic(holder):
+            return True
+        if id(holder) in seen or isinstance(holder, _CODE):
+            continue
+        seen.add(id(holder))
+        if isinstance(holder, types.FunctionType):
+            pending += [holder.__closure__, holder.__defaults__]
+        else:
+            pending += gc.get_referents(holder)
+    return False
 
 
-def engines() -> list[str]:
-    """The names of the tracing engines, sorted."""
-    return _flow.engine_names()
+def _sources_of(results: list[Any], arguments: list[Any]) -> list[tuple[str, Any]]:
+    """Says where each call is to take each leaf of its result from."""
+    numbers = {id(argument): number for number, argument in enumerate(arguments)}
+    sources: list[tuple[str, Any]] = []
+    outputs = 0
+    for result in results:
+        if isinstance(result, Tensor):
+            sources.append(("output", outputs))
+            outputs += 1
+        elif id(result) in numbers:
+            sources.append(("argument", numbers[id(result)]))
+        elif _hides_a_symbol(result):
+            raise TypeError(
+                f"a traced function cannot return tensors inside a {type(result).__name__}; "
+                "return them in lists, tuples, dictionaries or dataclasses"
+            )
+        else:
+            sources.append(("constant", result))
+    return sources
 
 
-def register_engine(name: str, compile: Callable[[Graph], Graph]) -> None:
-    """Adds an engine, which gets each graph as traced and returns one with the same inputs and outputs."""
-
-    def compile_program(traced: _flow.Program) -> _flow.Program:
-        graph = compile(Graph(traced))
-        if not isinstance(graph, Graph):
-            raise TypeError(f"engine {name!r} must return a Graph, not {type(graph).__name__}")
-        return graph._program
-
-    _flow.register_engine(name, compile_program)
-
-
-class _Trace(NamedTuple):
-    program: _flow.Program
-    structure: Structure
-    # The result's leaves, with _TENSOR in place of each output of the program.
-    leaves: list[Any]
-
-
-_TENSOR = object()
-
-
-def _as_argument(leaf: Any) -> Any:
-    return tensor(leaf) if not isinstance(leaf, (Tensor, type)) and hasattr(leaf, "__array__") else leaf
-
-
-def _key_of(leaf: Any) -> Hashable:
-    if isinstance(leaf, Tensor):
-        return leaf._signature()
-    if not isinstance(leaf, Hashable):
-        raise TypeError(
-            f"an argument of a traced function must be a tensor or hashable, not {type(leaf).__name__}"
-        )
-    # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but each traces differently.
-    return type(leaf), leaf.hex() if isinstance(leaf, float) else leaf
-
-
-class Function:
+class Function(_flow.Dispatcher):
     """A Python function that is traced once for each signature, and from then on runs as a graph.
 
     The signature is the dtype, shape and device of each tensor or array, and the value of other arguments.
@@ -117,57 +102,79 @@ class Function:
         functools.update_wrapper(self, python_function, updated=())
         self._python_function = python_function
         self._engine = engine
-        self._traces: dict[Hashable, _Trace] = {}
         self._tracing = threading.RLock()
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if _flow.is_tracing():
-            leaves, structure = flatten((args, kwargs))
-            args, kwargs = unflatten(structure, map(_as_argument, leaves))
-            return self._python_function(*args, **kwargs)
-        trace, inputs = self._find(args, kwargs)
-        outputs = iter(trace.program.call(inputs))
-        return unflatten(
-            trace.structure, [next(outputs) if leaf is _TENSOR else leaf for leaf in trace.leaves]
-        )
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # As a decorator it has taken the function's place, where pickle would look for the function.
+        name = getattr(self, "__qualname__", "")
+        found: object = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is self:
+            return name
+        return Function, (self._python_function, self._engine)
 
     @property
     def trace_count(self) -> int:
+        """The signatures for which there is a trace."""
         return len(self._traces)
 
     def graph(self, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, whose inputs are the tensors among them."""
-        return Graph(self._find(args, kwargs)[0].program)
+        leaves: list[Any] = []
+        structure = _flow.flatten_arguments(args, kwargs, leaves)
+        return Graph(self._trace_for(leaves, structure).program)
 
-    def _find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[_Trace, list[Tensor]]:
-        leaves, structure = flatten((args, dict(sorted(kwargs.items())) if kwargs else kwargs))
-        leaves = list(map(_as_argument, leaves))
-        key = (structure, *map(_key_of, leaves))
-        if key not in self._traces:
-            with self._tracing:
-                if key not in self._traces:
-                    self._traces[key] = self._trace(leaves, structure)
-        return self._traces[key], [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    def _inline(self, leaves: list[Any], structure: Hashable) -> Any:
+        args, kwargs = _flow.unflatten_arguments(structure, leaves)
+        return self._python_function(*args, **kwargs)
 
-    def _trace(self, leaves: list[Any], structure: Structure) -> _Trace:
-        result_structure: Structure = None
-        result_leaves: list[Any] = []
+    def _add_trace(
+        self, key: Hashable, stale: _flow.Trace | None, leaves: list[Any], structure: Hashable
+    ) -> _flow.Trace:
+        traces = self._traces
+        with self._tracing:
+            trace = traces.get(key)
+            if trace is None or trace is stale:
+                trace = self._trace(leaves, structure, {})
+                # A stale trace's key goes with it, so that the lifelines name the key that is stored.
+                traces.pop(key, None)
+                traces[key] = trace
+                trace.lifelines = [
+                    _flow.weak_reference(leaf, lambda _: traces.pop(key, None)) for leaf in leaves
+                ]
+            return trace
+
+    def _trace(self, leaves: list[Any], structure: Hashable, identities: dict[int, int]) -> _flow.Trace:
+        """`identities` maps an input to the earlier one that it is, or to less than 0 if it is captured too."""
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+        inside = [
+            (number, path, found)
+            for number, leaf in enumerate(leaves)
+            if not isinstance(leaf, Tensor)
+            for path, found in _tensors_inside(leaf)
+        ]
+        result_structure: Hashable = None
+        sources: list[tuple[str, Any]] = []
 
         def body(symbols: list[Tensor]) -> list[Tensor]:
-            nonlocal result_structure
-            args, kwargs = unflatten(
-                structure, [symbols.pop(0) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-            )
-            results, result_structure = flatten(self._python_function(*args, **kwargs))
-            result_leaves.extend(_TENSOR if isinstance(leaf, Tensor) else leaf for leaf in results)
-            return [leaf for leaf in results if isinstance(leaf, Tensor)]
+            nonlocal result_structure, sources
+            for index, same in identities.items():
+                symbols[index] = symbols[same] if same >= 0 else tensors[index]
+            inputs = iter(symbols)
+            arguments = [next(inputs) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+            results, result_structure = _flow.flatten(self._inline(arguments, structure))
+            sources = _sources_of(results, leaves)
+            return [result for result in results if isinstance(result, Tensor)]
 
-        specs = [(leaf.dtype, leaf.shape, leaf.device) for leaf in leaves if isinstance(leaf, Tensor)]
-        program = _flow.trace(body, specs, self._engine)
-        return _Trace(program, result_structure, result_leaves)
+        with noting_watches() as watched:
+            program = _flow.trace(body, [(x.dtype, x.shape, x.device) for x in tensors], self._engine)
+        attributes = [entry for entry in inside if program.captures(entry[2])]
+        outside = [x for x in watched if not _flow.is_symbolic(x)] if watched else None
+        return _flow.Trace(program, result_structure, sources, attributes, outside)
 
 
 @overload
@@ -177,66 +184,3 @@ def function(*, engine: str = "graph") -> Callable[[Callable[..., Any]], Functio
 def function(f: Callable[..., Any] | None = None, /, *, engine: str = "graph") -> Any:
     """Makes a traced `Function` of `f`. It is also a decorator, with or without arguments."""
     return functools.partial(Function, engine=engine) if f is None else Function(f, engine)
-
-
-def _run_while(
-    cond: Callable[[list[Tensor]], Tensor],
-    body: Callable[[list[Tensor]], list[Tensor]],
-    variables: list[Tensor],
-) -> list[Tensor]:
-    """Outside a trace a loop is Python's own, held to the same rules."""
-    while True:
-        condition = cond(variables)
-        if condition.dtype != "bool" or condition.ndim != 0:
-            raise InvalidArgumentError(
-                f"while: the condition must be a scalar bool, not {condition.dtype} {condition.shape}"
-            )
-        if not condition:
-            return variables
-        previous, variables = variables, body(variables)
-        for index, (old, new) in enumerate(zip(previous, variables, strict=True)):
-            if new._signature() != old._signature():
-                raise InvalidArgumentError(
-                    f"while: body output {index} is {new.dtype} {new.shape} on {new.device}, "
-                    f"but its loop variable is {old.dtype} {old.shape} on {old.device}"
-                )
-
-
-def while_loop(
-    cond: Callable[..., Any], body: Callable[..., Any], loop_vars: Any, name: str | None = None
-) -> Any:
-    """Sets `loop_vars = body(*loop_vars)` while `cond(*loop_vars)` holds. In a trace, it becomes one op."""
-    leaves, structure = flatten(loop_vars)
-    if not leaves:
-        raise InvalidArgumentError("while: a loop needs at least one input")
-    device = next((leaf.device for leaf in leaves if isinstance(leaf, Tensor)), None)
-    is_spread = isinstance(loop_vars, (list, tuple))
-
-    def as_tensor(leaf: Any) -> Tensor:
-        return leaf if isinstance(leaf, Tensor) else tensor(leaf, device=device)
-
-    def call(f: Callable[..., Any], variables: list[Tensor]) -> Any:
-        tree = unflatten(structure, variables)
-        return f(*tree) if is_spread else f(tree)
-
-    def flat_cond(variables: list[Tensor]) -> Tensor:
-        return as_tensor(call(cond, variables))
-
-    def flat_body(variables: list[Tensor]) -> list[Tensor]:
-        result = call(body, variables)
-        if is_spread and len(loop_vars) == 1 and not isinstance(result, (list, tuple)):
-            result = [result]
-        outputs = leaves_like(structure, result)
-        if len(outputs) != len(variables):
-            raise InvalidArgumentError(
-                f"while: the body returned {len(outputs)} values for {len(variables)} loop variables"
-            )
-        for index, output in enumerate(outputs):
-            if output is None:
-                raise InvalidArgumentError(f"while: body output {index} is not set")
-        return list(map(as_tensor, outputs))
-
-    initial = list(map(as_tensor, leaves))
-    if _flow.is_tracing():
-        return unflatten(structure, _flow.trace_while(flat_cond, flat_body, initial, name))
-    return unflatten(structure, _run_while(flat_cond, flat_body, initial))

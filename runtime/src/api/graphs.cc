@@ -165,6 +165,11 @@ int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dtype, in
   });
 }
 
+int FL_FunctionCaptures(const FL_Function* function, const FL_Tensor* tensor) {
+  return std::any_of(function->captures.begin(), function->captures.end(),
+                     [tensor](const Ref& capture) { return capture.get() == tensor; });
+}
+
 FL_StringList* FL_FunctionOps(const FL_Function* function, FL_Status* status) {
   return guard(status, [&] {
     std::vector<std::string> names;

@@ -108,6 +108,18 @@ void FL_TensorRead(FL_Tensor* tensor, void* data, size_t bytes, FL_Status* statu
   });
 }
 
+void FL_TensorReadElement(FL_Tensor* tensor, const int64_t* position, void* data, FL_Status* status) {
+  guard(status, [&] {
+    await_elements(*FL_REQUIRED(tensor));
+    const Span<int64_t> indices = FL_ARRAY(position, tensor->rank());
+    for (int axis = 0; axis < tensor->rank(); ++axis) {
+      if (indices[axis] < 0 || indices[axis] >= tensor->shape[axis])
+        fail(FL_OUT_OF_RANGE, "position ", indices, " is out of range for shape ", tensor->shape);
+    }
+    element_to_host(*tensor, indices, FL_REQUIRED(data));
+  });
+}
+
 FL_Tensor* FL_TensorToDevice(FL_Context* context, FL_Tensor* tensor, const char* device, FL_Status* status) {
   return guard(status, [&] {
     return move_to(*FL_REQUIRED(context), *FL_REQUIRED(tensor), FL_REQUIRED(context)->device(device))

@@ -137,6 +137,12 @@ void FL_Tape::sweep() {
 
 void felloe::record_op(const Call& call, Tensor& output) {
   for (Tape* tape = this_thread.tapes; tape; tape = tape->outer_) {
+    if (tape->journal && !output.graph) {
+      tape->journal->push_back([&op = call.op, inputs = Refs(call.inputs.begin(), call.inputs.end()),
+                                attributes = call.attributes.to_vector(), result = Ref(&output)] {
+        record_op({op, borrow(inputs), attributes}, *result);
+      });
+    }
     Tape::Step* step = tape->start_step(call.inputs, output, call.op.saves & kSavesInputs);
     if (!step) continue;
     step->op = &call.op;
@@ -147,6 +153,10 @@ void felloe::record_op(const Call& call, Tensor& output) {
 
 void felloe::record_backward(Inputs inputs, Span<Ref> outputs, const Backward& backward) {
   for (Tape* tape = this_thread.tapes; tape && outputs.size() > 0; tape = tape->outer_) {
+    if (tape->journal && !outputs[0]->graph) {
+      tape->journal->push_back([operands = Refs(inputs.begin(), inputs.end()), results = outputs.to_vector(),
+                                backward] { record_backward(borrow(operands), results, backward); });
+    }
     Tape::Step* step = tape->start_step(inputs, *outputs[0], false);
     if (!step) continue;
     step->backward = backward;

@@ -15,6 +15,9 @@ using Tape = FL_Tape;
 using Backward =
     std::function<Refs(Context& context, const Refs& gradients, const std::vector<bool>& wanted)>;
 
+// The steps of work done on behalf of another thread. Calling one shows it to the calling thread's tapes.
+using Journal = std::vector<std::function<void()>>;
+
 // Each shows a step to the tapes that are recording on this thread.
 void record_op(const Call& call, Tensor& output);
 void record_backward(Inputs inputs, Span<Ref> outputs, const Backward& backward);
@@ -34,6 +37,8 @@ struct FL_Tape : std::enable_shared_from_this<FL_Tape> {
                         felloe::Inputs sources);
 
   std::shared_ptr<FL_Tape> handle;  // The C caller's reference.
+  // If set, the tape records nothing itself, and writes every step here.
+  felloe::Journal* journal = nullptr;
 
  private:
   friend void felloe::record_op(const felloe::Call&, felloe::Tensor&);

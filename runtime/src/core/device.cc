@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "core/worker.h"
 #include "cpu/cpu.h"
 #include "kernels/functors.h"
 
@@ -72,21 +73,20 @@ const std::string* const library_folder = [] {
   return folder;
 }();
 
+const Device* const cpu_devices = make_cpu_devices();
+LoadedOnce<Gpus>* const loaded_gpus = new LoadedOnce<Gpus>;
+
 }  // namespace
 
 std::string sibling_library(const char* file_name) { return *library_folder + file_name; }
 
-const Device& cpu_device(int number) {
-  static const Device* const devices = make_cpu_devices();
-  return devices[number];
-}
+const Device& cpu_device(int number) { return cpu_devices[number]; }
+
+Gpus::Gpus() : why_none(find_gpus(*this)) {}
 
 const Gpus& gpus() {
-  static const Gpus* const found = [] {
-    auto* result = new Gpus;
-    result->why_none = find_gpus(*result);
-    return result;
-  }();
+  const Gpus* found = loaded_gpus->get();
+  if (!found) fail(FL_UNAVAILABLE, "the process forked while it was loading the GPU library");
   return *found;
 }
 

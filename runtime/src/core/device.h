@@ -22,9 +22,11 @@ struct Device {
 };
 
 struct Gpus {
+  Gpus();
+
   std::vector<Device> devices;
-  std::string why_none;
   int dlpack_device_type = 0;
+  std::string why_none;  // Last, as working it out fills in the others.
 };
 
 struct DeviceId {

@@ -165,4 +165,12 @@ void to_host(Tensor& source, void* data) {
   device.check(device.backend->download(device.number, data, dense(source)->data, source.bytes()));
 }
 
+void element_to_host(Tensor& source, Span<int64_t> position, void* data) {
+  int64_t offset = 0;
+  for (int axis = 0; axis < source.rank(); ++axis) offset += position[axis] * source.strides[axis];
+  const Device& device = *source.device;
+  const int width = width_of(source.dtype);
+  device.check(device.backend->download(device.number, data, source.data + offset * width, width));
+}
+
 }  // namespace felloe

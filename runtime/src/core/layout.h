@@ -28,5 +28,6 @@ void transfer(Tensor& source, Tensor& output);
 Ref on_device(Tensor& source, const Device& device);
 Ref from_host(const Spec& spec, const void* data);
 void to_host(Tensor& source, void* data);
+void element_to_host(Tensor& source, Span<int64_t> position, void* data);
 
 }  // namespace felloe

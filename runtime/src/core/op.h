@@ -47,6 +47,7 @@ Span<Op> matmul_ops();
 Span<Op> softmax_ops();
 Span<Op> shape_ops();
 Span<Op> indexing_ops();
+Span<Op> creation_ops();
 
 }  // namespace felloe
 

@@ -41,6 +41,30 @@ class PerProcess {
   std::atomic<Slot*> slot_{nullptr};
 };
 
+// A T that is made at its first use and never destroyed, for one that loads a library. A static variable
+// would leave a child that is forked meanwhile waiting for a thread that it does not have.
+template <class T>
+class LoadedOnce {
+ public:
+  // Null in such a child, where the library is half loaded for good.
+  T* get() {
+    if (T* value = value_.load(std::memory_order_acquire)) return value;
+    std::lock_guard lock(mutex_.get());
+    if (value_ || loading_.exchange(true)) return value_;
+    try {
+      return value_ = new T;
+    } catch (...) {
+      loading_ = false;
+      throw;
+    }
+  }
+
+ private:
+  PerProcess<std::mutex> mutex_;
+  std::atomic<bool> loading_{false};
+  std::atomic<T*> value_{nullptr};
+};
+
 // The outcome of one piece of background work.
 class Completion {
  public:

@@ -163,15 +163,14 @@ const Loops* choose_loops() {
   return &kBaselineLoops;
 }
 
+const Loops* const chosen_loops = choose_loops();
+
 }  // namespace
 
 const Backend kBackend = {allocate, release, copy,    copy,   synchronize, map,
                           reduce,   matmul,  softmax, gather, scatter_add};
 
-const Loops& loops() {
-  static const Loops* const chosen = choose_loops();
-  return *chosen;
-}
+const Loops& loops() { return *chosen_loops; }
 
 void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_stride, int width,
                   int64_t count) {

@@ -1,8 +1,13 @@
 // Floating matrix products through the bundled OpenBLAS. It is large, so it is loaded by the first product
 // that needs it.
 #include <dlfcn.h>
+#include <pthread.h>
+#include <semaphore.h>
+
+#include <cstring>
 
 #include "core/device.h"
+#include "core/worker.h"
 #include "cpu/cpu.h"
 
 namespace felloe::cpu {
@@ -29,6 +34,36 @@ struct Routines {
   Gemv<T> gemv;
 };
 
+// A caller holds one of OpenBLAS's seats for the length of a call. It has buffers for only so many callers,
+// and corrupts memory beyond that. A fork first takes every seat, so that the child inherits no held lock.
+class Seat {
+ public:
+  Seat() { take(); }
+  ~Seat() { sem_post(&free_); }
+
+  static void provide(int count) {
+    sem_init(&free_, 0, count_ = count);
+    const auto take_all = [] {
+      forking_.lock();
+      for (int seat = 0; seat < count_; ++seat) take();
+    };
+    const auto free_all = [] {
+      for (int seat = 0; seat < count_; ++seat) sem_post(&free_);
+      forking_.unlock();
+    };
+    pthread_atfork(take_all, free_all, free_all);
+  }
+
+ private:
+  static void take() {
+    while (sem_wait(&free_) != 0) continue;  // A signal interrupted it.
+  }
+
+  static inline sem_t free_;
+  static inline int count_;
+  static inline std::mutex forking_;
+};
+
 struct Blas {
   Blas() {
     void* library = dlopen(sibling_library("libscipy_openblas.so").c_str(), RTLD_LAZY | RTLD_LOCAL);
@@ -45,11 +80,18 @@ struct Blas {
     void (*set_threads)(int);
     find(set_threads, "scipy_openblas_set_num_threads");
     set_threads(1);
+    const char* (*configuration)();
+    find(configuration, "scipy_openblas_get_config");
+    constexpr std::string_view kLimit = "MAX_THREADS=";
+    const char* limit = std::strstr(configuration(), kLimit.data());
+    Seat::provide(limit ? std::atoi(limit + kLimit.size()) : 1);
   }
 
   Routines<float> floats;
   Routines<double> doubles;
 };
+
+LoadedOnce<Blas>* const loaded_blas = new LoadedOnce<Blas>;
 
 struct Layout {
   int transpose;
@@ -99,6 +141,7 @@ void multiply(const Routines<T>& blas, const MatmulArgs& args, Layout a, Layout 
   const int64_t down = divide_up(args.m, grid.height), across = divide_up(args.n, grid.width);
   const double cost = fmin(kGrain, 1.0 * grid.height * grid.width * args.k / kProductPerThread * kGrain);
   parallel_for(args.batch * down * across, static_cast<int64_t>(cost), [&](int64_t tile, int64_t last) {
+    const Seat seat;
     for (; tile < last; ++tile) {
       const int64_t batch = tile / across / down;
       const int64_t top = tile / across % down * grid.height, m = smaller(grid.height, args.m - top);
@@ -129,11 +172,12 @@ bool blas_matmul(DType dtype, const MatmulArgs& args) {
   for (int64_t size : {args.m, args.n, args.k, a.leading, b.leading}) {
     if (size == 0 || size > INT32_MAX) return false;
   }
-  static const Blas blas;
+  const Blas* blas = loaded_blas->get();
+  if (!blas) return false;
   if (dtype == DType::kFloat32) {
-    multiply(blas.floats, args, a, b);
+    multiply(blas->floats, args, a, b);
   } else {
-    multiply(blas.doubles, args, a, b);
+    multiply(blas->doubles, args, a, b);
   }
   return true;
 }

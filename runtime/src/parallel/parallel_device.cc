@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "autodiff/tape.h"
 #include "core/dispatch.h"
 
 using namespace felloe;
@@ -54,6 +55,8 @@ struct FL_ParallelDevice::Flight {
   std::atomic<bool> cancelled{false};
   Error error;
   Refs results;
+  // One for each component, if the starting thread had a tape. The join shows them to its own thread's tapes.
+  std::vector<Journal> journals;
   std::deque<Worker> workers;  // Last, so that the threads end before what they use.
 };
 
@@ -92,13 +95,20 @@ void FL_ParallelDevice::run_component(Flight& flight, const Task& task, int inde
   Error error;
   Ref result;
   this_thread.cancelled = &flight.cancelled;
+  std::shared_ptr<Tape> relay;
   try {
+    if (!flight.journals.empty()) {
+      relay = std::make_shared<Tape>(false);
+      relay->journal = &flight.journals[index];
+      relay->begin();
+    }
     result = task(index);
     if (result) result = move_to(*context, *result, *devices[index]);
     if (result) await_elements(*result);
   } catch (...) {
     error = current_error();
   }
+  if (relay && relay->is_recording_here()) relay->end();
   std::lock_guard lock(flight.mutex);
   flight.results[index] = std::move(result);
   if (error.code != FL_OK) {
@@ -118,6 +128,7 @@ void FL_ParallelDevice::start(const Task& task) {
   }
   flight.workers.resize(devices.size());
   flight.results.resize(devices.size());
+  flight.journals.resize(this_thread.tapes ? devices.size() : 0);
   flight.cancelled = false;
   flight.phase = Flight::kStarted;
   try {
@@ -156,12 +167,16 @@ std::optional<FL_ParallelTensor> FL_ParallelDevice::join() {
   flight.changed.wait(lock, all_done);
   const Error error = std::exchange(flight.error, {});
   Refs results = std::exchange(flight.results, {});
+  const std::vector<Journal> journals = std::exchange(flight.journals, {});
   flight.phase = Flight::kIdle;
   flight.changed.notify_all();
   lock.unlock();
 
   if (interrupted) fail(FL_CANCELLED, "the parallel device was interrupted");
   throw_if_failed(error);
+  for (const Journal& journal : journals) {
+    for (const auto& record : journal) record();
+  }
   if (std::any_of(results.begin(), results.end(), [](const Ref& result) { return !result; }))
     return std::nullopt;
   return FL_ParallelTensor{std::move(results)};

@@ -1,0 +1,157 @@
+# What happens at every call of a traced function: finding the trace for its arguments, and running it.
+# Making a trace is left to Python, in _tracing.py.
+
+
+cdef object key_of(leaf):
+    cdef int64_t words[2 + c.FL_MAX_RANK]
+    cdef c.FL_Tensor* handle
+    cdef int rank
+    if type(leaf) is Tensor:
+        handle = (<Tensor>leaf).handle
+        rank = c.FL_TensorRank(handle)
+        words[0], words[1] = c.FL_TensorDType(handle), <int64_t>c.FL_TensorDevice(handle)
+        memcpy(&words[2], c.FL_TensorShape(handle), rank * sizeof(int64_t))
+        return PyBytes_FromStringAndSize(<char*>words, (2 + rank) * sizeof(int64_t))
+    if type(leaf).__hash__ is None:
+        raise TypeError(
+            f"an argument of a traced function must be a tensor or hashable, not {type(leaf).__name__}"
+        )
+    # 1, 1.0 and True are equal, and so are 0.0 and -0.0, but each traces differently.
+    return weak_reference(leaf) or (type(leaf), leaf.hex() if isinstance(leaf, float) else leaf)
+
+
+cpdef object weak_reference(leaf, on_death=None):
+    """A reference to an argument that can never be passed again once it has died, or else None."""
+    if type(leaf) is MethodType:
+        return WeakMethod(leaf, on_death) if weak_reference(leaf.__self__) else None
+    return ref(leaf, on_death) if has_identity(leaf) and type(leaf).__weakrefoffset__ else None
+
+
+cpdef object flatten_arguments(tuple args, dict kwargs, list leaves):
+    """Adds the arguments' leaves to `leaves`, with arrays made tensors, and returns their structure."""
+    cdef Py_ssize_t index
+    positional = take_each_apart(args, leaves, True, 0)
+    named = take_apart(dict(sorted(kwargs.items())), leaves, True, 0) if kwargs else None
+    for index in range(len(leaves)):
+        leaf = leaves[index]
+        if type(leaf) is not Tensor and not isinstance(leaf, type) and hasattr(leaf, "__array__"):
+            leaves[index] = tensor(leaf)
+    return positional, named
+
+
+def unflatten_arguments(structure, leaves):
+    positional, named = structure
+    leaves = iter(leaves)
+    args = [put_together(child, leaves) for child in positional]
+    return args, {} if named is None else put_together(named, leaves)
+
+
+@cython.final
+cdef class Trace:
+    """A program, and how to make a call's result of its outputs.
+
+    `results` has a `(source, value)` for each leaf of the result: an "output" of the program or an "argument"
+    by its number, or a "constant". `attributes` has a `(number, path, tensor)` for each tensor that was
+    captured from inside an argument. `watched` is None unless a tape watched something, and then lists the
+    tensors from outside that it did.
+    """
+
+    cdef readonly Program program
+    cdef object structure
+    cdef list results, attributes, watched
+    cdef bint is_one_output
+    # Traces for calls in which arguments are one tensor, by `identities`.
+    cdef dict variants
+    # Weak references to the arguments, whose death removes the trace.
+    cdef public list lifelines
+
+    def __cinit__(
+        self, Program program not None, structure, list results not None, list attributes not None,
+        list watched
+    ):
+        self.program, self.structure, self.results = program, structure, results
+        self.attributes, self.watched, self.variants = attributes, watched, {}
+        self.is_one_output = structure is None and results[0][0] == "output"
+
+    cdef bint is_current(self, list leaves) except -1:
+        for number, path, captured in self.attributes:
+            value = leaves[number]
+            try:
+                for is_attribute, key in <tuple?>path:
+                    value = getattr(value, key) if is_attribute else value[key]
+            except (AttributeError, LookupError, TypeError):
+                return False
+            if type(value) is not Tensor or (<Tensor>value).handle != (<Tensor?>captured).handle:
+                return False
+        return True
+
+    cdef tuple identities(self, Handles inputs):
+        """Pairs the number of each input that is not a tensor of its own with what else it is.
+
+        That is the number of an earlier input, or minus the address of a tensor that the trace holds.
+        """
+        cdef list pairs = []
+        cdef int index, first
+        cdef c.FL_Tensor* handle
+        cdef bint is_held
+        for index in range(inputs.count):
+            handle = inputs.items[index]
+            is_held = c.FL_FunctionCaptures(self.program.handle, handle)
+            for each in self.watched:
+                is_held |= (<Tensor?>each).handle == handle
+            first = 0
+            while inputs.items[first] != handle:
+                first += 1
+            if is_held or first < index:
+                pairs.append((index, -<int64_t>handle if is_held else first))
+        return tuple(pairs)
+
+    cdef object run(self, Handles inputs, list leaves):
+        cdef list outputs = self.program.run(inputs)
+        if self.is_one_output:
+            return outputs[0]
+        cdef list results = []
+        for source, value in self.results:
+            if source == "output":
+                value = outputs[value]
+            elif source == "argument":
+                value = leaves[value]
+            results.append(value)
+        return put_together(self.structure, iter(results))
+
+
+cdef class Dispatcher:
+    """The base of `Function`, which provides `_inline`, `_trace` and `_add_trace`."""
+
+    cdef readonly dict _traces
+
+    def __cinit__(self):
+        self._traces = {}
+
+    def __call__(self, *args, **kwargs):
+        cdef list leaves = []
+        structure = flatten_arguments(args, kwargs, leaves)
+        if c.FL_CurrentGraph() != NULL:
+            return self._inline(leaves, structure)
+        cdef Trace trace = self.find(leaves, structure)
+        cdef Handles inputs = handles_of([leaf for leaf in leaves if type(leaf) is Tensor])
+        # Only a tape can tell one tensor from an equal one.
+        if trace.watched is not None:
+            identities = trace.identities(inputs)
+            if identities:
+                if identities not in trace.variants:
+                    trace.variants[identities] = self._trace(leaves, structure, dict(identities))
+                trace = trace.variants[identities]
+        return trace.run(inputs, leaves)
+
+    def _trace_for(self, list leaves not None, structure):
+        return self.find(leaves, structure)
+
+    cdef Trace find(self, list leaves, structure):
+        cdef list parts = [key_of(leaf) for leaf in leaves]
+        parts.append(structure)
+        key = tuple(parts)
+        cdef Trace trace = self._traces.get(key)
+        if trace is None or not trace.is_current(leaves):
+            trace = self._add_trace(key, trace, leaves, structure)
+        return trace
