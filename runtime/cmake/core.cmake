@@ -49,6 +49,7 @@ target_include_directories(felloe INTERFACE include)
 # The baseline comes first: where several hold a copy of an inline function, the linker keeps the first.
 felloe_add_loops(kBaselineLoops)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_link_libraries(felloe PRIVATE mvec)
   felloe_add_loops(kAvx2Loops -mavx2 -mfma)
   felloe_add_loops(kAvx512Loops -mavx512f -mavx512cd -mavx512dq -mavx512bw -mfma)
 endif()

@@ -93,7 +93,9 @@ def main() -> None:
     print(f"held-out accuracy: {felloe.mean(predict(images) == test_labels):.3f}")
     if options.save:
         options.save.mkdir(parents=True, exist_ok=True)
-        predict.graph(images).save(options.save / "digits.graph")
+        predict.graph(felloe.Input(felloe.float32, (None, PIXELS), images.device)).save(
+            options.save / "digits.graph"
+        )
         felloe.save(options.save / "images.npy", images)
         felloe.save(options.save / "predictions.npy", predict(images))
 

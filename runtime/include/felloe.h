@@ -189,12 +189,16 @@ FL_API void FL_TensorDLPackDevice(const FL_Tensor* tensor, int32_t* type, int32_
  *
  *   elementwise ops, where, matmul, stop_gradient    none
  *   cast                                             dtype
- *   sum, mean, max, min, argmax, argmin, any, all    keepdims, axis...; or none, to reduce every axis
- *   softmax, log_softmax, concat, take               axis
- *   reshape, broadcast_to                            length...; one may be -1 in reshape
+ *   sum, prod, mean, max, min, argmax, argmin,       keepdims, axis...; or none, to reduce every axis
+ *     any, all
+ *   softmax, log_softmax, concat, take,              axis
+ *     cumulative_sum, argsort
+ *   reshape, broadcast_to, full, random_bits         length...; one may be -1 in reshape
  *   transpose                                        axis...
  *   slice                                            start, stop, step for each axis, as in Python
- *   unslice (puts a slice back among zeros)          length, start, stop, step for each axis
+ *   index (a subscript of the first axes)            for each item start, stop, step; or position, 0, 0 to
+ *                                                    drop the axis; or 0, 1, 0 for a new axis
+ *   unslice (sums slices, put back among zeros)      length, start, stop, step for each axis of each input
  *   scatter_add (sums what take took)                axis, length
  *   arange (its inputs are the start and the step)   length
  *   to_device                                        0 for CPU or 1 for GPU, number
@@ -300,9 +304,21 @@ FL_API FL_Function* FL_CopyFunction(const FL_Function* function, FL_Status* stat
 FL_API void FL_DeleteFunction(FL_Function* function);
 FL_API int FL_FunctionInputCount(const FL_Function* function);
 FL_API int FL_FunctionOutputCount(const FL_Function* function);
-/* Writes an input's dtype, up to FL_MAX_RANK lengths and its device's name (static), and returns its rank. */
+/* Writes an input's dtype, up to FL_MAX_RANK lengths and its device's name (static), and returns its rank.
+ * The length of a batch axis is FL_ANY_BATCH. */
+#define FL_ANY_BATCH (-1)
 FL_API int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dtype, int64_t* shape,
                             const char** device, FL_Status* status);
+/* Borrowed; null for a bad index. Inputs that were never named are "input_0" and so on. */
+FL_API const char* FL_FunctionInputName(const FL_Function* function, int index);
+/* Owned: the same function with a name for each input. The names must differ, and none may be empty. */
+FL_API FL_Function* FL_FunctionWithInputNames(const FL_Function* function, const char* const* names,
+                                              int count, FL_Status* status);
+/* Owned: a function that takes any batch size, from three or more traces at sizes that rise from at least 2.
+ * They may differ only in lengths, attributes and 0-d captures that are a whole multiple of the size plus a
+ * constant. The result is placed wholly on the device of the first input. */
+FL_API FL_Function* FL_FunctionForAnyBatch(FL_Context* context, const FL_Function* const* traces,
+                                           const int64_t* batch_sizes, int count, FL_Status* status);
 /* Whether `tensor` is one of the handles that the function captured. */
 FL_API int FL_FunctionCaptures(const FL_Function* function, const FL_Tensor* tensor);
 /* Owned: the names of the function's ops, in order. */
@@ -323,7 +339,8 @@ FL_API FL_Function* FL_FunctionLoad(FL_Context* context, const char* uri, const 
                                     FL_Status* status);
 
 /* ---- Tracing engines. Any thread. ----
- * "graph" drops unused ops and plans the rest; "verbatim" keeps every op as it was traced. */
+ * "graph" drops unused ops, folds constants and fuses elementwise ops; "verbatim" keeps every op as it was
+ * traced. */
 
 /* Gets the borrowed, verbatim function, and returns an owned one with the same inputs and outputs. */
 typedef FL_Function* (*FL_EngineFn)(void* state, const FL_Function* traced, FL_Status* status);

@@ -114,7 +114,54 @@ static void bad_loops(void) {
   CHECK(FL_LiveTensorCount() == live + 1);
 }
 
+/* Traces the sum of a vector of `size` elements, divided by that size. */
+static FL_Function* trace_mean(int64_t size) {
+  FL_Graph* graph = FL_NewGraph(context, NULL, status);
+  FL_Tensor* x = keep(FL_GraphInput(graph, FL_FLOAT64, &size, 1, NULL, status));
+  FL_Tensor* mean = apply("divide", apply("sum", x, NULL), number((double)size));
+  FL_Function* function = FL_GraphFinish(graph, &mean, 1, status);
+  FL_DeleteGraph(graph);
+  return function;
+}
+
+static void named_inputs_of_any_batch_size(void) {
+  const int64_t sizes[] = {2, 7, 31}, length = 4, last = 3;
+  const char *name = "samples", *device;
+  FL_Function* traces[] = {trace_mean(2), trace_mean(7), trace_mean(31)};
+  const FL_Function* const* given = (const FL_Function* const*)traces;
+  CHECK(!FL_FunctionForAnyBatch(context, given, sizes, 2, status));
+  CHECK_ERROR(FL_INVALID_ARGUMENT, "three batch sizes");
+  FL_Function* general = FL_FunctionForAnyBatch(context, given, sizes, 3, status);
+  CHECK(general && !strcmp(FL_FunctionInputName(general, 0), "input_0"));
+  CHECK(!FL_FunctionWithInputNames(general, &name, 0, status));
+  CHECK_ERROR(FL_INVALID_ARGUMENT, "0 names for 1 inputs");
+  FL_Function* named = FL_FunctionWithInputNames(general, &name, 1, status);
+
+  size_t size;
+  char* bytes = FL_FunctionSerialize(named, &size, status);
+  FL_Function* loaded = FL_FunctionParse(context, bytes, size, NULL, status);
+  CHECK(!strcmp(FL_FunctionInputName(loaded, 0), name) && !FL_FunctionInputName(loaded, 1));
+  FL_DType dtype;
+  int64_t shape[FL_MAX_RANK];
+  CHECK(FL_FunctionInput(loaded, 0, &dtype, shape, &device, status) == 1 && shape[0] == FL_ANY_BATCH);
+  double samples[] = {1, 2, 3, 10}, element;
+  FL_Tensor* batch =
+      keep(FL_NewTensor(context, FL_FLOAT64, &length, 1, samples, sizeof samples, NULL, status));
+  CHECK(call(loaded, batch) == 4 && !FL_FunctionCaptures(loaded, batch));
+  FL_TensorReadElement(batch, &last, &element, status);
+  CHECK(element == 10);
+  FL_TensorReadElement(batch, &length, &element, status);
+  CHECK_ERROR(FL_OUT_OF_RANGE, "position (4,)");
+
+  FL_Free(bytes);
+  for (int index = 0; index < 3; ++index) FL_DeleteFunction(traces[index]);
+  FL_DeleteFunction(general);
+  FL_DeleteFunction(named);
+  FL_DeleteFunction(loaded);
+}
+
 const Case kGraphCases[] = {
+    {"named_inputs_of_any_batch_size", named_inputs_of_any_batch_size},
     {"engines_and_saving", engines_and_saving},
     {"loops", loops},
     {"bad_loops", bad_loops},

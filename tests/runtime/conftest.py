@@ -17,8 +17,16 @@ def pytest_configure(config):
     )
 
 
+def expects_a_gpu(config):
+    """The GPU tests were asked for by their marker, or the machine has the driver that this build is for."""
+    driver = {"cuda": "/dev/nvidiactl", "hip": "/dev/kfd"}.get(felloe.build_info()["backend"], "")
+    return config.option.markexpr == "gpu" or os.path.exists(driver)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and felloe.no_gpu_reason():
+        if expects_a_gpu(item.config):
+            pytest.fail(f"no GPU was found: {felloe.no_gpu_reason()}", pytrace=False)
         pytest.skip(felloe.no_gpu_reason())
     for marker in item.iter_markers("needs"):
         if not felloe.build_info()[marker.args[0]]:

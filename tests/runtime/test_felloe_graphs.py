@@ -297,17 +297,17 @@ def test_ctrl_c_stops_an_endless_traced_loop(call, run_python):
     assert output == "stopped 1\n"
 
 
-def rich_graph():
-    """Uses every kind of node, and many kinds of attribute. Its last input says how often it loops."""
+def rich_loss(x, n):
+    """Uses every kind of node, and many kinds of attribute. `n` says how often it loops."""
     weights = felloe.tensor(np.arange(6).reshape(2, 3), "float32").T
     doubled = felloe.custom_gradient(lambda x: (x, lambda g: 2 * g))
+    y = felloe.log_softmax(felloe.concat([power(x, n), doubled(x)[::-1]]) @ weights)
+    return felloe.sum(felloe.take(y, [1, 0, 1], axis=0), axis=(0, 1))
 
-    def loss(x, n):
-        y = felloe.log_softmax(felloe.concat([power(x, n), doubled(x)[::-1]]) @ weights)
-        return felloe.sum(felloe.take(y, [1, 0, 1], axis=0), axis=(0, 1))
 
+def rich_graph():
     arguments = felloe.tensor([[0.1, 0.2, 0.3]], "float32"), felloe.tensor(3)
-    return felloe.function(derivative(loss)).graph(*arguments), arguments
+    return felloe.function(derivative(rich_loss)).graph(*arguments), arguments
 
 
 def test_a_saved_graph_gives_the_same_results_on_any_device(device):
@@ -339,16 +339,25 @@ def with_checksum(content):
     return bytes(content) + struct.pack("<q", zlib.crc32(content))
 
 
-def test_format_1_is_as_documented():
-    def words(*numbers):
-        return struct.pack(f"<{len(numbers)}q", *numbers)
+def words(*numbers):
+    return struct.pack(f"<{len(numbers)}q", *numbers)
 
+
+def test_format_2_is_as_documented():
+    inputs, node = words(2, 3, 1, 2, 1, 3, 0), words(1, 3) + b"add" + words(2, 0, 1, 0)
+    program = inputs + node + words(1, 2)
+    content = words(1, 4) + b"rows" + words(2, len(program)) + program + words(1, 10) + struct.pack("<f", 0.5)
+    graph = felloe.Graph.from_bytes(with_checksum(b"\x89FELLOE\n" + words(2) + content))
+    assert graph(rows=felloe.tensor([1, 2, 3], "float32")).tolist() == [11.5, 12.5, 13.5]
+
+
+def test_format_1_is_as_documented():
     inputs, node = words(2, 3, 1, 2, 3, 0), words(1, 3) + b"add" + words(2, 0, 1, 0)
     content = inputs + node + words(1, 2) + words(1) + struct.pack("<f", 0.5)
     graph = felloe.Graph.from_bytes(with_checksum(b"\x89FELLOE\n" + words(1) + content))
     assert graph(felloe.tensor([1, 2], "float32")).tolist() == [1.5, 2.5]
-    with pytest.raises(errors.UnimplementedError, match=r"format 2.*upgrade"):
-        felloe.Graph.from_bytes(with_checksum(b"\x89FELLOE\n" + words(2) + content))
+    with pytest.raises(errors.UnimplementedError, match=r"format 3.*upgrade"):
+        felloe.Graph.from_bytes(with_checksum(b"\x89FELLOE\n" + words(3) + content))
 
 
 def test_a_graph_that_the_first_release_saved_still_runs(device):
@@ -367,14 +376,19 @@ def test_any_damage_is_data_loss():
                 felloe.Graph.from_bytes(damaged)
 
 
-def test_fuzzed_graphs_with_a_right_checksum_never_crash():
-    graph, (x, _) = rich_graph()
+@pytest.mark.parametrize("any_batch", [False, True])
+def test_fuzzed_graphs_with_a_right_checksum_never_crash(any_batch):
+    graph, (x, n) = rich_graph()
+    if any_batch:
+        graph = felloe.function(derivative(rich_loss)).graph(felloe.Input("float32", (None, 3)), n)
     content, random, outcomes = graph.to_bytes()[:-8], np.random.default_rng(0), collections.Counter()
-    words = [at for at in range(16, len(content) - 8) if content[at] and content[at + 1 : at + 8] == bytes(7)]
+    places = [
+        at for at in range(16, len(content) - 8) if content[at] and content[at + 1 : at + 8] == bytes(7)
+    ]
     numbers = [0, 1, 2, 3, 4, 5, 9, 17, -1, -2, 2**31, 2**62, -(2**63)]
     for _ in range(2500):
         mutant = bytearray(content)
-        for at in random.choice(words, random.integers(1, 3)) + 8 * random.integers(2):
+        for at in random.choice(places, random.integers(1, 3)) + 8 * random.integers(2):
             mutant[at : at + 8] = struct.pack("<q", numbers[random.integers(len(numbers))])
         try:
             loaded = felloe.Graph.from_bytes(with_checksum(mutant))

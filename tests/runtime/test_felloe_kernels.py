@@ -1,5 +1,6 @@
 """Sizes that reach each kernel's special paths: threads, packs, split rows, large tiles and BLAS."""
 
+import itertools
 import os
 
 import numpy as np
@@ -82,27 +83,43 @@ def test_matmul_in_every_layout(dtype, device):
 ULP_CHECK = """
     import felloe, numpy as np
     np.seterr(all="ignore")
+
+    def check(name, *operands):
+        exact = getattr(np, name)(*(x.astype(wide) for x in operands))
+        actual, rounded = getattr(felloe, name)(*operands).numpy(), exact.astype(dtype)
+        finite = np.isfinite(rounded)
+        np.testing.assert_array_equal(actual[~finite], rounded[~finite], err_msg=name)
+        worst = np.max(np.abs(actual - exact)[finite] / np.spacing(np.abs(rounded))[finite])
+        # The tangent is a quotient of two results.
+        assert worst <= (8 if name == "tan" else 4), (name, dtype, worst)
+
     for dtype, bits, wide in ((np.float32, np.uint32, np.float64), (np.float64, np.uint64, np.longdouble)):
         info = np.finfo(dtype)
         limits = np.log([info.max, info.smallest_normal, info.smallest_subnormal])
         x = np.concatenate([
             (np.arange(40_001, dtype=bits) * bits(np.iinfo(bits).max // 40_001)).view(dtype),
             np.linspace(-20, 20, 10_001, dtype=dtype),
+            np.linspace(-1.1, 1.1, 4001, dtype=dtype),
+            1 + np.geomspace(1e-15, 1, 500, dtype=dtype),
             *(np.linspace(limit - 2, limit + 2, 1001, dtype=dtype) for limit in limits),
         ])
-        for name in ("exp", "tanh", "log"):
-            exact, actual = getattr(np, name)(x.astype(wide)), getattr(felloe, name)(x).numpy()
-            rounded = exact.astype(dtype)
-            finite = np.isfinite(rounded)
-            np.testing.assert_array_equal(actual[~finite], rounded[~finite])
-            worst = np.max(np.abs(actual - exact)[finite] / np.spacing(np.abs(rounded))[finite])
-            assert worst <= 4, (name, dtype, worst)
+        for name in ("exp", "expm1", "log", "log1p", "log2", "log10"):
+            check(name, x)
+        for name in ("sin", "cos", "tan", "asin", "acos", "atan"):
+            check(name, x)
+            check(name + "h", x)
+        random = np.random.default_rng(0)
+        a = np.concatenate([np.exp(random.uniform(-9, 9, 50_000)), -random.uniform(0, 3, 9000)]).astype(dtype)
+        b = np.concatenate([random.uniform(-9, 9, 40_000), random.integers(-70, 70, 19_000)]).astype(dtype)
+        a[30_000:50_000] = random.uniform(0.5, 2, 20_000)
+        for name in ("pow", "atan2"):
+            check(name, a, b)
     print(felloe.build_info()["cpu_instruction_set"])
 """
 
 
 @pytest.mark.parametrize(("limit", "too_wide"), [("", "none"), ("avx2", "avx512"), ("sse2", "avx")])
-def test_exp_tanh_and_log_are_within_four_ulp_on_each_instruction_set(limit, too_wide, run_python):
+def test_real_functions_are_within_a_few_ulp_on_each_instruction_set(limit, too_wide, run_python):
     instruction_set = run_python(ULP_CHECK, env={**os.environ, "FELLOE_CPU_LIMIT": limit})
     assert too_wide not in instruction_set
 
@@ -154,3 +171,96 @@ def test_children_forked_during_products_can_multiply(run_python):
         stop.set()
         assert [os.waitpid(child, 0)[1] for child in children] == [0] * 20
     """)
+
+
+def layouts(array, device):
+    """The same elements with their axes stored in each order, and then with gaps."""
+    for order in itertools.permutations(range(array.ndim)):
+        yield felloe.permute_dims(felloe.tensor(array.transpose(order), device=device), np.argsort(order))
+    yield felloe.tensor(np.repeat(array, 2, -1), device=device)[..., ::2]
+    yield felloe.tensor(np.concatenate([array, array], 1), device=device)[:, : array.shape[1]]
+
+
+@pytest.mark.parametrize("shape", [(700, 3), (3, 700), (70, 530), (5, 37, 41), (4, 3, 2, 5)], ids=str)
+@pytest.mark.parametrize("dtype", ["bool", "float32", "int64"])
+def test_elementwise_ops_on_every_pair_of_layouts(shape, dtype, threads):
+    threads(3)
+    a, b = random.integers(0, 3, (2, *shape)).astype(dtype)
+    for x, y in itertools.product(layouts(a, "cpu"), layouts(b, "cpu")):
+        np.testing.assert_array_equal((x * y).numpy(), a * b)
+    for x in layouts(a, "cpu"):
+        for part in (b[0], b[..., :1], b[:, :1]):
+            np.testing.assert_array_equal(felloe.where(x > part, x, part).numpy(), np.maximum(a, part))
+
+
+def test_a_result_is_transposed_if_its_inputs_are():
+    x = felloe.ones((3, 4))
+    assert np.from_dlpack(x.T + x.T * 2).flags.f_contiguous
+    assert np.from_dlpack(x.T + felloe.ones((4, 3))).flags.c_contiguous
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "float32"])
+def test_reductions_and_take_in_every_layout(dtype, device):
+    array = random.integers(0, 9, (3, 4, 35)).astype(dtype)
+    for x in layouts(array, device):
+        for name, axis in itertools.product(("sum", "min"), [None, 0, 2, (0, 2), (0, 1)]):
+            np.testing.assert_array_equal(
+                getattr(felloe, name)(x, axis).numpy(), getattr(np, name)(array, axis)
+            )
+        np.testing.assert_allclose(felloe.mean(x, (0, 2)).numpy(), np.mean(array, (0, 2)), rtol=1e-6)
+        for axis in range(3):
+            np.testing.assert_array_equal(
+                felloe.take(x, [2, -3], axis).numpy(), np.take(array, [2, -3], axis)
+            )
+
+
+def test_take_does_not_copy_its_table(device):
+    table = felloe.broadcast_to(felloe.arange(6, device=device).reshape(2, 1, 3), (2**40, 2, 4, 3))
+    assert table[[7, -1]][1, :, 2].tolist() == [[0, 1, 2], [3, 4, 5]]
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int32", "int64"])
+def test_one_odd_element_is_found_anywhere_in_a_long_row(dtype):
+    for place in (0, 63, 64, 8191, 8192, 299_999):
+        for usual in (0, 1):
+            array = np.full(300_000, usual, dtype)
+            array[place] = not usual
+            for name in ("sum", "max", "min", "any", "all", "argmax", "argmin"):
+                assert getattr(felloe, name)(array).item() == getattr(np, name)(array)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_integer_division_by_a_scalar_is_exact(dtype):
+    limits = np.iinfo(dtype)
+    edges = {
+        sign * 2**power + step for sign in (1, -1) for power in range(limits.bits) for step in (-1, 0, 1)
+    }
+    edges = np.array([edge for edge in edges if limits.min <= edge <= limits.max], dtype)
+    array = np.concatenate([edges, random.integers(limits.min, limits.max, 300, dtype)])
+    x = felloe.tensor(array)
+    for divisor in [*array[:250], *np.arange(-12, 13, dtype=dtype)]:
+        np.testing.assert_array_equal((x // int(divisor)).numpy(), array // divisor)
+        np.testing.assert_array_equal((x % int(divisor)).numpy(), array % divisor)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("power", [-1, 0, 0.5, 1, 2, 3, -2.5])
+def test_powers_by_a_scalar(power, device):
+    array = np.array([np.nan, np.inf, -2, -0.0, 0, 1e-40, 0.3, 7], "float32")
+    np.testing.assert_allclose(
+        (felloe.tensor(array, device=device) ** power).numpy(), array**power, rtol=5e-7
+    )
+
+
+@pytest.mark.parametrize("side", [2, 4, 12])
+def test_many_small_products(side, threads):
+    threads(3)
+    a, b = random.integers(-4, 5, (2, 3000, side, side)).astype("float32")
+    np.testing.assert_array_equal((felloe.tensor(a).mT @ felloe.tensor(b)).numpy(), a.mT @ b)
+
+
+@pytest.mark.parametrize(("m", "k", "n"), [(2, 2100, 3), (9, 1030, 70)])
+def test_deep_matmul_with_a_small_output(m, k, n, device):
+    a, b = (random.integers(-4, 5, shape).astype("float32") for shape in ((2, k, m), (2, k, n)))
+    np.testing.assert_array_equal((felloe.tensor(a, device=device).mT @ b).numpy(), a.mT @ b)

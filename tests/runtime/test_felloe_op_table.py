@@ -4,6 +4,7 @@ A case is `(operands, attributes, expected)`, where `expected` maps NumPy operan
 An elementwise op or a reduction that NumPy has under the same name needs no entry here.
 """
 
+import functools
 import itertools
 import zlib
 
@@ -37,7 +38,14 @@ NOT_FOR_BOOL = {
     "pow",
     "arange",
 }
+SHIFTS = {"bitwise_left_shift", "bitwise_right_shift"}
+NOT_FOR_FLOATS = {"bitwise_and", "bitwise_or", "bitwise_xor", "random_bits", *SHIFTS}
+NOT_FOR_BOOL |= {"random_bits", *SHIFTS}
+# What is added to smooth data, to bring it into an op's domain or onto both sides of its kink.
+OFFSETS = {"relu": -1.25, "asin": -1.25, "acos": -1.25, "atanh": -1.25, "tan": -1.25, "acosh": 1}
 ELEMENTWISE = {
+    "reciprocal": lambda x: 1 / x,
+    "round": lambda x: np.round(x) if x.dtype.kind == "f" else x,
     "relu": lambda x: np.maximum(x, 0),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
@@ -73,20 +81,24 @@ def as_float(x):
 def elementwise_cases(name, data):
     expected = ELEMENTWISE.get(name) or getattr(np, name)
     if OPS[name].input_count == 1:
-        gives_float = expected(np.ones(1, "int32")).dtype.kind == "f"
+        gives_float = expected(np.ones(0, "int32")).dtype.kind == "f"
         for x in [data.array(shape) for shape in SHAPES] + ([] if data.smooth else [data.special()]):
-            if name == "relu" and data.smooth:
-                x = x - 1.25
+            if data.smooth:
+                x = x + OFFSETS.get(name, 0)
             yield [x], (), lambda x: expected(as_float(x) if gives_float else x)
         return
     pairs = [(data.array(left), data.array(right)) for left, right in SHAPE_PAIRS]
     if not data.smooth:
-        pairs += [(data.array((6,)), data.array((6,), other)) for other in DTYPES[1:]]
+        others = DTYPES[1:3] if name in NOT_FOR_FLOATS else DTYPES[1:]
+        pairs += [(data.array((6,)), data.array((6,), other)) for other in others]
         pairs.append((data.special()[:, None], data.special()))
     for a, b in pairs:
         if name == "pow" and b.dtype.kind == "i":
             b = np.asarray(np.abs(b % 7))
-        yield [a, b], (), expected
+        if name in ("atan2", "copysign", "hypot") and np.result_type(a, b) == "bool":
+            yield [a, b], (), lambda a, b: expected(as_float(a), as_float(b))
+        else:
+            yield [a, b], (), expected
 
 
 def where_cases(name, data):
@@ -115,9 +127,11 @@ def reduce_as_numpy(name, x, axes, keepdims):
 def reduction_cases(name, data):
     arrays = [data.array(shape) for shape in [(), (7,), (3, 0, 2), (4, 1, 5), (2, 3, 2, 3)]]
     if not data.smooth:
-        arrays += [data.array((3, 1100)), data.array((130, 70))]
+        # Long products overflow, and whether they then meet a zero depends on the order.
+        if name != "prod" or data.dtype.kind != "f":
+            arrays += [data.array((3, 1100)), data.array((130, 70))]
         # The largest integers cancel in a mean, which then depends on the order of the sum.
-        if name != "mean" or data.dtype.kind != "i":
+        if (name, data.dtype.kind) not in (("mean", "i"), ("prod", "f")):
             arrays.append(np.stack([data.special(), data.special()[::-1]]))
     for x in arrays:
         subsets = [
@@ -218,6 +232,13 @@ def slice_cases(name, data):
                 attributes,
                 lambda x, s=shape, k=key: unslice(x, s, k),
             )
+    if name == "unslice":
+        overlapping = (4, 0, 3, 1, 4, 3, 0, -2)
+        yield (
+            [data.array((3,)), data.array((2,))],
+            overlapping,
+            lambda a, b: unslice(a, 4, np.s_[:3]) + unslice(b, 4, np.s_[3:0:-2]),
+        )
 
 
 def concat_cases(name, data):
@@ -264,7 +285,50 @@ def arange_cases(name, data):
         )
 
 
+def full_cases(name, data):
+    for shape in SHAPES:
+        yield [data.array(())], shape, lambda x, shape=shape: np.full(shape, x)
+
+
+def random_bits_cases(name, data):
+    def split_mix(state):
+        while True:
+            state += 0x9E3779B97F4A7C15
+            bits = state % 2**64
+            for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+                bits = (bits ^ bits >> shift) * factor % 2**64
+            yield bits
+
+    def expected(seed):
+        bits = itertools.islice(split_mix(next(split_mix(int(seed)))), 6)
+        return np.array(list(bits), "uint64").view("int64").reshape(2, 3)
+
+    yield [data.array(())], (2, 3), expected
+
+
+def sequence_cases(name, data):
+    function = np.cumsum if name == "cumulative_sum" else functools.partial(np.argsort, stable=True)
+    arrays = [data.array(shape) for shape in [(1,), (7,), (0, 2), (3, 4, 2)]]
+    for x in arrays + ([] if data.smooth else [data.special()[::-1], data.array((2, 300))]):
+        for axis in range(-1, x.ndim - 1):
+            yield [x], (axis,), lambda x, axis=axis: function(x, axis)
+
+
+def index_cases(name, data):
+    for attributes, key in [
+        ((), ()),
+        ((-1, 0, 0), -1),
+        ((0, 1, 0, 2, 0, -1, 1, 0, 0), np.s_[None, 2:0:-1, 1]),
+        ((1, 0, 0, -2, 0, 0, 0, 0, 0), (1, -2, 0)),
+    ]:
+        yield [data.array((3, 4, 2))], attributes, lambda x, key=key: x[key]
+
+
 CASES = {
+    "full": full_cases,
+    "random_bits": random_bits_cases,
+    "sequence": sequence_cases,
+    "index": index_cases,
     "arange": arange_cases,
     "elementwise": elementwise_cases,
     "reduction": reduction_cases,
@@ -296,9 +360,9 @@ def strided(array, device):
 @pytest.mark.parametrize("name", OPS)
 def test_agrees_with_numpy(name, device):
     for dtype in DTYPES:
-        if dtype == "bool" and name in NOT_FOR_BOOL:
-            with pytest.raises(ValueError, match=f"{name}: is not defined for bool"):
-                OPS[name].apply([felloe.tensor(True, device=device)] * OPS[name].input_count)
+        if name in {"bool": NOT_FOR_BOOL, "int32": (), "int64": ()}.get(dtype, NOT_FOR_FLOATS):
+            with pytest.raises(ValueError, match=f"{name}: is not defined for {dtype}"):
+                OPS[name].apply([felloe.tensor(1, dtype, device)] * OPS[name].input_count)
             continue
         for arrays, attributes, expected_of in cases_of(name, Data(name, dtype)):
             expected = np.asarray(expected_of(*arrays))
@@ -362,7 +426,7 @@ def check_two_derivatives(op, arrays, attributes, data, device):
 
 @pytest.mark.parametrize("name", OPS)
 def test_gradient_matches_finite_differences_or_has_a_reason(name, device):
-    op, data = OPS[name], Data(name, "float64", smooth=True)
+    op, data = OPS[name], Data(name, "int64" if name in NOT_FOR_FLOATS else "float64", smooth=True)
     cases = [case for case in cases_of(name, data) if max(array.size for array in case[0]) < 100]
     # The mean of nothing is NaN.
     cases = [case for case in cases if name != "mean" or case[0][0].size]

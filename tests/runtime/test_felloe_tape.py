@@ -218,3 +218,53 @@ def test_a_tape_that_its_own_custom_gradient_refers_to_is_collected():
     reference, step = weakref.ref(step), None
     gc.collect()
     assert reference() is None
+
+
+def ops_of_gradient(f, x):
+    with felloe.Context() as context:
+        with felloe.GradientTape() as tape:
+            tape.watch(x)
+            y = f(x)
+        context.log_ops()
+        return tape.gradient(y, x), context.take_op_log()
+
+
+@pytest.mark.parametrize("as_index", [int, felloe.tensor])
+def test_the_gradients_of_many_rows_are_spread_over_the_whole_once(as_index):
+    def weighted(x):
+        return sum(x[as_index(row % 50)] * row for row in range(-10, 40))
+
+    gradient, ops = ops_of_gradient(weighted, felloe.ones((50, 3)))
+    assert gradient[:, 1].tolist() == [*range(40), *range(-10, 0)]
+    assert ops.count("unslice") + ops.count("scatter_add") == 1
+
+
+def test_slices_takes_and_whole_uses_of_one_tensor_add_up(device):
+    def mixed(x):
+        parts = [
+            x[0],
+            x[:, [1, 1]],
+            x[[1]],
+            x[::-1, None, 1:],
+            x,
+            x[:, felloe.tensor(0, device=device)],
+            x[-1, -1],
+        ]
+        return sum(felloe.sum(part * part) for part in parts)
+
+    x = felloe.tensor([[1.0, 2.0], [3.0, 4.0]], device=device)
+    for slope in (derivative(mixed), felloe.function(derivative(mixed))):
+        assert (slope(x) / (2 * x)).tolist() == [[3, 5], [3, 6]]
+        assert derivative(slope)(x).tolist() == [[6, 10], [6, 12]]
+
+
+@pytest.mark.parametrize("product", [lambda x, w: x @ w, lambda x, w: w @ x.mT])
+def test_a_shared_weights_gradient_is_one_product(product):
+    x = felloe.ones((5, 3, 4))
+    gradient, ops = ops_of_gradient(lambda w: product(x, w), felloe.ones((4, 4)))
+    assert gradient.tolist() == [[15] * 4] * 4 and "sum" not in ops
+
+
+def test_the_gradient_of_a_product_with_zeros():
+    x = felloe.tensor([[2.0, 3.0, 4.0], [2.0, 0.0, 4.0], [0.0, 0.0, 4.0]])
+    assert derivative(lambda x: felloe.prod(x, 1))(x).tolist() == [[12, 8, 6], [0, 8, 0], [0, 0, 0]]

@@ -106,10 +106,11 @@ def test_the_remaining_operators():
         [False, False],
     ]
     assert (x == None) is False  # noqa: E711
-    with pytest.raises(TypeError, match="bool operands only"):
-        x & x
-    with pytest.raises(TypeError, match="unsupported operand"):
-        x + object()
+    bits = np.array([12, -7, 0], "int32")
+    for combine in (operator.and_, operator.or_, operator.xor, operator.lshift, operator.rshift):
+        same(combine(~felloe.tensor(bits), 3), combine(~bits, 3))
+    with pytest.raises(ValueError, match="not defined for float64"):
+        felloe.tensor(1.0) & True
 
 
 def test_large_python_integers_compare_but_do_not_wrap():
@@ -368,3 +369,16 @@ def test_dlpack_keeps_read_only_memory_read_only():
         x.__dlpack__()
     with pytest.raises(errors.UnimplementedError, match="16 bits"):
         felloe.from_dlpack(np.zeros(1, "float16"))
+
+
+@pytest.mark.parametrize(("device_type", "options"), [(1, {}), (2, {"stream": 1}), (10, {"stream": 0})])
+def test_from_dlpack_asks_a_gpu_producer_to_order_its_work(device_type, options):
+    class Producer:
+        def __dlpack_device__(self):
+            return device_type, 0
+
+        def __dlpack__(self, *, max_version, **given):
+            assert given == options
+            return np.arange(2).__dlpack__(max_version=max_version)
+
+    assert felloe.from_dlpack(Producer()).tolist() == [0, 1]

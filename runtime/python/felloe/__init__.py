@@ -6,11 +6,14 @@ from felloe._core import (
     Tensor,
     current_context,
     from_dlpack,
+    full,
     live_tensor_count,
+    ones,
     op_table,
     set_thread_count,
     tensor,
     thread_count,
+    zeros,
 )
 from felloe._dtypes import DType
 from felloe._functions import (
@@ -20,10 +23,8 @@ from felloe._functions import (
     broadcast_to,
     concat,
     expand_dims,
-    full,
     log_softmax,
     matrix_transpose,
-    ones,
     ones_like,
     permute_dims,
     reshape,
@@ -31,7 +32,6 @@ from felloe._functions import (
     stack,
     take,
     where,
-    zeros,
     zeros_like,
 )
 
@@ -81,6 +81,7 @@ argmin = _functions.reduction("argmin")
 max = _functions.reduction("max")
 mean = _functions.reduction("mean")
 min = _functions.reduction("min")
+prod = _functions.reduction("prod")
 sum = _functions.reduction("sum")
 
 transpose = permute_dims
@@ -90,7 +91,7 @@ _LAZY = {
     "_autodiff": ("GradientTape", "custom_gradient"),
     "_info": ("Device", "build_info", "devices", "get_include", "get_library_dir", "no_gpu_reason"),
     "_parallel": ("ParallelDevice", "ParallelTensor", "is_cancelled"),
-    "_graph": ("Graph", "engines", "load_graph", "register_engine"),
+    "_graph": ("Graph", "Input", "engines", "load_graph", "register_engine"),
     "_loops": ("while_loop",),
     "_tracing": ("Function", "function"),
     "errors": ("FelloeError",),
@@ -101,7 +102,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from felloe import errors, fs
     from felloe._autodiff import GradientTape, custom_gradient
-    from felloe._graph import Graph, engines, load_graph, register_engine
+    from felloe._graph import Graph, Input, engines, load_graph, register_engine
     from felloe._info import Device, build_info, devices, get_include, get_library_dir, no_gpu_reason
     from felloe._loops import while_loop
     from felloe._parallel import ParallelDevice, ParallelTensor, is_cancelled
@@ -138,6 +139,7 @@ __all__ = [
     "Function",
     "GradientTape",
     "Graph",
+    "Input",
     "ParallelDevice",
     "ParallelTensor",
     "Tensor",

@@ -5,6 +5,7 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 cdef extern from "felloe.h" nogil:
     enum:
         FL_MAX_RANK
+        FL_ANY_BATCH
         FL_FILESYSTEM_ABI_VERSION
 
     enum:
@@ -177,6 +178,14 @@ cdef extern from "felloe.h" nogil:
     int FL_FunctionOutputCount(const FL_Function* function)
     int FL_FunctionInput(
         const FL_Function* function, int index, FL_DType* dtype, int64_t* shape, const char** device,
+        FL_Status* status
+    )
+    const char* FL_FunctionInputName(const FL_Function* function, int index)
+    FL_Function* FL_FunctionWithInputNames(
+        const FL_Function* function, const char** names, int count, FL_Status* status
+    )
+    FL_Function* FL_FunctionForAnyBatch(
+        FL_Context* context, const FL_Function** traces, const int64_t* batch_sizes, int count,
         FL_Status* status
     )
     int FL_FunctionCaptures(const FL_Function* function, const FL_Tensor* tensor)

@@ -160,7 +160,12 @@ cdef Tensor from_buffer(data, device):
     dtype = BUFFER_FORMATS.get((view.format.lstrip("@=<"), view.itemsize))
     if dtype is None:
         return None
-    return from_bytes(view if view.c_contiguous else view.tobytes(), dtype, view.shape, device)
+    shape = view.shape
+    if not view.c_contiguous:
+        # NumPy gathers strided elements many times faster than a memoryview does.
+        numpy = modules.get("numpy")
+        view = numpy.ascontiguousarray(view) if numpy else view.tobytes()
+    return from_bytes(view, dtype, shape, device)
 
 
 cdef bint is_array_like(data) except -1:
@@ -204,3 +209,41 @@ def tensor(data, dtype=None, device=None):
     if wanted >= 0 and wanted != c.FL_TensorDType(result.handle):
         return CAST.apply((result,), (wanted,))
     return result
+
+
+cdef Tensor filled(shape, Tensor value):
+    cdef int64_t[c.FL_MAX_RANK] lengths
+    cdef int rank = read_lengths(FULL, shape, lengths)
+    if rank == 1 and lengths[0] <= QUICK_ELEMENTS:
+        return execute_quick(FULL, value.handle, lengths, rank)
+    return execute(FULL, &value.handle, 1, lengths, rank)
+
+
+def full(shape, fill_value, dtype=None, device=None):
+    """A tensor whose elements are all `fill_value`, which is broadcast if it has axes."""
+    cdef Tensor value = tensor(fill_value, dtype, device)
+    if c.FL_TensorRank(value.handle) > 0:
+        return copy_of(Op("broadcast_to")._with_lengths(value, shape))
+    return filled(shape, value)
+
+
+# Making the value would take as long as filling a small tensor with it.
+cdef dict digits = {}
+
+
+cdef Tensor digit(int value, dtype, device):
+    # A graph folds only the constants that are its own.
+    if device is not None or c.FL_CurrentGraph() != NULL:
+        return tensor(float(value), dtype, device)
+    key = 2 * (c.FL_FLOAT64 if dtype is None else <int>dtype_number(dtype)) + value
+    if key not in digits:
+        digits[key] = tensor(float(value), dtype)
+    return digits[key]
+
+
+def zeros(shape, dtype=None, device=None):
+    return filled(shape, digit(0, dtype, device))
+
+
+def ones(shape, dtype=None, device=None):
+    return filled(shape, digit(1, dtype, device))

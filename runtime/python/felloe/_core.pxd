@@ -16,6 +16,7 @@ cdef class Context:
 cdef class Op:
     cdef const c.FL_Op* handle
     cdef bint takes_any_integer
+    cpdef object _with_lengths(self, x, lengths)
 
 
 cdef class Operand:
@@ -38,6 +39,8 @@ cdef class Integers:
     cdef int count
 
 
+cdef Status borrow_status()
+cdef int return_status(Status status) except -1
 cdef Context current()
 cdef Tensor adopt(c.FL_Tensor* handle)
 cdef Handles handles_of(tensors)

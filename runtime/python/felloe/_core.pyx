@@ -7,8 +7,9 @@ from cpython.buffer cimport (
 )
 from cpython.exc cimport PyErr_CheckSignals
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
-from cpython.number cimport PyNumber_Index
+from cpython.number cimport PyIndex_Check, PyNumber_AsSsize_t, PyNumber_Index
 from cpython.pycapsule cimport PyCapsule_GetPointer, PyCapsule_IsValid, PyCapsule_New, PyCapsule_SetName
+from cpython.pyport cimport PY_SSIZE_T_MAX
 from libc.stdint cimport INT32_MAX, INT32_MIN, INT64_MAX, INT64_MIN, int32_t, int64_t, uint32_t, uint64_t
 from libc.stdlib cimport calloc, free
 from libc.string cimport strlen
@@ -16,6 +17,7 @@ from libc.string cimport strlen
 from felloe cimport _capi as c
 
 from _thread import _local
+from sys import modules
 
 from felloe._dtypes import DTYPES, dtype_number
 
@@ -24,4 +26,5 @@ include "_context.pxi"
 include "_convert.pxi"
 include "_dispatch.pxi"
 include "_dlpack.pxi"
+include "_subscripts.pxi"
 include "_tensor.pxi"

@@ -1,24 +1,60 @@
 # Calling ops. Tiny ones keep the GIL and share a status, as either would cost more than the op.
 
+cdef enum:
+    QUICK_ELEMENTS = 256
+
 cdef Status quick_status = Status()
 # In the order of Python's Py_LT to Py_GE.
 cdef tuple COMPARISON_NAMES = ("less", "less_equal", "equal", "not_equal", "greater", "greater_equal")
 
 
 cdef inline bint is_quick(c.FL_Tensor* operand) noexcept:
-    return c.FL_TensorElementCount(operand) <= 256 and not c.FL_TensorIsDeferred(operand)
+    return c.FL_TensorElementCount(operand) <= QUICK_ELEMENTS and not c.FL_TensorIsDeferred(operand)
 
 
 cdef Tensor execute(Op op, c.FL_Tensor** inputs, int count, const int64_t* attributes, int attribute_count):
     cdef Context context = current()
-    cdef Status status = Status()
+    cdef Status status = borrow_status()
     cdef c.FL_Tensor* result
     with nogil:
         result = c.FL_Execute(
             context.handle, op.handle, inputs, count, attributes, attribute_count, status.handle
         )
-    status.check()
+    return_status(status)
     return adopt(result)
+
+
+cdef Tensor execute_quick(Op op, c.FL_Tensor* operand, const int64_t* attributes, int attribute_count):
+    """For an op that takes no time, such as one that makes a view."""
+    if entered_count > 0 or c.FL_TensorIsDeferred(operand):
+        return execute(op, &operand, 1, attributes, attribute_count)
+    cdef c.FL_Tensor* result = c.FL_Execute(
+        default_context.handle, op.handle, &operand, 1, attributes, attribute_count, quick_status.handle
+    )
+    if result == NULL:
+        quick_status.check()
+    return adopt(result)
+
+
+cdef int read_lengths(Op op, lengths, int64_t* items) except -1:
+    """Copies one integer, or up to FL_MAX_RANK of them, and returns how many there are."""
+    cdef tuple given
+    if type(lengths) is tuple:
+        given = lengths
+    elif type(lengths) is int or not hasattr(lengths, "__iter__") or getattr(lengths, "ndim", None) == 0:
+        given = (lengths,)
+    else:
+        given = tuple(lengths)
+    if len(given) > c.FL_MAX_RANK:
+        from felloe.errors import InvalidArgumentError
+
+        raise InvalidArgumentError(f"{op.name}: a tensor may have at most {c.FL_MAX_RANK} axes, not {len(given)}")
+    try:
+        for index in range(len(given)):
+            items[index] = PyNumber_Index(given[index])
+    except (TypeError, OverflowError) as error:
+        raise type(error)(f"{op.name}: axes and lengths must be 64-bit integers, not {given}") from None
+    return len(given)
 
 
 cdef inline Tensor execute_plain(Op op, c.FL_Tensor** inputs, int count):
@@ -140,6 +176,14 @@ cdef class Op:
     def _binary(self, x1, x2):
         return binary(self, x1, x2)
 
+    cpdef object _with_lengths(self, x, lengths):
+        """Runs an op of one input whose attributes are a shape or axes."""
+        cdef int64_t[c.FL_MAX_RANK] items
+        cdef int count = read_lengths(self, lengths, items)
+        if type(x) is not Tensor:
+            return self.apply((x,), [items[index] for index in range(count)])
+        return execute(self, &(<Tensor>x).handle, 1, items, count)
+
     def _as_tensors(self, operands):
         return as_tensors(self, tuple(operands))
 
@@ -167,17 +211,12 @@ def op_table():
 
 cdef Op ADD = Op("add"), SUBTRACT = Op("subtract"), MULTIPLY = Op("multiply"), DIVIDE = Op("divide")
 cdef Op FLOOR_DIVIDE = Op("floor_divide"), REMAINDER = Op("remainder"), POW = Op("pow"), MATMUL = Op("matmul")
-cdef Op AND = Op("logical_and"), OR = Op("logical_or"), NOT = Op("logical_not"), NOT_EQUAL = Op("not_equal")
+cdef Op AND = Op("bitwise_and"), OR = Op("bitwise_or"), XOR = Op("bitwise_xor"), NOT = Op("logical_not")
+cdef Op LEFT_SHIFT = Op("bitwise_left_shift"), RIGHT_SHIFT = Op("bitwise_right_shift")
+cdef Op INDEX = Op("index"), TAKE = Op("take"), RESHAPE = Op("reshape"), TRANSPOSE = Op("transpose")
+cdef Op FULL = Op("full")
 cdef Op NEGATIVE = Op("negative"), ABS = Op("abs"), CAST = Op("cast"), WHERE = Op("where")
 cdef list COMPARISONS = [Op(name) for name in COMPARISON_NAMES]
-
-
-cdef object logical(Op op, tuple operands):
-    for operand in operands:
-        kind = getattr(operand, "dtype", type(operand).__name__)
-        if kind != "bool":
-            raise TypeError(f"&, |, ^ and ~ are for bool operands only, not {kind}")
-    return op.apply(operands)
 
 
 cdef class Operand:
@@ -235,25 +274,37 @@ cdef class Operand:
         return operator(POW, other, self, other) if modulus is None else NotImplemented
 
     def __and__(self, other):
-        return logical(AND, (self, other))
+        return operator(AND, self, other, other)
 
     def __rand__(self, other):
-        return logical(AND, (other, self))
+        return operator(AND, other, self, other)
 
     def __or__(self, other):
-        return logical(OR, (self, other))
+        return operator(OR, self, other, other)
 
     def __ror__(self, other):
-        return logical(OR, (other, self))
+        return operator(OR, other, self, other)
 
     def __xor__(self, other):
-        return logical(NOT_EQUAL, (self, other))
+        return operator(XOR, self, other, other)
 
     def __rxor__(self, other):
-        return logical(NOT_EQUAL, (other, self))
+        return operator(XOR, other, self, other)
+
+    def __lshift__(self, other):
+        return operator(LEFT_SHIFT, self, other, other)
+
+    def __rlshift__(self, other):
+        return operator(LEFT_SHIFT, other, self, other)
+
+    def __rshift__(self, other):
+        return operator(RIGHT_SHIFT, self, other, other)
+
+    def __rrshift__(self, other):
+        return operator(RIGHT_SHIFT, other, self, other)
 
     def __invert__(self):
-        return logical(NOT, (self,))
+        return NOT._unary(self) if self.dtype == "bool" else binary(XOR, self, -1)
 
     def __richcmp__(self, other, int comparison):
         return operator(COMPARISONS[comparison], self, other, other)

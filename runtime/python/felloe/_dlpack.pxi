@@ -92,13 +92,20 @@ cdef Tensor copy_of(Tensor source):
     return CAST.apply((source,), (c.FL_TensorDType(source.handle),))
 
 
+# How the array API standard names the legacy default stream, by DLDeviceType: CUDA, then ROCm.
+cdef dict DEFAULT_STREAMS = {2: 1, 10: 0}
+
+
 cdef Tensor share(x):
     if not hasattr(x, "__dlpack__"):
         raise TypeError(f"from_dlpack: {type(x).__name__} has no __dlpack__ method")
+    # The producer makes the stream that it is given wait for its own, and felloe's waits for the default one.
+    kind = int(x.__dlpack_device__()[0]) if hasattr(x, "__dlpack_device__") else None
+    options = {"stream": DEFAULT_STREAMS[kind]} if kind in DEFAULT_STREAMS else {}
     try:
-        capsule = x.__dlpack__(max_version=(1, 0))
+        capsule = x.__dlpack__(max_version=(1, 0), **options)
     except TypeError:
-        capsule = x.__dlpack__()
+        capsule = x.__dlpack__(**options)
     cdef Status status = Status()
     cdef c.FL_Tensor* handle = c.FL_TensorFromDLPack(
         <c.DLManagedTensorVersioned*>take_capsule(capsule), status.handle

@@ -8,8 +8,8 @@ from libc.string cimport memcpy
 
 from felloe cimport _capi as c
 from felloe._core cimport (
-    Context, Handles, Integers, Op, Operand, Status, Tensor, adopt, current, decode, encode, handles_of,
-    report, take_strings,
+    Context, Handles, Integers, Op, Operand, Status, Tensor, adopt, borrow_status, current, decode, encode,
+    handles_of, report, return_status, take_strings,
 )
 
 from types import MethodType
@@ -118,14 +118,14 @@ cdef class Program:
 
     cdef list run(self, Handles given):
         cdef Context context = current()
-        cdef Status status = Status()
+        cdef Status status = borrow_status()
         cdef Handles outputs = Handles(self.output_count)
         with nogil:
             c.FL_FunctionCall(
                 context.handle, self.handle, given.items, given.count, outputs.items, outputs.count,
                 status.handle
             )
-        status.check()
+        return_status(status)
         return outputs.to_list()
 
     def ops(self):
@@ -142,8 +142,22 @@ cdef class Program:
         found = []
         for index in range(c.FL_FunctionInputCount(self.handle) if self.handle else 0):
             rank = c.FL_FunctionInput(self.handle, index, &dtype, shape, &device, status.handle)
-            found.append((DTYPES[dtype], tuple([shape[axis] for axis in range(rank)]), decode(device)))
+            lengths = [None if shape[axis] == c.FL_ANY_BATCH else shape[axis] for axis in range(rank)]
+            found.append((DTYPES[dtype], tuple(lengths), decode(device)))
         return found
+
+    def input_names(self):
+        count = c.FL_FunctionInputCount(self.handle) if self.handle else 0
+        return [decode(c.FL_FunctionInputName(self.handle, index)) for index in range(count)]
+
+    def with_input_names(self, names):
+        cdef Status status = Status()
+        cdef list encoded = [encode(name) for name in names]
+        cdef Integers addresses = Integers([<size_t><const char*>name for name in encoded])
+        cdef const char** texts = <const char**>addresses.items
+        return adopt_function(
+            c.FL_FunctionWithInputNames(self.handle, texts, addresses.count, status.handle), status
+        )
 
     def to_bytes(self):
         cdef Status status = Status()
@@ -172,6 +186,20 @@ cdef Program adopt_function(c.FL_Function* handle, Status status):
     program.handle = handle
     program.output_count = c.FL_FunctionOutputCount(handle)
     return program
+
+
+def for_any_batch(dict programs not None):
+    """`programs` maps batch sizes to the traces at those."""
+    cdef Context context = current()
+    cdef Status status = Status()
+    cdef Integers sizes = Integers(programs)
+    cdef Integers addresses = Integers([<size_t>(<Program?>each).handle for each in programs.values()])
+    cdef c.FL_Function* handle
+    with nogil:
+        handle = c.FL_FunctionForAnyBatch(
+            context.handle, <const c.FL_Function**>addresses.items, sizes.items, sizes.count, status.handle
+        )
+    return adopt_function(handle, status)
 
 
 def parse_program(bytes content not None, device):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from felloe._core import Op, Operand, Tensor, tensor
+from felloe._core import Op, Operand, Tensor, ones, take_along, tensor, zeros
 from felloe._dtypes import DTYPES, dtype_number
 
 TYPE_CHECKING = False
@@ -94,13 +94,13 @@ def log_softmax(x: Data, /, axis: int = -1) -> Tensor:
 
 def reshape(x: Data, /, shape: Shape) -> Tensor:
     """The same elements in another shape, in which one length may be -1."""
-    return _ops["reshape"].apply((x,), _integers(shape))
+    return _ops["reshape"]._with_lengths(x, shape)
 
 
 def permute_dims(x: Data, /, axes: Sequence[int] | None = None) -> Tensor:
     """Reorders the axes; by default, reverses them."""
     x = _operand(x)
-    return _ops["transpose"].apply((x,), range(x.ndim - 1, -1, -1) if axes is None else axes)
+    return _ops["transpose"]._with_lengths(x, range(x.ndim - 1, -1, -1) if axes is None else axes)
 
 
 def matrix_transpose(x: Data, /) -> Tensor:
@@ -112,7 +112,7 @@ def matrix_transpose(x: Data, /) -> Tensor:
 
 
 def broadcast_to(x: Data, /, shape: Shape) -> Tensor:
-    return _ops["broadcast_to"].apply((x,), _integers(shape))
+    return _ops["broadcast_to"]._with_lengths(x, shape)
 
 
 def expand_dims(x: Data, /, axis: int = 0) -> Tensor:
@@ -148,11 +148,7 @@ def take(x: Data, indices: Data, /, axis: int | None = None) -> Tensor:
     """Selects along an axis, or from the flattened tensor if it is None. Indices may be negative."""
     if axis is None:
         x, axis = reshape(x, -1), 0
-    if not isinstance(indices, Operand):
-        indices = tensor(indices, device=x.device if isinstance(x, Tensor) else None)
-        if indices.size == 0:
-            indices = indices.astype("int64")
-    return _ops["take"].apply((x, indices), (axis,))
+    return take_along(x, indices, axis)
 
 
 def asarray(obj: Data, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
@@ -196,19 +192,6 @@ def _number(value: Any) -> float:
     if not isinstance(number, (int, float)):
         raise TypeError(f"arange: {value!r} is not a real number")
     return float(number) if isinstance(number, float) else int(number)
-
-
-def full(shape: Shape, fill_value: Data, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    value = tensor(fill_value, dtype, device)
-    return astype(broadcast_to(value, shape), value.dtype)
-
-
-def zeros(shape: Shape, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    return full(shape, 0.0, dtype, device)
-
-
-def ones(shape: Shape, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    return full(shape, 1.0, dtype, device)
 
 
 def zeros_like(x: Tensor, /) -> Tensor:

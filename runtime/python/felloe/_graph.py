@@ -12,9 +12,11 @@ from felloe._dtypes import DType
 
 
 class Input(NamedTuple):
+    """What a graph takes, with None for the batch size. `Function.graph` accepts one for a tensor."""
+
     dtype: DType
-    shape: tuple[int, ...]
-    device: str
+    shape: tuple[int | None, ...]
+    device: str = "cpu"
 
 
 class Graph:
@@ -22,19 +24,31 @@ class Graph:
 
     def __init__(self, program: _flow.Program) -> None:
         self._program = program
+        self._devices = [device for _, _, device in program.inputs()]
 
-    def __call__(self, *inputs: Any) -> Any:
-        tensors = list(inputs)
-        for index, each in enumerate(inputs):
-            if not isinstance(each, Tensor):
-                wanted = self.inputs[index : index + 1]
-                tensors[index] = tensor(each, device=wanted[0].device if wanted else None)
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        tensors = [*inputs, *self._in_order(named, len(inputs))] if named else list(inputs)
+        for index, each in enumerate(tensors):
+            if type(each) is not Tensor:
+                tensors[index] = tensor(
+                    each, None, self._devices[index] if index < len(self._devices) else None
+                )
         outputs = self._program.call(tensors)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def _in_order(self, named: dict[str, Any], first: int) -> list[Any]:
+        names = self.input_names[first:]
+        if set(named) != set(names):
+            raise TypeError(f"the graph's inputs that remain are {names}, not {list(named)}")
+        return [named[name] for name in names]
 
     @property
     def inputs(self) -> list[Input]:
         return [Input(*each) for each in self._program.inputs()]
+
+    @property
+    def input_names(self) -> list[str]:
+        return self._program.input_names()
 
     @property
     def ops(self) -> list[str]:

@@ -29,6 +29,25 @@ cdef class Status:
         raise error_for(code, message)
 
 
+# Making a status costs as much as a small op, so the last one is kept for the next call.
+cdef Status spare_status = None
+
+
+cdef Status borrow_status():
+    global spare_status
+    cdef Status status = spare_status
+    spare_status = None
+    return Status() if status is None else status
+
+
+cdef int return_status(Status status) except -1:
+    """Raises the status's error, if it has one."""
+    global spare_status
+    status.check()
+    spare_status = status
+    return 0
+
+
 cdef void report(c.FL_Status* status, error, bint raise_as_it_is) noexcept:
     """Sets a callback's status from an exception, which the call that failed will raise again or chain."""
     # Failure comes first, in case describing the exception fails too.

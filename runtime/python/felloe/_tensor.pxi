@@ -27,11 +27,11 @@ cdef int64_t[c.FL_MAX_RANK] ORIGIN
 
 
 cdef object element_at(Tensor source, const int64_t* position):
-    cdef Status status = Status()
+    cdef Status status = borrow_status()
     cdef Element element
     with nogil:
         c.FL_TensorReadElement(source.handle, position, &element, status.handle)
-    status.check()
+    return_status(status)
     cdef int dtype = c.FL_TensorDType(source.handle)
     if dtype == c.FL_FLOAT32:
         return element.as_float32
@@ -86,11 +86,21 @@ cdef class Tensor(Operand):
 
     @property
     def T(self):
-        return package_module("_functions").permute_dims(self)
+        cdef int64_t[c.FL_MAX_RANK] axes
+        cdef int axis, rank = c.FL_TensorRank(self.handle)
+        for axis in range(rank):
+            axes[axis] = rank - 1 - axis
+        return execute_quick(TRANSPOSE, self.handle, axes, rank)
 
     @property
     def mT(self):
-        return package_module("_functions").matrix_transpose(self)
+        cdef int64_t[c.FL_MAX_RANK] axes
+        cdef int axis, rank = c.FL_TensorRank(self.handle)
+        if rank < 2:
+            raise ValueError(f"matrix_transpose: shape {self.shape} has fewer than two axes")
+        for axis in range(rank):
+            axes[axis] = axis if axis < rank - 2 else 2 * rank - 3 - axis
+        return execute_quick(TRANSPOSE, self.handle, axes, rank)
 
     def wait(self):
         """Waits until the tensor is computed, and raises the error of the op that made it, if that failed."""
@@ -116,7 +126,7 @@ cdef class Tensor(Operand):
         return tensor(self, dtype)
 
     def reshape(self, *shape):
-        return package_module("_functions").reshape(self, shape[0] if len(shape) == 1 else shape)
+        return RESHAPE._with_lengths(self, shape[0] if len(shape) == 1 else shape)
 
     def numpy(self):
         """A copy of the elements. `numpy.from_dlpack(tensor)` shares them instead."""
@@ -144,7 +154,7 @@ cdef class Tensor(Operand):
 
     def tolist(self):
         items = memoryview(self._elements()).cast("?iqfd"[c.FL_TensorDType(self.handle)]).tolist()
-        return package_module("_indexing").nest(items, self.shape)
+        return package_module("_display").nest(items, self.shape)
 
     def item(self):
         return only_element(self)
@@ -175,13 +185,13 @@ cdef class Tensor(Operand):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key):
-        return package_module("_indexing").index(self, key)
+        return subscript(self, key)
 
     def __repr__(self):
         if c.FL_TensorIsSymbolic(self.handle):
             elements = "<symbolic>"
         else:
-            elements = package_module("_indexing").preview(self)
+            elements = package_module("_display").preview(self)
         device = self.device.rpartition("device:")[2].lower()
         return f"Tensor({elements}, shape={self.shape}, dtype={self.dtype}, device={device})"
 
@@ -189,6 +199,14 @@ cdef class Tensor(Operand):
         # A logical CPU device may not exist where the tensor is loaded.
         device = self.device if "GPU" in self.device else None
         return from_bytes, (self._elements(), c.FL_TensorDType(self.handle), self.shape, device)
+
+    def __array_namespace__(self, /, *, api_version=None):
+        return package_module("_array_api").namespace(api_version)
+
+    def to_device(self, device, /, *, stream=None):
+        if stream is not None:
+            raise ValueError("to_device: felloe has one stream for each device, so pass no stream")
+        return self.to(device)
 
     def __copy__(self):
         return self

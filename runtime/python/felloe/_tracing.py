@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import inspect
 import sys
 import threading
 import types
@@ -12,9 +13,12 @@ from typing import Any, overload
 
 from felloe import _flow
 from felloe._autodiff import noting_watches
-from felloe._core import Tensor
-from felloe._graph import Graph, engines
+from felloe._core import Tensor, tensor
+from felloe._functions import broadcast_to
+from felloe._graph import Graph, Input, engines
 
+# Primes, which no other length is likely to equal. At size 1, broadcasting would change the trace.
+_PROBED_BATCH_SIZES = (2, 131, 1031)
 # The steps from an object to something inside it: whether each is an attribute, and its name or key.
 Path = tuple[tuple[bool, Any], ...]
 # What these lead to belongs to the program, not to an argument or a result.
@@ -89,6 +93,59 @@ def _sources_of(results: list[Any], arguments: list[Any]) -> list[tuple[str, Any
     return sources
 
 
+class _Examples:
+    """Puts a tensor that takes no memory in the place of each `Input` among arguments."""
+
+    def __init__(self, batch_size: int) -> None:
+        self.batch_size = batch_size
+        self.has_batch_axis = False
+
+    def replace(self, tree: Any) -> Any:
+        if isinstance(tree, Input):
+            self.has_batch_axis |= None in tree.shape
+            shape = [self.batch_size if length is None else length for length in tree.shape]
+            return broadcast_to(tensor(0, tree.dtype, tree.device), shape)
+        if isinstance(tree, dict):
+            return {key: self.replace(item) for key, item in tree.items()}
+        if isinstance(tree, (list, tuple)):
+            items = map(self.replace, tree)
+            return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+        return tree
+
+
+def _paths(name: str, structure: Any) -> Iterator[str]:
+    """A name for each leaf, such as "layers.0.bias"."""
+    if structure is None:
+        yield name
+        return
+    kind, keys, children = structure
+    for key, child in zip(keys or getattr(kind, "_fields", range(len(children))), children, strict=True):
+        yield from _paths(f"{name}.{key}", child)
+
+
+def _input_names(function: Callable[..., Any], leaves: list[Any], structure: Any) -> list[str]:
+    positional, named = structure
+    try:
+        parameters = inspect.signature(function).parameters.values()
+        known = [each.name for each in parameters if each.kind < each.VAR_POSITIONAL]
+    except ValueError:  # Many built-in functions have no signature.
+        known = []
+    arguments = [
+        (known[place] if place < len(known) else f"input_{place}", child)
+        for place, child in enumerate(positional)
+    ]
+    arguments += zip(named[1], named[2], strict=True) if named else []
+    paths = [path for name, child in arguments for path in _paths(name, child)]
+    names: dict[str, None] = {}
+    for path, leaf in zip(paths, leaves, strict=True):
+        if isinstance(leaf, Tensor):
+            # The keys 1 and "1" give one path.
+            while path in names:
+                path += "_"
+            names[path] = None
+    return list(names)
+
+
 class Function(_flow.Dispatcher):
     """A Python function that is traced once for each signature, and from then on runs as a graph.
 
@@ -122,11 +179,23 @@ class Function(_flow.Dispatcher):
         """The signatures for which there is a trace."""
         return len(self._traces)
 
-    def graph(self, *args: Any, **kwargs: Any) -> Graph:
-        """The graph for these arguments, whose inputs are the tensors among them."""
-        leaves: list[Any] = []
-        structure = _flow.flatten_arguments(args, kwargs, leaves)
-        return Graph(self._trace_for(leaves, structure).program)
+    def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
+        """The graph for these arguments, whose inputs are the tensors among them, named after the parameters.
+
+        An `Input` may stand for a tensor. If one has None for a length, the graph takes any batch size there.
+        """
+        programs: dict[int, _flow.Program] = {}
+        for size in _PROBED_BATCH_SIZES:
+            examples = _Examples(size)
+            leaves: list[Any] = []
+            structure = _flow.flatten_arguments(examples.replace(args), examples.replace(kwargs), leaves)
+            if not examples.has_batch_axis:
+                program = self._trace_for(leaves, structure).program
+                break
+            programs[size] = self._trace(leaves, structure, {}).program
+        else:
+            program = _flow.for_any_batch(programs)
+        return Graph(program.with_input_names(_input_names(self._python_function, leaves, structure)))
 
     def _inline(self, leaves: list[Any], structure: Hashable) -> Any:
         args, kwargs = _flow.unflatten_arguments(structure, leaves)
@@ -149,7 +218,7 @@ class Function(_flow.Dispatcher):
             return trace
 
     def _trace(self, leaves: list[Any], structure: Hashable, identities: dict[int, int]) -> _flow.Trace:
-        """`identities` maps an input to the earlier one that it is, or to less than 0 if it is captured too."""
+        """`identities` maps an input to the earlier one that it is, or to below 0 if it is captured."""
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
         inside = [
             (number, path, found)

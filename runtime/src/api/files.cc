@@ -1,7 +1,7 @@
 // Filesystems, block caches, and what is saved through them.
 #include "api/guard.h"
 #include "fs/filesystem.h"
-#include "graph/graph.h"
+#include "graph/serialize.h"
 #include "io/npy.h"
 
 using namespace felloe;

@@ -5,7 +5,8 @@
 
 #include "api/guard.h"
 #include "autodiff/tape.h"
-#include "graph/graph.h"
+#include "graph/batch.h"
+#include "graph/serialize.h"
 
 using namespace felloe;
 
@@ -161,7 +162,33 @@ int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dtype, in
     *FL_REQUIRED(dtype) = static_cast<FL_DType>(spec.dtype);
     *FL_REQUIRED(device) = spec.device->name.c_str();
     std::copy(spec.shape.begin(), spec.shape.end(), FL_REQUIRED(shape));
+    for (int axis = 0; function->any_batch && axis < spec.shape.rank(); ++axis) {
+      if (function->any_batch->is_batch_axis(index, axis)) shape[axis] = FL_ANY_BATCH;
+    }
     return spec.shape.rank();
+  });
+}
+
+const char* FL_FunctionInputName(const FL_Function* function, int index) {
+  return index >= 0 && index < function->input_count() ? function->input_names[index].c_str() : nullptr;
+}
+
+FL_Function* FL_FunctionWithInputNames(const FL_Function* function, const char* const* names, int count,
+                                       FL_Status* status) {
+  return guard(status, [&] {
+    const Span<const char*> given = FL_HANDLES(names, count);
+    const std::vector<std::string> copies(given.begin(), given.end());
+    Function named = *FL_REQUIRED(function);
+    named.name_inputs(&copies);
+    return new Function(std::move(named));
+  });
+}
+
+FL_Function* FL_FunctionForAnyBatch(FL_Context* context, const FL_Function* const* traces,
+                                    const int64_t* batch_sizes, int count, FL_Status* status) {
+  return guard(status, [&] {
+    return new Function(
+        generalise(*FL_REQUIRED(context), FL_HANDLES(traces, count), FL_ARRAY(batch_sizes, count)));
   });
 }
 

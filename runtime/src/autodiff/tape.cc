@@ -181,6 +181,8 @@ class FL_Tape::Walk {
     for (auto& [id, slot] : tape_.slots_) {
       slot.leads_to_source = false;
       slot.gradient = Ref();
+      slot.patches.clear();
+      slot.patched_elements = 0;
     }
     tape_.walking_ = false;
   }
@@ -201,7 +203,8 @@ class FL_Tape::Walk {
     }
     Refs gradients;
     for (const Tensor* source : sources) {
-      const Slot* slot = tape_.find(*source);
+      Slot* slot = tape_.find(*source);
+      if (slot) add_patches(*slot);
       gradients.push_back(slot ? slot->gradient : Ref());
     }
     return gradients;
@@ -233,7 +236,22 @@ class FL_Tape::Walk {
     slot.gradient = std::move(gradient.tensor);
   }
 
+  void add_patches(Slot& slot) {
+    if (slot.patches.empty()) return;
+    slot.patched_elements = 0;
+    accumulate(slot, sum_patches(std::exchange(slot.patches, {})));
+  }
+
+  // Patches wait until they are as large as the whole, so time and memory are both linear. In a graph they
+  // wait to the end, as its ops must not depend on the batch size.
+  void collect(Slot& slot, Patch patch, const Spec& whole) {
+    const Tensor& values = *slot.patches.emplace_back(std::move(patch)).values.tensor;
+    slot.patched_elements += values.size;
+    if (!values.graph && slot.patched_elements >= checked_size(whole.shape)) add_patches(slot);
+  }
+
   Ref take_gradient(Slot& slot) {
+    add_patches(slot);
     return std::binary_search(wanted_.begin(), wanted_.end(), &slot) ? slot.gradient
                                                                      : std::move(slot.gradient);
   }
@@ -256,14 +274,19 @@ class FL_Tape::Walk {
   void propagate(Step& step) {
     if (!step.op) return propagate_backward(step);
     Result& result = step.results[0];
-    if (!result.slot.gradient) return;
+    if (!result.slot.gradient && result.slot.patches.empty()) return;
     const Backprop backprop = {{&context_, take_gradient(result.slot)},
                                {&context_, result.saved ? result.tensor : Ref()},
                                step.operands,
                                step.attributes};
     for (int input = 0; input < backprop.operands.size(); ++input) {
       if (!is_on_path(step.sources[input]) || !is_floating(step.operands[input].dtype)) continue;
-      accumulate(*step.sources[input], fit(step.op->gradient(backprop, input), step.operands[input]));
+      // A portable scalar's gradient may have to change devices first.
+      if (step.op->patch && backprop.g.tensor->device == step.operands[input].device) {
+        collect(*step.sources[input], step.op->patch(backprop), step.operands[input]);
+      } else {
+        accumulate(*step.sources[input], fit(step.op->gradient(backprop, input), step.operands[input]));
+      }
     }
   }
 

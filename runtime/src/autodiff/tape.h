@@ -44,11 +44,13 @@ struct FL_Tape : std::enable_shared_from_this<FL_Tape> {
   friend void felloe::record_op(const felloe::Call&, felloe::Tensor&);
   friend void felloe::record_backward(felloe::Inputs, felloe::Span<felloe::Ref>, const felloe::Backward&);
 
-  // A tensor that the tape follows. The last two fields are scratch for `gradient`.
+  // A tensor that the tape follows. All fields but the first are scratch for `gradient`.
   struct Slot {
     int consumers = 0;
     bool leads_to_source = false;
     felloe::Ref gradient;
+    std::vector<felloe::Patch> patches;  // Still to be added to the gradient.
+    int64_t patched_elements = 0;
   };
 
   // The result of a step, held until it is seen that only tapes hold it.

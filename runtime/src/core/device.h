@@ -16,6 +16,8 @@ struct Device {
   const Backend* backend;
 
   const char* type() const { return is_gpu ? "GPU" : "CPU"; }
+  // Whether this process can read the device's memory.
+  bool is_host() const { return !is_gpu; }
   void check(Failure failure) const {
     if (failure) fail(FL_INTERNAL, name, " failed: ", failure);
   }

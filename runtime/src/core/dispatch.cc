@@ -54,7 +54,7 @@ void run_kernel(const Call& call, Tensor& output) {
   bool needs_upload = false;
   for (const Tensor* input : call.inputs) {
     if (input->completion) await_elements(*input);
-    needs_upload |= input->portable && output.device->is_gpu;
+    needs_upload |= input->portable && output.device->is_gpu && !call.op.is_elementwise();
   }
   if (output.size == 0) return;
   try {
@@ -86,7 +86,8 @@ void run_kernel_later(Worker& worker, const Call& call, const Ref& output) {
 Ref make_result(const Call& call, const Spec& result, bool* is_view) try {
   Ref view = call.op.view ? call.op.view(call, result) : Ref();
   *is_view = static_cast<bool>(view);
-  return *is_view ? std::move(view) : allocate(result);
+  if (view) return view;
+  return call.op.is_elementwise() ? allocate_like(result, call.inputs) : allocate(result);
 } catch (const Error&) {
   throw current_error_in(call.op);
 }

@@ -3,38 +3,43 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/loop_nest.h"
 #include "kernels/functors.h"
 
 namespace felloe {
-namespace {
 
 int64_t broadcast_stride(const Tensor& source, int rank, int axis) {
   const int own_axis = axis - (rank - source.rank());
   return own_axis < 0 || source.shape[own_axis] == 1 ? 0 : source.strides[own_axis];
 }
 
-// Drops axes of length 1 and merges neighbours that every operand walks as one. Some axis must be longer
-// than 1.
-void describe_axes(Inputs inputs, const Tensor& output, MapArgs& args) {
-  args.rank = 0;
-  for (int axis = 0; axis < output.rank(); ++axis) {
-    const int64_t length = output.shape[axis];
-    if (length == 1) continue;
-    int64_t strides[kMaxOperands] = {output.strides[axis]};
-    for (int input = 0; input < inputs.size(); ++input) {
-      strides[input + 1] = broadcast_stride(*inputs[input], output.rank(), axis);
-    }
-    bool merges = args.rank > 0;
-    for (int operand = 0; merges && operand < args.operands; ++operand) {
-      merges = args.strides[args.rank - 1][operand] == strides[operand] * length;
-    }
-    if (!merges) args.shape[args.rank++] = 1;
-    args.shape[args.rank - 1] *= length;
-    std::memcpy(args.strides[args.rank - 1], strides, sizeof strides);
+Dims axes_by_stride(const Tensor& tensor) {
+  Dims axes;
+  for (int axis = 0; axis < tensor.rank(); ++axis) {
+    axes.push_back(axis);
+    for (int at = axis; at > 0 && std::abs(tensor.strides[axes[at - 1]]) < std::abs(tensor.strides[axis]);
+         --at)
+      std::swap(axes[at - 1], axes[at]);
   }
+  return axes;
 }
 
-}  // namespace
+Ref allocate_like(const Spec& spec, Inputs inputs) {
+  Ref output = allocate(spec);
+  const Tensor* model = nullptr;
+  for (const Tensor* input : inputs) {
+    if (input->size != output->size || input->rank() != output->rank()) continue;
+    if (input->dense) return output;
+    if (!model && std::count(input->strides.begin(), input->strides.end(), 0) == 0) model = input;
+  }
+  if (!model) return output;
+  const Dims axes = axes_by_stride(*model);
+  Dims strides = spec.shape;
+  for (int64_t place = axes.rank() - 1, stride = 1; place >= 0; stride *= spec.shape[axes[place--]])
+    strides[axes[place]] = stride;
+  set_strides(*output, strides);
+  return output;
+}
 
 int checked_axis(int64_t axis, const Dims& shape) {
   const int rank = shape.rank();
@@ -88,33 +93,23 @@ bool merge_axes(const Tensor& tensor, int first, int last, int64_t* stride) {
 
 void run_map(int functor, Inputs inputs, Tensor& output) {
   if (output.size == 0) return;
+  Tensor* operands[kMaxOperands] = {&output};
+  std::copy(inputs.begin(), inputs.end(), operands + 1);
   MapArgs args;
-  args.rank = 1;
-  args.operands = inputs.size() + 1;
-  args.shape[0] = args.size = output.size;
   std::fill_n(args.data, kMaxOperands, nullptr);
-  std::fill_n(args.strides[0], kMaxOperands, 0);
-  args.data[0] = output.data;
-  args.width[0] = width_of(output.dtype);
-  args.strides[0][0] = 1;
-  bool flat = output.dense;
-  for (int operand = 1; operand < args.operands; ++operand) {
-    const Tensor& input = *inputs[operand - 1];
-    args.data[operand] = input.data;
-    args.width[operand] = width_of(input.dtype);
-    args.strides[0][operand] = input.size == output.size;
-    flat &= input.size == 1 || (input.dense && input.size == output.size);
-  }
-  if (!flat) describe_axes(inputs, output, args);
+  describe_loops(Inputs(operands, inputs.size() + 1), args);
   const Device& device = *output.device;
+  for (int operand = 1; device.is_gpu && operand < args.operands; ++operand) {
+    if (operands[operand]->device->is_gpu) continue;
+    args.scalars[operand] = 0;
+    std::memcpy(&args.scalars[operand], std::exchange(args.data[operand], nullptr), args.width[operand]);
+  }
   device.check(device.backend->map(device.number, functor, inputs[inputs.size() - 1]->dtype, args));
 }
 
 void copy_into(Tensor& source, Tensor& output) { run_map(cast_functor(output.dtype), {&source}, output); }
 
-void fill_with_zeros(Tensor& output) {
-  copy_into(*on_device(*portable_scalar(output.dtype, 0), *output.device), output);
-}
+void fill_with_zeros(Tensor& output) { copy_into(*portable_scalar(output.dtype, 0), output); }
 
 Ref dense(Tensor& source) {
   if (source.dense) return Ref(&source);

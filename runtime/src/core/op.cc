@@ -13,6 +13,8 @@ DType promote(DType a, DType b) {
 DType enter_domain(Domain domain, DType dtype) {
   if (contains(domain, dtype)) return dtype;
   if (domain == Domain::kNumeric) invalid("is not defined for ", dtype, "; cast to a numeric dtype first");
+  if (domain == Domain::kIntegral || domain == Domain::kInteger)
+    invalid("is not defined for ", dtype, "; cast to an integer dtype first");
   return domain == Domain::kFloating ? DType::kFloat64 : DType::kBool;
 }
 
@@ -20,7 +22,7 @@ Span<const Op*> op_table() {
   static const auto* const sorted = [] {
     auto* ops = new std::vector<const Op*>;
     for (Span<Op> family : {elementwise_ops(), reduction_ops(), matmul_ops(), softmax_ops(), shape_ops(),
-                            indexing_ops(), creation_ops()}) {
+                            indexing_ops(), creation_ops(), sequence_ops()}) {
       for (const Op& op : family) ops->push_back(&op);
     }
     std::sort(ops->begin(), ops->end(),

@@ -10,6 +10,7 @@ namespace felloe {
 using Op = FL_Op;
 using Attributes = Span<int64_t>;
 struct Backprop;
+struct Patch;
 struct Value;
 
 struct Call {
@@ -48,6 +49,7 @@ Span<Op> softmax_ops();
 Span<Op> shape_ops();
 Span<Op> indexing_ops();
 Span<Op> creation_ops();
+Span<Op> sequence_ops();
 
 }  // namespace felloe
 
@@ -59,7 +61,7 @@ struct FL_Op {
   int input_count;
   // Checks every argument, for all backends, and works out the result.
   void (*infer)(const felloe::Call& call, felloe::Inferred& result);
-  // Fills a dense output that is not empty.
+  // Fills an output that is not empty. It is dense, unless the op is elementwise.
   void (*kernel)(const felloe::Call& call, felloe::Tensor& output);
   // The gradient for one floating input. It may have any shape that the input was broadcast to.
   felloe::Value (*gradient)(const felloe::Backprop& step, int input);
@@ -67,6 +69,10 @@ struct FL_Op {
   const char* no_gradient = nullptr;
   // Tried before the kernel: the result as a view of the input, or null.
   felloe::Ref (*view)(const felloe::Call& call, const felloe::Spec& result) = nullptr;
-  // The functor, if the kernel does nothing but apply it.
+  // Set if the op is elementwise: its kernel is `run_map` with this functor, or with one that it prefers.
   int functor = -1;
+  // Set if the op selects part of its first input: the gradient, before it is spread over the whole.
+  felloe::Patch (*patch)(const felloe::Backprop& step) = nullptr;
+
+  bool is_elementwise() const { return functor >= 0; }
 };

@@ -68,8 +68,9 @@ Ref allocate(const Spec& spec) {
   if (!device.is_gpu && bytes <= static_cast<int64_t>(sizeof tensor->small)) {
     tensor->data = tensor->small;
   } else if (bytes > 0) {
-    if (bytes <= device.memory_bytes)
-      tensor->data = static_cast<char*>(device.backend->allocate(device.number, bytes));
+    void* data = nullptr;
+    if (bytes <= device.memory_bytes) device.check(device.backend->allocate(device.number, bytes, &data));
+    tensor->data = static_cast<char*>(data);
     if (!tensor->data) {
       fail(FL_RESOURCE_EXHAUSTED, "cannot allocate ", bytes, " bytes for ", spec.describe(), " on ",
            device.name);

@@ -1,70 +1,24 @@
-// Feeds strided operands to the dense loops, and holds the parts of the CPU backend that need no SIMD.
-#include <sys/mman.h>
-
+// The CPU backend's table, and those of its parts that need no SIMD.
 #include <cstdlib>
 #include <cstring>
 
-#include "cpu/cpu.h"
+#include "cpu/blocks.h"
 
 namespace felloe::cpu {
 namespace {
 
-template <class Word>
-void copy_words(char* to, int64_t to_stride, const char* from, int64_t from_stride, int64_t count) {
-  constexpr int64_t kWidth = sizeof(Word);
-  if (from_stride == 0 && to_stride == 1) {
-    Word word;
-    std::memcpy(&word, from, kWidth);
-    for (int64_t i = 0; i < count; ++i) std::memcpy(to + i * kWidth, &word, kWidth);
-  } else {
-    for (int64_t i = 0; i < count; ++i)
-      std::memcpy(to + i * to_stride * kWidth, from + i * from_stride * kWidth, kWidth);
-  }
-}
-
-// Operands that are not consecutive pass through buffers small enough to stay in the first-level cache.
-void map_row(MapLoop loop, const MapArgs& args, char* const* starts, int64_t count) {
-  const int64_t* strides = args.strides[args.rank - 1];
-  bool consecutive = true;
-  for (int operand = 0; operand < args.operands; ++operand) consecutive &= strides[operand] == 1;
-  if (consecutive) return loop(starts[0], starts[1], starts[2], starts[3], count);
-
-  constexpr int64_t kChunk = 512;
-  alignas(64) char buffers[kMaxOperands][kChunk * 8];
-  for (int64_t done = 0; done < count; done += kChunk) {
-    const int64_t size = smaller(kChunk, count - done);
-    const auto address = [&](int operand) {
-      return starts[operand] + done * strides[operand] * args.width[operand];
-    };
-    char* chunks[kMaxOperands] = {};
-    for (int operand = 0; operand < args.operands; ++operand) {
-      chunks[operand] = strides[operand] == 1 ? address(operand) : buffers[operand];
-      const bool already_there = strides[operand] == 1 || (strides[operand] == 0 && done > 0);
-      if (operand == 0 || already_there) continue;
-      copy_strided(buffers[operand], 1, address(operand), strides[operand], args.width[operand], size);
-    }
-    loop(chunks[0], chunks[1], chunks[2], chunks[3], size);
-    if (strides[0] != 1) copy_strided(address(0), strides[0], buffers[0], 1, args.width[0], size);
-  }
-}
-
 Failure map(int, int functor, DType dtype, const MapArgs& args) {
   const MapLoop loop = loops().map(functor, dtype);
-  if (args.rank == 1 && args.size <= kGrain) {
-    map_row(loop, args, args.data, args.size);
+  const int last = args.operands - 1;
+  bool consecutive = args.rank == 1;
+  for (int operand = 0; operand <= last; ++operand) consecutive &= args.strides[0][operand] == 1;
+  if (consecutive && args.size <= kGrain) {
+    loop(args.data[0], args.data[1], args.data[2], args.data[3], args.size);
     return nullptr;
   }
-  parallel_for(args.size, 1, [&](int64_t index, int64_t end) {
-    const int64_t row_length = args.shape[args.rank - 1];
-    for (int64_t count = row_length - index % row_length; index < end; index += count, count = row_length) {
-      int64_t offsets[kMaxOperands];
-      locate<kMaxOperands>(args, index, offsets);
-      char* starts[kMaxOperands] = {};
-      for (int operand = 0; operand < args.operands; ++operand) {
-        starts[operand] = args.data[operand] + offsets[operand] * args.width[operand];
-      }
-      map_row(loop, args, starts, smaller(count, end - index));
-    }
+  const Blocks blocks(args, 1, 0, static_cast<int>(larger(args.width[0], args.width[last])));
+  blocks.for_each(1, [=](char* const* slots, int64_t count) {
+    loop(slots[0], slots[1], slots[smaller(2, last)], slots[last], count);
   });
   return nullptr;
 }
@@ -84,25 +38,37 @@ Failure softmax(int, DType dtype, const SoftmaxArgs& args) {
   return nullptr;
 }
 
-template <int64_t kWidth>
+template <int kWidth>
 void gather_rows(const void* state, int64_t row, int64_t last) {
-  const IndexArgs args = *static_cast<const IndexArgs*>(state);
-  char* to = static_cast<char*>(args.selection) + row * args.inner * kWidth;
-  for (int64_t group = row / args.count, position = row % args.count; row < last;
-       ++row, to += args.inner * kWidth) {
-    const char* from = static_cast<const char*>(args.table) + args.table_offset(group, position) * kWidth;
-    if (args.inner == 1) {
-      std::memcpy(to, from, kWidth);  // One move, as the size is constant.
-    } else {
-      std::memcpy(to, from, args.inner * kWidth);
+  const IndexArgs& args = *static_cast<const IndexArgs*>(state);
+  const int64_t run = args.inner.shape[args.inner.rank - 1],
+                stride = args.inner.strides[args.inner.rank - 1][0];
+  char* __restrict to = static_cast<char*>(args.selection) + row * args.inner.size * kWidth;
+  for (int64_t group = row / args.count, position = row % args.count; row < last; ++group, position = 0) {
+    const char* table = static_cast<char*>(args.table) + args.offset_in(args.outer, group) * kWidth;
+    const int64_t end = smaller(args.count, position + last - row);
+    row += end - position;
+    if (args.inner.size == 1) {
+      for (; position < end; ++position, to += kWidth)
+        std::memcpy(to, table + args.offset_of_index(position) * kWidth, kWidth);
     }
-    if (++position == args.count) position = 0, ++group;
+    for (; position < end; ++position) {
+      const char* entry = table + args.offset_of_index(position) * kWidth;
+      for (int64_t done = 0; done < args.inner.size; done += run, to += run * kWidth) {
+        const char* from = done == 0 ? entry : entry + args.offset_in(args.inner, done) * kWidth;
+        if (stride == 1) {
+          std::memcpy(to, from, run * kWidth);
+        } else {
+          for (int64_t i = 0; i < run; ++i) std::memcpy(to + i * kWidth, from + i * stride * kWidth, kWidth);
+        }
+      }
+    }
   }
 }
 
 Failure gather(int, DType dtype, const IndexArgs& args) {
   const int width = width_of(dtype);
-  run_ranges(args.outer * args.count, args.inner + 2,
+  run_ranges(args.outer.size * args.count, args.inner.size + 2,
              width == 1   ? gather_rows<1>
              : width == 4 ? gather_rows<4>
                           : gather_rows<8>,
@@ -110,37 +76,22 @@ Failure gather(int, DType dtype, const IndexArgs& args) {
   return nullptr;
 }
 
+// The table is dense.
 template <class T>
 void add_rows(const IndexArgs& args) {
-  for (int64_t row = 0; row < args.outer * args.count; ++row) {
-    T* to = static_cast<T*>(args.table) + args.table_offset(row);
-    const T* from = static_cast<const T*>(args.selection) + row * args.inner;
-    for (int64_t i = 0; i < args.inner; ++i) to[i] += from[i];
+  const T* from = static_cast<const T*>(args.selection);
+  for (int64_t group = 0; group < args.outer.size; ++group) {
+    T* table = static_cast<T*>(args.table) + args.offset_in(args.outer, group);
+    for (int64_t position = 0; position < args.count; ++position) {
+      T* to = table + args.offset_of_index(position);
+      for (int64_t i = 0; i < args.inner.size; ++i) to[i] += *from++;
+    }
   }
 }
 
 Failure scatter_add(int, DType dtype, const IndexArgs& args) {
   (dtype == DType::kFloat32 ? add_rows<float> : add_rows<double>)(args);
   return nullptr;
-}
-
-// Aligns by hand, keeping the offset in the byte before: glibc reuses plain blocks far better than aligned
-// ones.
-void* allocate(int, int64_t bytes) {
-  constexpr uintptr_t kAlignment = 64, kPage = 4096;
-  constexpr int64_t kWorthHugePages = 4 << 20;
-  char* block = static_cast<char*>(std::malloc(bytes + kAlignment));
-  if (!block) return nullptr;
-  const auto address = reinterpret_cast<uintptr_t>(block);
-  if (bytes >= kWorthHugePages) madvise(block + (kPage - address % kPage), bytes - kPage, MADV_HUGEPAGE);
-  char* data = block + (kAlignment - address % kAlignment);
-  data[-1] = static_cast<char>(data - block);
-  return data;
-}
-
-void release(int, void* data, int64_t) {
-  char* bytes = static_cast<char*>(data);
-  std::free(bytes - bytes[-1]);
 }
 
 Failure copy(int, void* to, const void* from, int64_t bytes) {
@@ -171,12 +122,5 @@ const Backend kBackend = {allocate, release, copy,    copy,   synchronize, map,
                           reduce,   matmul,  softmax, gather, scatter_add};
 
 const Loops& loops() { return *chosen_loops; }
-
-void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_stride, int width,
-                  int64_t count) {
-  if (width == 4) return copy_words<uint32_t>(to, to_stride, from, from_stride, count);
-  if (width == 8) return copy_words<uint64_t>(to, to_stride, from, from_stride, count);
-  copy_words<uint8_t>(to, to_stride, from, from_stride, count);
-}
 
 }  // namespace felloe::cpu

@@ -9,16 +9,20 @@
 #include "core/device.h"
 #include "core/worker.h"
 #include "cpu/cpu.h"
+#include "kernels/blas_layout.h"
 
 namespace felloe::cpu {
 namespace {
 
 // CBLAS's own constants.
 constexpr int kRowMajor = 101, kNoTranspose = 111, kTranspose = 112;
-// Below this many multiplications, calling BLAS costs more than it saves.
-constexpr double kSmallestProduct = 2048;
+// Below this many multiplications in all, or in each product of a batch, BLAS costs more than it saves.
+constexpr double kSmallestTotal = 512, kSmallestProduct = 48;
 // The multiplications that repay another thread.
 constexpr double kProductPerThread = 1 << 20;
+
+// The cost of a call, in the elementwise steps of kGrain.
+constexpr int64_t kCallCost = 64;
 
 template <class T>
 using Gemm = void (*)(int order, int transpose_a, int transpose_b, int m, int n, int k, T alpha, const T* a,
@@ -93,18 +97,7 @@ struct Blas {
 
 LoadedOnce<Blas>* const loaded_blas = new LoadedOnce<Blas>;
 
-struct Layout {
-  int transpose;
-  int64_t leading;  // 0 if BLAS cannot walk the matrix
-};
-
-Layout layout_of(const Matrices& x, int64_t rows, int64_t columns) {
-  if (x.column_stride == 1 && (rows == 1 || x.row_stride >= columns))
-    return {kNoTranspose, larger(x.row_stride, columns)};
-  if (x.row_stride == 1 && (columns == 1 || x.column_stride >= rows))
-    return {kTranspose, larger(x.column_stride, rows)};
-  return {kNoTranspose, 0};
-}
+int transposition(const BlasLayout& layout) { return layout.is_transposed ? kTranspose : kNoTranspose; }
 
 // Cuts each product into a grid of tiles, so that there is a tile for every thread that the work repays. Each
 // tile packs its own copy of the operands, so the fewest and squarest are best.
@@ -128,50 +121,54 @@ struct Grid {
 
 // A matrix of `lines` rows times a vector. It is laid out as `layout`, or as its transpose if `flip` is set.
 template <class T>
-void times_vector(Gemv<T> gemv, const T* matrix, Layout layout, bool flip, int64_t lines, int64_t depth,
+void times_vector(Gemv<T> gemv, const T* matrix, BlasLayout layout, bool flip, int64_t lines, int64_t depth,
                   const T* vector, int64_t stride, T* output) {
-  const bool transposed = (layout.transpose == kTranspose) != flip;
+  const bool transposed = layout.is_transposed != flip;
   gemv(kRowMajor, transposed ? kTranspose : kNoTranspose, transposed ? depth : lines,
        transposed ? lines : depth, 1, matrix, layout.leading, vector, stride, 0, output, 1);
 }
 
 template <class T>
-void multiply(const Routines<T>& blas, const MatmulArgs& args, Layout a, Layout b) {
+void multiply(const Routines<T>& blas, const MatmulArgs& args, BlasLayout a, BlasLayout b) {
   const Grid grid(args);
   const int64_t down = divide_up(args.m, grid.height), across = divide_up(args.n, grid.width);
   const double cost = fmin(kGrain, 1.0 * grid.height * grid.width * args.k / kProductPerThread * kGrain);
-  parallel_for(args.batch * down * across, static_cast<int64_t>(cost), [&](int64_t tile, int64_t last) {
-    const Seat seat;
-    for (; tile < last; ++tile) {
-      const int64_t batch = tile / across / down;
-      const int64_t top = tile / across % down * grid.height, m = smaller(grid.height, args.m - top);
-      const int64_t left = tile % across * grid.width, n = smaller(grid.width, args.n - left);
-      const T* x = static_cast<const T*>(args.a.data) + batch * args.a.batch_stride + top * args.a.row_stride;
-      const T* y =
-          static_cast<const T*>(args.b.data) + batch * args.b.batch_stride + left * args.b.column_stride;
-      T* output = static_cast<T*>(args.output) + (batch * args.m + top) * args.n + left;
-      if (args.n == 1 && args.b.row_stride > 0) {
-        times_vector(blas.gemv, x, a, false, m, args.k, y, args.b.row_stride, output);
-      } else if (args.m == 1 && args.a.column_stride > 0) {
-        times_vector(blas.gemv, y, b, true, n, args.k, x, args.a.column_stride, output);
-      } else {
-        blas.gemm(kRowMajor, a.transpose, b.transpose, m, n, args.k, 1, x, a.leading, y, b.leading, 0, output,
-                  args.n);
-      }
-    }
-  });
+  parallel_for(
+      args.batch * down * across, static_cast<int64_t>(cost) + kCallCost, [&](int64_t tile, int64_t last) {
+        const Seat seat;
+        for (; tile < last; ++tile) {
+          int64_t batch = tile, top = 0, left = 0;
+          // For small products the divisions would take as long as the work.
+          if (down * across > 1)
+            batch = tile / across / down, top = tile / across % down * grid.height,
+            left = tile % across * grid.width;
+          const int64_t m = smaller(grid.height, args.m - top), n = smaller(grid.width, args.n - left);
+          const T* x =
+              static_cast<const T*>(args.a.data) + batch * args.a.batch_stride + top * args.a.row_stride;
+          const T* y =
+              static_cast<const T*>(args.b.data) + batch * args.b.batch_stride + left * args.b.column_stride;
+          T* output = static_cast<T*>(args.output) + (batch * args.m + top) * args.n + left;
+          if (args.n == 1 && args.b.row_stride > 0) {
+            times_vector(blas.gemv, x, a, false, m, args.k, y, args.b.row_stride, output);
+          } else if (args.m == 1 && args.a.column_stride > 0) {
+            times_vector(blas.gemv, y, b, true, n, args.k, x, args.a.column_stride, output);
+          } else {
+            blas.gemm(kRowMajor, transposition(a), transposition(b), m, n, args.k, 1, x, a.leading, y,
+                      b.leading, 0, output, args.n);
+          }
+        }
+      });
 }
 
 }  // namespace
 
 bool blas_matmul(DType dtype, const MatmulArgs& args) {
-  if (!kBuiltWithBlas || !is_floating(dtype) ||
-      static_cast<double>(args.m) * args.n * args.k < kSmallestProduct)
+  const double product = static_cast<double>(args.m) * args.n * args.k;
+  if (!kBuiltWithBlas || !is_floating(dtype) || product < kSmallestProduct ||
+      product * args.batch < kSmallestTotal)
     return false;
-  const Layout a = layout_of(args.a, args.m, args.k), b = layout_of(args.b, args.k, args.n);
-  for (int64_t size : {args.m, args.n, args.k, a.leading, b.leading}) {
-    if (size == 0 || size > INT32_MAX) return false;
-  }
+  const BlasLayout a(args.a, args.m, args.k), b(args.b, args.k, args.n);
+  if (!fits_blas(args, a, b)) return false;
   const Blas* blas = loaded_blas->get();
   if (!blas) return false;
   if (dtype == DType::kFloat32) {

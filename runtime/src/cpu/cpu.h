@@ -7,12 +7,20 @@ namespace felloe::cpu {
 
 extern const Backend kBackend;
 
-// Applies a functor to `count` consecutive elements of as many operands as it has.
+// Applies a functor to `count` consecutive elements of as many operands as it has. The output may be an
+// input that is as wide.
 using MapLoop = void (*)(void* output, const void* a, const void* b, const void* c, int64_t count);
+
+// Rows and columns in memory. Strides count elements.
+struct Rectangle {
+  char* data;
+  int64_t row_stride, column_stride;
+};
 
 struct Loops {
   const char* instruction_set;
   MapLoop (*map)(int functor, DType dtype);
+  void (*copy)(Rectangle to, Rectangle from, int width, int64_t rows, int64_t columns);
   void (*reduce)(int reducer, DType dtype, const ReduceArgs& args);
   void (*matmul)(DType dtype, const MatmulArgs& args);
   void (*softmax)(DType dtype, const SoftmaxArgs& args);
@@ -24,9 +32,8 @@ extern const Loops kAvx512Loops;
 // The best that this processor runs.
 const Loops& loops();
 
-// Copies `count` elements of `width` bytes. Strides count elements.
-void copy_strided(char* to, int64_t to_stride, const char* from, int64_t from_stride, int width,
-                  int64_t count);
+Failure allocate(int device, int64_t bytes, void** data);
+void release(int device, void* data, int64_t bytes);
 
 // Returns false, having done nothing, if BLAS is absent or is not the best for this product.
 bool blas_matmul(DType dtype, const MatmulArgs& args);

@@ -6,10 +6,9 @@
 #include <cstring>
 #include <mutex>
 #include <new>
-#include <unordered_map>
-#include <vector>
 
 #include "gpu/device.h"
+#include "gpu/pool.h"
 
 namespace felloe::gpu {
 namespace {
@@ -19,7 +18,7 @@ struct DeviceState {
   bool ready = false;
   FL_GPU(Stream_t) stream = nullptr;
   GpuProperties properties = {};
-  std::unordered_map<int64_t, std::vector<void*>> free_blocks;  // by size
+  Pool small_blocks, large_blocks;
 };
 
 // Never freed: tensors may outlive static destructors.
@@ -31,17 +30,21 @@ bool is_caching() {
   return !setting || std::strcmp(setting, "0") != 0;
 }
 
-// Eight sizes between powers of two: at most an eighth of a block is wasted.
-int64_t block_size(int64_t bytes) {
-  int64_t step = 512;
-  while (step * 16 <= bytes) step *= 2;
-  return is_caching() ? divide_up(bytes, step) * step : bytes;
+// Segments are multiples of this, and so are the blocks of the large pool.
+constexpr int64_t kSegmentUnit = 2 << 20;
+
+// Small blocks have a pool of their own, so that one which lives long does not pin a large segment.
+bool is_large(int64_t bytes) { return bytes > kSegmentUnit / 2; }
+int64_t round_up(int64_t bytes, int64_t unit) { return divide_up(bytes, unit) * unit; }
+
+Failure allocate_from_driver(int64_t bytes, void** data) {
+  const FL_GPU(Error_t) error = FL_GPU(Malloc)(data, bytes);
+  const Failure failure = failure_of(error);
+  if (failure) *data = nullptr;
+  return error == kOutOfMemory ? nullptr : failure;
 }
 
-void* allocate_from_driver(int64_t bytes) {
-  void* data = nullptr;
-  return failure_of(FL_GPU(Malloc)(&data, bytes)) ? nullptr : data;
-}
+void free_to_driver(void* data) { (void)FL_GPU(Free)(data); }
 
 }  // namespace
 
@@ -80,39 +83,42 @@ Queue::~Queue() {
   if (previous_device_ != device) (void)FL_GPU(SetDevice)(previous_device_);
 }
 
-void* allocate(int device, int64_t bytes) {
+Failure allocate(int device, int64_t bytes, void** data) {
   DeviceState& state = states[device];
-  const int64_t size = block_size(bytes);
+  Pool& pool = is_large(bytes) ? state.large_blocks : state.small_blocks;
+  const int64_t size = round_up(bytes, is_large(bytes) ? kSegmentUnit : 512);
   {
     std::lock_guard<std::mutex> lock(state.mutex);
-    const auto found = state.free_blocks.find(size);
-    if (found != state.free_blocks.end() && !found->second.empty()) {
-      void* data = found->second.back();
-      found->second.pop_back();
-      return data;
-    }
+    if ((*data = pool.take(size))) return nullptr;
   }
   const Queue queue(device);
-  if (void* data = allocate_from_driver(size)) return data;
+  if (queue.failure) return queue.failure;
+  if (!is_caching()) return allocate_from_driver(bytes, data);
+
   std::lock_guard<std::mutex> lock(state.mutex);
-  for (const auto& sized : state.free_blocks) {
-    for (void* data : sized.second) (void)FL_GPU(Free)(data);
+  // The idle segments are all too small, and the new one can be split to do their work.
+  if (is_large(bytes)) pool.drop_idle_segments(free_to_driver);
+  const int64_t segment = round_up(size, kSegmentUnit);
+  Failure failure = allocate_from_driver(segment, data);
+  if (!*data && !failure) {
+    state.large_blocks.drop_idle_segments(free_to_driver);
+    state.small_blocks.drop_idle_segments(free_to_driver);
+    failure = allocate_from_driver(segment, data);
   }
-  state.free_blocks.clear();
-  return allocate_from_driver(size);
+  if (!*data) return failure;
+  pool.add_segment(static_cast<char*>(*data), segment);
+  *data = pool.take(size);
+  return nullptr;
 }
 
 void release(int device, void* data, int64_t bytes) {
-  if (is_caching()) {
-    try {
-      std::lock_guard<std::mutex> lock(states[device].mutex);
-      return states[device].free_blocks[block_size(bytes)].push_back(data);
-    } catch (const std::bad_alloc&) {
-      // The driver takes it back instead.
-    }
+  if (!is_caching()) {
+    const Queue queue(device);
+    return free_to_driver(data);
   }
-  const Queue queue(device);
-  (void)FL_GPU(Free)(data);
+  DeviceState& state = states[device];
+  std::lock_guard<std::mutex> lock(state.mutex);
+  (is_large(bytes) ? state.large_blocks : state.small_blocks).give_back(static_cast<char*>(data));
 }
 
 }  // namespace felloe::gpu

@@ -13,7 +13,7 @@ constexpr int kBlocksPerMultiprocessor = 8;
 Failure failure_of(FL_GPU(Error_t) error);
 Failure count_devices(int* count);
 Failure memory_bytes(int device, int64_t* bytes);
-void* allocate(int device, int64_t bytes);
+Failure allocate(int device, int64_t bytes, void** data);
 void release(int device, void* data, int64_t bytes);
 
 // Makes a device current while it lives, then restores the caller's.
@@ -47,6 +47,25 @@ class Queue {
 
  private:
   int previous_device_;
+};
+
+// Memory that a launcher needs between its kernels. The stream's order makes it safe to give back at once.
+class Workspace {
+ public:
+  Workspace(Queue& queue, int64_t bytes) : device_(queue.device), bytes_(bytes) {
+    if (!queue.failure) queue.failure = allocate(device_, bytes, &data);
+    if (!queue.failure && !data) queue.failure = "there is no memory left for partial results";
+  }
+  ~Workspace() {
+    if (data) release(device_, data, bytes_);
+  }
+  Workspace(const Workspace&) = delete;
+
+  void* data = nullptr;
+
+ private:
+  const int device_;
+  const int64_t bytes_;
 };
 
 // Elements that one instruction loads or stores.

@@ -1,4 +1,5 @@
 // The GPU library's one export, and its transfers.
+#include "gpu/blas.cuh"
 #include "gpu/device.cuh"
 #include "gpu/kernels.h"
 #include "kernels/functors.h"
@@ -20,7 +21,7 @@ Failure copy_and_wait(int device, void* to, const void* from, int64_t bytes, FL_
 Failure upload(int device, void* to, const void* from, int64_t bytes) {
   Pack<char, 8> scalar = {};
   if (bytes > 8) return copy_and_wait(device, to, from, bytes, FL_GPU(MemcpyHostToDevice));
-  // A scalar travels as a kernel's argument, so that `x + 1` does not wait for the device.
+  // A scalar travels as a kernel's argument, so that making one does not wait for the device.
   memcpy(scalar.items, from, bytes);
   Queue queue(device);
   queue.launch(store_bytes, 1, static_cast<char*>(to), scalar, static_cast<int>(bytes));

@@ -9,14 +9,24 @@ namespace {
 struct FlatArgs {
   int64_t packs;
   char* data[kMaxOperands];
+  uint64_t scalars[kMaxOperands];
   bool shared[kMaxOperands];
 };
+
+template <class T, class Args>
+__device__ T input_at(const Args& args, int operand, int64_t offset) {
+  if (args.data[operand]) return reinterpret_cast<const T*>(args.data[operand])[offset];
+  const uint64_t bits = args.scalars[operand];
+  T scalar;
+  memcpy(&scalar, &bits, sizeof scalar);
+  return scalar;
+}
 
 template <class T, int kCount>
 __device__ Pack<T, kCount> load(const FlatArgs& args, int operand, int64_t index) {
   if (!args.shared[operand]) return reinterpret_cast<const Pack<T, kCount>*>(args.data[operand])[index];
   Pack<T, kCount> pack;
-  for (T& item : pack.items) item = *reinterpret_cast<const T*>(args.data[operand]);
+  for (T& item : pack.items) item = input_at<T>(args, operand, 0);
   return pack;
 }
 
@@ -36,21 +46,17 @@ __global__ void __launch_bounds__(kBlockSize) map_packs(FlatArgs args) {
   }
 }
 
-template <class T>
-__device__ T& element(const MapArgs& args, const int64_t* offsets, int operand) {
-  return reinterpret_cast<T*>(args.data[operand])[offsets[operand]];
-}
-
 // Any strides, from element `first` on. Neighbouring threads take neighbouring elements of the output.
 template <class F, class T>
 __global__ void __launch_bounds__(kBlockSize) map_strided(MapArgs args, int64_t first) {
   FL_KEEP_LOOP
   for (int64_t index = first + thread_in_grid(); index < args.size; index += threads_in_grid()) {
     int64_t offsets[kMaxOperands];
-    locate<F::kArity + 1>(args, index, offsets);
-    element<MapResult<F, T>>(args, offsets, 0) = apply_functor<F, T>(
-        element<FirstOperand<F, T>>(args, offsets, 1), F::kArity > 1 ? element<T>(args, offsets, 2) : T(),
-        F::kArity > 2 ? element<T>(args, offsets, 3) : T());
+    locate(args, F::kArity + 1, index, offsets);
+    reinterpret_cast<MapResult<F, T>*>(args.data[0])[offsets[0]] =
+        apply_functor<F, T>(input_at<FirstOperand<F, T>>(args, 1, offsets[1]),
+                            F::kArity > 1 ? input_at<T>(args, 2, offsets[2]) : T(),
+                            F::kArity > 2 ? input_at<T>(args, 3, offsets[3]) : T());
   }
 }
 
@@ -83,6 +89,7 @@ bool as_packs(const MapArgs& args, int pack_size, FlatArgs& flat) {
         reinterpret_cast<uintptr_t>(args.data[operand]) % (pack_size * args.width[operand]) == 0;
     if (stride != 0 && !(stride == 1 && aligned)) return false;
     flat.data[operand] = args.data[operand];
+    if (!args.data[operand]) flat.scalars[operand] = args.scalars[operand];
     flat.shared[operand] = stride == 0;
   }
   return true;
@@ -90,9 +97,10 @@ bool as_packs(const MapArgs& args, int pack_size, FlatArgs& flat) {
 
 template <class T, bool kScatter>
 __global__ void __launch_bounds__(kBlockSize) move_indexed(IndexArgs args) {
-  const int64_t size = args.outer * args.count * args.inner;
+  const int64_t size = args.outer.size * args.count * args.inner.size;
   for (int64_t index = thread_in_grid(); index < size; index += threads_in_grid()) {
-    T* entry = static_cast<T*>(args.table) + args.table_offset(index / args.inner) + index % args.inner;
+    T* entry = static_cast<T*>(args.table) + args.table_offset(index / args.inner.size) +
+               args.offset_in(args.inner, index % args.inner.size);
     T* selected = static_cast<T*>(args.selection) + index;
     if constexpr (kScatter) {
       atomicAdd(entry, *selected);
@@ -104,7 +112,7 @@ __global__ void __launch_bounds__(kBlockSize) move_indexed(IndexArgs args) {
 
 Failure launch_indexed(int device, void (*kernel)(IndexArgs), const IndexArgs& args) {
   Queue queue(device);
-  queue.launch(kernel, queue.blocks_for(args.outer * args.count * args.inner), args);
+  queue.launch(kernel, queue.blocks_for(args.outer.size * args.count * args.inner.size), args);
   return queue.failure;
 }
 

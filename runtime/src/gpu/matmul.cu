@@ -113,9 +113,15 @@ __device__ void multiply_tile(const MatmulArgs& args, int64_t batch, int64_t top
   }
 }
 
+// With several blocks along y, each takes a part of the depth and writes a whole output of partial sums.
 template <class T, int kPerThread>
 __global__ void __launch_bounds__(kBlockSize) multiply_tiles(MatmulArgs args, int64_t down, int64_t across) {
   constexpr int kTile = kThreadsPerSide * kPerThread;
+  const int64_t part = divide_up(args.k, gridDim.y), start = smaller(blockIdx.y * part, args.k);
+  args.a.data = static_cast<const T*>(args.a.data) + start * args.a.column_stride;
+  args.b.data = static_cast<const T*>(args.b.data) + start * args.b.row_stride;
+  args.output = static_cast<T*>(args.output) + blockIdx.y * args.batch * args.m * args.n;
+  args.k = smaller(part, args.k - start);
   FL_KEEP_LOOP
   for (int64_t tile = blockIdx.x; tile < args.batch * down * across; tile += gridDim.x) {
     multiply_tile<T, kPerThread>(args, tile / across / down, tile / across % down * kTile,
@@ -123,12 +129,61 @@ __global__ void __launch_bounds__(kBlockSize) multiply_tiles(MatmulArgs args, in
   }
 }
 
+// For a few long dot products, of which a tile would hold little but zeros. blockIdx.y is the element of the
+// output, and every thread writes a partial sum of it.
+template <class T>
+__global__ void __launch_bounds__(kBlockSize) multiply_lines(MatmulArgs args) {
+  const int64_t batch = blockIdx.y / args.n / args.m, row = blockIdx.y / args.n % args.m,
+                column = blockIdx.y % args.n;
+  const T* a = static_cast<const T*>(args.a.data) + batch * args.a.batch_stride + row * args.a.row_stride;
+  const T* b =
+      static_cast<const T*>(args.b.data) + batch * args.b.batch_stride + column * args.b.column_stride;
+  T sum = 0;
+  for (int64_t level = thread_in_grid(); level < args.k; level += threads_in_grid())
+    sum += a[level * args.a.column_stride] * b[level * args.b.row_stride];
+  static_cast<T*>(args.output)[blockIdx.y * threads_in_grid() + thread_in_grid()] = sum;
+}
+
+// Has `launch` write `parts` partial sums for each element of the output, and adds them up.
+template <class T, class Launch>
+void sum_parts(Queue& queue, MatmulArgs args, int64_t parts, bool parts_are_neighbours, Launch launch) {
+  const int64_t size = args.batch * args.m * args.n;
+  const Workspace partials(queue, size * parts * sizeof(T));
+  const ReduceArgs sums = {partials.data,
+                           args.output,
+                           1,
+                           size,
+                           parts,
+                           0,
+                           parts_are_neighbours ? parts : 1,
+                           parts_are_neighbours ? 1 : size};
+  args.output = partials.data;
+  launch(args);
+  if (!queue.failure) queue.failure = reduce(queue.device, index_in<Sum>(Reducers{}), kDTypeOf<T>, sums);
+}
+
 template <class T, int kPerThread>
 void launch_tiles(Queue& queue, const MatmulArgs& args) {
   const int64_t down = divide_up(args.m, kThreadsPerSide * kPerThread),
                 across = divide_up(args.n, kThreadsPerSide * kPerThread);
-  queue.launch(multiply_tiles<T, kPerThread>, queue.blocks_for(args.batch * down * across, 1), args, down,
-               across);
+  const unsigned blocks = queue.blocks_for(args.batch * down * across, 1);
+  // A deep product with a small output is split along its depth, so that it fills the device.
+  if constexpr (kIsFloat<T>) {
+    constexpr int64_t kFewElements = 64, kLeastDepth = 256;
+    const int64_t size = args.batch * args.m * args.n;
+    if (size <= kFewElements && args.k >= 4 * kBlockSize) {
+      const int64_t shares = smaller(divide_up(queue.resident_blocks, size), args.k / (4 * kBlockSize));
+      return sum_parts<T>(queue, args, shares * kBlockSize, true, [&](const MatmulArgs& partial) {
+        queue.launch(multiply_lines<T>, dim3(shares, size), partial);
+      });
+    }
+    if (const int64_t parts = smaller(queue.resident_blocks / 2 / blocks, args.k / kLeastDepth); parts > 1) {
+      return sum_parts<T>(queue, args, parts, false, [&](const MatmulArgs& partial) {
+        queue.launch(multiply_tiles<T, kPerThread>, dim3(blocks, parts), partial, down, across);
+      });
+    }
+  }
+  queue.launch(multiply_tiles<T, kPerThread>, blocks, args, down, across);
 }
 
 template <class, class T>
@@ -141,6 +196,7 @@ struct MatmulEntry {
 Failure matmul(int device, DType dtype, const MatmulArgs& args) {
   constexpr int kLargeTile = kThreadsPerSide * 2 * kRun;
   Queue queue(device);
+  if (blas_matmul(queue, dtype, args)) return queue.failure;
   // Large tiles reuse each load twice as often, but pay only if there is one for every multiprocessor.
   const int64_t large_tiles = args.batch * (args.m / kLargeTile) * (args.n / kLargeTile);
   if (dtype == DType::kFloat32 && large_tiles * kBlocksPerMultiprocessor >= queue.resident_blocks) {

@@ -163,14 +163,11 @@ Failure reduce(int device, int reducer, DType dtype, const ReduceArgs& args) {
     queue.launch(entry.kernel, blocks, args, ReducePass{group, nullptr, 0});
     return queue.failure;
   }
-  const int64_t bytes = rows * splits * entry.state_bytes;
-  void* partials = allocate(device, bytes);
-  if (!partials) return "out of memory";
-  queue.launch(entry.kernel, dim3(blocks, splits), args, ReducePass{group, partials, 0});
+  const Workspace partials(queue, rows * splits * entry.state_bytes);
+  queue.launch(entry.kernel, dim3(blocks, splits), args, ReducePass{group, partials.data, 0});
   const int merging_group = group_for(splits, queue);
   queue.launch(entry.kernel, queue.blocks_for(rows, kBlockSize / merging_group), args,
-               ReducePass{merging_group, partials, splits});
-  release(device, partials, bytes);
+               ReducePass{merging_group, partials.data, splits});
   return queue.failure;
 }
 

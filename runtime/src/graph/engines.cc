@@ -47,6 +47,7 @@ Engine find_engine(const std::string& name) {
 }
 
 Function compile(const Engine& engine, Function traced) {
+  traced.name_inputs(nullptr);
   if (!engine.compile) return traced;
   Error status;
   const std::unique_ptr<Function> compiled(engine.compile(engine.state, &traced, &status));

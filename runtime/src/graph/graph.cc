@@ -82,9 +82,10 @@ int FL_Graph::value_of(Tensor& tensor) {
   return entry->second;
 }
 
-Ref FL_Graph::add_input(const Spec& spec) {
+Ref FL_Graph::add_input(const Spec& spec, bool is_constant) {
   check_usable();
   Ref input = new_value(spec);
+  program_.values[input->value].is_constant = is_constant;
   program_.inputs.push_back(input->value);
   return input;
 }
@@ -123,8 +124,14 @@ Function FL_Graph::finish(Inputs outputs) {
   program->inputs.insert(program->inputs.end(), captured_values_.begin(), captured_values_.end());
   clear();
   if (engine.optimises) drop_unused_nodes(*program);
-  program->stepwise = make_schedule(*program, false);
-  program->direct = engine.optimises ? make_schedule(*program, true) : program->stepwise;
+  for (size_t index = 0; index < function.captures.size(); ++index) {
+    const Tensor& capture = *function.captures[index];
+    // Otherwise its memory could be written through DLPack.
+    if (capture.references == 1 && !capture.graph && !capture.base && !capture.memory_owner)
+      program->values[captured_values_[index]].is_constant = true;
+  }
+  program->optimises = engine.optimises;
+  program->schedules = new_schedules();
   return function;
 }
 

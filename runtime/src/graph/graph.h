@@ -49,9 +49,6 @@ struct WhileBuilder {
 using GradientFunction = std::function<Refs(Inputs output_gradients)>;
 Refs custom_gradient(Context& context, Inputs inputs, Inputs outputs, const GradientFunction& gradient);
 
-std::string serialize(const Function& function);
-Function parse_function(Context& context, std::string_view bytes, const Device& device);
-
 }  // namespace felloe
 
 struct FL_Graph : std::enable_shared_from_this<FL_Graph> {
@@ -59,7 +56,7 @@ struct FL_Graph : std::enable_shared_from_this<FL_Graph> {
   // A graph that may capture this one's values.
   std::shared_ptr<FL_Graph> new_child();
 
-  felloe::Ref add_input(const felloe::Spec& spec);
+  felloe::Ref add_input(const felloe::Spec& spec, bool is_constant = false);
   felloe::Ref add(const felloe::Call& call, const felloe::Spec& result, bool portable);
   felloe::Refs add(const felloe::CompoundPtr& compound, felloe::Inputs inputs);
   felloe::Function finish(felloe::Inputs outputs);

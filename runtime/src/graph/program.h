@@ -9,6 +9,7 @@ constexpr int kMaxNesting = 64;
 
 struct Program;
 struct Compound;
+class AnyBatch;
 using ProgramPtr = std::shared_ptr<const Program>;
 using CompoundPtr = std::shared_ptr<const Compound>;
 using Flags = std::vector<bool>;
@@ -27,10 +28,11 @@ struct Node {
 
 struct ValueSpec : Spec {
   bool portable;
+  // For a captured input: nothing else holds the tensor, so it is the same at every call.
+  bool is_constant = false;
 };
 
-// The order in which a program's work is done, and where each value lives meanwhile.
-class Schedule;
+struct Schedules;
 
 struct Program {
   std::vector<ValueSpec> values;
@@ -38,8 +40,8 @@ struct Program {
   std::vector<int> outputs;
   std::vector<Node> nodes;
   int nesting = 0;
-  // `stepwise` dispatches every node. `direct` may cut corners that nothing is watching.
-  std::shared_ptr<const Schedule> stepwise, direct;
+  bool optimises = false;
+  std::shared_ptr<Schedules> schedules;
 
   int input_count() const { return static_cast<int>(inputs.size()); }
   int output_count() const { return static_cast<int>(outputs.size()); }
@@ -47,7 +49,7 @@ struct Program {
   const Spec& output(int index) const { return values[outputs[index]]; }
 };
 
-std::shared_ptr<const Schedule> make_schedule(const Program& program, bool use_registers);
+std::shared_ptr<Schedules> new_schedules();
 // The inputs must have been checked.
 Refs run_program(Context& context, const Program& program, Inputs inputs);
 // Which inputs have a differentiable path to the flagged outputs.
@@ -87,7 +89,12 @@ void check_inputs(const Program& program, int first, Inputs inputs, const char* 
 struct FL_Function {
   felloe::ProgramPtr program;
   felloe::Refs captures;
+  std::vector<std::string> input_names = {};  // Empty for a part of a compound.
+  // Set if the function takes any batch size. The fields above then describe it at one.
+  std::shared_ptr<const felloe::AnyBatch> any_batch = nullptr;
 
   int input_count() const { return program->input_count() - static_cast<int>(captures.size()); }
+  // Refuses names that are empty or repeated. Null gives "input_0" and so on.
+  void name_inputs(const std::vector<std::string>* names);
   felloe::Refs call(felloe::Context& context, felloe::Inputs inputs) const;
 };

@@ -1,60 +1,103 @@
-// Runs programs. A tiny elementwise op costs far less than the tensor that would hold its result, so a
-// schedule may keep such values in registers, slots of one scratch block, and call the CPU's loops on them
-// directly.
+// Runs programs: op by op where something is watching, and otherwise with constants folded and elementwise
+// ops fused.
 #include <algorithm>
-#include <cstring>
+#include <list>
 
 #include "core/dispatch.h"
-#include "core/layout.h"
-#include "cpu/cpu.h"
+#include "graph/fusion.h"
 #include "graph/graph.h"
 
 namespace felloe {
+namespace {
 
+void dispatch_node(Context& context, const Node& node, Refs& values, std::vector<Tensor*>& operands) {
+  operands.clear();
+  for (int value : node.inputs) operands.push_back(values[value].get());
+  if (node.op) {
+    values[node.first_output] = dispatch(context, *node.op, operands, node.attributes);
+  } else {
+    Refs outputs = dispatch_compound(context, node.compound, operands);
+    std::move(outputs.begin(), outputs.end(), values.begin() + node.first_output);
+  }
+}
+
+// The values whose memory may reach the caller, who can write to it through DLPack.
+Flags escaping_values(const Program& program) {
+  Flags escapes(program.values.size());
+  for (int value : program.outputs) escapes[value] = true;
+  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
+    const auto outputs = escapes.begin() + node->first_output;
+    if ((node->op && !node->op->view) || std::count(outputs, outputs + node->output_count, true) == 0)
+      continue;
+    for (int value : node->inputs) escapes[value] = true;
+  }
+  return escapes;
+}
+
+// Works out the values that are the same at every call, and leaves the others null.
+Refs fold_constants(Context& context, const Program& program, Inputs inputs) {
+  // A result that is larger than this and than its inputs is not worth keeping.
+  constexpr int64_t kSmallBytes = 1 << 20;
+  const Flags escapes = escaping_values(program);
+  Refs constants(program.values.size());
+  for (int index = 0; index < inputs.size(); ++index) {
+    const int value = program.inputs[index];
+    if (program.values[value].is_constant && !escapes[value]) constants[value] = Ref(inputs[index]);
+  }
+  std::vector<Tensor*> operands;
+  for (const Node& node : program.nodes) {
+    if (!node.op || escapes[node.first_output]) continue;
+    if (!std::all_of(node.inputs.begin(), node.inputs.end(),
+                     [&](int value) { return constants[value].get(); }))
+      continue;
+    int64_t elements = 0;
+    for (int value : node.inputs)
+      elements += constants[value]->base ? constants[value]->base->size : constants[value]->size;
+    const Spec& result = program.values[node.first_output];
+    if (node.op->view || checked_size(result.shape) <= larger(elements, kSmallBytes / width_of(result.dtype)))
+      dispatch_node(context, node, constants, operands);
+  }
+  return constants;
+}
+
+}  // namespace
+
+// The order in which a program's work is done, and when each value is freed.
 class Schedule {
  public:
-  Schedule(const Program& program, bool use_registers)
-      : register_of_(program.values.size(), kNone), is_tensor_(program.values.size(), true) {
-    for (size_t index = 0; index < program.nodes.size(); ++index) {
-      const Node& node = program.nodes[index];
-      if (use_registers && fits_registers(program, node)) {
-        add_loop(program, node);
-        continue;
-      }
-      for (int value : node.inputs) need_tensor(value);
-      steps_.push_back({Step::kDispatch, static_cast<int>(index)});
+  // Dispatches every node.
+  explicit Schedule(const Program& program) {
+    for (const Node& node : program.nodes) steps_.push_back({&node, nullptr, {}});
+    plan_memory(program);
+  }
+
+  Schedule(const Program& program, const Refs& constants) {
+    std::vector<int> uses(program.values.size());
+    for (int value : program.outputs) ++uses[value];
+    for (const Node& node : program.nodes) {
+      if (node.op && constants[node.first_output]) continue;
+      for (int value : node.inputs) ++uses[value];
     }
-    for (int value : program.outputs) need_tensor(value);
-    add_releases(program);
+    for (size_t value = 0; value < constants.size(); ++value) {
+      const bool is_input = program.values[value].is_constant;
+      if (constants[value] && uses[value] > 0 && !is_input) folded_.emplace_back(value, constants[value]);
+    }
+    add_steps(program, constants, uses);
+    plan_memory(program);
   }
 
   Refs run(Context& context, const Program& program, Inputs inputs) const {
     Refs values(program.values.size());
     for (int index = 0; index < inputs.size(); ++index) values[program.inputs[index]] = Ref(inputs[index]);
-    const std::unique_ptr<char[]> scratch(scratch_bytes_ ? new char[scratch_bytes_] : nullptr);
-    char* const base = scratch.get();
+    for (const auto& [value, tensor] : folded_) values[value] = tensor;
     std::vector<Tensor*> operands;
     for (const Step& step : steps_) {
-      switch (step.kind) {
-        case Step::kLoop:
-          step.loop(base + step.at[0], base + step.at[1], base + step.at[2], base + step.at[3], step.count);
-          break;
-        case Step::kLoad:
-          load(*values[step.subject], base + step.at[0]);
-          break;
-        case Step::kRepeat:
-          cpu::copy_strided(base + step.at[0], 1, base + step.at[1], 0, step.subject, step.count);
-          break;
-        case Step::kStore:
-          values[step.subject] = from_host(program.values[step.subject], base + step.at[0]);
-          values[step.subject]->portable = program.values[step.subject].portable;
-          break;
-        case Step::kDispatch:
-          dispatch_node(context, program.nodes[step.subject], values, operands);
-          break;
-        case Step::kRelease:
-          values[step.subject] = Ref();
+      if (step.fused) {
+        step.fused->run(program, values);
+      } else {
+        dispatch_node(context, *step.node, values, operands);
       }
+      for (int value : step.last_uses) values[value] = Ref();
     }
     Refs outputs;
     outputs.reserve(program.outputs.size());
@@ -63,120 +106,128 @@ class Schedule {
   }
 
  private:
-  static constexpr int kNone = -1;
-  static constexpr int64_t kMaxRegisterElements = 64;
-  static constexpr int kMaxScratchBytes = 1 << 24;
-
   struct Step {
-    enum Kind { kLoop, kLoad, kRepeat, kStore, kDispatch, kRelease } kind;
-    int subject = 0;  // A value; the node for kDispatch; the element's width for kRepeat.
-    int count = 0;
-    int at[kMaxOperands] = {};  // Offsets of registers, the output's first.
-    cpu::MapLoop loop = nullptr;
+    const Node* node;  // Null if it is fused.
+    std::unique_ptr<FusedOp> fused;
+    std::vector<int> last_uses;
   };
 
-  static void load(Tensor& tensor, char* to) {
-    if (tensor.completion) await_elements(tensor);
-    if (!tensor.dense) return to_host(tensor, to);
-    std::memcpy(to, tensor.data, tensor.bytes());
+  // Elementwise nodes of one shape, which wait until something else needs one of their results.
+  struct Group {
+    const Spec* spec;
+    std::vector<FusedOp::Member> members;
+    std::vector<int> inputs;
+  };
+
+  static MapStep fusable_step(const Program& program, const Node& node, const Refs& constants) {
+    if (!node.op || !node.op->is_elementwise()) return {-1, 0};
+    const Spec& result = program.values[node.first_output];
+    if (!result.device->is_host() || checked_size(result.shape) == 0) return {-1, 0};
+    const int last = node.inputs.back();
+    return map_step(*node.op, result.dtype, program.values[last], constants[last].get());
   }
 
-  static void dispatch_node(Context& context, const Node& node, Refs& values,
-                            std::vector<Tensor*>& operands) {
-    operands.clear();
-    for (int value : node.inputs) operands.push_back(values[value].get());
-    if (node.op) {
-      values[node.first_output] = dispatch(context, *node.op, operands, node.attributes);
-    } else {
-      Refs outputs = dispatch_compound(context, node.compound, operands);
-      std::move(outputs.begin(), outputs.end(), values.begin() + node.first_output);
+  void add_steps(const Program& program, const Refs& constants, const std::vector<int>& uses) {
+    // A waiting group keeps its inputs alive, so there is a limit to both.
+    constexpr size_t kMaxGroups = 8, kMaxInputs = 24;
+    std::list<Group> waiting;
+    std::vector<Group*> waits_in(program.values.size());
+    const auto close = [&](Group* group) {
+      add_fused(program, group->members, uses);
+      for (const FusedOp::Member& member : group->members) waits_in[member.node->first_output] = nullptr;
+      waiting.remove_if([group](const Group& each) { return &each == group; });
+    };
+
+    for (const Node& node : program.nodes) {
+      if (node.op && constants[node.first_output]) continue;
+      const MapStep step = fusable_step(program, node, constants);
+      Group* group = nullptr;
+      if (step.functor >= 0) {
+        const Spec& spec = program.values[node.first_output];
+        for (Group& each : waiting) {
+          if (each.spec->shape == spec.shape && each.spec->device == spec.device) group = &each;
+        }
+        if (!group) group = &waiting.emplace_back(Group{&spec, {}, {}});
+      }
+      for (int value : node.inputs) {
+        if (waits_in[value] && waits_in[value] != group) close(waits_in[value]);
+        if (group && !waits_in[value] && !std::count(group->inputs.begin(), group->inputs.end(), value))
+          group->inputs.push_back(value);
+      }
+      if (!group) {
+        steps_.push_back({&node, nullptr, {}});
+        continue;
+      }
+      group->members.push_back({&node, step});
+      waits_in[node.first_output] = group;
+      if (group->inputs.size() >= kMaxInputs) close(group);
+      if (waiting.size() > kMaxGroups) close(&waiting.front());
     }
+    while (!waiting.empty()) close(&waiting.front());
   }
 
-  bool fits_registers(const Program& program, const Node& node) const {
-    if (!node.op || node.op->functor < 0 || scratch_bytes_ > kMaxScratchBytes) return false;
-    const Spec& output = program.values[node.first_output];
-    const int64_t size = checked_size(output.shape);
-    if (output.device->is_gpu || size == 0 || size > kMaxRegisterElements) return false;
-    return std::all_of(node.inputs.begin(), node.inputs.end(), [&](int value) {
-      const int64_t own = checked_size(program.values[value].shape);
-      return own == size || own == 1;
-    });
+  void add_fused(const Program& program, Span<FusedOp::Member> members, const std::vector<int>& uses) {
+    auto fused = std::make_unique<FusedOp>(program, members, uses);
+    if (fused->fits()) return steps_.push_back({nullptr, std::move(fused), {}});
+    add_fused(program, members.first(members.size() / 2), uses);
+    add_fused(program, members.from(members.size() / 2), uses);
   }
 
-  int new_register(DType dtype, int count) {
-    return std::exchange(scratch_bytes_,
-                         scratch_bytes_ + static_cast<int>(divide_up(count * width_of(dtype), 16)) * 16);
-  }
-
-  // The register that holds `value` as `count` elements.
-  int need_register(const Spec& spec, int value, int count) {
-    const int size = static_cast<int>(checked_size(spec.shape));
-    if (register_of_[value] == kNone) {
-      register_of_[value] = new_register(spec.dtype, size);
-      steps_.push_back({Step::kLoad, value, size, {register_of_[value]}});
-    }
-    if (size == count) return register_of_[value];
-    steps_.push_back(
-        {Step::kRepeat, width_of(spec.dtype), count, {new_register(spec.dtype, count), register_of_[value]}});
-    return steps_.back().at[0];
-  }
-
-  void need_tensor(int value) {
-    if (!is_tensor_[value]) steps_.push_back({Step::kStore, value, 0, {register_of_[value]}});
-    is_tensor_[value] = true;
-  }
-
-  void add_loop(const Program& program, const Node& node) {
-    const Spec& output = program.values[node.first_output];
-    Step step = {Step::kLoop, 0, static_cast<int>(checked_size(output.shape))};
-    int operand = 1;
-    for (int value : node.inputs)
-      step.at[operand++] = need_register(program.values[value], value, step.count);
-    step.at[0] = register_of_[node.first_output] = new_register(output.dtype, step.count);
-    step.loop = cpu::loops().map(node.op->functor, program.values[node.inputs.back()].dtype);
-    is_tensor_[node.first_output] = false;
-    steps_.push_back(step);
-  }
-
-  // Frees each intermediate tensor after the last node that uses it.
-  void add_releases(const Program& program) {
+  void plan_memory(const Program& program) {
     Flags needed_later(program.values.size());
     for (int value : program.outputs) needed_later[value] = true;
     for (int value : program.inputs) needed_later[value] = true;
-    std::vector<Step> reversed;
-    for (auto step = steps_.rbegin(); step != steps_.rend(); reversed.push_back(*step++)) {
-      if (step->kind == Step::kLoad) needed_later[step->subject] = true;
-      if (step->kind != Step::kDispatch) continue;
-      for (int value : program.nodes[step->subject].inputs) {
-        if (!needed_later[value]) reversed.push_back({Step::kRelease, value});
+    for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+      if (step->fused) step->fused->plan_reuse(program, needed_later);
+      for (int value : step->fused ? step->fused->inputs() : step->node->inputs) {
+        if (!needed_later[value]) step->last_uses.push_back(value);
         needed_later[value] = true;
       }
     }
-    steps_.assign(reversed.rbegin(), reversed.rend());
   }
 
   std::vector<Step> steps_;
-  int scratch_bytes_ = 0;
-  std::vector<int> register_of_;
-  Flags is_tensor_;
+  std::vector<std::pair<int, Ref>> folded_;
 };
 
-std::shared_ptr<const Schedule> make_schedule(const Program& program, bool use_registers) {
-  return std::make_shared<Schedule>(program, use_registers);
-}
+// Each is made by the first run that needs it.
+struct Schedules {
+  ~Schedules() {
+    delete stepwise.load();
+    delete optimised.load();
+  }
+
+  // Threads that race make one each, and all use the winner's.
+  template <class Make>
+  static const Schedule& get(std::atomic<const Schedule*>& slot, Make make) {
+    const Schedule* existing = slot.load(std::memory_order_acquire);
+    if (existing) return *existing;
+    std::unique_ptr<const Schedule> made = make();
+    return slot.compare_exchange_strong(existing, made.get()) ? *made.release() : *existing;
+  }
+
+  std::atomic<const Schedule*> stepwise{nullptr}, optimised{nullptr};
+};
+
+std::shared_ptr<Schedules> new_schedules() { return std::make_shared<Schedules>(); }
 
 Refs run_program(Context& context, const Program& program, Inputs inputs) {
   const ThreadState thread = this_thread;
   throw_if_cancelled(thread);
   Graph* graph = destination_graph(inputs);
-  if (graph) {
-    // Even the ops on captured tensors belong in the graph.
-    const InGraph scope(*graph);
-    return program.stepwise->run(context, program, inputs);
+  const bool observed = graph || thread.tapes || context.logging || context.background;
+  if (program.optimises && !observed) {
+    const auto optimise = [&] {
+      return std::make_unique<Schedule>(program, fold_constants(context, program, inputs));
+    };
+    return Schedules::get(program.schedules->optimised, optimise).run(context, program, inputs);
   }
-  const bool observed = thread.tapes || context.logging || context.background;
-  return (observed ? program.stepwise : program.direct)->run(context, program, inputs);
+  const Schedule& stepwise =
+      Schedules::get(program.schedules->stepwise, [&] { return std::make_unique<Schedule>(program); });
+  if (!graph) return stepwise.run(context, program, inputs);
+  // Even the ops on captured tensors belong in the graph.
+  const InGraph scope(*graph);
+  return stepwise.run(context, program, inputs);
 }
 
 }  // namespace felloe

@@ -1,11 +1,13 @@
-// The saved form of a function; docs/felloe-graphs.md describes it. Reading builds the graph again through
-// the ordinary dispatch, so that a file passes every check that a caller would.
+// Reading builds the graph again through the ordinary dispatch, so that a file passes every check that a
+// caller would.
+#include "graph/serialize.h"
+
 #include <array>
 #include <cstring>
 
 #include "core/dispatch.h"
 #include "core/layout.h"
-#include "graph/graph.h"
+#include "graph/batch.h"
 
 namespace felloe {
 namespace {
@@ -13,7 +15,7 @@ namespace {
 constexpr std::string_view kMagic =
     "\x89"
     "FELLOE\n";
-constexpr int64_t kFormat = 1;
+constexpr int64_t kFormat = 2;
 constexpr size_t kWord = sizeof(int64_t);
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
@@ -37,9 +39,13 @@ struct Writer {
     number(static_cast<int64_t>(value.size()));
     bytes += value;
   }
-  void numbers(Span<int64_t> values) {
+  void sloped_numbers(Span<int64_t> values, const char* owner) {
     number(values.size());
-    for (int64_t value : values) number(value);
+    for (int64_t value : values) {
+      adjustable.push_back({bytes.size(), owner});
+      number(value);
+      number(0);
+    }
   }
   void values(const std::vector<int>& used, const std::vector<int64_t>& renumbered) {
     number(static_cast<int64_t>(used.size()));
@@ -53,13 +59,13 @@ struct Writer {
     for (int value : source.inputs) {
       renumbered[value] = next++;
       number(static_cast<int64_t>(source.values[value].dtype));
-      numbers(source.values[value].shape);
+      sloped_numbers(source.values[value].shape, "an input");
     }
     number(static_cast<int64_t>(source.nodes.size()));
     for (const Node& node : source.nodes) {
       text(node.name());
       values(node.inputs, renumbered);
-      numbers(node.op ? node.attributes : node.compound->attributes);
+      sloped_numbers(node.op ? node.attributes : node.compound->attributes, node.name());
       for (int output = 0; output < node.output_count; ++output)
         renumbered[node.first_output + output] = next++;
       if (node.op) continue;
@@ -70,103 +76,177 @@ struct Writer {
   }
 
   std::string bytes;
+  std::vector<SavedProgram::Adjustable> adjustable;
 };
 
-class Reader {
- public:
-  Reader(Context& context, std::string_view bytes, const Device& device)
-      : context_(context), rest_(bytes), device_(device) {}
-
+struct Reader {
+  std::string_view take(uint64_t count) {
+    if (count > rest.size()) invalid("it ends early");
+    const std::string_view taken = rest.substr(0, count);
+    rest.remove_prefix(count);
+    return taken;
+  }
   int64_t number() {
     int64_t value;
     std::memcpy(&value, take(kWord).data(), kWord);
     return value;
-  }
-
-  Function function() {
-    Function result = {program(0), {}};
-    const int64_t captures = number();
-    if (captures < 0 || captures > result.program->input_count()) invalid("it has more captures than inputs");
-    for (int index = result.program->input_count() - static_cast<int>(captures);
-         index < result.program->input_count(); ++index) {
-      const Spec& spec = result.program->input(index);
-      result.captures.push_back(
-          from_host(spec, take(checked_size(spec.shape) * width_of(spec.dtype)).data()));
-    }
-    if (!rest_.empty()) invalid("it has bytes left over");
-    return result;
-  }
-
- private:
-  std::string_view take(uint64_t count) {
-    if (count > rest_.size()) invalid("it ends early");
-    const std::string_view taken = rest_.substr(0, count);
-    rest_.remove_prefix(count);
-    return taken;
   }
   std::string_view text() { return take(number()); }
 
   // Every item takes at least a word, which bounds what a false count can allocate.
   int count() {
     const int64_t value = number();
-    if (value < 0 || value > INT32_MAX || static_cast<size_t>(value) > rest_.size() / kWord)
+    if (value < 0 || value > INT32_MAX || static_cast<size_t>(value) > rest.size() / kWord)
       invalid("a count is too large");
     return static_cast<int>(value);
   }
+
+  std::string_view rest;
+};
+
+class ProgramReader {
+ public:
+  // Format 1 has no slopes.
+  ProgramReader(Context& context, Reader& source, const Device& device, bool has_slopes, int64_t growth)
+      : context_(context), source_(source), device_(device), has_slopes_(has_slopes), growth_(growth) {}
+
+  ProgramPtr program(int depth, const Flags& constants) {
+    if (depth > kMaxNesting) invalid("it nests more than ", kMaxNesting, " deep");
+    const auto graph = std::make_shared<Graph>(context_, Engine{true});
+    const InGraph scope(*graph);
+    Refs known;
+    for (size_t index = 0, count = source_.count(); index < count; ++index) {
+      const Spec spec = {checked_dtype(source_.number()), &device_, Dims(numbers())};
+      known.push_back(graph->add_input(spec, index < constants.size() && constants[index]));
+    }
+    for (int left = source_.count(); left > 0; --left) {
+      for (Ref& output : node(*graph, known, depth)) known.push_back(std::move(output));
+    }
+    return graph->finish(values(known)).program;
+  }
+
+ private:
   std::vector<int64_t> numbers() {
-    std::vector<int64_t> values(count());
-    for (int64_t& value : values) value = number();
+    std::vector<int64_t> values(source_.count());
+    for (int64_t& value : values) {
+      value = source_.number();
+      int64_t gain = has_slopes_ ? source_.number() : 0;
+      if (__builtin_mul_overflow(gain, growth_, &gain) || __builtin_add_overflow(value, gain, &value))
+        invalid("a length overflows");
+    }
     return values;
   }
+
   std::vector<Tensor*> values(const Refs& known) {
-    std::vector<Tensor*> tensors;
-    for (int64_t value : numbers()) {
+    std::vector<Tensor*> tensors(source_.count());
+    for (Tensor*& tensor : tensors) {
+      const int64_t value = source_.number();
       if (value < 0 || static_cast<size_t>(value) >= known.size())
         invalid("it uses value ", value, " before making it");
-      tensors.push_back(known[value].get());
+      tensor = known[value].get();
     }
     return tensors;
   }
 
   Refs node(Graph& graph, const Refs& known, int depth) {
-    const std::string_view name = text();
+    const std::string_view name = source_.text();
     const std::vector<Tensor*> inputs = values(known);
     std::vector<int64_t> attributes = numbers();
     for (const CompoundKind* kind : {&kWhile, &kPullback, &kCustomGradient}) {
       if (name != kind->name) continue;
-      Compound compound = {kind, {}, attributes, std::string(text())};
-      while (compound.programs.size() < kind->program_count) compound.programs.push_back(program(depth + 1));
+      Compound compound = {kind, {}, attributes, std::string(source_.text())};
+      while (compound.programs.size() < kind->program_count)
+        compound.programs.push_back(program(depth + 1, {}));
       return graph.add(std::make_shared<Compound>(std::move(compound)), inputs);
     }
     if (name == "to_device") attributes = {device_.is_gpu, device_.number};
     return {dispatch(context_, op_named(name), inputs, attributes)};
   }
 
-  ProgramPtr program(int depth) {
-    if (depth > kMaxNesting) invalid("it nests more than ", kMaxNesting, " deep");
-    const auto graph = std::make_shared<Graph>(context_, Engine{true});
-    const InGraph scope(*graph);
-    Refs known;
-    for (int left = count(); left > 0; --left)
-      known.push_back(graph->add_input({checked_dtype(number()), &device_, Dims(numbers())}));
-    for (int left = count(); left > 0; --left) {
-      for (Ref& output : node(*graph, known, depth)) known.push_back(std::move(output));
-    }
-    return graph->finish(values(known)).program;
-  }
-
   Context& context_;
-  std::string_view rest_;
+  Reader& source_;
   const Device& device_;
+  const bool has_slopes_;
+  const int64_t growth_;
 };
+
+// The captures are the program's last inputs.
+Refs read_captures(Reader& source, const Program& program, int64_t count) {
+  if (count < 0 || count > program.input_count()) invalid("it has more captures than inputs");
+  Refs captures;
+  for (int index = program.input_count() - static_cast<int>(count); index < program.input_count(); ++index) {
+    const Spec& spec = program.input(index);
+    captures.push_back(from_host(spec, source.take(checked_size(spec.shape) * width_of(spec.dtype)).data()));
+  }
+  return captures;
+}
+
+Function read_format_1(Context& context, Reader& source, const Device& device) {
+  Function function = {ProgramReader(context, source, device, false, 0).program(0, {}), {}};
+  function.captures = read_captures(source, *function.program, source.number());
+  function.name_inputs(nullptr);
+  return function;
+}
+
+Function read_format_2(Context& context, Reader& source, const Device& device) {
+  std::vector<std::string> names(source.count());
+  for (std::string& name : names) name = source.text();
+  const int64_t batch_size = source.number();
+  const std::string_view saved = source.text();
+  // No one else will hold the captures.
+  Flags constants(Reader{saved}.count(), true);
+  std::fill_n(constants.begin(), std::min(names.size(), constants.size()), false);
+  Function function = {read_program(context, saved, device, 0, constants), {}};
+  std::vector<int64_t> slopes(source.count());
+  for (int64_t& slope : slopes) slope = source.number();
+  function.captures = read_captures(source, *function.program, static_cast<int64_t>(slopes.size()));
+  function.name_inputs(&names);
+  if (batch_size != 0)
+    function.any_batch = std::make_shared<AnyBatch>(function, batch_size, std::string(saved), slopes);
+  return function;
+}
 
 }  // namespace
 
+SavedProgram::SavedProgram(const Program& program) {
+  Writer writer;
+  writer.program(program);
+  bytes = std::move(writer.bytes);
+  adjustable = std::move(writer.adjustable);
+}
+
+ProgramPtr read_program(Context& context, std::string_view bytes, const Device& device, int64_t growth,
+                        const Flags& constants) {
+  Reader source = {bytes};
+  ProgramPtr program = ProgramReader(context, source, device, true, growth).program(0, constants);
+  if (!source.rest.empty()) invalid("its program has bytes left over");
+  return program;
+}
+
+std::vector<Dims> read_input_slopes(std::string_view bytes) {
+  Reader source = {bytes};
+  std::vector<Dims> inputs(source.count());
+  for (Dims& slopes : inputs) {
+    source.number();  // The dtype.
+    for (int axes = source.count(); axes > 0; --axes) {
+      source.number();  // The length.
+      slopes.push_back(source.number());
+    }
+  }
+  return inputs;
+}
+
 std::string serialize(const Function& function) {
-  Writer writer = {std::string(kMagic)};
+  const AnyBatch* batch = function.any_batch.get();
+  Writer writer = {std::string(kMagic), {}};
   writer.number(kFormat);
-  writer.program(*function.program);
+  writer.number(function.input_count());
+  for (const std::string& name : function.input_names) writer.text(name);
+  writer.number(batch ? batch->saved_size : 0);
+  writer.text(batch ? batch->program : SavedProgram(*function.program).bytes);
   writer.number(static_cast<int64_t>(function.captures.size()));
+  for (size_t index = 0; index < function.captures.size(); ++index)
+    writer.number(batch ? batch->capture_slopes[index] : 0);
   for (const Ref& capture : function.captures) {
     await_elements(*capture);
     const size_t start = writer.bytes.size();
@@ -181,15 +261,16 @@ Function parse_function(Context& context, std::string_view bytes, const Device& 
   if (bytes.size() < kMagic.size() + 2 * kWord || bytes.substr(0, kMagic.size()) != kMagic)
     invalid("it does not start like one");
   const std::string_view content = bytes.substr(0, bytes.size() - kWord);
-  if (Reader(context, bytes.substr(content.size()), device).number() != crc32(content))
-    invalid("its checksum is wrong");
-  Reader reader(context, content.substr(kMagic.size()), device);
+  if (Reader{bytes.substr(content.size())}.number() != crc32(content)) invalid("its checksum is wrong");
+  Reader reader = {content.substr(kMagic.size())};
   const int64_t format = reader.number();
   if (format > kFormat)
     fail(FL_UNIMPLEMENTED, "the graph has format ", format, ", and this felloe reads up to ", kFormat,
          "; upgrade felloe");
   if (format < 1) invalid("its format is ", format);
-  return reader.function();
+  Function function = (format == 1 ? read_format_1 : read_format_2)(context, reader, device);
+  if (!reader.rest.empty()) invalid("it has bytes left over");
+  return function;
 } catch (const Error& error) {
   if (error.code != FL_INVALID_ARGUMENT && error.code != FL_NOT_FOUND && error.code != FL_OUT_OF_RANGE) throw;
   fail(FL_DATA_LOSS, "not a saved graph, or a damaged one: ", error.message);

@@ -8,29 +8,36 @@ namespace felloe {
 
 constexpr int kMaxOperands = 4;
 
-// An elementwise loop. Operand 0 is the output; a broadcast axis has stride 0. The rank is at least 1.
-struct MapArgs {
+// An elementwise loop. Outputs come first; a broadcast axis has stride 0. The rank is at least 1.
+template <int kCapacity>
+struct LoopNest {
   int rank;
   int operands;
   int64_t size;
-  char* data[kMaxOperands];
-  int width[kMaxOperands];
+  char* data[kCapacity];
+  int width[kCapacity];
   int64_t shape[kMaxRank];
-  int64_t strides[kMaxRank][kMaxOperands];
+  int64_t strides[kMaxRank][kCapacity];
 };
 
-// Finds element `index` of the first kCount operands.
-template <int kCount>
-FL_INLINE void locate(const MapArgs& args, uint64_t index, int64_t* offsets) {
-  for (int operand = 0; operand < kCount; ++operand) offsets[operand] = 0;
+// The loop of one functor, which has one output.
+struct MapArgs : LoopNest<kMaxOperands> {
+  // On a GPU, an input whose data is null is a scalar that travels here, and so needs no memory or launch.
+  uint64_t scalars[kMaxOperands];
+};
+
+// Finds element `index` of the first `count` operands.
+template <int kCapacity>
+FL_INLINE void locate(const LoopNest<kCapacity>& nest, int count, uint64_t index, int64_t* offsets) {
+  for (int operand = 0; operand < count; ++operand) offsets[operand] = 0;
   FL_KEEP_LOOP
-  for (int axis = args.rank - 1; axis >= 0; --axis) {
+  for (int axis = nest.rank - 1; axis >= 0; --axis) {
     // Compilers for GPUs switch to 32-bit division, which is far quicker, when the values allow.
-    const auto length = static_cast<uint64_t>(args.shape[axis]);
+    const auto length = static_cast<uint64_t>(nest.shape[axis]);
     const uint64_t rest = axis == 0 ? 0 : index / length;
     const int64_t position = static_cast<int64_t>(index - rest * length);
-    for (int operand = 0; operand < kCount; ++operand)
-      offsets[operand] += position * args.strides[axis][operand];
+    for (int operand = 0; operand < count; ++operand)
+      offsets[operand] += position * nest.strides[axis][operand];
     index = rest;
   }
 }
@@ -67,19 +74,27 @@ struct SoftmaxArgs {
   bool logarithm;
 };
 
-// Pairs a dense (outer, length, inner) table with a dense (outer, count, inner) selection from it.
+// Pairs an (outer..., length, inner...) table with a dense (outer..., count, inner...) selection from it.
 struct IndexArgs {
   void* table;
   void* selection;
   const int64_t* indices;
-  int64_t outer, length, count, inner;
+  int64_t count, length, step;
+  LoopNest<1> outer, inner;
 
-  // Where row `row` of the selection starts in the table. The core has checked the indices, but their memory
-  // may be shared with a writer, so they are clamped as well.
-  FL_INLINE int64_t table_offset(int64_t row) const { return table_offset(row / count, row % count); }
-  FL_INLINE int64_t table_offset(int64_t group, int64_t position) const {
+  static FL_INLINE int64_t offset_in(const LoopNest<1>& axes, int64_t index) {
+    int64_t offset;
+    locate(axes, 1, index, &offset);
+    return offset;
+  }
+  // The core has checked the indices, but their memory may be shared with a writer, so they are clamped too.
+  FL_INLINE int64_t offset_of_index(int64_t position) const {
     const int64_t index = indices[position];
-    return (group * length + larger(0, smaller(index < 0 ? index + length : index, length - 1))) * inner;
+    return larger(0, smaller(index < 0 ? index + length : index, length - 1)) * step;
+  }
+  // Where row `row` of the selection starts in the table.
+  FL_INLINE int64_t table_offset(int64_t row) const {
+    return offset_in(outer, row / count) + offset_of_index(row % count);
   }
 };
 
@@ -88,7 +103,8 @@ using Failure = const char*;
 
 // `device` numbers the backend's own devices. Work on one device runs in the order in which it was asked for.
 struct Backend {
-  void* (*allocate)(int device, int64_t bytes);  // null if there is no room
+  // Having no room is not a failure: it leaves `data` null.
+  Failure (*allocate)(int device, int64_t bytes, void** data);
   void (*release)(int device, void* data, int64_t bytes);
   Failure (*upload)(int device, void* to, const void* from, int64_t bytes);
   Failure (*download)(int device, void* to, const void* from, int64_t bytes);

@@ -5,6 +5,7 @@
 #include "kernels/backend.h"
 #include "ops/binary.h"
 #include "ops/reducers.h"
+#include "ops/transcendental.h"
 
 namespace felloe {
 
@@ -28,8 +29,9 @@ struct CastTo : Functor<1, Domain::kAny> {
   }
 };
 
+using OpFunctors = decltype(UnaryFunctors{} + BinaryFunctors{} + TranscendentalFunctors{});
 using MapFunctors =
-    decltype(UnaryFunctors{} + BinaryFunctors{} +
+    decltype(OpFunctors{} +
              List<Where, CastTo<bool>, CastTo<int32_t>, CastTo<int64_t>, CastTo<float>, CastTo<double>>{});
 
 template <class F>
@@ -55,6 +57,6 @@ template <class F, class T>
 using MapResult = decltype(apply_functor<F, T>(FirstOperand<F, T>(), T(), T()));
 
 constexpr uint64_t kGpuInterface =
-    uint64_t{1} << 48 | sizeof(GpuLibrary) << 32 | MapFunctors::kSize << 16 | Reducers::kSize;
+    uint64_t{2} << 48 | sizeof(GpuLibrary) << 32 | MapFunctors::kSize << 16 | Reducers::kSize;
 
 }  // namespace felloe

@@ -89,12 +89,16 @@ enum class Domain {
   kAny,
   kNumeric,   // bool is refused
   kFloating,  // the others become float64
+  kIntegral,  // floats are refused
+  kInteger,   // floats and bool are refused
   kLogical,   // the others become bool
 };
 
 constexpr bool contains(Domain domain, DType dtype) {
   return domain == Domain::kNumeric    ? dtype != DType::kBool
          : domain == Domain::kFloating ? is_floating(dtype)
+         : domain == Domain::kIntegral ? !is_floating(dtype)
+         : domain == Domain::kInteger  ? !is_floating(dtype) && dtype != DType::kBool
          : domain == Domain::kLogical  ? dtype == DType::kBool
                                        : true;
 }

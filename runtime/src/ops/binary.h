@@ -100,11 +100,12 @@ struct Remainder : Functor<2, Domain::kNumeric, kSavesInputs> {
 
 struct Pow : Functor<2, Domain::kNumeric, kSavesInputs | kSavesOutput> {
   static constexpr const char* kName = "pow";
+  static constexpr bool kExplicitSimd = true;
   static constexpr bool kCostly = true;
   template <class T>
   static FL_INLINE T apply(T a, T b) {
-    if constexpr (kIsFloat<T>) {
-      return b == 2 ? a * a : ::pow(a, b);
+    if constexpr (!std::is_integral_v<T>) {
+      return Math<T>::pow(a, b);
     } else {
       T power = 1;
       for (; b > 0; b /= 2, a = Square::apply(a)) power = b % 2 ? Multiply::apply(power, a) : power;
@@ -137,6 +138,41 @@ struct Extremum : Functor<2, Domain::kAny, kSavesInputs | kSavesOutput> {
 using Maximum = Extremum<true>;
 using Minimum = Extremum<false>;
 
+struct CopySign : Functor<2, Domain::kFloating, kSavesInputs | kSavesOutput> {
+  static constexpr const char* kName = "copysign";
+  template <class T>
+  static FL_INLINE T apply(T a, T b) {
+    return ::copysign(a, b);
+  }
+  template <class V>
+  static V gradient(int operand, const V& g, const V& a, const V&, const V& y) {
+    return g * (operand == 0 ? call<Sign>(a) * call<Sign>(y) : g.like(0));
+  }
+};
+
+template <class T>
+FL_INLINE bool shifts_all_out(T count) {
+  return wrapping(count) >= 8 * sizeof(T);
+}
+
+#define FL_BITWISE(Name, name, domain, result)                             \
+  struct Name : Functor<2, domain> {                                       \
+    static constexpr const char* kName = name;                             \
+    static constexpr const char* kNoGradient = "its result is an integer"; \
+    template <class T>                                                     \
+    static FL_INLINE T apply(T a, T b) {                                   \
+      return static_cast<T>(result);                                       \
+    }                                                                      \
+  }
+FL_BITWISE(BitwiseAnd, "bitwise_and", Domain::kIntegral, (a & b));
+FL_BITWISE(BitwiseOr, "bitwise_or", Domain::kIntegral, (a | b));
+FL_BITWISE(BitwiseXor, "bitwise_xor", Domain::kIntegral, (a ^ b));
+FL_BITWISE(LeftShift, "bitwise_left_shift", Domain::kInteger,
+           (shifts_all_out(b) ? wrapping(T(0)) : wrapping(a) << wrapping(b)));
+FL_BITWISE(RightShift, "bitwise_right_shift", Domain::kInteger,
+           (a >> (shifts_all_out(b) ? T(8 * sizeof(T) - 1) : b)));
+#undef FL_BITWISE
+
 #define FL_PREDICATE(Name, name, domain, op)   \
   struct Name : Predicate<2, domain> {         \
     static constexpr const char* kName = name; \
@@ -156,6 +192,7 @@ FL_PREDICATE(LogicalOr, "logical_or", Domain::kLogical, |);
 #undef FL_PREDICATE
 
 using BinaryFunctors = List<Add, Subtract, Multiply, Divide, FloorDivide, Remainder, Pow, Maximum, Minimum,
-                            Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr>;
+                            CopySign, BitwiseAnd, BitwiseOr, BitwiseXor, LeftShift, RightShift, Equal,
+                            NotEqual, Less, LessEqual, Greater, GreaterEqual, LogicalAnd, LogicalOr>;
 
 }  // namespace felloe

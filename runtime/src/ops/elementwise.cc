@@ -1,8 +1,10 @@
-// Table entries for the functors of unary.h and binary.h, and for where and cast.
+// Table entries for the functors of unary.h, binary.h and transcendental.h, and for where and cast.
+#include "ops/elementwise.h"
+
 #include <array>
-#include <cstring>
 
 #include "core/layout.h"
+#include "cpu/cpu.h"
 #include "ops/reduction.h"
 #include "ops/value.h"
 
@@ -32,10 +34,18 @@ void infer_map(const Call& call, Inferred& result) {
 
 void map_kernel(const Call& call, Tensor& output) { run_map(call.op.functor, call.inputs, output); }
 
-// `x ** 2` is common, and pow does not vectorise.
-bool is_host_two(Tensor& exponent) {
-  if (exponent.size != 1 || exponent.device->is_gpu) return false;
-  return std::memcmp(exponent.data, portable_scalar(exponent.dtype, 2)->data, exponent.bytes()) == 0;
+// As in NumPy, a few common powers have cheaper ways than pow.
+MapStep power_step(const Tensor& exponent) {
+  if (exponent.size == 1 && !exponent.device->is_gpu) {
+    double power = 0;
+    cpu::loops().map(cast_functor(DType::kFloat64), exponent.dtype)(&power, exponent.data, nullptr, nullptr,
+                                                                    1);
+    if (power == 2) return {kFunctorNumber<Square>, 1};
+    if (power == 1) return {cast_functor(exponent.dtype), 1};
+    if (power == 0.5) return {kFunctorNumber<Sqrt>, 1};
+    if (power == -1 && is_floating(exponent.dtype)) return {kFunctorNumber<Reciprocal>, 1};
+  }
+  return {kFunctorNumber<Pow>, 2};
 }
 
 void pow_kernel(const Call& call, Tensor& output) {
@@ -44,8 +54,8 @@ void pow_kernel(const Call& call, Tensor& output) {
     if (lowest < 0)
       invalid("an integer cannot be raised to the negative power ", lowest, "; cast it to a float first");
   }
-  if (is_host_two(call.input(1))) return run_map(kFunctorNumber<Square>, call.inputs.first(1), output);
-  run_map(kFunctorNumber<Pow>, call.inputs, output);
+  const MapStep step = power_step(call.input(1));
+  run_map(step.functor, call.inputs.first(step.operands), output);
 }
 
 template <class F>
@@ -59,15 +69,13 @@ Value functor_gradient(const Backprop& step, [[maybe_unused]] int input) {
 
 template <class F>
 constexpr Op entry() {
-  constexpr auto infer =
-      infer_map<F::kDomain,
-                kIsBool<MapResult<F, std::conditional_t<F::kDomain == Domain::kLogical, bool, float>>>>;
-  Op op = {F::kName, kFamily, F::kArity, infer, pow_kernel, nullptr, F::kSaves, F::kNoGradient};
+  using Element = std::conditional_t<contains(F::kDomain, DType::kFloat32), float,
+                                     std::conditional_t<F::kDomain == Domain::kLogical, bool, int32_t>>;
+  constexpr auto infer = infer_map<F::kDomain, kIsBool<MapResult<F, Element>>>;
+  Op op = {F::kName, kFamily, F::kArity, infer, map_kernel, nullptr, F::kSaves, F::kNoGradient};
+  op.functor = kFunctorNumber<F>;
   if constexpr (F::kNoGradient == nullptr) op.gradient = functor_gradient<F>;
-  if (!std::is_same_v<F, Pow>) {
-    op.kernel = map_kernel;
-    op.functor = kFunctorNumber<F>;
-  }
+  if (std::is_same_v<F, Pow>) op.kernel = pow_kernel;
   return op;
 }
 
@@ -97,14 +105,24 @@ constexpr auto entries(List<F...>) {
       entry<F>()...,
       Op{"where", kFamily, 3, infer_where, map_kernel, where_gradient, kSavesInputs, nullptr, nullptr,
          kFunctorNumber<Where>},
-      Op{"cast", "cast", 1, infer_cast, cast_kernel, cast_gradient},
+      Op{"cast", "cast", 1, infer_cast, cast_kernel, cast_gradient, kSavesNothing, nullptr, nullptr,
+         cast_functor(DType::kBool)},
   };
 }
 
 }  // namespace
 
+MapStep map_step(const Op& op, DType result, const Spec& last, const Tensor* constant) {
+  if (op.kernel == cast_kernel) return {cast_functor(result), 1};
+  if (op.kernel != pow_kernel) return {op.functor, op.input_count};
+  const MapStep step = constant ? power_step(*constant) : MapStep{op.functor, 2};
+  const bool depends_on_value = !constant && checked_size(last.shape) == 1;
+  const bool checks_exponents = !is_floating(result) && step.functor == op.functor;
+  return depends_on_value || checks_exponents ? MapStep{-1, 0} : step;
+}
+
 Span<Op> elementwise_ops() {
-  static constexpr auto kOps = entries(UnaryFunctors{} + BinaryFunctors{});
+  static constexpr auto kOps = entries(OpFunctors{});
   return {kOps.data(), kOps.size()};
 }
 

@@ -19,7 +19,7 @@ struct Functor {
   static constexpr Domain kDomain = kTakes;
   static constexpr unsigned kSaves = kNeeds;
   static constexpr const char* kNoGradient = nullptr;
-  // Whether the CPU should call `apply` on SIMD registers, because no compiler can vectorise it.
+  // Whether the CPU should call `apply` on SIMD registers of floats, because no compiler can vectorise it.
   static constexpr bool kExplicitSimd = false;
   // Whether arithmetic rather than memory bounds it, so that wide loads on a GPU would only add code.
   static constexpr bool kCostly = false;
@@ -34,12 +34,35 @@ struct Predicate : Functor<kInputs, kTakes> {
 template <class F, class V, class... Rest>
 V call(const V& first, const Rest&... rest);
 
-// Specialised by the CPU loops for SIMD registers.
+// The C library's functions. The CPU loops specialise this for SIMD registers.
 template <class T>
 struct Math {
-  static FL_INLINE T exp(T x) { return ::exp(x); }
-  static FL_INLINE T log(T x) { return ::log(x); }
-  static FL_INLINE T tanh(T x) { return ::tanh(x); }
+#define FL_FROM_LIBM(name)                        \
+  template <class... Operands>                    \
+  static FL_INLINE T name(Operands... operands) { \
+    return ::name(operands...);                   \
+  }
+  FL_FROM_LIBM(exp)
+  FL_FROM_LIBM(expm1)
+  FL_FROM_LIBM(log)
+  FL_FROM_LIBM(log1p)
+  FL_FROM_LIBM(log2)
+  FL_FROM_LIBM(log10)
+  FL_FROM_LIBM(sin)
+  FL_FROM_LIBM(cos)
+  FL_FROM_LIBM(tan)
+  FL_FROM_LIBM(asin)
+  FL_FROM_LIBM(acos)
+  FL_FROM_LIBM(atan)
+  FL_FROM_LIBM(atan2)
+  FL_FROM_LIBM(sinh)
+  FL_FROM_LIBM(cosh)
+  FL_FROM_LIBM(tanh)
+  FL_FROM_LIBM(asinh)
+  FL_FROM_LIBM(acosh)
+  FL_FROM_LIBM(atanh)
+#undef FL_FROM_LIBM
+  static FL_INLINE T pow(T a, T b) { return b == 2 ? a * a : ::pow(a, b); }
 };
 
 // Integers wrap as in NumPy; signed overflow would be undefined.

@@ -1,4 +1,6 @@
 // Batched matrix products. As in NumPy, a vector on the left is a row and one on the right a column.
+#include <algorithm>
+
 #include "core/layout.h"
 #include "ops/value.h"
 
@@ -90,14 +92,45 @@ Value swap_last_axes(const Value& x) {
   return x.apply("transpose", axes);
 }
 
+// Joins the flagged batch axes of a stack of matrices to their rows, and leaves axes of length 1 behind.
+Value stack_rows(const Value& x, const Dims& batch, unsigned flagged) {
+  if (flagged == 0) return x;
+  Dims padded, order, shape;
+  while (padded.rank() + x.shape().rank() < batch.rank() + 2) padded.push_back(1);
+  for (int64_t length : x.shape()) padded.push_back(length);
+  int64_t rows = padded[batch.rank()];
+  for (bool moves : {false, true}) {
+    for (int axis = 0; axis < batch.rank(); ++axis) {
+      if ((flagged >> axis & 1) == moves) order.push_back(axis);
+    }
+  }
+  for (int axis = 0; axis < batch.rank(); ++axis) {
+    shape.push_back(flagged >> axis & 1 ? 1 : padded[axis]);
+    if (flagged >> axis & 1) rows *= padded[axis];
+  }
+  order.push_back(batch.rank());
+  order.push_back(batch.rank() + 1);
+  shape.push_back(rows);
+  shape.push_back(padded[batch.rank() + 1]);
+  const Value whole = x.reshape(padded);
+  return (std::is_sorted(order.begin(), order.end()) ? whole : whole.apply("transpose", order))
+      .reshape(shape);
+}
+
 Value matmul_gradient(const Backprop& step, int input) {
   const Product product(step.shape(0), step.shape(1));
   const Value g = step.g.reshape(product.batch_of(product.m, product.n));
-  const Value other =
-      swap_last_axes(step.x(1 - input).reshape(as_matrices(step.shape(1 - input), 1 - input)));
-  if (input == 0) return g.apply("matmul", other);
-  const Value result = other.apply("matmul", g);
-  return step.shape(1).rank() == 1 ? swap_last_axes(result) : result;
+  const Value other = step.x(1 - input).reshape(as_matrices(step.shape(1 - input), 1 - input));
+  // Along batch axes that the input was broadcast over, its gradient is a sum, which the product can do.
+  const Dims own = as_matrices(step.shape(input), input);
+  unsigned shared = 0;
+  for (int axis = 0, at = own.rank() - 2 - product.batch.rank(); axis < product.batch.rank(); ++axis, ++at) {
+    if (at < 0 || own[at] != product.batch[axis]) shared |= 1u << axis;
+  }
+  if (input == 0 && shared == 0) return g.apply("matmul", swap_last_axes(other)).reshape(step.shape(0));
+  const Value left = stack_rows(input == 0 ? swap_last_axes(g) : other, product.batch, shared);
+  const Value right = stack_rows(input == 0 ? swap_last_axes(other) : g, product.batch, shared);
+  return swap_last_axes(left).apply("matmul", right).reshape(step.shape(input));
 }
 
 }  // namespace

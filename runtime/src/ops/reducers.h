@@ -27,6 +27,15 @@ struct Sum {
   };
 };
 
+struct Prod {
+  static constexpr const char* kName = "prod";
+  static constexpr Domain kDomain = Domain::kAny;
+  template <class T>
+  struct Of : Fold<Multiply, std::conditional_t<kIsFloat<T>, T, int64_t>> {
+    static FL_INLINE typename Of::State identity() { return 1; }
+  };
+};
+
 struct Mean {
   static constexpr const char* kName = "mean";
   static constexpr Domain kDomain = Domain::kAny;
@@ -86,6 +95,6 @@ struct ArgExtreme {
 using ArgMax = ArgExtreme<true>;
 using ArgMin = ArgExtreme<false>;
 
-using Reducers = List<Sum, Mean, Max, Min, All, Any, ArgMax, ArgMin>;
+using Reducers = List<Sum, Prod, Mean, Max, Min, All, Any, ArgMax, ArgMin>;
 
 }  // namespace felloe

@@ -20,6 +20,8 @@ class AxisSet {
       bits_ |= 1u << axis;
     }
   }
+  AxisSet() = default;
+  void add(int axis) { bits_ |= 1u << axis; }
   bool has(int axis) const { return bits_ >> axis & 1; }
 
   Dims reduce(const Dims& shape, bool keepdims) const {
@@ -63,12 +65,45 @@ bool describe_rows(const Tensor& moved, int kept, ReduceArgs& args) {
   return false;
 }
 
-void run_reduction(int reducer, Tensor& input, const AxisSet& axes, Tensor& output) {
+template <class R>
+constexpr int kReducerNumber = index_in<R>(Reducers{});
+
+// A position counts through the axes in their own order, so they cannot be reordered or taken in turns.
+bool gives_position(int reducer) {
+  return reducer == kReducerNumber<ArgMax> || reducer == kReducerNumber<ArgMin>;
+}
+
+// The axes that are reduced by one pass over `input`: the longest run of them that can be walked as one.
+AxisSet longest_run(const Tensor& input, const AxisSet& axes) {
+  AxisSet best;
+  int64_t most = 0, stride;
+  for (int first = 0; first < input.rank(); ++first) {
+    AxisSet run;
+    for (int last = first;
+         last < input.rank() && axes.has(last) && merge_axes(input, first, last + 1, &stride); ++last) {
+      run.add(last);
+      if (input.shape.product(first, last + 1) < most) continue;
+      most = input.shape.product(first, last + 1);
+      best = run;
+    }
+  }
+  return best;
+}
+
+// Reduces the axes in the order given, into a dense output.
+void reduce_in_order(int reducer, Tensor& input, const AxisSet& axes, Tensor& output) {
   int kept = 0;
   Ref moved = permuted_view(input, axes.kept_first(input.rank(), &kept));
   ReduceArgs args;
   args.output = output.data;
   if (!describe_rows(*moved, kept, args)) {
+    if (int64_t step; !gives_position(reducer) && !merge_axes(*moved, kept, moved->rank(), &step)) {
+      // Two passes, of which the second is small, cost less than a copy that brings the axes together.
+      const AxisSet first = longest_run(input, axes);
+      const Ref partial = allocate({output.dtype, output.device, first.reduce(input.shape, true)});
+      reduce_in_order(reducer, input, first, *partial);
+      return reduce_in_order(reducer, *partial, axes, output);
+    }
     moved = dense(*moved);
     describe_rows(*moved, kept, args);
   }
@@ -76,8 +111,21 @@ void run_reduction(int reducer, Tensor& input, const AxisSet& axes, Tensor& outp
   device.check(device.backend->reduce(device.number, reducer, input.dtype, args));
 }
 
-template <class R>
-constexpr int kReducerNumber = index_in<R>(Reducers{});
+// Reads the input in the order in which it lies in memory.
+void run_reduction(int reducer, Tensor& input, const AxisSet& axes, Tensor& output) {
+  if (input.dense || gives_position(reducer)) return reduce_in_order(reducer, input, axes, output);
+  const Dims order = axes_by_stride(input);
+  AxisSet moved_axes;
+  for (int place = 0; place < order.rank(); ++place) {
+    if (axes.has(order[place])) moved_axes.add(place);
+  }
+  const Ref kept = new_handle({output.dtype, output.device, axes.reduce(input.shape, true)});
+  kept->data = output.data;
+  const Ref destination = permuted_view(*kept, order);
+  const Ref result = destination->dense ? destination : allocate(*destination);
+  reduce_in_order(reducer, *permuted_view(input, order), moved_axes, *result);
+  if (!destination->dense) copy_into(*result, *destination);
+}
 
 template <class R>
 void reduction_kernel(const Call& call, Tensor& output) {
@@ -115,6 +163,18 @@ Value sum_gradient(const Backprop& step, int) {
   return with_kept_axes(step, step.g).broadcast_to(step.shape());
 }
 
+// The product of the other elements, without dividing by a zero.
+Value prod_gradient(const Backprop& step, int) {
+  const Value x = step.x(), is_zero = x == x.like(0), safe = where(is_zero, x.like(1), x);
+  const Value zeros = with_kept_axes(step, is_zero.apply("sum", step.attributes));
+  const Value others = with_kept_axes(step, step.g * safe.apply("prod", step.attributes)) / safe;
+  // Beside one zero the result is a multiple of that zero, which keeps second derivatives right there.
+  const Value zero = x.only_where(is_zero), other_zeros = zeros - is_zero.cast(DType::kInt64);
+  const Value factor = (with_kept_axes(step, zero.apply("sum", step.attributes)) - zero)
+                           .only_where(other_zeros == zeros.like(1));
+  return others * where(other_zeros == zeros.like(0), x.like(1), factor);
+}
+
 Value mean_gradient(const Backprop& step, int) {
   const int64_t count = checked_size(step.shape()) / larger(step.g.tensor->size, 1);
   return with_kept_axes(step, step.g / step.g.like(static_cast<double>(count))).broadcast_to(step.shape());
@@ -137,14 +197,17 @@ constexpr Op reduction_entry(decltype(Op::gradient) gradient, unsigned saves,
 int64_t extreme_of(int reducer, Tensor& integers) {
   const Ref result = allocate({integers.dtype, integers.device, Dims()});
   run_reduction(reducer, integers, AxisSet({}, integers.shape), *result);
-  const Ref wide = allocate({DType::kInt64, &cpu_device(), Dims()});
-  copy_into(*on_device(*result, cpu_device()), *wide);
-  int64_t extreme;
-  to_host(*wide, &extreme);
-  return extreme;
+  return integers.dtype == DType::kInt32 ? number_in<int32_t>(*result) : number_in<int64_t>(*result);
 }
 
 }  // namespace
+
+Ref reduce_along(int reducer, Tensor& input, int axis) {
+  const AxisSet axes({true, axis}, input.shape);
+  Ref result = allocate({input.dtype, input.device, axes.reduce(input.shape, true)});
+  run_reduction(reducer, input, axes, *result);
+  return result;
+}
 
 IntegerRange integer_range(Tensor& integers) {
   return {extreme_of(kReducerNumber<Min>, integers), extreme_of(kReducerNumber<Max>, integers)};
@@ -153,6 +216,7 @@ IntegerRange integer_range(Tensor& integers) {
 Span<Op> reduction_ops() {
   static constexpr Op kOps[] = {
       reduction_entry<Sum, false>(sum_gradient, kSavesNothing),
+      reduction_entry<Prod, false>(prod_gradient, kSavesInputs),
       reduction_entry<Mean, false>(mean_gradient, kSavesNothing),
       reduction_entry<Max, true>(extreme_gradient, kSavesInputs | kSavesOutput),
       reduction_entry<Min, true>(extreme_gradient, kSavesInputs | kSavesOutput),

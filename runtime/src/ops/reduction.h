@@ -4,6 +4,9 @@
 
 namespace felloe {
 
+// Keeps the axis, with a length of 1. The reducer's result must have the input's dtype.
+Ref reduce_along(int reducer, Tensor& input, int axis);
+
 struct IntegerRange {
   int64_t lowest, highest;
 };

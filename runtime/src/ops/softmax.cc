@@ -1,5 +1,6 @@
 // softmax and log_softmax. Attribute: the axis.
 #include "core/layout.h"
+#include "ops/reduction.h"
 #include "ops/value.h"
 
 namespace felloe {
@@ -12,24 +13,30 @@ void infer_softmax(const Call& call, Inferred& result) {
   result.shape = call.input().shape;
 }
 
-void run_on_last_axis(Tensor& input, bool logarithm, Tensor& output) {
-  const Ref rows = dense(input);
-  const int64_t length = input.shape[input.rank() - 1];
-  const Device& device = *output.device;
-  const SoftmaxArgs args = {rows->data, output.data, input.size / length, length, logarithm};
-  device.check(device.backend->softmax(device.number, output.dtype, args));
+// For an axis that is not consecutive in memory: several passes, each of which reads memory in order.
+void softmax_by_parts(Tensor& input, int axis, bool logarithm, Tensor& output) {
+  const Ref highest = reduce_along(index_in<Max>(Reducers{}), input, axis);
+  run_map(kFunctorNumber<Subtract>, {&input, highest.get()}, output);
+  run_map(kFunctorNumber<Exp>, {&output}, output);
+  const Ref total = reduce_along(index_in<Sum>(Reducers{}), output, axis);
+  if (!logarithm) return run_map(kFunctorNumber<Divide>, {&output, total.get()}, output);
+  run_map(kFunctorNumber<Log>, {total.get()}, *total);
+  run_map(kFunctorNumber<Subtract>, {&input, highest.get()}, output);
+  run_map(kFunctorNumber<Subtract>, {&output, total.get()}, output);
 }
 
 template <bool kLogarithm>
 void softmax_kernel(const Call& call, Tensor& output) {
-  const int axis = checked_axis(call.attributes[0], output.shape), last = output.rank() - 1;
-  if (axis == last) return run_on_last_axis(call.input(), kLogarithm, output);
-  Dims swap;
-  for (int each = 0; each <= last; ++each) swap.push_back(each == axis ? last : each == last ? axis : each);
-  const Ref swapped = permuted_view(call.input(), swap);
-  const Ref result = allocate(*swapped);
-  run_on_last_axis(*swapped, kLogarithm, *result);
-  copy_into(*permuted_view(*result, swap), output);
+  const int axis = checked_axis(call.attributes[0], output.shape);
+  const int64_t length = output.shape[axis], rows = output.size / length;
+  const Device& device = *output.device;
+  // A GPU's kernel gives each row one block, which would leave most of it idle. Its reductions split rows.
+  const bool few_long_rows = device.is_gpu && length >= 16384 && rows < 128;
+  if (few_long_rows || output.shape.product(axis + 1, output.rank()) > 1)
+    return softmax_by_parts(call.input(), axis, kLogarithm, output);
+  const Ref input = dense(call.input());
+  device.check(device.backend->softmax(device.number, output.dtype,
+                                       {input->data, output.data, rows, length, kLogarithm}));
 }
 
 Value sum_along_axis(const Backprop& step, const Value& x) {

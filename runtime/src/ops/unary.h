@@ -27,15 +27,21 @@ struct Sign : Functor<1, Domain::kNumeric> {
   }
 };
 
-struct Floor : Functor<1, Domain::kAny> {
-  static constexpr const char* kName = "floor";
-  static constexpr const char* kNoGradient = "it is piecewise constant";
-  template <class T>
-  static FL_INLINE T apply(T x) {
-    if constexpr (kIsFloat<T>) x = ::floor(x);
-    return x;
+#define FL_ROUNDING(Name, name, function)                                  \
+  struct Name : Functor<1, Domain::kAny> {                                 \
+    static constexpr const char* kName = name;                             \
+    static constexpr const char* kNoGradient = "it is piecewise constant"; \
+    template <class T>                                                     \
+    static FL_INLINE T apply(T x) {                                        \
+      if constexpr (kIsFloat<T>) x = ::function(x);                        \
+      return x;                                                            \
+    }                                                                      \
   }
-};
+FL_ROUNDING(Floor, "floor", floor);
+FL_ROUNDING(Ceil, "ceil", ceil);
+FL_ROUNDING(Round, "round", rint);
+FL_ROUNDING(Trunc, "trunc", trunc);
+#undef FL_ROUNDING
 
 struct Abs : Functor<1, Domain::kAny, kSavesInputs> {
   static constexpr const char* kName = "abs";
@@ -75,6 +81,18 @@ struct Sqrt : Functor<1, Domain::kFloating, kSavesOutput> {
   template <class V>
   static V gradient(const V& g, const V&, const V& y) {
     return g / (y + y);
+  }
+};
+
+struct Reciprocal : Functor<1, Domain::kFloating, kSavesOutput> {
+  static constexpr const char* kName = "reciprocal";
+  template <class T>
+  static FL_INLINE T apply(T x) {
+    return 1 / x;
+  }
+  template <class V>
+  static V gradient(const V& g, const V&, const V& y) {
+    return -g * y * y;
   }
 };
 
@@ -163,7 +181,7 @@ struct LogicalNot : Predicate<1, Domain::kLogical> {
   static FL_INLINE bool apply(bool x) { return !x; }
 };
 
-using UnaryFunctors = List<Negative, Sign, Floor, Abs, Square, Sqrt, Exp, Log, Tanh, Sigmoid, Relu, IsNan,
-                           IsFinite, LogicalNot>;
+using UnaryFunctors = List<Negative, Sign, Floor, Ceil, Round, Trunc, Abs, Square, Sqrt, Reciprocal, Exp, Log,
+                           Tanh, Sigmoid, Relu, IsNan, IsFinite, LogicalNot>;
 
 }  // namespace felloe

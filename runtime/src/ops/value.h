@@ -46,6 +46,17 @@ Value where(const Value& condition, const Value& a, const Value& b);
 // A tensor of `spec` whose elements are all `number`.
 Value filled(Context& context, const Spec& spec, double number);
 
+// The gradient of a part of a tensor. Spreading one over the whole tensor costs as much as spreading many, so
+// a tape collects them.
+struct Patch {
+  Value values;
+  Value indices;                    // Null for a slice.
+  std::vector<int64_t> attributes;  // Those of unslice, or of scatter_add.
+};
+
+// The gradient of the whole tensor, from at least one patch.
+Value sum_patches(Span<Patch> patches);
+
 // An input of a recorded op. `saved` is null unless the op asked for it.
 struct Operand : Spec {
   Ref saved;

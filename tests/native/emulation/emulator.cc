@@ -1,7 +1,9 @@
-// The runtime behind hip/hip_runtime.h. EMULATED_WARP_WIDTH sets the width of a warp.
+// The runtime behind hip/hip_runtime.h. EMULATED_WARP_WIDTH and EMULATED_MULTIPROCESSORS describe the
+// device.
 #include <hip/hip_runtime.h>
 #include <sanitizer/common_interface_defs.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
@@ -23,6 +25,12 @@ switch_stacks:
   pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
   ret
 )");
+
+// What tests read and set through ctypes.
+extern "C" {
+[[gnu::visibility("default")]] int64_t emulated_launches, emulated_widest_grid, emulated_allocated_bytes;
+[[gnu::visibility("default")]] int64_t emulated_allocations, emulated_device_is_broken;
+}
 
 namespace {
 
@@ -48,7 +56,6 @@ size_t scheduler_stack_bytes;
 bool backwards;
 
 std::map<const char*, size_t> allocations;
-size_t allocated_bytes;
 char streams[kDevices];
 thread_local int current_device;
 thread_local hipError_t last_error;
@@ -134,6 +141,8 @@ void run_grid(dim3 blocks, dim3 threads, hipStream_t stream, const std::function
   require(threads.x <= kMaxThreads && threads.x % warpSize == 0 && threads.y == 1,
           "a launch has a bad block");
   std::lock_guard lock(device_mutex);
+  ++emulated_launches;
+  emulated_widest_grid = std::max(emulated_widest_grid, int64_t{blocks.x} * blocks.y);
   running_kernel = &kernel;
   gridDim = blocks;
   for (blockIdx.y = 0; blockIdx.y < blocks.y; ++blockIdx.y) {
@@ -146,9 +155,8 @@ hipError_t hipGetDeviceCount(int* count) {
   return hipSuccess;
 }
 
-// One multiprocessor, so that small tensors already make the kernels stride over their grids.
 hipError_t hipGetDeviceProperties(hipDeviceProp_t* properties, int) {
-  *properties = {kMemoryBytes, warpSize, 1};
+  *properties = {kMemoryBytes, warpSize, std::atoi(std::getenv("EMULATED_MULTIPROCESSORS"))};
   return hipSuccess;
 }
 
@@ -182,12 +190,14 @@ hipError_t hipStreamSynchronize(hipStream_t) { return hipSuccess; }
 
 hipError_t hipMalloc(void** data, size_t bytes) {
   std::lock_guard lock(device_mutex);
-  if (allocated_bytes + bytes > kMemoryBytes || posix_memalign(data, 256, bytes) != 0)
+  if (emulated_device_is_broken) return failing(hipErrorInvalidValue);
+  if (emulated_allocated_bytes + bytes > kMemoryBytes || posix_memalign(data, 256, bytes) != 0)
     return failing(hipErrorOutOfMemory);
   // NaN as floats, so that an element which no kernel wrote shows.
   std::memset(*data, 0xff, bytes);
   allocations[static_cast<char*>(*data)] = bytes;
-  allocated_bytes += bytes;
+  emulated_allocated_bytes += bytes;
+  ++emulated_allocations;
   return hipSuccess;
 }
 
@@ -195,7 +205,7 @@ hipError_t hipFree(void* data) {
   std::lock_guard lock(device_mutex);
   const auto block = allocations.find(static_cast<char*>(data));
   require(block != allocations.end(), "hipFree got memory that hipMalloc did not give");
-  allocated_bytes -= block->second;
+  emulated_allocated_bytes -= block->second;
   allocations.erase(block);
   std::free(data);
   return hipSuccess;
