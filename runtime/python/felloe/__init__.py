@@ -1,5 +1,7 @@
 """A small tensor runtime with gradients, traced graphs and a stable C ABI, for CPU, CUDA and HIP."""
 
+from math import e, inf, nan, pi
+
 from felloe import _core, _dtypes, _functions
 from felloe._core import (
     Context,
@@ -25,42 +27,70 @@ from felloe._functions import (
     expand_dims,
     log_softmax,
     matrix_transpose,
-    ones_like,
     permute_dims,
     reshape,
     softmax,
     stack,
     take,
     where,
-    zeros_like,
 )
 
 __version__ = _core.version()
+__array_api_version__ = "2024.12"
+
+newaxis = None
 
 bool, int32, int64, float32, float64 = _dtypes.DTYPES
 
 abs = _functions.unary("abs")
+acos = _functions.unary("acos")
+acosh = _functions.unary("acosh")
+asin = _functions.unary("asin")
+asinh = _functions.unary("asinh")
+atan = _functions.unary("atan")
+atanh = _functions.unary("atanh")
+ceil = _functions.unary("ceil")
+cos = _functions.unary("cos")
+cosh = _functions.unary("cosh")
 exp = _functions.unary("exp")
+expm1 = _functions.unary("expm1")
 floor = _functions.unary("floor")
 isfinite = _functions.unary("isfinite")
 isnan = _functions.unary("isnan")
 log = _functions.unary("log")
+log10 = _functions.unary("log10")
+log1p = _functions.unary("log1p")
+log2 = _functions.unary("log2")
 logical_not = _functions.unary("logical_not")
 negative = _functions.unary("negative")
+reciprocal = _functions.unary("reciprocal")
 relu = _functions.unary("relu")
+round = _functions.unary("round")
 sigmoid = _functions.unary("sigmoid")
 sign = _functions.unary("sign")
+sin = _functions.unary("sin")
+sinh = _functions.unary("sinh")
 sqrt = _functions.unary("sqrt")
 square = _functions.unary("square")
 stop_gradient = _functions.unary("stop_gradient")
+tan = _functions.unary("tan")
 tanh = _functions.unary("tanh")
+trunc = _functions.unary("trunc")
 
 add = _functions.binary("add")
+atan2 = _functions.binary("atan2")
+bitwise_and = _functions.binary("bitwise_and")
+bitwise_left_shift = _functions.binary("bitwise_left_shift")
+bitwise_or = _functions.binary("bitwise_or")
+bitwise_right_shift = _functions.binary("bitwise_right_shift")
+bitwise_xor = _functions.binary("bitwise_xor")
+copysign = _functions.binary("copysign")
 divide = _functions.binary("divide")
 equal = _functions.binary("equal")
 floor_divide = _functions.binary("floor_divide")
 greater = _functions.binary("greater")
 greater_equal = _functions.binary("greater_equal")
+hypot = _functions.binary("hypot")
 less = _functions.binary("less")
 less_equal = _functions.binary("less_equal")
 logical_and = _functions.binary("logical_and")
@@ -81,13 +111,61 @@ argmin = _functions.reduction("argmin")
 max = _functions.reduction("max")
 mean = _functions.reduction("mean")
 min = _functions.reduction("min")
-prod = _functions.reduction("prod")
-sum = _functions.reduction("sum")
+prod = _functions.accumulation("prod")
+sum = _functions.accumulation("sum")
 
 transpose = permute_dims
 
 # The rest is imported at first use, to keep `import felloe` quick.
 _LAZY = {
+    "_array_api": ("__array_namespace_info__", "can_cast", "finfo", "iinfo", "isdtype", "result_type"),
+    "_creation": (
+        "empty",
+        "empty_like",
+        "eye",
+        "full_like",
+        "linspace",
+        "meshgrid",
+        "ones_like",
+        "tril",
+        "triu",
+        "zeros_like",
+    ),
+    "_elementwise": (
+        "bitwise_invert",
+        "clip",
+        "conj",
+        "isinf",
+        "logaddexp",
+        "logical_xor",
+        "positive",
+        "real",
+        "signbit",
+    ),
+    "_manipulation": (
+        "broadcast_arrays",
+        "flip",
+        "moveaxis",
+        "repeat",
+        "roll",
+        "squeeze",
+        "take_along_axis",
+        "tensordot",
+        "tile",
+        "unstack",
+        "vecdot",
+    ),
+    "_statistics": (
+        "argsort",
+        "count_nonzero",
+        "cumulative_prod",
+        "cumulative_sum",
+        "diff",
+        "searchsorted",
+        "sort",
+        "std",
+        "var",
+    ),
     "_autodiff": ("GradientTape", "custom_gradient"),
     "_info": ("Device", "build_info", "devices", "get_include", "get_library_dir", "no_gpu_reason"),
     "_parallel": ("ParallelDevice", "ParallelTensor", "is_cancelled"),
@@ -100,12 +178,60 @@ _LAZY = {
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from felloe import errors, fs
+    from felloe import errors, fs, random
+    from felloe._array_api import __array_namespace_info__, can_cast, finfo, iinfo, isdtype, result_type
     from felloe._autodiff import GradientTape, custom_gradient
+    from felloe._creation import (
+        empty,
+        empty_like,
+        eye,
+        full_like,
+        linspace,
+        meshgrid,
+        ones_like,
+        tril,
+        triu,
+        zeros_like,
+    )
+    from felloe._elementwise import (
+        bitwise_invert,
+        clip,
+        conj,
+        isinf,
+        logaddexp,
+        logical_xor,
+        positive,
+        real,
+        signbit,
+    )
     from felloe._graph import Graph, Input, engines, load_graph, register_engine
     from felloe._info import Device, build_info, devices, get_include, get_library_dir, no_gpu_reason
     from felloe._loops import while_loop
+    from felloe._manipulation import (
+        broadcast_arrays,
+        flip,
+        moveaxis,
+        repeat,
+        roll,
+        squeeze,
+        take_along_axis,
+        tensordot,
+        tile,
+        unstack,
+        vecdot,
+    )
     from felloe._parallel import ParallelDevice, ParallelTensor, is_cancelled
+    from felloe._statistics import (
+        argsort,
+        count_nonzero,
+        cumulative_prod,
+        cumulative_sum,
+        diff,
+        searchsorted,
+        sort,
+        std,
+        var,
+    )
     from felloe._tracing import Function, function
     from felloe.errors import FelloeError
     from felloe.fs import load, save
@@ -114,7 +240,7 @@ else:
     def __getattr__(name: str) -> object:
         from importlib import import_module
 
-        if name in ("errors", "fs"):
+        if name in ("errors", "fs", "random"):
             return import_module(f"felloe.{name}")
         for module, names in _LAZY.items():
             if name in names:
@@ -143,28 +269,62 @@ __all__ = [
     "ParallelDevice",
     "ParallelTensor",
     "Tensor",
+    "__array_namespace_info__",
     "abs",
+    "acos",
+    "acosh",
     "add",
     "all",
     "any",
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
+    "asin",
+    "asinh",
     "astype",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
     "bool",
+    "broadcast_arrays",
     "broadcast_to",
     "build_info",
+    "can_cast",
+    "ceil",
+    "clip",
     "concat",
+    "conj",
+    "copysign",
+    "cos",
+    "cosh",
+    "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
     "current_context",
     "custom_gradient",
     "devices",
+    "diff",
     "divide",
+    "e",
+    "empty",
+    "empty_like",
     "engines",
     "equal",
     "errors",
     "exp",
     "expand_dims",
+    "expm1",
+    "eye",
+    "finfo",
+    "flip",
     "float32",
     "float64",
     "floor",
@@ -172,62 +332,105 @@ __all__ = [
     "from_dlpack",
     "fs",
     "full",
+    "full_like",
     "function",
     "get_include",
     "get_library_dir",
     "greater",
     "greater_equal",
+    "hypot",
+    "iinfo",
+    "inf",
     "int32",
     "int64",
     "is_cancelled",
+    "isdtype",
     "isfinite",
+    "isinf",
     "isnan",
     "less",
     "less_equal",
+    "linspace",
     "live_tensor_count",
     "load",
     "load_graph",
     "log",
+    "log1p",
+    "log2",
+    "log10",
     "log_softmax",
+    "logaddexp",
     "logical_and",
     "logical_not",
     "logical_or",
+    "logical_xor",
     "matmul",
     "matrix_transpose",
     "max",
     "maximum",
     "mean",
+    "meshgrid",
     "min",
     "minimum",
+    "moveaxis",
     "multiply",
+    "nan",
     "negative",
+    "newaxis",
     "no_gpu_reason",
     "not_equal",
     "ones",
     "ones_like",
     "op_table",
     "permute_dims",
+    "pi",
+    "positive",
     "pow",
+    "prod",
+    "random",
+    "real",
+    "reciprocal",
     "register_engine",
     "relu",
     "remainder",
+    "repeat",
     "reshape",
+    "result_type",
+    "roll",
+    "round",
     "save",
+    "searchsorted",
     "set_thread_count",
     "sigmoid",
     "sign",
+    "signbit",
+    "sin",
+    "sinh",
     "softmax",
+    "sort",
     "sqrt",
     "square",
+    "squeeze",
     "stack",
+    "std",
     "stop_gradient",
     "subtract",
     "sum",
     "take",
+    "take_along_axis",
+    "tan",
     "tanh",
     "tensor",
+    "tensordot",
     "thread_count",
+    "tile",
     "transpose",
+    "tril",
+    "triu",
+    "trunc",
+    "unstack",
+    "var",
+    "vecdot",
     "where",
     "while_loop",
     "zeros",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from felloe._core import Op, Operand, Tensor, ones, take_along, tensor, zeros
+from felloe._core import Op, Operand, Tensor, from_dlpack, take_along, tensor
 from felloe._dtypes import DTYPES, dtype_number
 
 TYPE_CHECKING = False
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
     from typing import Any
 
-    from felloe._typing import Axes, Binary, Data, DTypeLike, Reduction, Shape, Unary
+    from felloe._typing import Accumulation, Axes, Binary, Data, DTypeLike, Reduction, Shape, Unary
 
 
 class _Ops(dict[str, Op]):
@@ -31,6 +31,28 @@ def _operand(x: Data) -> Tensor:
 def _integers(values: Shape) -> tuple[int, ...]:
     is_one = not hasattr(values, "__iter__") or getattr(values, "ndim", None) == 0
     return (values,) if is_one else tuple(values)  # type: ignore[arg-type, return-value]
+
+
+def checked_axis(name: str, axis: int, shape: tuple[int, ...]) -> int:
+    """Counts a negative axis from the end."""
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"{name}: axis {axis} is out of range for shape {shape}")
+    return axis % len(shape)
+
+
+def checked_axes(name: str, axes: Axes, shape: tuple[int, ...]) -> list[int]:
+    """None means all of them."""
+    result = [
+        checked_axis(name, axis, shape) for axis in (range(len(shape)) if axes is None else _integers(axes))
+    ]
+    if len(set(result)) < len(result):
+        raise ValueError(f"{name}: axes {axes} name an axis twice")
+    return result
+
+
+def along(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
+    """A slice of one axis, which must not be negative."""
+    return x[(*[slice(None)] * axis, slice(start, stop))]
 
 
 def _name(function: object, name: str, doc: str) -> None:
@@ -73,13 +95,27 @@ def reduction(name: str) -> Reduction:
     return function
 
 
+def accumulation(name: str) -> Accumulation:
+    reduce = reduction(name)
+
+    def function(
+        x: Data, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+    ) -> Tensor:
+        if dtype is None:
+            return reduce(x, axis, keepdims=keepdims)
+        return astype(reduce(astype(x, dtype, copy=False), axis, keepdims=keepdims), dtype, copy=False)
+
+    _name(function, name, f"The {name} over one axis, several, or all, of the elements cast to `dtype`.")
+    return function
+
+
 def where(condition: Data, x1: Data, x2: Data, /) -> Tensor:
     """Elements of `x1` where `condition` holds, and of `x2` elsewhere."""
     return _ops["where"].apply((condition, x1, x2))
 
 
-def astype(x: Data, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
-    x = _operand(x)
+def astype(x: Data, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Tensor:
+    x = _operand(x) if device is None else tensor(x, None, device)
     number = dtype_number(dtype)
     return x if not copy and x.dtype is DTYPES[number] else _ops["cast"].apply((x,), (number,))
 
@@ -92,8 +128,10 @@ def log_softmax(x: Data, /, axis: int = -1) -> Tensor:
     return _ops["log_softmax"].apply((x,), (axis,))
 
 
-def reshape(x: Data, /, shape: Shape) -> Tensor:
-    """The same elements in another shape, in which one length may be -1."""
+def reshape(x: Data, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape, in which one length may be -1. It is a view where it can be."""
+    if copy:
+        x = astype(x, _operand(x).dtype)
     return _ops["reshape"]._with_lengths(x, shape)
 
 
@@ -151,8 +189,22 @@ def take(x: Data, indices: Data, /, axis: int | None = None) -> Tensor:
     return take_along(x, indices, axis)
 
 
-def asarray(obj: Data, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    return tensor(obj, dtype, device)
+def asarray(
+    obj: Data, /, *, dtype: DTypeLike | None = None, device: str | None = None, copy: bool | None = None
+) -> Tensor:
+    """As `tensor`. With `copy=False`, it shares the memory of another library's array, or else fails."""
+    if copy is not False:
+        result = tensor(obj, dtype, device)
+        return astype(result, result.dtype) if copy and isinstance(obj, Tensor) else result
+    if not hasattr(obj, "__dlpack__"):
+        raise ValueError(f"asarray: a {type(obj).__name__} must be copied")
+    try:
+        result = from_dlpack(obj, device=device, copy=False)
+    except BufferError as error:
+        raise ValueError(f"asarray: {error}") from None
+    if dtype is not None and result.dtype != dtype:
+        raise ValueError(f"asarray: going from {result.dtype} to {dtype} needs a copy")
+    return result
 
 
 def arange(
@@ -192,11 +244,3 @@ def _number(value: Any) -> float:
     if not isinstance(number, (int, float)):
         raise TypeError(f"arange: {value!r} is not a real number")
     return float(number) if isinstance(number, float) else int(number)
-
-
-def zeros_like(x: Tensor, /) -> Tensor:
-    return zeros(x.shape, x.dtype, x.device)
-
-
-def ones_like(x: Tensor, /) -> Tensor:
-    return ones(x.shape, x.dtype, x.device)

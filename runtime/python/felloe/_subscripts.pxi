@@ -52,10 +52,13 @@ cdef object subscript(Tensor x, key):
             kept += step != 0 or item is None
     if arrays == 0:
         return execute_quick(INDEX, x.handle, attributes, count)
-    # NumPy pairs up several arrays, and moves an array's axes to the front if integers stand apart from it.
+    if arrays > 1 and used == len(items) and not any([type(item) is slice for item in items]):
+        return package_module("_manipulation").take_pointwise(x, items)
+    # NumPy moves the arrays' axes to the front if slices stand between them, or between them and integers.
     if arrays > 1 or runs > 1:
         raise IndexError(
-            "index: one array index is supported, with any integers next to it; use take for more"
+            "index: beside slices, one array index is supported, with any integers next to it; "
+            "use take for more"
         )
     if len(items) > 1:
         x = execute_quick(INDEX, x.handle, attributes, count)

@@ -30,3 +30,9 @@ class Binary(Protocol):
 
 class Reduction(Protocol):
     def __call__(self, x: Data, /, axis: Axes = None, *, keepdims: bool = False) -> Tensor: ...
+
+
+class Accumulation(Protocol):
+    def __call__(
+        self, x: Data, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+    ) -> Tensor: ...
