@@ -2,7 +2,7 @@
 set(package ${PROJECT_SOURCE_DIR}/python/felloe)
 file(GLOB declarations CONFIGURE_DEPENDS ${package}/*.pxd ${package}/*.pxi)
 
-foreach(module _core _flow _files)
+foreach(module _core _flow _files _transport)
   add_custom_command(
     OUTPUT ${module}.c
     COMMAND

@@ -3,6 +3,7 @@
     python train_digits.py --devices cpu:0,cpu:1 --save DIR
 
 saves the model as DIR/digits.graph and the held-out images as DIR/images.npy, which predict.c reads.
+With --workers HOST:PORT,HOST:PORT it trains on those workers' devices instead.
 """
 
 import argparse
@@ -83,19 +84,21 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--devices", default="cpu:0", help="comma-separated (default: %(default)s)")
+    parser.add_argument("--workers", default="", help="comma-separated; their token is in FELLOE_TOKEN")
     parser.add_argument("--save", type=Path, metavar="DIR")
     options = parser.parse_args()
 
     train_images, test_images, train_labels, test_labels = load_data()
-    parameters = train(Replicas(options.devices.split(","), train_images, train_labels))
+    with felloe.Context(options.workers):
+        remote = [device.name for device in felloe.devices() if device.startswith("/job:worker")]
+        trained = train(Replicas(remote or options.devices.split(","), train_images, train_labels))
+        parameters = [parameter.to("cpu") for parameter in trained]
     predict = felloe.function(lambda images: felloe.argmax(logits(parameters, images), axis=1))
-    images = felloe.tensor(test_images, device=parameters[0].device)
+    images = felloe.tensor(test_images)
     print(f"held-out accuracy: {felloe.mean(predict(images) == test_labels):.3f}")
     if options.save:
         options.save.mkdir(parents=True, exist_ok=True)
-        predict.graph(felloe.Input(felloe.float32, (None, PIXELS), images.device)).save(
-            options.save / "digits.graph"
-        )
+        predict.graph(felloe.Input(felloe.float32, (None, PIXELS))).save(options.save / "digits.graph")
         felloe.save(options.save / "images.npy", images)
         felloe.save(options.save / "predictions.npy", predict(images))
 

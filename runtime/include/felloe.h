@@ -92,9 +92,12 @@ typedef struct FL_SessionOptions FL_SessionOptions;
 FL_API FL_SessionOptions* FL_NewSessionOptions(void);
 FL_API void FL_DeleteSessionOptions(FL_SessionOptions* options);
 /* Empty, or a comma-separated list of "local", "ip:port" and "host:port". A malformed entry is
- * FL_INVALID_ARGUMENT. felloe has no remote execution: FL_NewContext refuses every entry but "local" with
- * FL_UNIMPLEMENTED. */
+ * FL_INVALID_ARGUMENT. For each entry but "local", FL_NewContext connects to a worker through the registered
+ * transport, and is FL_UNIMPLEMENTED if there is none. The local devices are always there. */
 FL_API void FL_SetTarget(FL_SessionOptions* options, const char* target, FL_Status* status);
+/* A setting that the transport gets when it connects, such as a token. */
+FL_API void FL_SetTransportOption(FL_SessionOptions* options, const char* name, const char* value,
+                                  FL_Status* status);
 /* The number of logical CPU devices, from 1 (the default) to 64. */
 FL_API void FL_SetCpuDeviceCount(FL_SessionOptions* options, int count, FL_Status* status);
 /* If not 0, ops check their arguments and return, and a background thread runs their kernels in order. */
@@ -119,7 +122,9 @@ FL_API FL_StringList* FL_ContextTakeOpLog(FL_Context* context, FL_Status* status
 
 /* ---- Devices. Any thread. ----
  * A device is named in full, "/job:localhost/replica:0/task:0/device:CPU:0", or as "cpu:0", "gpu:0", "cpu" or
- * "gpu". Where a call takes a name, null means "cpu:0". Naming an absent GPU is FL_UNAVAILABLE. */
+ * "gpu". Where a call takes a name, null means "cpu:0". Naming an absent GPU is FL_UNAVAILABLE.
+ * The devices of a context's Nth worker, from 0, are "/job:worker/replica:0/task:N/device:CPU:0" and so on.
+ */
 
 typedef struct FL_DeviceList FL_DeviceList;
 
@@ -131,7 +136,7 @@ FL_API int FL_DeviceListCount(const FL_DeviceList* list);
 FL_API const char* FL_DeviceListName(const FL_DeviceList* list, int index, FL_Status* status);
 FL_API const char* FL_DeviceListType(const FL_DeviceList* list, int index, FL_Status* status);
 FL_API int64_t FL_DeviceListMemoryBytes(const FL_DeviceList* list, int index, FL_Status* status);
-/* Borrowed: why the list has no GPU; empty if it has one. */
+/* Borrowed: why this process has no GPU; empty if it has one. */
 FL_API const char* FL_DeviceListNoGpuReason(const FL_DeviceList* list);
 
 /* ---- Tensors. Any thread. ----
@@ -162,7 +167,7 @@ FL_API int64_t FL_TensorByteCount(const FL_Tensor* tensor);
 FL_API const char* FL_TensorDevice(const FL_Tensor* tensor);
 /* Whether the tensor stands for a value of a graph, and so has no elements. */
 FL_API int FL_TensorIsSymbolic(const FL_Tensor* tensor);
-/* Whether the tensor comes from an asynchronous context, so that using it may wait. */
+/* Whether the tensor comes from an asynchronous context or is on a worker, so that using it may wait. */
 FL_API int FL_TensorIsDeferred(const FL_Tensor* tensor);
 /* Waits for the op that made the tensor, and reports its error or that of an op before it. */
 FL_API void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status);
@@ -181,7 +186,8 @@ struct DLManagedTensorVersioned;
 FL_API FL_Tensor* FL_TensorFromDLPack(struct DLManagedTensorVersioned* source, FL_Status* status);
 /* Owned: call its deleter. Waits until the elements are written, so that any stream may read them. */
 FL_API struct DLManagedTensorVersioned* FL_TensorToDLPack(FL_Tensor* tensor, FL_Status* status);
-/* Writes the DLDeviceType and the number of the tensor's device. */
+/* Writes the DLDeviceType and the number of the tensor's device. A worker's is kDLExtDev, and shares nothing.
+ */
 FL_API void FL_TensorDLPackDevice(const FL_Tensor* tensor, int32_t* type, int32_t* number);
 
 /* ---- Ops. Any thread. ----
@@ -201,7 +207,8 @@ FL_API void FL_TensorDLPackDevice(const FL_Tensor* tensor, int32_t* type, int32_
  *   unslice (sums slices, put back among zeros)      length, start, stop, step for each axis of each input
  *   scatter_add (sums what take took)                axis, length
  *   arange (its inputs are the start and the step)   length
- *   to_device                                        0 for CPU or 1 for GPU, number
+ *   to_device                                        0 for CPU or 1 for GPU, number (for a worker, call
+ *                                                    FL_TensorToDevice)
  */
 
 typedef struct FL_Op FL_Op; /* Static: never deleted. */
@@ -387,6 +394,44 @@ FL_API void FL_ParallelStart(FL_ParallelDevice* device, FL_ParallelTaskFn task, 
 FL_API FL_ParallelTensor* FL_ParallelJoin(FL_ParallelDevice* device, FL_Status* status);
 /* Whether this thread's task has been cancelled, for long tasks that run no ops. */
 FL_API int FL_IsCancelled(void);
+
+/* ---- Transports: how contexts reach workers. Any thread. ----
+ * felloe checks each op and works out its result's shape, so a transport only has to pass work on, in order.
+ */
+
+#define FL_TRANSPORT_ABI_VERSION 1
+
+/* Every function is required, may be called from several threads at once, and gets a clear status. felloe
+ * numbers the tensors, and never uses a number twice. `upload` and `execute` may return before the work is
+ * done; its failure then belongs to the tensor, and to all that is computed from it. */
+typedef struct FL_Transport {
+  uint32_t abi_version; /* FL_TRANSPORT_ABI_VERSION */
+  uint32_t size;        /* sizeof(FL_Transport) */
+  void* state;
+  /* Returns a connection of the plugin's own. `settings` has a name and then a value for each option. */
+  void* (*connect)(void* state, const char* address, const char* const* settings, int setting_count,
+                   FL_Status* status);
+  /* Called once, when the context and its tensors on the worker have all gone. */
+  void (*disconnect)(void* connection);
+  /* Borrowed: the worker's name for a device, such as "CPU:0" or "GPU:1"; null past the last. */
+  const char* (*device)(void* connection, int index, int64_t* memory_bytes);
+  /* Makes a tensor of `bytes` row-major bytes. */
+  void (*upload)(void* connection, uint64_t tensor, int device, FL_DType dtype, const int64_t* shape,
+                 int rank, const void* data, int64_t bytes, FL_Status* status);
+  /* Makes a tensor as FL_Execute would. "to_device" has no attributes here, and moves its input to `device`.
+   */
+  void (*execute)(void* connection, uint64_t tensor, int device, const char* op, const uint64_t* inputs,
+                  int input_count, const int64_t* attributes, int attribute_count, FL_Status* status);
+  /* Waits for a tensor and reports its failure. Unless `bytes` is 0, also copies all its elements to `data`.
+   */
+  void (*download)(void* connection, uint64_t tensor, void* data, int64_t bytes, FL_Status* status);
+  /* Must not wait for the worker. The tensor may be one whose making failed. */
+  void (*release)(void* connection, uint64_t tensor);
+} FL_Transport;
+
+/* Copies the table. It stays for the life of the process, and so must `state`. Another version or size is
+ * FL_FAILED_PRECONDITION, and a second transport FL_ALREADY_EXISTS. */
+FL_API void FL_RegisterTransport(const FL_Transport* table, FL_Status* status);
 
 /* ---- Filesystems. Any thread. ----
  * A URI is "scheme://..." or a local path. A build without this layer answers FL_UNIMPLEMENTED. */

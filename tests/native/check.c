@@ -27,7 +27,7 @@ double value_of(FL_Tensor* scalar) {
 }
 
 int main(int argc, char** argv) {
-  const Case* groups[] = {kBasicCases, kGraphCases, kParallelCases, kFileCases};
+  const Case* groups[] = {kBasicCases, kGraphCases, kParallelCases, kFileCases, kRemoteCases};
   int ran = 0;
   status = FL_NewStatus();
   context = FL_NewContext(NULL, status);

@@ -31,4 +31,4 @@ typedef struct {
 } Case;
 
 /* Each ends with an empty entry. */
-extern const Case kBasicCases[], kGraphCases[], kParallelCases[], kFileCases[];
+extern const Case kBasicCases[], kGraphCases[], kParallelCases[], kFileCases[], kRemoteCases[];

@@ -58,10 +58,16 @@ def test_a_malformed_target_entry_is_quoted(entry):
         felloe.Context(f"local,localhost:1,{entry}")
 
 
-@pytest.mark.parametrize("entry", ["127.0.0.1:2222", "[::1]:2222", "localhost:65535"])
-def test_a_remote_target_is_unimplemented(entry):
-    with pytest.raises(errors.UnimplementedError, match=re.escape(f"'{entry}'")):
-        felloe.Context(f"local,{entry}")
+def test_a_remote_target_needs_grpc(run_python):
+    output = run_python("""
+        import sys, felloe
+        sys.modules["grpc"] = None
+        try:
+            felloe.Context("local,[::1]:2222")
+        except NotImplementedError as error:
+            print(error)
+    """)
+    assert "pip install 'felloe[remote]'" in output
 
 
 def test_devices_have_a_name_a_type_and_memory():

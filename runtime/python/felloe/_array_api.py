@@ -96,7 +96,7 @@ def result_type(*arrays_and_dtypes: Tensor | DTypeLike | float) -> DType:
 
 def can_cast(from_: Tensor | DTypeLike, to: DTypeLike, /) -> bool:
     """Whether promotion leads from the one dtype to the other."""
-    return result_type(from_, to) == to
+    return result_type(from_, to) == as_dtype(to)
 
 
 class __array_namespace_info__:

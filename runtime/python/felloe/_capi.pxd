@@ -7,6 +7,7 @@ cdef extern from "felloe.h" nogil:
         FL_MAX_RANK
         FL_ANY_BATCH
         FL_FILESYSTEM_ABI_VERSION
+        FL_TRANSPORT_ABI_VERSION
 
     enum:
         FL_OK
@@ -66,6 +67,29 @@ cdef extern from "felloe.h" nogil:
             void* state, const char* uri, const void* data, int64_t count, FL_Status* status
         ) noexcept
 
+    ctypedef struct FL_Transport:
+        uint32_t abi_version
+        uint32_t size
+        void* state
+        void* (*connect)(
+            void* state, const char* address, const char* const* settings, int setting_count,
+            FL_Status* status
+        ) noexcept
+        void (*disconnect)(void* connection) noexcept
+        const char* (*device)(void* connection, int index, int64_t* memory_bytes) noexcept
+        void (*upload)(
+            void* connection, uint64_t tensor, int device, FL_DType dtype, const int64_t* shape, int rank,
+            const void* data, int64_t size, FL_Status* status
+        ) noexcept
+        void (*execute)(
+            void* connection, uint64_t tensor, int device, const char* op, const uint64_t* inputs,
+            int input_count, const int64_t* attributes, int attribute_count, FL_Status* status
+        ) noexcept
+        void (*download)(
+            void* connection, uint64_t tensor, void* data, int64_t size, FL_Status* status
+        ) noexcept
+        void (*release)(void* connection, uint64_t tensor) noexcept
+
     ctypedef struct FL_BlockCacheStats:
         int64_t bytes, blocks, hits, fetches
 
@@ -94,6 +118,10 @@ cdef extern from "felloe.h" nogil:
     FL_SessionOptions* FL_NewSessionOptions()
     void FL_DeleteSessionOptions(FL_SessionOptions* options)
     void FL_SetTarget(FL_SessionOptions* options, const char* target, FL_Status* status)
+    void FL_SetTransportOption(
+        FL_SessionOptions* options, const char* name, const char* value, FL_Status* status
+    )
+    void FL_RegisterTransport(const FL_Transport* table, FL_Status* status)
     void FL_SetCpuDeviceCount(FL_SessionOptions* options, int count, FL_Status* status)
     void FL_SetAsynchronous(FL_SessionOptions* options, int enabled)
     void FL_SetInterruptCheck(FL_SessionOptions* options, int (*check)(void* state) noexcept, void* state)

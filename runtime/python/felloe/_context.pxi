@@ -28,9 +28,15 @@ cdef Py_ssize_t entered_count = 0
 
 
 cdef class Context:
-    """Where ops run. Inside ``with context:`` the thread uses it in place of the default one."""
+    """Where ops run. Inside ``with context:`` the thread uses it in place of the default one.
 
-    def __cinit__(self, target="", *, int cpu_devices=1, bint asynchronous=False):
+    `target` lists workers whose devices it adds. The last three arguments are for reaching those.
+    """
+
+    def __cinit__(
+        self, target="", *, int cpu_devices=1, bint asynchronous=False, token=None, tls_roots=None,
+        timeout=None
+    ):
         cdef Status status = Status()
         cdef c.FL_SessionOptions* options = c.FL_NewSessionOptions()
         if options == NULL:
@@ -38,6 +44,11 @@ cdef class Context:
         try:
             c.FL_SetTarget(options, encode(target), status.handle)
             status.check()
+            if ":" in target:
+                settings = package_module("_client").prepare(token, tls_roots, timeout)
+                for name, value in settings.items():
+                    c.FL_SetTransportOption(options, encode(name), encode(value), status.handle)
+                    status.check()
             c.FL_SetCpuDeviceCount(options, cpu_devices, status.handle)
             status.check()
             c.FL_SetAsynchronous(options, asynchronous)

@@ -1,3 +1,4 @@
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, final
 
@@ -8,7 +9,16 @@ from felloe._typing import Data, DTypeLike, Shape
 
 @disjoint_base
 class Context:
-    def __new__(cls, target: str = "", *, cpu_devices: int = 1, asynchronous: bool = False) -> Self: ...
+    def __new__(
+        cls,
+        target: str = "",
+        *,
+        cpu_devices: int = 1,
+        asynchronous: bool = False,
+        token: str | None = None,
+        tls_roots: str | os.PathLike[str] | None = None,
+        timeout: float | None = None,
+    ) -> Self: ...
     def __enter__(self) -> Self: ...
     def __exit__(self, *exception: object) -> None: ...
     def log_ops(self, enabled: bool = True) -> None: ...
@@ -114,9 +124,13 @@ class Tensor(Operand):
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any: ...
+    def _elements(self) -> bytearray: ...
     def _items_at(self, positions: Iterable[Iterable[int]]) -> list[Any]: ...
 
 def tensor(data: Data, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor: ...
+def from_bytes(
+    data: bytes | bytearray | memoryview, dtype: int, shape: Iterable[int], device: str | None
+) -> Tensor: ...
 def from_dlpack(x: object, /, *, device: str | None = None, copy: bool | None = None) -> Tensor: ...
 def full(
     shape: Shape, fill_value: Data, dtype: DTypeLike | None = None, device: str | None = None

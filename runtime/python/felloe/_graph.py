@@ -62,8 +62,8 @@ class Graph:
         return self._program.to_bytes()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # As with a tensor, a logical CPU device may not exist where the graph is loaded.
-        device = next((each.device for each in self.inputs if "GPU" in each.device), "cpu")
+        # As with a tensor, a logical CPU device or a worker may not exist where the graph is loaded.
+        device = next((each for each in self._devices if "localhost" in each and "GPU" in each), "cpu")
         return Graph.from_bytes, (self.to_bytes(), device)
 
     @staticmethod

@@ -44,7 +44,7 @@ def build_info() -> BuildInfo:
 
 
 def devices() -> list[Device]:
-    """The devices of the current context: its CPUs, then any GPUs."""
+    """The devices of the current context: its CPUs, any GPUs, and then those of its workers."""
     found = []
     for name, kind, memory_bytes in _core.list_devices()[0]:
         device = Device(name)

@@ -196,8 +196,8 @@ cdef class Tensor(Operand):
         return f"Tensor({elements}, shape={self.shape}, dtype={self.dtype}, device={device})"
 
     def __reduce__(self):
-        # A logical CPU device may not exist where the tensor is loaded.
-        device = self.device if "GPU" in self.device else None
+        # A logical CPU device or a worker may not exist where the tensor is loaded.
+        device = self.device if "localhost" in self.device and "GPU" in self.device else None
         return from_bytes, (self._elements(), c.FL_TensorDType(self.handle), self.shape, device)
 
     def __array_namespace__(self, /, *, api_version=None):

@@ -3,7 +3,7 @@
 
 #include "api/guard.h"
 #include "core/context.h"
-#include "core/tensor.h"
+#include "core/remote.h"
 #include "cpu/cpu.h"
 
 using namespace felloe;
@@ -65,6 +65,18 @@ void FL_SetTarget(FL_SessionOptions* options, const char* target, FL_Status* sta
   guard(status, [&] { FL_REQUIRED(options)->set_target(FL_REQUIRED(target)); });
 }
 
+void FL_SetTransportOption(FL_SessionOptions* options, const char* name, const char* value,
+                           FL_Status* status) {
+  guard(status, [&] {
+    std::vector<std::string>& settings = FL_REQUIRED(options)->transport_settings;
+    settings.insert(settings.end(), {std::string(FL_REQUIRED(name)), std::string(FL_REQUIRED(value))});
+  });
+}
+
+void FL_RegisterTransport(const FL_Transport* table, FL_Status* status) {
+  guard(status, [&] { register_transport(*FL_REQUIRED(table)); });
+}
+
 void FL_SetCpuDeviceCount(FL_SessionOptions* options, int count, FL_Status* status) {
   guard(status, [&] {
     if (count < 1 || count > kMaxCpuDevices)
@@ -95,6 +107,9 @@ FL_DeviceList* FL_ContextListDevices(FL_Context* context, FL_Status* status) {
   return guard(status, [&] {
     std::vector<Device> devices(&cpu_device(), &cpu_device() + FL_REQUIRED(context)->cpu_devices);
     devices.insert(devices.end(), gpus().devices.begin(), gpus().devices.end());
+    for (const auto& worker : context->workers) {
+      for (const Device* device : worker->devices) devices.push_back(*device);
+    }
     return new FL_DeviceList{std::move(devices), gpus().why_none};
   });
 }

@@ -4,6 +4,7 @@
 #include "api/guard.h"
 #include "core/dispatch.h"
 #include "core/layout.h"
+#include "core/remote.h"
 
 using namespace felloe;
 
@@ -21,6 +22,7 @@ void check_bytes(const Spec& spec, const void* data, size_t bytes) {
 
 void await_device(const Tensor& tensor) {
   await_elements(tensor);
+  if (tensor.device->is_remote()) return download(tensor, nullptr);
   tensor.device->check(tensor.device->backend->synchronize(tensor.device->number));
 }
 
@@ -94,7 +96,7 @@ int64_t FL_TensorElementCount(const FL_Tensor* tensor) { return tensor->size; }
 int64_t FL_TensorByteCount(const FL_Tensor* tensor) { return tensor->bytes(); }
 const char* FL_TensorDevice(const FL_Tensor* tensor) { return tensor->device->name.c_str(); }
 int FL_TensorIsSymbolic(const FL_Tensor* tensor) { return tensor->graph != nullptr; }
-int FL_TensorIsDeferred(const FL_Tensor* tensor) { return tensor->completion != nullptr; }
+int FL_TensorIsDeferred(const FL_Tensor* tensor) { return tensor->completion || tensor->device->is_remote(); }
 
 void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status) {
   guard(status, [&] { await_device(*FL_REQUIRED(tensor)); });
@@ -133,7 +135,10 @@ FL_Tensor* FL_TensorFromDLPack(DLManagedTensorVersioned* source, FL_Status* stat
 
 DLManagedTensorVersioned* FL_TensorToDLPack(FL_Tensor* tensor, FL_Status* status) {
   return guard(status, [&] {
-    await_device(*FL_REQUIRED(tensor));
+    if (FL_REQUIRED(tensor)->device->is_remote())
+      fail(FL_FAILED_PRECONDITION, "the memory of ", tensor->device->name,
+           " cannot be shared; move the tensor to 'cpu' first");
+    await_device(*tensor);
     int32_t type, number;
     FL_TensorDLPackDevice(tensor, &type, &number);
     const DLTensor description = {tensor->data,
@@ -154,7 +159,9 @@ DLManagedTensorVersioned* FL_TensorToDLPack(FL_Tensor* tensor, FL_Status* status
 }
 
 void FL_TensorDLPackDevice(const FL_Tensor* tensor, int32_t* type, int32_t* number) {
-  *type = tensor->device->is_gpu ? gpus().dlpack_device_type : kDLCPU;
+  *type = tensor->device->is_gpu        ? gpus().dlpack_device_type
+          : tensor->device->is_remote() ? kDLExtDev
+                                        : kDLCPU;
   *number = tensor->device->is_gpu ? tensor->device->number : 0;
 }
 

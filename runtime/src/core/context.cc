@@ -5,6 +5,7 @@
 #include <charconv>
 #include <utility>
 
+#include "core/remote.h"
 #include "core/worker.h"
 
 using namespace felloe;
@@ -52,6 +53,10 @@ bool is_host_and_port(std::string_view entry) {
          is_host(entry.substr(0, colon));
 }
 
+bool is_on_a_worker(std::string_view device) {
+  return device.substr(0, kWorkerPrefix.size()) == kWorkerPrefix;
+}
+
 std::string_view trim(std::string_view text) {
   const size_t first = text.find_first_not_of(" \t\r\n");
   return first == kNowhere ? "" : text.substr(first, text.find_last_not_of(" \t\r\n") + 1 - first);
@@ -60,17 +65,17 @@ std::string_view trim(std::string_view text) {
 }  // namespace
 
 void FL_SessionOptions::set_target(std::string_view target) {
-  std::string_view remote;
+  std::vector<std::string> remote;
   if (!trim(target).empty()) {
     for (std::string_view entry : split(target, ',')) {
       entry = trim(entry);
       if (entry == "local") continue;
       if (!is_host_and_port(entry))
         invalid("target entry '", entry, "' is not 'local', 'ip:port' or 'host:port'");
-      if (remote.empty()) remote = entry;
+      remote.emplace_back(entry);
     }
   }
-  remote_entry = remote;
+  workers = std::move(remote);
 }
 
 struct FL_Context::Log {
@@ -84,16 +89,15 @@ FL_Context::FL_Context(const FL_SessionOptions& chosen)
       cpu_devices(chosen.cpu_devices),
       background(chosen.asynchronous ? std::make_unique<Worker>() : nullptr),
       log_(std::make_unique<Log>()) {
-  if (!options.remote_entry.empty()) {
-    fail(FL_UNIMPLEMENTED, "target entry '", options.remote_entry,
-         "' is remote, and felloe runs only in this process; use 'local'");
-  }
+  for (const std::string& address : options.workers)
+    workers.push_back(
+        Connection::open(address, static_cast<int>(workers.size()), options.transport_settings));
 }
 
 FL_Context::~FL_Context() = default;
 
-const Device& FL_Context::device(DeviceId id) const {
-  if (id.is_gpu) return gpu_device(id.number);
+const Device& FL_Context::local_device(DeviceId id) const {
+  if (id.kind == DeviceId::kGpu) return gpu_device(id.number);
   if (id.number < 0 || id.number >= cpu_devices) {
     invalid("there is no cpu:", id.number, "; the last is cpu:", cpu_devices - 1,
             ". Make a context with more CPU devices, or a parallel device that names it");
@@ -101,15 +105,35 @@ const Device& FL_Context::device(DeviceId id) const {
   return cpu_device(static_cast<int>(id.number));
 }
 
-const Device& FL_Context::device(const char* name) const {
-  return name ? device(parse_device_name(name)) : cpu_device();
+const Device& FL_Context::worker_device(std::string_view name) const {
+  std::vector<std::string> known;
+  for (const auto& worker : workers) {
+    for (const Device* device : worker->devices) {
+      if (device->name == name) return *device;
+      known.push_back(device->name);
+    }
+  }
+  if (known.empty())
+    invalid("there is no ", name, " in this context; use the context whose target names that worker");
+  invalid("there is no ", name, "; the workers' devices are ", comma_separated(known));
 }
 
-void FL_Context::add_cpu_devices_up_to(int64_t number) {
-  if (number >= kMaxCpuDevices)
-    invalid("there is no cpu:", number, "; the limit is ", kMaxCpuDevices, " CPU devices");
-  int count = cpu_devices;
-  while (count <= number && !cpu_devices.compare_exchange_weak(count, static_cast<int>(number) + 1)) continue;
+const Device& FL_Context::device(const char* name) const {
+  if (!name) return cpu_device();
+  return is_on_a_worker(name) ? worker_device(name) : local_device(parse_device_name(name));
+}
+
+const Device& FL_Context::device_on_demand(const char* name) {
+  if (is_on_a_worker(name)) return worker_device(name);
+  const DeviceId id = parse_device_name(name);
+  if (id.kind == DeviceId::kCpu) {
+    if (id.number >= kMaxCpuDevices)
+      invalid("there is no cpu:", id.number, "; the limit is ", kMaxCpuDevices, " CPU devices");
+    int count = cpu_devices;
+    while (count <= id.number && !cpu_devices.compare_exchange_weak(count, static_cast<int>(id.number) + 1))
+      continue;
+  }
+  return local_device(id);
 }
 
 void FL_Context::append_to_log(const char* name) {

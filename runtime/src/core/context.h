@@ -6,7 +6,8 @@
 #include "core/device.h"
 
 struct FL_SessionOptions {
-  std::string remote_entry;  // The first entry of the target that is not "local".
+  std::vector<std::string> workers;             // The entries of the target that are not "local".
+  std::vector<std::string> transport_settings;  // A name and then a value for each.
   int cpu_devices = 1;
   bool asynchronous = false;
   int (*interrupt_check)(void* state) = nullptr;
@@ -40,10 +41,10 @@ struct FL_Context : std::enable_shared_from_this<FL_Context> {
   explicit FL_Context(const FL_SessionOptions& options);
   ~FL_Context();
 
-  const felloe::Device& device(felloe::DeviceId id) const;
   // Null means the first CPU.
   const felloe::Device& device(const char* name) const;
-  void add_cpu_devices_up_to(int64_t number);
+  // If it names a logical CPU device that the context lacks, adds that first.
+  const felloe::Device& device_on_demand(const char* name);
   bool interrupted() const {
     return options.interrupt_check && options.interrupt_check(options.interrupt_state);
   }
@@ -57,10 +58,13 @@ struct FL_Context : std::enable_shared_from_this<FL_Context> {
   std::atomic<int> cpu_devices;
   std::atomic<bool> logging{false};
   const std::unique_ptr<felloe::Worker> background;  // Set if asynchronous.
-  std::shared_ptr<FL_Context> handle;                // The C caller's reference.
+  std::vector<std::shared_ptr<felloe::Connection>> workers;
+  std::shared_ptr<FL_Context> handle;  // The C caller's reference.
 
  private:
   struct Log;
+  const felloe::Device& local_device(felloe::DeviceId id) const;
+  const felloe::Device& worker_device(std::string_view name) const;
   void append_to_log(const char* name);
   const std::unique_ptr<Log> log_;
 };

@@ -16,7 +16,12 @@ namespace {
 constexpr std::string_view kNamePrefix = "/job:localhost/replica:0/task:0/device:";
 
 Device make_device(bool is_gpu, int number, int64_t memory_bytes, const Backend* backend) {
-  return {join({kNamePrefix, is_gpu ? "GPU:" : "CPU:", number}), is_gpu, number, memory_bytes, backend};
+  return {join({kNamePrefix, is_gpu ? "GPU:" : "CPU:", number}),
+          {is_gpu ? DeviceId::kGpu : DeviceId::kCpu, number},
+          is_gpu,
+          number,
+          memory_bytes,
+          backend};
 }
 
 const Device* make_cpu_devices() {
@@ -102,8 +107,9 @@ const Device& gpu_device(int64_t number) {
 DeviceId parse_device_name(std::string_view name) {
   std::string_view rest = name;
   remove_prefix(rest, kNamePrefix) || remove_prefix(rest, "/device:") || remove_prefix(rest, "/");
-  DeviceId id = {remove_prefix(rest, "gpu") || remove_prefix(rest, "GPU"), 0};
-  if (id.is_gpu || remove_prefix(rest, "cpu") || remove_prefix(rest, "CPU")) {
+  const bool is_gpu = remove_prefix(rest, "gpu") || remove_prefix(rest, "GPU");
+  DeviceId id = {is_gpu ? DeviceId::kGpu : DeviceId::kCpu, 0};
+  if (is_gpu || remove_prefix(rest, "cpu") || remove_prefix(rest, "CPU")) {
     if (rest.empty()) return id;
     if (remove_prefix(rest, ":")) {
       const auto [end, problem] = std::from_chars(rest.data(), rest.data() + rest.size(), id.number);

@@ -1,6 +1,8 @@
 // Devices belong to the process and are never destroyed, so tensors hold plain pointers to them.
 #pragma once
 
+#include <memory>
+
 #include "core/error.h"
 #include "kernels/backend.h"
 
@@ -8,16 +10,29 @@ namespace felloe {
 
 constexpr int kMaxCpuDevices = 64;
 
+constexpr std::string_view kWorkerPrefix = "/job:worker/replica:0/task:";
+
+class Connection;
+
+// The attributes of to_device.
+struct DeviceId {
+  enum Kind : int64_t { kCpu, kGpu, kRemote } kind;
+  int64_t number;
+};
+
 struct Device {
   std::string name;
-  bool is_gpu;
-  int number;
+  DeviceId id;
+  bool is_gpu;  // Of this process.
+  int number;   // Among the backend's devices, or the worker's.
   int64_t memory_bytes;
-  const Backend* backend;
+  const Backend* backend;  // Null for a worker's device.
+  std::weak_ptr<Connection> connection = {};
 
-  const char* type() const { return is_gpu ? "GPU" : "CPU"; }
+  const char* type() const { return name.find("device:GPU") != std::string::npos ? "GPU" : "CPU"; }
   // Whether this process can read the device's memory.
-  bool is_host() const { return !is_gpu; }
+  bool is_host() const { return id.kind == DeviceId::kCpu; }
+  bool is_remote() const { return id.kind == DeviceId::kRemote; }
   void check(Failure failure) const {
     if (failure) fail(FL_INTERNAL, name, " failed: ", failure);
   }
@@ -31,15 +46,11 @@ struct Gpus {
   std::string why_none;  // Last, as working it out fills in the others.
 };
 
-struct DeviceId {
-  bool is_gpu;
-  int64_t number;
-};
-
 const Device& cpu_device(int number = 0);
 // Loads the GPU library at the first call.
 const Gpus& gpus();
 const Device& gpu_device(int64_t number);
+// For a device of this process.
 DeviceId parse_device_name(std::string_view name);
 
 // The path of a library that is installed beside this one.

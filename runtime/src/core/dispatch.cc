@@ -2,6 +2,7 @@
 
 #include "autodiff/tape.h"
 #include "core/layout.h"
+#include "core/remote.h"
 #include "core/worker.h"
 #include "graph/graph.h"
 
@@ -93,6 +94,10 @@ Ref make_result(const Call& call, const Spec& result, bool* is_view) try {
 }
 
 Ref execute(Context& context, const Call& call, const Spec& result) {
+  if (result.device->is_remote() || call.input().device->is_remote()) {
+    context.log_op(call.op.name);
+    return execute_remotely(call, result);
+  }
   bool is_view = false;
   Ref output = make_result(call, result, &is_view);
   context.log_op(call.op.name);
@@ -133,7 +138,7 @@ Ref dispatch(Context& context, const Op& op, Inputs inputs, Attributes attribute
 
 Ref move_to(Context& context, Tensor& tensor, const Device& device) {
   if (tensor.device == &device) return Ref(&tensor);
-  return dispatch(context, op_named("to_device"), {&tensor}, {device.is_gpu, device.number});
+  return dispatch(context, op_named("to_device"), {&tensor}, {device.id.kind, device.id.number});
 }
 
 }  // namespace felloe

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "core/loop_nest.h"
+#include "core/remote.h"
 #include "kernels/functors.h"
 
 namespace felloe {
@@ -128,7 +129,9 @@ void transfer(Tensor& source, Tensor& output) {
 
 Ref on_device(Tensor& source, const Device& device) {
   if (source.device == &device) return Ref(&source);
-  if (!source.device->is_gpu && !device.is_gpu) {
+  if (device.is_remote())
+    return upload({source.dtype, &device, source.shape}, dense(*on_device(source, cpu_device()))->data);
+  if (source.device->is_host() && device.is_host()) {
     Ref alias = alias_of(source);
     alias->device = &device;
     return alias;
@@ -143,6 +146,7 @@ Ref from_host(const Spec& spec, const void* data) {
   if (spec.dtype == DType::kBool && device.is_gpu) {
     return on_device(*from_host({spec.dtype, &cpu_device(), spec.shape}, data), device);
   }
+  if (device.is_remote()) return upload(spec, data);
   Ref tensor = allocate(spec);
   if (spec.dtype == DType::kBool) {
     // Any byte but 0 and 1 would be an invalid bool.
@@ -156,11 +160,20 @@ Ref from_host(const Spec& spec, const void* data) {
 
 void to_host(Tensor& source, void* data) {
   const Device& device = *source.device;
+  if (device.is_remote()) return download(source, data);
   if (source.size == 0) return;
   device.check(device.backend->download(device.number, data, dense(source)->data, source.bytes()));
 }
 
 void element_to_host(Tensor& source, Span<int64_t> position, void* data) {
+  if (source.device->is_remote()) {
+    std::vector<int64_t> items;
+    for (int64_t index : position) items.insert(items.end(), {index, 0, 0});
+    if (source.size == 1) return download(source, data);
+    return download(
+        *execute_remotely({op_named("index"), {&source}, items}, {source.dtype, source.device, Dims()}),
+        data);
+  }
   int64_t offset = 0;
   for (int axis = 0; axis < source.rank(); ++axis) offset += position[axis] * source.strides[axis];
   const Device& device = *source.device;

@@ -159,7 +159,7 @@ class ProgramReader {
         compound.programs.push_back(program(depth + 1, {}));
       return graph.add(std::make_shared<Compound>(std::move(compound)), inputs);
     }
-    if (name == "to_device") attributes = {device_.is_gpu, device_.number};
+    if (name == "to_device") attributes = {device_.id.kind, device_.id.number};
     return {dispatch(context_, op_named(name), inputs, attributes)};
   }
 

@@ -1,5 +1,6 @@
 // Ops that rearrange or move elements. Most are views, and cost the same at any size.
 #include "core/layout.h"
+#include "core/remote.h"
 #include "ops/value.h"
 
 namespace felloe {
@@ -95,7 +96,11 @@ void infer_to_device(const Call& call, Inferred& result) {
   call.expect_attributes(2);
   const int64_t number = call.attributes[1];
   if (!call.attributes[0] && (number < 0 || number >= kMaxCpuDevices)) invalid("there is no cpu:", number);
-  result.device = call.attributes[0] ? &gpu_device(number) : &cpu_device(static_cast<int>(number));
+  if (call.attributes[0] == DeviceId::kRemote) {
+    result.device = &remote_device(number);
+  } else {
+    result.device = call.attributes[0] ? &gpu_device(number) : &cpu_device(static_cast<int>(number));
+  }
   result.shape = call.input().shape;
 }
 

@@ -16,9 +16,7 @@ std::vector<const Device*> find_devices(Context& context, Span<const char*> name
   if (names.size() == 0) invalid("a parallel device needs at least one device");
   std::vector<const Device*> devices;
   for (const char* name : names) {
-    const DeviceId id = parse_device_name(name);
-    if (!id.is_gpu) context.add_cpu_devices_up_to(id.number);
-    const Device* device = &context.device(id);
+    const Device* device = &context.device_on_demand(name);
     if (std::count(devices.begin(), devices.end(), device))
       invalid("a parallel device cannot have ", device->name, " twice");
     devices.push_back(device);
