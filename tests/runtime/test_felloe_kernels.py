@@ -131,7 +131,7 @@ def test_blas_is_loaded_by_the_first_large_product(run_python):
         loaded = lambda: "libscipy_openblas" in open("/proc/self/maps").read()
         felloe.ones((2, 2)) @ felloe.ones((2, 2))
         assert not loaded()
-        felloe.ones((64, 64)) @ felloe.ones((64, 64))
+        felloe.ones((600, 64)) @ felloe.ones((64, 64))
         assert loaded()
     """)
 
@@ -158,7 +158,7 @@ def test_children_forked_during_products_can_multiply(run_python):
 
         def multiply():
             while not stop.is_set():
-                a @ a
+                a.T @ a
 
         threading.Thread(target=multiply).start()
         children = []
@@ -166,7 +166,7 @@ def test_children_forked_during_products_can_multiply(run_python):
             children.append(os.fork())
             if children[-1] == 0:
                 signal.alarm(60)
-                os._exit(0 if felloe.all(a @ a == 200) else 1)
+                os._exit(0 if felloe.all(a.T @ a == 200) else 1)
             time.sleep(0.0005)
         stop.set()
         assert [os.waitpid(child, 0)[1] for child in children] == [0] * 20
@@ -264,3 +264,18 @@ def test_many_small_products(side, threads):
 def test_deep_matmul_with_a_small_output(m, k, n, device):
     a, b = (random.integers(-4, 5, shape).astype("float32") for shape in ((2, k, m), (2, k, n)))
     np.testing.assert_array_equal((felloe.tensor(a, device=device).mT @ b).numpy(), a.mT @ b)
+
+
+@pytest.mark.parametrize("limit", ["", "avx2", "sse2"])
+def test_products_whose_edges_cut_through_tiles(limit, run_python):
+    script = """
+        import felloe, itertools, numpy as np
+        felloe.set_thread_count(3)
+        random = np.random.default_rng(0)
+        for dtype in ("bool", "int32", "int64", "float32", "float64"):
+            for m, k, n in itertools.product((5, 13, 200), (3, 97, 200), (2, 17, 64, 131)):
+                a, b = (random.integers(-9, 9, s) * (random.random(s) < 0.1) for s in ((m, k), (k, n)))
+                a, b = a.astype(dtype), b.astype(dtype)
+                np.testing.assert_array_equal(felloe.matmul(a, b).numpy(), a @ b, strict=True)
+    """
+    run_python(script, env={**os.environ, "FELLOE_CPU_LIMIT": limit})

@@ -2,16 +2,21 @@
 # Making a trace is left to Python, in _tracing.py.
 
 
+ctypedef int64_t[2 + c.FL_MAX_RANK] Signature
+
+
+cdef Py_ssize_t read_signature(Tensor x, int64_t* words) noexcept:
+    """Writes the dtype, the device and the shape, and returns how many bytes they take."""
+    cdef int rank = c.FL_TensorRank(x.handle)
+    words[0], words[1] = c.FL_TensorDType(x.handle), <int64_t>c.FL_TensorDevice(x.handle)
+    memcpy(&words[2], c.FL_TensorShape(x.handle), rank * sizeof(int64_t))
+    return (2 + rank) * sizeof(int64_t)
+
+
 cdef object key_of(leaf):
-    cdef int64_t words[2 + c.FL_MAX_RANK]
-    cdef c.FL_Tensor* handle
-    cdef int rank
+    cdef Signature signature
     if type(leaf) is Tensor:
-        handle = (<Tensor>leaf).handle
-        rank = c.FL_TensorRank(handle)
-        words[0], words[1] = c.FL_TensorDType(handle), <int64_t>c.FL_TensorDevice(handle)
-        memcpy(&words[2], c.FL_TensorShape(handle), rank * sizeof(int64_t))
-        return PyBytes_FromStringAndSize(<char*>words, (2 + rank) * sizeof(int64_t))
+        return PyBytes_FromStringAndSize(<char*>signature, read_signature(leaf, signature))
     if type(leaf).__hash__ is None:
         raise TypeError(
             f"an argument of a traced function must be a tensor or hashable, not {type(leaf).__name__}"
@@ -106,7 +111,7 @@ cdef class Trace:
                 pairs.append((index, -<int64_t>handle if is_held else first))
         return tuple(pairs)
 
-    cdef object run(self, Handles inputs, list leaves):
+    cdef object run(self, tuple inputs, leaves):
         cdef list outputs = self.program.run(inputs)
         if self.is_one_output:
             return outputs[0]
@@ -124,25 +129,48 @@ cdef class Dispatcher:
     """The base of `Function`, which provides `_inline`, `_trace` and `_add_trace`."""
 
     cdef readonly dict _traces
+    # The last trace whose arguments were plain tensors by position, and its key. Most calls are like the last.
+    cdef Trace recent
+    cdef tuple recent_key
 
     def __cinit__(self):
         self._traces = {}
 
     def __call__(self, *args, **kwargs):
+        if not kwargs and self.is_like_recent(args) and c.FL_CurrentGraph() == NULL:
+            # Another thread may replace it during the run.
+            recent = self.recent
+            return recent.run(args, args)
         cdef list leaves = []
         structure = flatten_arguments(args, kwargs, leaves)
         if c.FL_CurrentGraph() != NULL:
             return self._inline(leaves, structure)
         cdef Trace trace = self.find(leaves, structure)
-        cdef Handles inputs = handles_of([leaf for leaf in leaves if type(leaf) is Tensor])
+        cdef tuple inputs = tuple([leaf for leaf in leaves if type(leaf) is Tensor])
         # Only a tape can tell one tensor from an equal one.
         if trace.watched is not None:
-            identities = trace.identities(inputs)
+            identities = trace.identities(handles_of(inputs))
             if identities:
                 if identities not in trace.variants:
                     trace.variants[identities] = self._trace(leaves, structure, dict(identities))
                 trace = trace.variants[identities]
+        elif not kwargs and len(inputs) == len(args) and all([type(each) is Tensor for each in args]):
+            self.recent, self.recent_key = trace, tuple([key_of(each) for each in args])
         return trace.run(inputs, leaves)
+
+    cdef bint is_like_recent(self, tuple args) except -1:
+        cdef Signature signature
+        cdef Py_ssize_t index, size
+        if self.recent is None or len(args) != len(self.recent_key):
+            return False
+        for index in range(len(args)):
+            if type(args[index]) is not Tensor:
+                return False
+            size = read_signature(<Tensor>args[index], signature)
+            key = <bytes>self.recent_key[index]
+            if size != len(key) or memcmp(signature, <char*>key, size) != 0:
+                return False
+        return True
 
     def _trace_for(self, list leaves not None, structure):
         return self.find(leaves, structure)

@@ -2,9 +2,10 @@
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t
-from libc.string cimport memcpy
+from libc.string cimport memcmp, memcpy
 
 from felloe cimport _capi as c
 from felloe._core cimport (
@@ -111,22 +112,31 @@ cdef class Program:
         c.FL_DeleteFunction(self.handle)
 
     def call(self, inputs):
-        return self.run(handles_of(inputs))
+        return self.run(tuple(inputs))
 
     def captures(self, Tensor tensor not None):
         return self.handle != NULL and c.FL_FunctionCaptures(self.handle, tensor.handle) != 0
 
-    cdef list run(self, Handles given):
+    cdef list run(self, tuple inputs):
         cdef Context context = current()
         cdef Status status = borrow_status()
-        cdef Handles outputs = Handles(self.output_count)
-        with nogil:
-            c.FL_FunctionCall(
-                context.handle, self.handle, given.items, given.count, outputs.items, outputs.count,
-                status.handle
-            )
-        return_status(status)
-        return outputs.to_list()
+        cdef int count = len(inputs), index
+        # The inputs, which the tuple keeps alive, and then the outputs.
+        cdef c.FL_Tensor** handles = <c.FL_Tensor**>PyMem_Malloc((count + self.output_count) * sizeof(void*))
+        if handles == NULL:
+            raise MemoryError
+        try:
+            for index in range(count):
+                handles[index] = (<Tensor?>inputs[index]).handle
+            with nogil:
+                c.FL_FunctionCall(
+                    context.handle, self.handle, handles, count, handles + count, self.output_count,
+                    status.handle
+                )
+            return_status(status)
+            return [adopt(handles[count + index]) for index in range(self.output_count)]
+        finally:
+            PyMem_Free(handles)
 
     def ops(self):
         cdef Status status = Status()

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cpu/blocks.h"
+#include "kernels/functors.h"
 
 namespace felloe::cpu {
 namespace {
@@ -16,7 +17,11 @@ Failure map(int, int functor, DType dtype, const MapArgs& args) {
     loop(args.data[0], args.data[1], args.data[2], args.data[3], args.size);
     return nullptr;
   }
-  const Blocks blocks(args, 1, 0, static_cast<int>(larger(args.width[0], args.width[last])));
+  const Blocks blocks(args, 1, 0, static_cast<int>(larger(args.width[0], args.width[last])), true);
+  if (functor == cast_functor(dtype)) {
+    blocks.copy();
+    return nullptr;
+  }
   blocks.for_each(1, [=](char* const* slots, int64_t count) {
     loop(slots[0], slots[1], slots[smaller(2, last)], slots[last], count);
   });
@@ -29,7 +34,7 @@ Failure reduce(int, int reducer, DType dtype, const ReduceArgs& args) {
 }
 
 Failure matmul(int, DType dtype, const MatmulArgs& args) {
-  if (!blas_matmul(dtype, args)) loops().matmul(dtype, args);
+  if (loops().matmul_beats_blas(args) || !blas_matmul(dtype, args)) loops().matmul(dtype, args);
   return nullptr;
 }
 
@@ -49,8 +54,12 @@ void gather_rows(const void* state, int64_t row, int64_t last) {
     const int64_t end = smaller(args.count, position + last - row);
     row += end - position;
     if (args.inner.size == 1) {
-      for (; position < end; ++position, to += kWidth)
+      for (; position < end; ++position, to += kWidth) {
+        constexpr int64_t kAhead = 32;
+        if (position + kAhead < end)
+          __builtin_prefetch(table + args.offset_of_index(position + kAhead) * kWidth);
         std::memcpy(to, table + args.offset_of_index(position) * kWidth, kWidth);
+      }
     }
     for (; position < end; ++position) {
       const char* entry = table + args.offset_of_index(position) * kWidth;

@@ -16,18 +16,28 @@ constexpr int kMaxRegisters = 96;
 template <int kCapacity>
 class Blocks {
  public:
-  // The first `outputs` operands are written. No operand or register has elements wider than `widest`.
-  Blocks(const LoopNest<kCapacity>& nest, int outputs, int registers, int widest)
+  // The first `outputs` operands are written. No operand or register has elements wider than `widest`. Work
+  // that is a single pass does not come back to a block, so its blocks can be larger.
+  Blocks(const LoopNest<kCapacity>& nest, int outputs, int registers, int widest, bool is_single_pass)
       : nest_(nest),
         outputs_(outputs),
         slots_(nest.operands + registers),
         height_(nest.rank > 1 ? nest.shape[nest.rank - 2] : 1),
         length_(nest.shape[nest.rank - 1]) {
+    bool transposes = false, has_consecutive_rows = true;
+    for (int operand = 0; operand < nest.operands; ++operand) {
+      transposes |=
+          row_stride(operand) != 0 && std::abs(row_stride(operand)) < std::abs(column_stride(operand));
+      has_consecutive_rows &= column_stride(operand) == 1;
+    }
     // A large, nearly square tile uses the whole of each cache line and page of a transposed operand.
-    const bool transposes = height_ > 1 && has_transposed_operand();
-    slot_bytes_ =
-        transposes || slots_ * kSlotBytes > kScratchBytes ? kScratchBytes / slots_ / 64 * 64 : kSlotBytes;
-    const int64_t capacity = slot_bytes_ / widest;
+    slot_bytes_ = transposes ? kScratchBytes : is_single_pass ? 4 * kSlotBytes : kSlotBytes;
+    if (slots_ * slot_bytes_ > kScratchBytes) slot_bytes_ = kScratchBytes / slots_ / 64 * 64;
+    const int64_t capacity = slot_bytes_ >> __builtin_ctz(widest);
+    if (is_single_pass && has_consecutive_rows && length_ >= kLongRow) {
+      columns_ = smaller(length_, kGrain);  // No buffer is used.
+      return;
+    }
     columns_ = smaller(
         length_, transposes ? larger(smaller(capacity, kTransposedColumns), capacity / height_) : capacity);
     if (height_ > 1) rows_ = smaller(height_, capacity / columns_);
@@ -36,30 +46,71 @@ class Blocks {
   // Calls `work(slots, count)` for each block. The slots point at the operands, then at the registers.
   template <class Work>
   void for_each(int64_t cost_per_element, const Work& work) const {
-    if (nest_.size == rows_ * columns_) return run(0, 1, 1, 1, work);
-    const int64_t across = divide_up(length_, columns_), down = divide_up(height_, rows_);
-    parallel_for(nest_.size / (height_ * length_) * down * across, rows_ * columns_ * cost_per_element,
-                 [&](int64_t first, int64_t last) { run(first, last, down, across, work); });
+    share_out(cost_per_element, [&](int64_t first, int64_t last) { run(first, last, work); });
+  }
+
+  // Copies the second operand to the first, through no buffer.
+  void copy() const {
+    share_out(1, [this](int64_t first, int64_t last) {
+      walk(first, last, [this](const Tile& tile) {
+        loops().copy(part_of(0, tile), part_of(1, tile), nest_.width[0], tile.rows, tile.columns);
+      });
+    });
   }
 
  private:
-  static constexpr int kSlotBytes = 2048, kScratchBytes = 64 << 10, kTransposedColumns = 128;
+  static constexpr int kSlotBytes = 2048, kScratchBytes = 64 << 10, kTransposedColumns = 128, kLongRow = 512;
+
+  struct Tile {
+    int64_t offsets[kCapacity];  // Of its plane.
+    int64_t top, left, rows, columns;
+  };
 
   int64_t row_stride(int operand) const {
     return nest_.rank > 1 ? nest_.strides[nest_.rank - 2][operand] : 0;
   }
   int64_t column_stride(int operand) const { return nest_.strides[nest_.rank - 1][operand]; }
 
-  bool has_transposed_operand() const {
-    for (int operand = 0; operand < nest_.operands; ++operand) {
-      if (row_stride(operand) != 0 && std::abs(row_stride(operand)) < std::abs(column_stride(operand)))
-        return true;
+  Rectangle part_of(int operand, const Tile& tile) const {
+    const int64_t offset =
+        tile.offsets[operand] + tile.top * row_stride(operand) + tile.left * column_stride(operand);
+    return {nest_.data[operand] + offset * nest_.width[operand], row_stride(operand), column_stride(operand)};
+  }
+
+  template <class Task>
+  void share_out(int64_t cost_per_element, const Task& task) const {
+    if (nest_.size == rows_ * columns_) return task(0, 1);
+    const int64_t planes = nest_.size / (height_ * length_);
+    parallel_for(planes * divide_up(height_, rows_) * divide_up(length_, columns_),
+                 rows_ * columns_ * cost_per_element, task);
+  }
+
+  // Visits the tiles with numbers in [number, last).
+  template <class Visit>
+  void walk(int64_t number, int64_t last, const Visit& visit) const {
+    Tile tile;
+    int64_t plane = tile.top = tile.left = 0;
+    if (number > 0) {
+      const int64_t across = divide_up(length_, columns_), down = divide_up(height_, rows_);
+      plane = number / across / down;
+      tile.top = number / across % down * rows_;
+      tile.left = number % across * columns_;
     }
-    return false;
+    locate(nest_, nest_.operands, plane * height_ * length_, tile.offsets);
+    for (; number < last; ++number) {
+      tile.rows = smaller(rows_, height_ - tile.top);
+      tile.columns = smaller(columns_, length_ - tile.left);
+      visit(tile);
+      if ((tile.left += tile.columns) < length_) continue;
+      tile.left = 0;
+      if ((tile.top += tile.rows) < height_ || number + 1 == last) continue;
+      tile.top = 0;
+      locate(nest_, nest_.operands, ++plane * height_ * length_, tile.offsets);
+    }
   }
 
   template <class Work>
-  void run(int64_t tile, int64_t last, int64_t down, int64_t across, const Work& work) const {
+  void run(int64_t first, int64_t last, const Work& work) const {
     alignas(64) char scratch[kScratchBytes];
     char* slots[kCapacity + kMaxRegisters];
     for (int slot = nest_.operands; slot < slots_; ++slot) slots[slot] = scratch + slot * slot_bytes_;
@@ -69,42 +120,27 @@ class Blocks {
       int64_t rows, columns;
     } held[kCapacity];
     for (int operand = 0; operand < nest_.operands; ++operand) held[operand].data = nullptr;
-    int64_t offsets[kCapacity], plane = 0, top = 0, left = 0;
-    if (tile > 0)
-      plane = tile / across / down, top = tile / across % down * rows_, left = tile % across * columns_;
-    locate(nest_, nest_.operands, plane * height_ * length_, offsets);
-    const auto copy = loops().copy;
+    const auto copy_part = loops().copy;
 
-    for (; tile < last; ++tile) {
-      const int64_t rows = smaller(rows_, height_ - top), columns = smaller(columns_, length_ - left);
-      const auto in_memory = [&](int operand) {
-        const int64_t offset = offsets[operand] + top * row_stride(operand) + left * column_stride(operand);
-        return Rectangle{nest_.data[operand] + offset * nest_.width[operand], row_stride(operand),
-                         column_stride(operand)};
-      };
+    walk(first, last, [&](const Tile& tile) {
+      const int64_t rows = tile.rows, columns = tile.columns;
       for (int operand = 0; operand < nest_.operands; ++operand) {
-        const Rectangle part = in_memory(operand);
+        const Rectangle part = part_of(operand, tile);
         const bool consecutive = part.column_stride == 1 && (rows == 1 || part.row_stride == columns);
         slots[operand] = consecutive ? part.data : scratch + operand * slot_bytes_;
         auto& buffer = held[operand];
         if (consecutive || operand < outputs_) continue;
         if (buffer.data == part.data && buffer.columns == columns && buffer.rows >= rows) continue;
-        copy({slots[operand], columns, 1}, part, nest_.width[operand], rows, columns);
+        copy_part({slots[operand], columns, 1}, part, nest_.width[operand], rows, columns);
         buffer = {part.data, rows, columns};
       }
       work(slots, rows * columns);
       for (int operand = 0; operand < outputs_; ++operand) {
-        const Rectangle part = in_memory(operand);
+        const Rectangle part = part_of(operand, tile);
         if (slots[operand] != part.data)
-          copy(part, {slots[operand], columns, 1}, nest_.width[operand], rows, columns);
+          copy_part(part, {slots[operand], columns, 1}, nest_.width[operand], rows, columns);
       }
-
-      if ((left += columns) < length_) continue;
-      left = 0;
-      if ((top += rows) < height_ || tile + 1 == last) continue;
-      top = 0;
-      locate(nest_, nest_.operands, ++plane * height_ * length_, offsets);
-    }
+    });
   }
 
   const LoopNest<kCapacity>& nest_;

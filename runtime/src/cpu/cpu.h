@@ -23,6 +23,7 @@ struct Loops {
   void (*copy)(Rectangle to, Rectangle from, int width, int64_t rows, int64_t columns);
   void (*reduce)(int reducer, DType dtype, const ReduceArgs& args);
   void (*matmul)(DType dtype, const MatmulArgs& args);
+  bool (*matmul_beats_blas)(const MatmulArgs& args);
   void (*softmax)(DType dtype, const SoftmaxArgs& args);
 };
 

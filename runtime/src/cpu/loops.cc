@@ -13,6 +13,7 @@ const Loops FL_LOOPS = {
       KernelTable<Reduction, Reducers>::find(reducer, dtype)(args);
     },
     [](DType dtype, const MatmulArgs& args) { KernelTable<Matmul, List<void>>::find(0, dtype)(args); },
+    beats_blas,
     [](DType dtype, const SoftmaxArgs& args) {
       (dtype == DType::kFloat32 ? softmax<float> : softmax<double>)(args);
     },

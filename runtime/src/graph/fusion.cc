@@ -118,8 +118,8 @@ void FusedOp::run(const Program& program, Refs& values) const {
 
   LoopNest<kMaxOperands> nest;
   describe_loops(Inputs(operands, count), nest);
-  const cpu::Blocks blocks(nest, output_count, registers_, widest_);
   const auto steps = static_cast<int64_t>(instructions_.size());
+  const cpu::Blocks blocks(nest, output_count, registers_, widest_, steps == 1);
   const bool streams = nest.size >= kBeyondCache && steps > 1;
   blocks.for_each(steps, [&](char* const* slots, int64_t size) {
     const int64_t share = streams ? divide_up(size, steps * 16) * 16 : 0;

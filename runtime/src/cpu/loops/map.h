@@ -131,7 +131,7 @@ struct MapEntry {
 template <class Word>
 void copy_words(Rectangle to, Rectangle from, int64_t rows, int64_t columns) {
   typedef Word Element __attribute__((may_alias));
-  constexpr int64_t kShortRow = 16;
+  constexpr int64_t kShortRow = 16, kLongRow = 256;
   if (columns < kShortRow && rows > columns) {
     std::swap(rows, columns);
     std::swap(to.row_stride, to.column_stride);
@@ -145,6 +145,13 @@ void copy_words(Rectangle to, Rectangle from, int64_t rows, int64_t columns) {
       for (int64_t i = 0; i < columns; ++i) target[i * to_stride] = source[i * from_stride];
     }
   };
+  if (to.column_stride == 1 && from.column_stride == 1 && columns >= kLongRow) {
+    for (int64_t row = 0; row < rows; ++row) {
+      std::memcpy(reinterpret_cast<Word*>(to.data) + row * to.row_stride,
+                  reinterpret_cast<Word*>(from.data) + row * from.row_stride, columns * sizeof(Word));
+    }
+    return;
+  }
   // Strides that are constants vectorise.
   if (to.column_stride != 1) return copy(to.column_stride, from.column_stride);
   if (from.column_stride == 0) return copy(1, 0);
