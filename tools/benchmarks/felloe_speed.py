@@ -103,10 +103,32 @@ def cpu_cases() -> list[Case]:
     return cases
 
 
+def thin_work(library: Any, convert: Callable[[Any], Any], size: int) -> dict[str, Work]:
+    """Shapes with little output, which fill a GPU only if their inputs are split among its blocks."""
+    random = importlib.import_module("numpy").random.default_rng(0)
+    line = convert(random.uniform(-1, 1, size).astype("float32"))
+    rows, small = line.reshape(-1, 64), line[:1024]
+
+    def softmax() -> Any:
+        if hasattr(library, "softmax"):
+            return library.softmax(line[None])
+        powers = library.exp(line[None] - line.max())
+        return powers / powers.sum()
+
+    return {
+        f"dot product of {size:,} float32": lambda: line @ line,
+        f"weight gradient, (64, {len(rows):,}) @ ({len(rows):,}, 16)": lambda: rows.T @ rows[:, :16],
+        f"softmax of one row of {size:,}": softmax,
+        "x * 2 + 1 of 1,024 float32": lambda: small * 2 + 1,
+    }
+
+
 def gpu_cases() -> list[Case]:
     fl, np, cupy = map(importlib.import_module, ("felloe", "numpy", "cupy"))
-    ours = bulk_work(fl, lambda array: fl.tensor(array, device="gpu:0"), size=1 << 26, side=4096)
-    theirs = bulk_work(cupy, cupy.asarray, size=1 << 26, side=4096)
+    ours, theirs = (
+        bulk_work(library, convert, size=1 << 26, side=4096) | thin_work(library, convert, size=1 << 24)
+        for library, convert in ((fl, lambda array: fl.tensor(array, device="gpu:0")), (cupy, cupy.asarray))
+    )
 
     def waiting(work: Work, wait: Callable[[Any], object]) -> Work:
         return lambda: wait(work())
