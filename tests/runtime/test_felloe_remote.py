@@ -20,9 +20,12 @@ import trustme
 import felloe
 from felloe import _wire, _worker, errors
 
-pytestmark = pytest.mark.skipif(
-    "tsan" in os.environ.get("LD_PRELOAD", ""), reason="ThreadSanitizer cannot see how gRPC synchronises"
-)
+pytestmark = [
+    pytest.mark.skipif(felloe.build_info()["backend"] != "cpu", reason="workers are the same in every build"),
+    pytest.mark.skipif(
+        "tsan" in os.environ.get("LD_PRELOAD", ""), reason="ThreadSanitizer cannot follow gRPC"
+    ),
+]
 
 TOKEN = "a-token-for-these-tests"
 SERVE = [sys.executable, "-m", "felloe", "serve"]
@@ -148,7 +151,6 @@ def test_threads_share_a_connection_and_tensors_outlive_their_context(target):
         assert list(threads.map(lambda n: felloe.sum(x * n).item(), range(200))) == list(range(0, 2000, 10))
 
 
-@pytest.mark.skipif(felloe.build_info()["backend"] != "cpu", reason="it is slow, and the same in every build")
 def test_the_digits_example_trains_on_two_workers(target):
     example = Path(__file__).parents[2] / "runtime/examples/train_digits.py"
     output = subprocess.check_output(

@@ -71,11 +71,14 @@ struct MapEntry {
   static constexpr MapKernels get() {
     if constexpr (!contains(F::kDomain, kDTypeOf<T>)) {
       return {};
-    } else if constexpr (F::kCostly) {
+    } else if constexpr (F::kKeepsIntegers && !kIsFloat<T>) {
+      return MapEntry<CastTo<T>, T>::get();
+    } else if constexpr (F::kCostly || !std::is_same_v<T, float>) {
+      // Each kernel is compiled for every architecture, so only the commonest work has a second one.
       return {nullptr, map_strided<F, T>, 1};
     } else {
       // 16 bytes is the widest load.
-      constexpr int kCount = sizeof(T) == 8 || sizeof(MapResult<F, T>) == 8 ? 2 : 4;
+      constexpr int kCount = sizeof(MapResult<F, T>) == 8 ? 2 : 4;
       return {map_packs<F, T, kCount>, map_strided<F, T>, kCount};
     }
   }

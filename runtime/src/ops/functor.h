@@ -23,6 +23,8 @@ struct Functor {
   static constexpr bool kExplicitSimd = false;
   // Whether arithmetic rather than memory bounds it, so that wide loads on a GPU would only add code.
   static constexpr bool kCostly = false;
+  // Whether it leaves integers and bools as they are, so that the copy can serve for those.
+  static constexpr bool kKeepsIntegers = false;
 };
 
 template <int kInputs, Domain kTakes = Domain::kAny>

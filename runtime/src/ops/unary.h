@@ -31,6 +31,7 @@ struct Sign : Functor<1, Domain::kNumeric> {
   struct Name : Functor<1, Domain::kAny> {                                 \
     static constexpr const char* kName = name;                             \
     static constexpr const char* kNoGradient = "it is piecewise constant"; \
+    static constexpr bool kKeepsIntegers = true;                           \
     template <class T>                                                     \
     static FL_INLINE T apply(T x) {                                        \
       if constexpr (kIsFloat<T>) x = ::function(x);                        \

@@ -116,6 +116,8 @@ struct MapEntry {
   static constexpr MapLoop get() {
     if constexpr (!contains(F::kDomain, kDTypeOf<T>)) {
       return nullptr;
+    } else if constexpr (F::kKeepsIntegers && !kIsFloat<T>) {
+      return MapEntry<CastTo<T>, T>::get();
     } else if constexpr (F::kExplicitSimd && kIsFloat<T>) {
       return simd_loop<F, T>;
     } else if constexpr (!kIsFloat<T> && (std::is_same_v<F, FloorDivide> || std::is_same_v<F, Remainder>)) {
