@@ -145,6 +145,8 @@ def test_where_gives_numbers_the_dtype_of_the_other_branch():
         np.s_[:, np.array([[0], [2]])],
         np.s_[1, [2, 0]],
         np.s_[..., []],
+        np.s_[[1, 0], :, 2],
+        np.s_[1, 0, ..., [3]],
         np.s_[[[0], [-1]], [2, 0, 1]],
         np.s_[[1, 0], -1, [3, 3]],
         np.int64(1),

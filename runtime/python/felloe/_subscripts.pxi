@@ -55,7 +55,7 @@ cdef object subscript(Tensor x, key):
     if arrays > 1 and used == len(items) and not any([type(item) is slice for item in items]):
         return package_module("_manipulation").take_pointwise(x, items)
     # NumPy moves the arrays' axes to the front if slices stand between them, or between them and integers.
-    if arrays > 1 or runs > 1:
+    if arrays > 1 or (runs > 1 and array_axis > 0):
         raise IndexError(
             "index: beside slices, one array index is supported, with any integers next to it; "
             "use take for more"
