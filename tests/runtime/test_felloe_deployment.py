@@ -1,5 +1,6 @@
 """What the graph engine does to a trace: fusion, folding and reuse; and named inputs of any batch size."""
 
+import gc
 import os
 import pickle
 
@@ -82,6 +83,7 @@ def test_a_fused_chain_needs_no_memory_but_its_result(run_python):
 def test_constants_are_folded_at_the_first_call():
     f, x = felloe.function(lambda x: x + felloe.sum(felloe.exp(felloe.arange(5.0)))), felloe.tensor([0.0])
     for graph in (f.graph(x), felloe.Graph.from_bytes(f.graph(x).to_bytes())):
+        gc.collect()
         before = felloe.live_tensor_count()
         assert graph(x).item() == graph(x).item() == pytest.approx(np.exp(np.arange(5)).sum())
         assert felloe.live_tensor_count() == before + 1

@@ -1,6 +1,7 @@
 """Workers, each a process or a server of the test's own on loopback."""
 
 import contextlib
+import gc
 import os
 import pickle
 import re
@@ -60,6 +61,7 @@ def workers(target):
 @pytest.fixture
 def own_worker():
     """The address of a worker in this process, where its tensors can be counted."""
+    gc.collect()
     worker = _worker.Worker(_worker.Settings("127.0.0.1:0", TOKEN, client_timeout=4))
     yield worker.address
     worker.stop()
