@@ -40,7 +40,7 @@ cpdef object flatten_arguments(tuple args, dict kwargs, list leaves):
     for index in range(len(leaves)):
         leaf = leaves[index]
         if type(leaf) is not Tensor and not isinstance(leaf, type) and hasattr(leaf, "__array__"):
-            leaves[index] = tensor(leaf)
+            leaves[index] = as_tensor(leaf)
     return positional, named
 
 
@@ -129,7 +129,7 @@ cdef class Dispatcher:
     """The base of `Function`, which provides `_inline`, `_trace` and `_add_trace`."""
 
     cdef readonly dict _traces
-    # The last trace whose arguments were plain tensors by position, and its key. Most calls are like the last.
+    # The last trace whose arguments were plain tensors by position, and its key. Most calls repeat it.
     cdef Trace recent
     cdef tuple recent_key
 

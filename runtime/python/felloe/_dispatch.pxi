@@ -48,7 +48,8 @@ cdef int read_lengths(Op op, lengths, int64_t* items) except -1:
     if len(given) > c.FL_MAX_RANK:
         from felloe.errors import InvalidArgumentError
 
-        raise InvalidArgumentError(f"{op.name}: a tensor may have at most {c.FL_MAX_RANK} axes, not {len(given)}")
+        message = f"{op.name}: a tensor may have at most {c.FL_MAX_RANK} axes, not {len(given)}"
+        raise InvalidArgumentError(message)
     try:
         for index in range(len(given)):
             items[index] = PyNumber_Index(given[index])

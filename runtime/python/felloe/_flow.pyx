@@ -16,7 +16,7 @@ from felloe._core cimport (
 from types import MethodType
 from weakref import WeakMethod, ref
 
-from felloe._core import tensor
+from felloe._core import tensor as as_tensor
 from felloe._dtypes import DTYPES
 
 
