@@ -8,8 +8,14 @@
 namespace felloe::cpu {
 namespace {
 
+template <class F, class>
+struct IsBoundByMemory {
+  static constexpr bool get() { return !F::kExplicitSimd && !F::kCostly; }
+};
+
 Failure map(int, int functor, DType dtype, const MapArgs& args) {
-  const MapLoop loop = loops().map(functor, dtype);
+  const Loops& chosen = single_pass_loops(functor, dtype, args.size * args.width[0]);
+  const MapLoop loop = chosen.map(functor, dtype);
   const int last = args.operands - 1;
   bool consecutive = args.rank == 1;
   for (int operand = 0; operand <= last; ++operand) consecutive &= args.strides[0][operand] == 1;
@@ -19,7 +25,7 @@ Failure map(int, int functor, DType dtype, const MapArgs& args) {
   }
   const Blocks blocks(args, 1, 0, static_cast<int>(larger(args.width[0], args.width[last])), true);
   if (functor == cast_functor(dtype)) {
-    blocks.copy();
+    blocks.copy(chosen);
     return nullptr;
   }
   blocks.for_each(1, [=](char* const* slots, int64_t count) {
@@ -131,5 +137,17 @@ const Backend kBackend = {allocate, release, copy,    copy,   synchronize, map,
                           reduce,   matmul,  softmax, gather, scatter_add};
 
 const Loops& loops() { return *chosen_loops; }
+
+const Loops& single_pass_loops([[maybe_unused]] int functor, [[maybe_unused]] DType dtype,
+                               [[maybe_unused]] int64_t bytes) {
+#ifdef __x86_64__
+  // Beyond the second-level cache, 256-bit stores were measured to be an eighth faster than 512-bit ones.
+  constexpr int64_t kBeyondCache = 1 << 20;
+  if (bytes >= kBeyondCache && chosen_loops == &kAvx512Loops &&
+      KernelTable<IsBoundByMemory, MapFunctors>::find(functor, dtype))
+    return kAvx2Loops;
+#endif
+  return loops();
+}
 
 }  // namespace felloe::cpu

@@ -12,6 +12,9 @@ namespace felloe::cpu {
 // The most values that a block's work may have in hand besides its operands.
 constexpr int kMaxRegisters = 96;
 
+// The loops for a single pass of a functor that writes `bytes`. They give the same bits as the usual ones.
+const Loops& single_pass_loops(int functor, DType dtype, int64_t bytes);
+
 // Cuts the last two axes of a loop nest into tiles, each of which is one block.
 template <int kCapacity>
 class Blocks {
@@ -50,10 +53,10 @@ class Blocks {
   }
 
   // Copies the second operand to the first, through no buffer.
-  void copy() const {
-    share_out(1, [this](int64_t first, int64_t last) {
-      walk(first, last, [this](const Tile& tile) {
-        loops().copy(part_of(0, tile), part_of(1, tile), nest_.width[0], tile.rows, tile.columns);
+  void copy(const Loops& chosen) const {
+    share_out(1, [&](int64_t first, int64_t last) {
+      walk(first, last, [&](const Tile& tile) {
+        chosen.copy(part_of(0, tile), part_of(1, tile), nest_.width[0], tile.rows, tile.columns);
       });
     });
   }

@@ -68,7 +68,11 @@ FusedOp::FusedOp(const Program& program, Span<Member> members, const std::vector
       free_registers.pop_back();
     }
     const DType dtype = program.values[node->inputs[step.operands - 1]].dtype;
-    Instruction instruction = {cpu::loops().map(step.functor, dtype), {result}};
+    const Spec& spec = program.values[node->first_output];
+    const int64_t bytes = checked_size(spec.shape) * width_of(spec.dtype);
+    const cpu::Loops& loops =
+        members.size() == 1 ? cpu::single_pass_loops(step.functor, dtype, bytes) : cpu::loops();
+    Instruction instruction = {loops.map(step.functor, dtype), {result}};
     for (int operand = 0; operand < step.operands; ++operand) {
       Use& use = local[node->inputs[operand]];
       instruction.slots[operand + 1] = use.slot;
