@@ -96,7 +96,11 @@ Ref make_result(const Call& call, const Spec& result, bool* is_view) try {
 Ref execute(Context& context, const Call& call, const Spec& result) {
   if (result.device->is_remote() || call.input().device->is_remote()) {
     context.log_op(call.op.name);
-    return execute_remotely(call, result);
+    try {
+      return execute_remotely(call, result);
+    } catch (const Error&) {
+      throw current_error_in(call.op);
+    }
   }
   bool is_view = false;
   Ref output = make_result(call, result, &is_view);
