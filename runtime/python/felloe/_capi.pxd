@@ -5,7 +5,9 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 cdef extern from "felloe.h" nogil:
     enum:
         FL_MAX_RANK
+        FL_ANY_BATCH
         FL_FILESYSTEM_ABI_VERSION
+        FL_TRANSPORT_ABI_VERSION
 
     enum:
         FL_OK
@@ -65,6 +67,29 @@ cdef extern from "felloe.h" nogil:
             void* state, const char* uri, const void* data, int64_t count, FL_Status* status
         ) noexcept
 
+    ctypedef struct FL_Transport:
+        uint32_t abi_version
+        uint32_t size
+        void* state
+        void* (*connect)(
+            void* state, const char* address, const char* const* settings, int setting_count,
+            FL_Status* status
+        ) noexcept
+        void (*disconnect)(void* connection) noexcept
+        const char* (*device)(void* connection, int index, int64_t* memory_bytes) noexcept
+        void (*upload)(
+            void* connection, uint64_t tensor, int device, FL_DType dtype, const int64_t* shape, int rank,
+            const void* data, int64_t size, FL_Status* status
+        ) noexcept
+        void (*execute)(
+            void* connection, uint64_t tensor, int device, const char* op, const uint64_t* inputs,
+            int input_count, const int64_t* attributes, int attribute_count, FL_Status* status
+        ) noexcept
+        void (*download)(
+            void* connection, uint64_t tensor, void* data, int64_t size, FL_Status* status
+        ) noexcept
+        void (*release)(void* connection, uint64_t tensor) noexcept
+
     ctypedef struct FL_BlockCacheStats:
         int64_t bytes, blocks, hits, fetches
 
@@ -93,6 +118,10 @@ cdef extern from "felloe.h" nogil:
     FL_SessionOptions* FL_NewSessionOptions()
     void FL_DeleteSessionOptions(FL_SessionOptions* options)
     void FL_SetTarget(FL_SessionOptions* options, const char* target, FL_Status* status)
+    void FL_SetTransportOption(
+        FL_SessionOptions* options, const char* name, const char* value, FL_Status* status
+    )
+    void FL_RegisterTransport(const FL_Transport* table, FL_Status* status)
     void FL_SetCpuDeviceCount(FL_SessionOptions* options, int count, FL_Status* status)
     void FL_SetAsynchronous(FL_SessionOptions* options, int enabled)
     void FL_SetInterruptCheck(FL_SessionOptions* options, int (*check)(void* state) noexcept, void* state)
@@ -124,6 +153,7 @@ cdef extern from "felloe.h" nogil:
     int FL_TensorIsDeferred(const FL_Tensor* tensor)
     void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status)
     void FL_TensorRead(FL_Tensor* tensor, void* data, size_t bytes, FL_Status* status)
+    void FL_TensorReadElement(FL_Tensor* tensor, const int64_t* position, void* data, FL_Status* status)
     FL_Tensor* FL_TensorToDevice(
         FL_Context* context, FL_Tensor* tensor, const char* device, FL_Status* status
     )
@@ -178,6 +208,15 @@ cdef extern from "felloe.h" nogil:
         const FL_Function* function, int index, FL_DType* dtype, int64_t* shape, const char** device,
         FL_Status* status
     )
+    const char* FL_FunctionInputName(const FL_Function* function, int index)
+    FL_Function* FL_FunctionWithInputNames(
+        const FL_Function* function, const char** names, int count, FL_Status* status
+    )
+    FL_Function* FL_FunctionForAnyBatch(
+        FL_Context* context, const FL_Function** traces, const int64_t* batch_sizes, int count,
+        FL_Status* status
+    )
+    int FL_FunctionCaptures(const FL_Function* function, const FL_Tensor* tensor)
     FL_StringList* FL_FunctionOps(const FL_Function* function, FL_Status* status)
     void FL_FunctionCall(
         FL_Context* context, const FL_Function* function, FL_Tensor** inputs, int input_count,

@@ -1,16 +1,22 @@
-"""Tapes, graphs and parallel devices. The public classes are built on these in Python."""
+"""Tapes, graphs, traced calls and parallel devices. The public classes are built on these in Python."""
 
 cimport cython
 from cpython.bytes cimport PyBytes_FromStringAndSize
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
 from cpython.ref cimport Py_DECREF, Py_INCREF
 from libc.stdint cimport int64_t
+from libc.string cimport memcmp, memcpy
 
 from felloe cimport _capi as c
 from felloe._core cimport (
-    Context, Handles, Integers, Op, Status, Tensor, adopt, current, decode, encode, handles_of, report,
-    take_strings,
+    Context, Handles, Integers, Op, Operand, Status, Tensor, adopt, borrow_status, current, decode, encode,
+    handles_of, report, return_status, take_strings,
 )
 
+from types import MethodType
+from weakref import WeakMethod, ref
+
+from felloe._core import tensor as as_tensor
 from felloe._dtypes import DTYPES
 
 
@@ -106,16 +112,31 @@ cdef class Program:
         c.FL_DeleteFunction(self.handle)
 
     def call(self, inputs):
+        return self.run(tuple(inputs))
+
+    def captures(self, Tensor tensor not None):
+        return self.handle != NULL and c.FL_FunctionCaptures(self.handle, tensor.handle) != 0
+
+    cdef list run(self, tuple inputs):
         cdef Context context = current()
-        cdef Status status = Status()
-        cdef Handles given = handles_of(inputs), outputs = Handles(self.output_count)
-        with nogil:
-            c.FL_FunctionCall(
-                context.handle, self.handle, given.items, given.count, outputs.items, outputs.count,
-                status.handle
-            )
-        status.check()
-        return outputs.to_list()
+        cdef Status status = borrow_status()
+        cdef int count = len(inputs), index
+        # The inputs, which the tuple keeps alive, and then the outputs.
+        cdef c.FL_Tensor** handles = <c.FL_Tensor**>PyMem_Malloc((count + self.output_count) * sizeof(void*))
+        if handles == NULL:
+            raise MemoryError
+        try:
+            for index in range(count):
+                handles[index] = (<Tensor?>inputs[index]).handle
+            with nogil:
+                c.FL_FunctionCall(
+                    context.handle, self.handle, handles, count, handles + count, self.output_count,
+                    status.handle
+                )
+            return_status(status)
+            return [adopt(handles[count + index]) for index in range(self.output_count)]
+        finally:
+            PyMem_Free(handles)
 
     def ops(self):
         cdef Status status = Status()
@@ -131,8 +152,22 @@ cdef class Program:
         found = []
         for index in range(c.FL_FunctionInputCount(self.handle) if self.handle else 0):
             rank = c.FL_FunctionInput(self.handle, index, &dtype, shape, &device, status.handle)
-            found.append((DTYPES[dtype], tuple([shape[axis] for axis in range(rank)]), decode(device)))
+            lengths = [None if shape[axis] == c.FL_ANY_BATCH else shape[axis] for axis in range(rank)]
+            found.append((DTYPES[dtype], tuple(lengths), decode(device)))
         return found
+
+    def input_names(self):
+        count = c.FL_FunctionInputCount(self.handle) if self.handle else 0
+        return [decode(c.FL_FunctionInputName(self.handle, index)) for index in range(count)]
+
+    def with_input_names(self, names):
+        cdef Status status = Status()
+        cdef list encoded = [encode(name) for name in names]
+        cdef Integers addresses = Integers([<size_t><const char*>name for name in encoded])
+        cdef const char** texts = <const char**>addresses.items
+        return adopt_function(
+            c.FL_FunctionWithInputNames(self.handle, texts, addresses.count, status.handle), status
+        )
 
     def to_bytes(self):
         cdef Status status = Status()
@@ -161,6 +196,20 @@ cdef Program adopt_function(c.FL_Function* handle, Status status):
     program.handle = handle
     program.output_count = c.FL_FunctionOutputCount(handle)
     return program
+
+
+def for_any_batch(dict programs not None):
+    """`programs` maps batch sizes to the traces at those."""
+    cdef Context context = current()
+    cdef Status status = Status()
+    cdef Integers sizes = Integers(programs)
+    cdef Integers addresses = Integers([<size_t>(<Program?>each).handle for each in programs.values()])
+    cdef c.FL_Function* handle
+    with nogil:
+        handle = c.FL_FunctionForAnyBatch(
+            context.handle, <const c.FL_Function**>addresses.items, sizes.items, sizes.count, status.handle
+        )
+    return adopt_function(handle, status)
 
 
 def parse_program(bytes content not None, device):
@@ -196,6 +245,10 @@ cdef object call_in_graph(c.FL_Graph* graph, body, list inputs):
         return body(inputs)
     finally:
         c.FL_GraphExit(graph, status.handle)
+
+
+def is_symbolic(value):
+    return type(value) is Tensor and c.FL_TensorIsSymbolic((<Tensor>value).handle) != 0
 
 
 def is_tracing():
@@ -283,4 +336,6 @@ def engine_names():
     return take_strings(names)
 
 
+include "_tree.pxi"
+include "_calls.pxi"
 include "_parallel.pxi"

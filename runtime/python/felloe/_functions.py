@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from felloe._core import Op, Operand, Tensor, tensor
+import math
+
+from felloe._core import Op, Operand, Tensor, from_dlpack, take_along, tensor
 from felloe._dtypes import DTYPES, dtype_number
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
+    from typing import Any
 
-    from felloe._typing import Axes, Binary, Data, DTypeLike, Reduction, Shape, Unary
+    from felloe._typing import Accumulation, Axes, Binary, Data, DTypeLike, Reduction, Shape, Unary
 
 
 class _Ops(dict[str, Op]):
@@ -30,8 +33,32 @@ def _integers(values: Shape) -> tuple[int, ...]:
     return (values,) if is_one else tuple(values)  # type: ignore[arg-type, return-value]
 
 
+def checked_axis(name: str, axis: int, shape: tuple[int, ...]) -> int:
+    """Counts a negative axis from the end."""
+    if not -len(shape) <= axis < len(shape):
+        raise ValueError(f"{name}: axis {axis} is out of range for shape {shape}")
+    return axis % len(shape)
+
+
+def checked_axes(name: str, axes: Axes, shape: tuple[int, ...]) -> list[int]:
+    """None means all of them."""
+    result = [
+        checked_axis(name, axis, shape) for axis in (range(len(shape)) if axes is None else _integers(axes))
+    ]
+    if len(set(result)) < len(result):
+        raise ValueError(f"{name}: axes {axes} name an axis twice")
+    return result
+
+
+def along(x: Tensor, axis: int, start: int | None, stop: int | None) -> Tensor:
+    """A slice of one axis, which must not be negative."""
+    return x[(*[slice(None)] * axis, slice(start, stop))]
+
+
 def _name(function: object, name: str, doc: str) -> None:
-    for attribute, value in (("__name__", name), ("__qualname__", name), ("__doc__", doc)):
+    # Pickle finds a function by its module and name.
+    attributes = {"__module__": "felloe", "__name__": name, "__qualname__": name, "__doc__": doc}
+    for attribute, value in attributes.items():
         setattr(function, attribute, value)
 
 
@@ -68,13 +95,27 @@ def reduction(name: str) -> Reduction:
     return function
 
 
+def accumulation(name: str) -> Accumulation:
+    reduce = reduction(name)
+
+    def function(
+        x: Data, /, axis: Axes = None, *, dtype: DTypeLike | None = None, keepdims: bool = False
+    ) -> Tensor:
+        if dtype is None:
+            return reduce(x, axis, keepdims=keepdims)
+        return astype(reduce(astype(x, dtype, copy=False), axis, keepdims=keepdims), dtype, copy=False)
+
+    _name(function, name, f"The {name} over one axis, several, or all, of the elements cast to `dtype`.")
+    return function
+
+
 def where(condition: Data, x1: Data, x2: Data, /) -> Tensor:
     """Elements of `x1` where `condition` holds, and of `x2` elsewhere."""
     return _ops["where"].apply((condition, x1, x2))
 
 
-def astype(x: Data, dtype: DTypeLike, /, *, copy: bool = True) -> Tensor:
-    x = _operand(x)
+def astype(x: Data, dtype: DTypeLike, /, *, copy: bool = True, device: str | None = None) -> Tensor:
+    x = _operand(x) if device is None else tensor(x, None, device)
     number = dtype_number(dtype)
     return x if not copy and x.dtype is DTYPES[number] else _ops["cast"].apply((x,), (number,))
 
@@ -87,15 +128,17 @@ def log_softmax(x: Data, /, axis: int = -1) -> Tensor:
     return _ops["log_softmax"].apply((x,), (axis,))
 
 
-def reshape(x: Data, /, shape: Shape) -> Tensor:
-    """The same elements in another shape, in which one length may be -1."""
-    return _ops["reshape"].apply((x,), _integers(shape))
+def reshape(x: Data, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
+    """The same elements in another shape, in which one length may be -1. It is a view where it can be."""
+    if copy:
+        x = astype(x, _operand(x).dtype)
+    return _ops["reshape"]._with_lengths(x, shape)
 
 
 def permute_dims(x: Data, /, axes: Sequence[int] | None = None) -> Tensor:
     """Reorders the axes; by default, reverses them."""
     x = _operand(x)
-    return _ops["transpose"].apply((x,), range(x.ndim - 1, -1, -1) if axes is None else axes)
+    return _ops["transpose"]._with_lengths(x, range(x.ndim - 1, -1, -1) if axes is None else axes)
 
 
 def matrix_transpose(x: Data, /) -> Tensor:
@@ -107,7 +150,7 @@ def matrix_transpose(x: Data, /) -> Tensor:
 
 
 def broadcast_to(x: Data, /, shape: Shape) -> Tensor:
-    return _ops["broadcast_to"].apply((x,), _integers(shape))
+    return _ops["broadcast_to"]._with_lengths(x, shape)
 
 
 def expand_dims(x: Data, /, axis: int = 0) -> Tensor:
@@ -133,7 +176,7 @@ def stack(arrays: Sequence[Data], /, axis: int = 0) -> Tensor:
 
 def stack_nested(items: Sequence[Data], dtype: DTypeLike | None, device: str | None) -> Tensor | None:
     """Nested lists that hold tensors are joined by ops, so that gradients reach those. Others give None."""
-    from felloe._tree import flatten
+    from felloe._flow import flatten
 
     held = next((leaf for leaf in flatten(items)[0] if isinstance(leaf, Tensor)), None)
     return None if held is None else stack([tensor(item, dtype, device or held.device) for item in items])
@@ -143,15 +186,25 @@ def take(x: Data, indices: Data, /, axis: int | None = None) -> Tensor:
     """Selects along an axis, or from the flattened tensor if it is None. Indices may be negative."""
     if axis is None:
         x, axis = reshape(x, -1), 0
-    if not isinstance(indices, Operand):
-        indices = tensor(indices, device=x.device if isinstance(x, Tensor) else None)
-        if indices.size == 0:
-            indices = indices.astype("int64")
-    return _ops["take"].apply((x, indices), (axis,))
+    return take_along(x, indices, axis)
 
 
-def asarray(obj: Data, /, *, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    return tensor(obj, dtype, device)
+def asarray(
+    obj: Data, /, *, dtype: DTypeLike | None = None, device: str | None = None, copy: bool | None = None
+) -> Tensor:
+    """As `tensor`. With `copy=False`, it shares the memory of another library's array, or else fails."""
+    if copy is not False:
+        result = tensor(obj, dtype, device)
+        return astype(result, result.dtype) if copy and isinstance(obj, Tensor) else result
+    if not hasattr(obj, "__dlpack__"):
+        raise ValueError(f"asarray: a {type(obj).__name__} must be copied")
+    try:
+        result = from_dlpack(obj, device=device, copy=False)
+    except BufferError as error:
+        raise ValueError(f"asarray: {error}") from None
+    if dtype is not None and result.dtype != dtype:
+        raise ValueError(f"asarray: going from {result.dtype} to {dtype} needs a copy")
+    return result
 
 
 def arange(
@@ -166,29 +219,28 @@ def arange(
     """From `start` up to but without `stop`; or with one argument, from 0 up to that."""
     if stop is None:
         start, stop = 0, start
+    start, stop, step = (_number(each) for each in (start, stop, step))
     if step == 0:
         raise ValueError("arange: the step must not be 0")
-    number = float if any(isinstance(each, float) for each in (start, stop, step)) else int
-    steps = tensor(range(int(-((start - stop) // step))), number, device)
-    return tensor(steps * number(step) + number(start), dtype)
+    if not any(isinstance(each, float) for each in (start, stop, step)):
+        length, natural = -((start - stop) // step), "int64"
+    elif math.isfinite((stop - start) / step):
+        length, natural = math.ceil((stop - start) / step), "float64"
+        # The quotient underflows to 0 if the step is huge, but the start is still short of the stop.
+        length = max(length, start < stop if step > 0 else start > stop)
+    else:
+        raise ValueError(f"arange: cannot count from {start} to {stop} in steps of {step}")
+    if dtype is not None and dtype_number(dtype) == 0:
+        return arange(start, stop, step, device=device).astype(dtype)
+    # As in NumPy, the first two elements are rounded to the dtype, and the others follow from them.
+    first = tensor(start if length > 0 else 0, dtype or natural, device)
+    second = tensor(start + step, first.dtype, device) if length > 1 else first
+    return _ops["arange"].apply((first, second - first), (max(int(length), 0),))
 
 
-def full(shape: Shape, fill_value: Data, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    value = tensor(fill_value, dtype, device)
-    return astype(broadcast_to(value, shape), value.dtype)
-
-
-def zeros(shape: Shape, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    return full(shape, 0.0, dtype, device)
-
-
-def ones(shape: Shape, dtype: DTypeLike | None = None, device: str | None = None) -> Tensor:
-    return full(shape, 1.0, dtype, device)
-
-
-def zeros_like(x: Tensor, /) -> Tensor:
-    return zeros(x.shape, x.dtype, x.device)
-
-
-def ones_like(x: Tensor, /) -> Tensor:
-    return ones(x.shape, x.dtype, x.device)
+def _number(value: Any) -> float:
+    """A Python int or float, from one of those, from NumPy's scalars or from a 0-d array."""
+    number = value.item() if hasattr(value, "item") else value
+    if not isinstance(number, (int, float)):
+        raise TypeError(f"arange: {value!r} is not a real number")
+    return float(number) if isinstance(number, float) else int(number)

@@ -23,6 +23,31 @@ cdef int read_into(Tensor source, target) except -1:
     return status.check()
 
 
+cdef int64_t[c.FL_MAX_RANK] ORIGIN
+
+
+cdef object element_at(Tensor source, const int64_t* position):
+    cdef Status status = borrow_status()
+    cdef Element element
+    with nogil:
+        c.FL_TensorReadElement(source.handle, position, &element, status.handle)
+    return_status(status)
+    cdef int dtype = c.FL_TensorDType(source.handle)
+    if dtype == c.FL_FLOAT32:
+        return element.as_float32
+    if dtype == c.FL_FLOAT64:
+        return element.as_float64
+    if dtype == c.FL_BOOL:
+        return element.as_bool != 0
+    return element.as_int32 if dtype == c.FL_INT32 else element.as_int64
+
+
+cdef object only_element(Tensor source):
+    if c.FL_TensorElementCount(source.handle) != 1:
+        raise ValueError(f"only one element can be a number or a truth value, not shape {source.shape}")
+    return element_at(source, ORIGIN)
+
+
 cdef object package_module(name):
     return __import__(f"felloe.{name}", fromlist=[name])
 
@@ -61,14 +86,21 @@ cdef class Tensor(Operand):
 
     @property
     def T(self):
-        return package_module("_functions").permute_dims(self)
+        cdef int64_t[c.FL_MAX_RANK] axes
+        cdef int axis, rank = c.FL_TensorRank(self.handle)
+        for axis in range(rank):
+            axes[axis] = rank - 1 - axis
+        return execute_quick(TRANSPOSE, self.handle, axes, rank)
 
     @property
     def mT(self):
-        return package_module("_functions").matrix_transpose(self)
-
-    def _signature(self):
-        return c.FL_TensorDType(self.handle), self.shape, <size_t>c.FL_TensorDevice(self.handle)
+        cdef int64_t[c.FL_MAX_RANK] axes
+        cdef int axis, rank = c.FL_TensorRank(self.handle)
+        if rank < 2:
+            raise ValueError(f"matrix_transpose: shape {self.shape} has fewer than two axes")
+        for axis in range(rank):
+            axes[axis] = axis if axis < rank - 2 else 2 * rank - 3 - axis
+        return execute_quick(TRANSPOSE, self.handle, axes, rank)
 
     def wait(self):
         """Waits until the tensor is computed, and raises the error of the op that made it, if that failed."""
@@ -94,7 +126,7 @@ cdef class Tensor(Operand):
         return tensor(self, dtype)
 
     def reshape(self, *shape):
-        return package_module("_functions").reshape(self, shape[0] if len(shape) == 1 else shape)
+        return RESHAPE._with_lengths(self, shape[0] if len(shape) == 1 else shape)
 
     def numpy(self):
         """A copy of the elements. `numpy.from_dlpack(tensor)` shares them instead."""
@@ -109,25 +141,32 @@ cdef class Tensor(Operand):
         read_into(self, elements)
         return elements
 
-    def _items(self):
-        return memoryview(self._elements()).cast("?iqfd"[c.FL_TensorDType(self.handle)]).tolist()
+    def _items_at(self, positions):
+        """Runs no op, so it works inside a trace, and leaves no mark on tapes or in the log."""
+        cdef Integers position
+        items = []
+        for each in positions:
+            position = Integers(each)
+            if position.count != c.FL_TensorRank(self.handle):
+                raise IndexError(f"position {each} does not fit shape {self.shape}")
+            items.append(element_at(self, position.items))
+        return items
 
     def tolist(self):
-        return package_module("_indexing").nest(self._items(), self.shape)
+        items = memoryview(self._elements()).cast("?iqfd"[c.FL_TensorDType(self.handle)]).tolist()
+        return package_module("_display").nest(items, self.shape)
 
     def item(self):
-        if self.size != 1:
-            raise ValueError(f"only one element can be a number or a truth value, not shape {self.shape}")
-        return self._items()[0]
+        return only_element(self)
 
     def __bool__(self):
-        return bool(self.item())
+        return bool(only_element(self))
 
     def __int__(self):
-        return int(self.item())
+        return int(only_element(self))
 
     def __float__(self):
-        return float(self.item())
+        return float(only_element(self))
 
     def __index__(self):
         if self.ndim != 0 or c.FL_TensorDType(self.handle) not in (c.FL_INT32, c.FL_INT64):
@@ -146,20 +185,28 @@ cdef class Tensor(Operand):
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, key):
-        return package_module("_indexing").index(self, key)
+        return subscript(self, key)
 
     def __repr__(self):
         if c.FL_TensorIsSymbolic(self.handle):
             elements = "<symbolic>"
         else:
-            elements = package_module("_indexing").preview(self)
+            elements = package_module("_display").preview(self)
         device = self.device.rpartition("device:")[2].lower()
         return f"Tensor({elements}, shape={self.shape}, dtype={self.dtype}, device={device})"
 
     def __reduce__(self):
-        # A logical CPU device may not exist where the tensor is loaded.
-        device = self.device if "GPU" in self.device else None
+        # A logical CPU device or a worker may not exist where the tensor is loaded.
+        device = self.device if "localhost" in self.device and "GPU" in self.device else None
         return from_bytes, (self._elements(), c.FL_TensorDType(self.handle), self.shape, device)
+
+    def __array_namespace__(self, /, *, api_version=None):
+        return package_module("_array_api").namespace(api_version)
+
+    def to_device(self, device, /, *, stream=None):
+        if stream is not None:
+            raise ValueError("to_device: felloe has one stream for each device, so pass no stream")
+        return self.to(device)
 
     def __copy__(self):
         return self

@@ -2,6 +2,7 @@
 
 #include "autodiff/tape.h"
 #include "core/layout.h"
+#include "core/remote.h"
 #include "core/worker.h"
 #include "graph/graph.h"
 
@@ -54,7 +55,7 @@ void run_kernel(const Call& call, Tensor& output) {
   bool needs_upload = false;
   for (const Tensor* input : call.inputs) {
     if (input->completion) await_elements(*input);
-    needs_upload |= input->portable && output.device->is_gpu;
+    needs_upload |= input->portable && output.device->is_gpu && !call.op.is_elementwise();
   }
   if (output.size == 0) return;
   try {
@@ -86,12 +87,21 @@ void run_kernel_later(Worker& worker, const Call& call, const Ref& output) {
 Ref make_result(const Call& call, const Spec& result, bool* is_view) try {
   Ref view = call.op.view ? call.op.view(call, result) : Ref();
   *is_view = static_cast<bool>(view);
-  return *is_view ? std::move(view) : allocate(result);
+  if (view) return view;
+  return call.op.is_elementwise() ? allocate_like(result, call.inputs) : allocate(result);
 } catch (const Error&) {
   throw current_error_in(call.op);
 }
 
 Ref execute(Context& context, const Call& call, const Spec& result) {
+  if (result.device->is_remote() || call.input().device->is_remote()) {
+    context.log_op(call.op.name);
+    try {
+      return execute_remotely(call, result);
+    } catch (const Error&) {
+      throw current_error_in(call.op);
+    }
+  }
   bool is_view = false;
   Ref output = make_result(call, result, &is_view);
   context.log_op(call.op.name);
@@ -132,7 +142,7 @@ Ref dispatch(Context& context, const Op& op, Inputs inputs, Attributes attribute
 
 Ref move_to(Context& context, Tensor& tensor, const Device& device) {
   if (tensor.device == &device) return Ref(&tensor);
-  return dispatch(context, op_named("to_device"), {&tensor}, {device.is_gpu, device.number});
+  return dispatch(context, op_named("to_device"), {&tensor}, {device.id.kind, device.id.number});
 }
 
 }  // namespace felloe
