@@ -30,7 +30,7 @@ def _run(session: nox.Session, group: str, *arguments: str) -> None:
 
 def _pytest(session: nox.Session, *default: str) -> None:
     out = f"--out=wheelyard-out/{session.name}"
-    runner = ("-m", "wheelyard", "pytest", out, "--fetch-bats", "--timeout=1500")
+    runner = ("-m", "wheelyard", "pytest", out, "--fetch-bats", "--timeout=1500", "--jobs=2")
     _run(session, "tests", *runner, "--", "-p", "no:cacheprovider", *(session.posargs or default))
 
 

@@ -21,7 +21,8 @@ class Claim(msgspec.Struct, frozen=True):
 class Source(msgspec.Struct, frozen=True, kw_only=True):
     commit: str | None = None
     dirty: bool = False
-    edits: str | None = None  # a digest of the uncommitted changes to tracked files
+    # A digest of the uncommitted changes to tracked files. Written only where shards are compared by it.
+    edits: str | msgspec.UnsetType = msgspec.UNSET
 
     def __str__(self) -> str:
         if self.commit is None:

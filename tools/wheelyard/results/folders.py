@@ -156,13 +156,13 @@ def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidenc
                 f"`{each.name}` failed in {part.folder}" for each in target.claims if each.status == "failed"
             )
     shards = {
-        (facts.source.commit, facts.files): part.folder
+        (facts.source.commit, facts.source.edits, facts.files): part.folder
         for part in parts
         if (facts := part.target.evidence.tests)
     }
     if len(shards) > 1:
         places = abridged(map(str, shards.values()))
-        faults.append(f"the folders ran different tests, or tests of different commits: {places}")
+        faults.append(f"the folders ran different tests, or from different commits or edits: {places}")
     if suite and any(part.tests.recordings and part.target.outcome != "blocked" for part in parts):
         faults += suite.reasons
     return Evidence(

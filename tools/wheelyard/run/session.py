@@ -81,7 +81,7 @@ class Session:
 
     @property
     def source(self) -> Source:
-        return Source(commit=self.sources.commit, dirty=self.sources.dirty, edits=self.sources.edits)
+        return Source(commit=self.sources.commit, dirty=self.sources.dirty)
 
 
 def _nightly_day(today: str) -> str:

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -158,7 +159,7 @@ class SuiteInputs:
         own_settings = sources.name_of(self._session.root / "wheelyard.toml")
         # Other files that git does not track, such as a wheel that was downloaded, cannot reach the tests.
         dirty = sources.has_edits or sources.has_untracked([*self._files.listing, own_settings])
-        source = Source(commit=sources.commit, dirty=dirty, edits=sources.edits)
+        source = Source(commit=sources.commit, dirty=dirty, edits=sources.edits or msgspec.UNSET)
         return SuiteScope(
             source, sha256_json(self._files.listing), tuple(map(valid_unicode, self._narrowings()))
         )

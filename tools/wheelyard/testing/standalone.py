@@ -60,7 +60,7 @@ def source_of(folder: Path) -> Source | None:
     if not (top and commit):
         return None
     edits = digest_of_edits(top)
-    return Source(commit=commit, dirty=edits is not None, edits=edits)
+    return Source(commit=commit, dirty=edits is not None, edits=edits or msgspec.UNSET)
 
 
 def _log_text(job: SuiteJob, suite: SuiteResult) -> str:
