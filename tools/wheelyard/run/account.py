@@ -113,7 +113,11 @@ class Account:
             if self.interrupted:
                 raise Cancelled
             yield
-        except (Stopped, ShellEnded):
+        except ShellEnded:
+            ends = False
+            self._open.pop(name).log.close()  # nothing is to be printed after the shell's own output
+            raise
+        except Stopped:
             ends = True
             raise
         except Exception as error:
