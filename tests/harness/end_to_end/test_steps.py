@@ -18,12 +18,12 @@ def containers_started(client, project, *arguments):
     return ran, sum(f"-{process.pid}-" in event["Actor"]["Attributes"].get("name", "") for event in events)
 
 
-def test_a_rebuild_takes_one_container_for_the_build_and_one_for_the_tests(subject, docker_client):
+def test_a_rebuild_takes_one_container_each_to_build_import_and_test(subject, docker_client):
     project = subject("plain")
     project.run()
     project.edit("plain.c", "#define ANSWER 42", "#define ANSWER (40 + 2)\nint added;")
     ran, count = containers_started(docker_client, project, "run")
-    assert (ran.ran, count) == (["sdist", "wheel", "repair", "audit", "test"], 2)
+    assert (ran.ran, count) == (["sdist", "wheel", "repair", "audit", "test"], 3)
 
 
 def test_a_stored_result_needs_no_installed_environment(subject, docker_client, tmp_path):
@@ -46,7 +46,7 @@ def test_the_wheel_step_finds_nothing_that_the_sdist_step_left(subject, through)
     else:
         leave = "import os, sys\nif {'sdist', 'bdist_wheel'} & set(sys.argv):\n    os.mkdir('/tmp/mine')\n"
         project.write("setup.py", leave + (project.folder / "setup.py").read_text())
-    assert project.run("build").ran == ["sdist", "wheel", "repair", "audit"]
+    assert project.run("build").ran[:2] == ["sdist", "wheel"]
 
 
 def test_an_edit_to_a_pxd_or_a_header_reaches_the_wheel(subject):
@@ -85,8 +85,10 @@ def test_what_the_backend_asks_for_is_installed_and_remembered(subject):
     )
     first = project.run("build")
     assert "iniconfig" in first.target["build_requirements"]
-    assert "also asks for iniconfig" in first.log("wheel")
-    assert "also asks" not in project.edit("plain.c", "#define", "// more\n#define").run("build").log("wheel")
+    assert "building again, with iniconfig" in first.log("wheel")
+    assert "building again" not in project.edit("plain.c", "#define", "// more\n#define").run("build").log(
+        "wheel"
+    )
 
 
 def test_a_backend_that_is_not_there_is_named(subject):

@@ -26,6 +26,8 @@ from wheelyard.engines.volumes import Volume
 _INSTALL_MOUNTS = "/dev/wheelyard"
 INSTALL_FOLDER = f"{_INSTALL_MOUNTS}/step"
 _REMOVAL_SECONDS = 2
+# For the whole process: the reaper of an engine that has closed may still be removing its containers by name.
+_numbers = itertools.count(1)
 
 
 def bind(folder: Path, target: str, *, writable: bool = False) -> docker.types.Mount:
@@ -36,7 +38,6 @@ class Containers:
     def __init__(self, client: docker.APIClient) -> None:
         self._client = client
         self._reaper = Reaper()
-        self._numbers = itertools.count(1)
         self._live: set[str] = set()
         self._closed = False
 
@@ -53,7 +54,7 @@ class Containers:
     ) -> Iterator[str]:
         """A container, not yet started, for the length of the block. `host` is more of its host config."""
         self.stop_if_closed()
-        name = f"{owner.run_name()}-{next(self._numbers)}"
+        name = f"{owner.run_name()}-{next(_numbers)}"
         host_config = self._client.create_host_config(
             # The host's own network, so that a proxy or a mirror on its loopback can be reached.
             network_mode="host" if network else "none",

@@ -72,4 +72,6 @@ def borrowed_libraries(mapped: Iterable[str]) -> list[str]:
         return []
     pythons_own = [Path(sys.executable), *(path for path in paths if path.parent.name == "lib-dynload")]
     needed = {Path(path).resolve() for path in re.findall(r"=> (/.+) \(0x", ask("ldd", *pythons_own))}
-    return sorted(path.name for path in beside - needed)
+    # Python's copy is found first even where the system has its own, which is then no loan.
+    on_system = tuple(f"{name}." for name in re.findall(r"(\S+\.so\.\d+) \(", ask("/sbin/ldconfig", "-p")))
+    return sorted(path.name for path in beside - needed if not f"{path.name}.".startswith(on_system))
