@@ -71,10 +71,9 @@ def test_cpu_project(docker_client, tmp_path, requirement, least_passed):
 
 def test_openmp_and_tests_inside_the_package(docker_client, tmp_path):
     # test_mypy finds that the project's own stubs lack a decorator which current mypy demands.
-    arguments = '["--pyargs", "pykdtree", "-k", "not test_mypy"]'
-    target, outcomes = init_and_run(
-        fetch("pykdtree==1.4.3", tmp_path), "py311", WHEELYARD_TEST_ARGS=arguments
-    )
+    project = fetch("pykdtree==1.4.3", tmp_path)
+    (project / "pytest.ini").write_text('[pytest]\naddopts = -k "not test_mypy"\n')
+    target, outcomes = init_and_run(project, "py311")
     assert target["outcome"] == "proven" and outcomes["passed"] == 17
     assert any(
         library["bundled"] and "libgomp" in library["path"] for library in target["audit"]["libraries"]

@@ -384,3 +384,17 @@ def test_a_failure_leads_with_the_compilers_line_and_leaves_nothing_green(pebble
     assert lead.startswith("cause: ") and "answer.h:1:16: error:" in lead and "forty_two" in lead
     page = (ran.out / "report.html").read_text()
     assert 'class="cause"' in page and "wheelyard build --with" in page
+
+
+def test_a_waiver_lets_an_optional_library_through_the_repair_and_the_audit(pebble):
+    project = pebble().edit("setup.py", "setup(", "setup(include_package_data=True, ")
+    commands = [
+        "cc -shared -xc /dev/null -Wl,-soname,libtbb.so.12 -o /tmp/libtbb.so",
+        "cc -shared -xc /dev/null -Wl,--no-as-needed -L/tmp -ltbb -o pebble/libpool.so",
+    ]
+    settings = f"build.before = {json.dumps(commands)}\n"
+    assert "needs libtbb.so.12" in project.settings(settings).run(expect=1).claim("stands-alone")
+    waiver = 'waive = [{ rule = "missing-library", path = "pebble/libpool*", reason = "optional" }]'
+    project.settings(settings + waiver).commit()
+    assert project.run().claims["stands-alone"] == "waived"
+    stage(project, "wheelyard-out")

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 
 from wheelyard.onboard import commands
-from wheelyard.onboard.data import dig, read_text, requirements_named, texts
+from wheelyard.onboard.data import read_text, requirements_named, texts
 from wheelyard.onboard.draft import Draft
-from wheelyard.onboard.survey import Survey, read_ini
+from wheelyard.onboard.survey import Survey
+from wheelyard.project.suite import PytestSettings
 
 _USUAL_FOLDERS = ("tests", "test")
 _TEST_FILE = re.compile(r"test_.*\.py|.*_test\.py")
@@ -20,15 +21,7 @@ _NAMES_A_GPU = re.compile(r"(^|[/_])(gpu|cuda|hip|rocm)([/_.]|$)")
 
 
 def _configured_paths(survey: Survey) -> list[str]:
-    pytest = dig(survey.pyproject, "tool", "pytest")
-    written = (
-        dig(read_ini(survey.root / "pytest.ini"), "pytest", "testpaths")
-        or dig(pytest, "testpaths")
-        or dig(pytest, "ini_options", "testpaths")
-        or dig(read_ini(survey.root / "tox.ini"), "pytest", "testpaths")
-        or dig(survey.setup_cfg, "tool:pytest", "testpaths")
-    )
-    names = written.split() if isinstance(written, str) else texts(written)
+    names = PytestSettings.read(survey.root).words("testpaths")
     return [path for name in names if (path := commands.existing_path(name, survey.root)) and path != "."]
 
 
