@@ -8,6 +8,7 @@ import msgspec
 import pytest
 
 from runner_suites import Suite
+from scripted_gpus import OPEN_CUDA, install_driver
 from wheelyard.audit.model import WheelAudit
 from wheelyard.base.errors import UsageError
 from wheelyard.results.report import (
@@ -24,13 +25,14 @@ from wheelyard.testing.merge import merge
 
 FILES = {
     "test_a.py": "import pytest\n@pytest.mark.gpu\ndef test_a(): pass\ndef test_a2(): pass",
-    "test_b.py": "import pytest\n@pytest.mark.gpu\ndef test_b(): pass",
+    "test_b.py": f"import pytest\n@pytest.mark.gpu\ndef test_b(): {OPEN_CUDA}",
 }
 
 
 @pytest.fixture(scope="module")
 def recorded(tmp_path_factory):
     suite = Suite(tmp_path_factory.mktemp("recorded"), FILES)
+    install_driver(suite.folder.parent / "driver")
     for name, words in {"1": [], "2": [], "filtered": ["--", "-k", "a2"]}.items():
         assert suite.run(f"--shard={1 if name == '1' else 2}/2", *words, out=f"outs/{name}").code == 0
     for index in (1, 2):

@@ -60,9 +60,12 @@ def withdraw_verdict(out: Path) -> None:
             remove_tree(path)
 
 
-def claim_output_folder(out: Path, targets: Iterable[str] = ()) -> None:
-    """`targets` are the ids whose folders the run will fill."""
-    if not _is_own_folder(out) and (names := _in_the_way(out, targets)):
+def claim_output_folder(out: Path, targets: Iterable[str] = (), timings: Path | None = None) -> None:
+    """The run will fill a folder for each of `targets`, and may renew the `timings` that it was given."""
+    names = [] if _is_own_folder(out) else _in_the_way(out, targets)
+    if timings:
+        names = [name for name in names if (out / name).resolve() != timings.resolve()]
+    if names:
         raise UsageError(
             f"{out} holds {', '.join(names)}, which wheelyard did not write and would replace",
             "Name a new or empty folder with --out.",

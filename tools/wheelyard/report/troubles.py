@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wheelyard.base.files import file_within
-from wheelyard.report.causes import plain_log
 from wheelyard.results.report import Report, TargetResult
 from wheelyard.results.suite import SuiteResult
 
@@ -41,7 +40,7 @@ def _of_target(target: TargetResult, suite: SuiteResult | None, folder: Path) ->
         Trouble(
             target.id,
             f"the {step.name} step failed: {step.detail}".removesuffix(": "),
-            plain_log(_end_of_log(folder, step.log)),
+            _end_of_log(folder, step.log),
             step.cause,
             step.log or "",
             step.reproduce,

@@ -61,7 +61,7 @@ def run_targets(
             read_package(folder)  # refuse a folder with no package before any image is made
     network = read_network_settings()
     redact = make_redactor(targets, network)
-    _clear_earlier_run(request.out, targets)
+    _clear_earlier_run(request, targets)
     log = _RunLog(request.out / "run.log", targets, redact, observer)
 
     with open_session(project, targets, request, network, redact, log.note) as session:
@@ -293,8 +293,9 @@ def _exit_code(results: Sequence[TargetResult], failures: Sequence[Failure]) -> 
     return min(codes, default=errors.EXIT_OK)
 
 
-def _clear_earlier_run(out: Path, targets: Sequence[Target]) -> None:
-    claim_output_folder(out, [str(target.id) for target in targets])
+def _clear_earlier_run(request: Request, targets: Sequence[Target]) -> None:
+    out = request.out
+    claim_output_folder(out, [str(target.id) for target in targets], request.timings)
     withdraw_verdict(out)
     for target in targets:
         for name in ("logs", TARGET_FOLDER):

@@ -137,10 +137,10 @@ class Cache:
             remove_tree(path)
 
     def remove_all(self) -> None:
-        entries = self._own_entries(*_NAMES)
-        for path in entries:
+        for path in self._own_entries(*_NAMES):
             remove_tree(path)
-        for folder in (*(path.parent for path in entries), *self._folders(_NAMES)):
+        steps = [path for path in self.root.glob("results/*") if re.fullmatch(_NAMES["results"], path.name)]
+        for folder in (*steps, *self._folders(_NAMES)):
             with contextlib.suppress(OSError):  # it is not there, or not empty
                 folder.rmdir()
 
