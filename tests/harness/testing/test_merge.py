@@ -24,8 +24,8 @@ from wheelyard.results.suite import read_results
 from wheelyard.testing.merge import merge
 
 FILES = {
-    "test_a.py": "import pytest\n@pytest.mark.gpu\ndef test_a(): pass\ndef test_a2(): pass",
-    "test_b.py": f"import pytest\n@pytest.mark.gpu\ndef test_b(): {OPEN_CUDA}",
+    "test_a.py": f"import pytest\n@pytest.mark.gpu\ndef test_a(): {OPEN_CUDA}\ndef test_a2(): pass",
+    "test_b.py": "import pytest\n@pytest.mark.gpu\ndef test_b(): pass",
 }
 
 
