@@ -45,7 +45,6 @@ def call(
 
 def hand_over(argv: Sequence[str], folder: Path) -> NoReturn:
     """Become another program, whose exit is then the step's."""
-    print(f"$ {shlex.join(argv)}", flush=True)
     os.chdir(folder)
     os.execvp(argv[0], list(argv))
 

@@ -64,6 +64,8 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
         _watch_programs(work, job)
     phase(work, "running the tests")
     (work / TESTS_BEGAN_FILE).touch()
+    if not shell:  # whose output is the user's own
+        print(f"$ {shlex.join(job.argv)}", flush=True)
     hand_over(shell or job.argv, work / job.folder)
 
 
