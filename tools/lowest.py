@@ -15,6 +15,8 @@ from wheelyard.base.platforms import host_platform
 from wheelyard.toolchains import conda
 
 FOLDER = devenv.HOME / "lowest"
+# The committed schema is the newest msgspec's, which says more than the oldest's. Users never generate it.
+_WRITES_THE_SCHEMA = "tests/harness/config/test_reference.py::test_the_reference_and_the_schema"
 
 
 def _uv(*arguments: str | Path) -> None:
@@ -36,7 +38,7 @@ def main() -> None:
     _uv("pip", "install", "--python", python, "--requirements", pins, "--editable=.", "--group=tests", "pip")
 
     env = {**os.environ, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
-    os.execve(python, [str(python), "-m", "pytest", *sys.argv[1:]], env)
+    os.execve(python, [str(python), "-m", "pytest", f"--deselect={_WRITES_THE_SCHEMA}", *sys.argv[1:]], env)
 
 
 if __name__ == "__main__":
