@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 
 # Control characters, the marks that break or reorder a line on screen, and what XML forbids.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
 _MOST_NAMES = 10
 
 
@@ -27,6 +28,11 @@ def escape_controls(text: str, *, keep: str = "", spell: Callable[[str], str] = 
         return spell(character)
 
     return _CONTROLS.sub(replace, text)
+
+
+def plain_log(text: str) -> str:
+    """A program's output without its colours, and with Unix line ends."""
+    return _COLOURS.sub("", text).replace("\r\n", "\n")
 
 
 def valid_unicode(text: str) -> str:

@@ -8,11 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wheelyard.base.files import short_path
-from wheelyard.base.text import escape_controls
+from wheelyard.base.text import escape_controls, plain_log
 from wheelyard.cli.tables import print_table
 from wheelyard.config.units import format_size
 from wheelyard.github import actions
-from wheelyard.report.causes import plain_log
 from wheelyard.report.claims import claim_remarks, claims_table
 from wheelyard.results.report import StepResult, TargetResult
 from wheelyard.run.account import Failure

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from wheelyard.base import process
 from wheelyard.gpu.archs import Vendor
-from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
+from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES, shown_to_hip
 
 _NVIDIA_QUERY = ("--query-gpu=index,uuid,compute_cap,driver_version,name", "--format=csv,noheader")
 _NVIDIA_ROW = re.compile(r"^(\d+), (\S+), (\d+)\.(\d), (\S+), (.+)$", re.MULTILINE)
@@ -90,17 +90,6 @@ def _choose(present: Sequence[Gpu], listed: str) -> list[Gpu]:
     return chosen
 
 
-def _choose_by_position(gpus: Sequence[Gpu], listed: str) -> list[Gpu]:
-    """HIP_VISIBLE_DEVICES counts among the devices that ROCR_VISIBLE_DEVICES leaves."""
-    by_position = {str(position): gpu for position, gpu in enumerate(gpus)}
-    chosen = []
-    for entry in dict.fromkeys(map(str.strip, listed.split(","))):
-        if entry not in by_position:
-            break
-        chosen.append(by_position[entry])
-    return chosen
-
-
 def find_gpus(vendor: Vendor, environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> list[Gpu]:
     listed = environ.get(VISIBLE_VARIABLES[vendor])
     if vendor == "cuda":
@@ -111,8 +100,8 @@ def find_gpus(vendor: Vendor, environ: Mapping[str, str] = os.environ, root: Pat
         gpus = _amd_gpus(root)
     if listed is not None:
         gpus = _choose(gpus, listed)
-    if vendor == "rocm" and "HIP_VISIBLE_DEVICES" in environ:
-        gpus = _choose_by_position(gpus, environ["HIP_VISIBLE_DEVICES"])
+    if vendor == "rocm":
+        gpus = shown_to_hip(gpus, environ)
     return gpus
 
 

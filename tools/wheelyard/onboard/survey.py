@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import os
 import re
 from collections.abc import Iterator
@@ -14,6 +13,7 @@ from typing import Any
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelyard.base.errors import UsageError
+from wheelyard.config.ini import read_ini
 from wheelyard.config.model import PYTHONS
 from wheelyard.config.toml import read_toml
 from wheelyard.onboard.data import dig, read_text, table_at, texts
@@ -127,15 +127,6 @@ def _walk(root: Path) -> Iterator[PurePosixPath]:
         count += len(names)
         if count > MAX_FILES:
             return
-
-
-def read_ini(path: Path) -> dict[str, dict[str, str]]:
-    parser = configparser.ConfigParser(interpolation=None, strict=False)
-    try:
-        parser.read_string(read_text(path))
-    except configparser.Error as error:
-        raise UsageError(f"{path} cannot be read: {error.message.splitlines()[0]}", "Correct it.") from error
-    return {name: dict(parser[name]) for name in parser.sections()}
 
 
 def survey_project(root: Path) -> Survey:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import fnmatch
 import os
 import re
@@ -13,6 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from wheelyard.base.errors import UsageError
+from wheelyard.config.ini import read_ini
 from wheelyard.config.toml import read_toml
 from wheelyard.project.sources import under
 
@@ -39,12 +39,7 @@ def _read_table(path: Path) -> Mapping[str, Any] | None:
         for key in name.split("."):
             table = table.get(key) if isinstance(table, dict) else None
         return table.get("ini_options", table) if isinstance(table, dict) else None
-    parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)
-    try:
-        parser.read_string(path.read_text("utf-8-sig", errors="replace"))
-    except configparser.Error as error:
-        raise UsageError(f"{path} cannot be read: {error.message.splitlines()[0]}", "Correct it.") from error
-    return dict(parser[name]) if name in parser else None
+    return read_ini(path).get(name)
 
 
 @dataclass(frozen=True)

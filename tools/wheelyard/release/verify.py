@@ -21,9 +21,8 @@ from wheelyard.gpu.archs import Vendor, parse_archs
 from wheelyard.release import archives, provenance
 from wheelyard.release import manifest as records
 from wheelyard.release.manifest import Manifest, ReleaseFile, ReleaseTarget
-from wheelyard.results.folders import command_evidence
-from wheelyard.results.suite import PASSES
-from wheelyard.results.verdict import Evidence, TestEvidence, decide
+from wheelyard.results.folders import counted_evidence
+from wheelyard.results.verdict import Evidence, decide
 
 
 @dataclass(frozen=True)
@@ -89,16 +88,13 @@ def _evidence(target: ReleaseTarget, audit: WheelAudit) -> Evidence:
     if target.tests.get("failed") or target.tests.get("error"):
         faults.append(f"{target.id} has failed tests")
     faults += (f"{target.id}: `{claim.name}` failed" for claim in target.claims if claim.status == "failed")
-    on_device = target.outcome == "proven" and not target.tests.get("not-run")
-    if facts := target.evidence.tests:
-        on_device = on_device and command_evidence(facts).on_device
-    nothing_passed = bool(target.tests) and not any(target.tests.get(outcome) for outcome in PASSES)
+    outcomes = [outcome for outcome, count in target.tests.items() if count]
     return Evidence(
         gpu_variant=target.vendor is not None or target.outcome == "not-device-tested",
         built=not audit.findings,
         audit=audit,
         observed=target.evidence,
-        tests=TestEvidence("", whole=True, on_device=on_device, nothing_passed=nothing_passed),
+        tests=counted_evidence(outcomes, target.outcome, target.evidence.tests),
         faults=tuple(faults),
     )
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*[mK]")
+from wheelyard.base.text import plain_log
+
 _MOST_CHARACTERS = 400
 # The surest kind first. Within a kind the first line counts, since later errors often follow from it.
 _TOOL_ERRORS = (
@@ -19,10 +20,6 @@ _TOOL_ERRORS = (
     r"^ *[\u00d7x] (No solution found|Failed to).*(\n.*\u25b6.*)?",  # uv
 )
 _EXCEPTION = re.compile(r"^(?!subprocess\.)[\w.]*(Error|Exception): .*|^error: .*", re.MULTILINE)
-
-
-def plain_log(text: str) -> str:
-    return _COLOURS.sub("", text).replace("\r\n", "\n")
 
 
 def find_cause(log: str) -> str:

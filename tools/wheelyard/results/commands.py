@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 
-_COLOURS = re.compile(r"\x1b\[[0-9;]*m")
+from wheelyard.base.text import plain_log
+
 _NO_TESTS = re.compile(
     r"^(Ran 0 tests in .*"  # unittest, nose2
     r"|(=+ )?no tests ran in .*"  # pytest
@@ -20,7 +21,7 @@ _UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in .*\n\s*OK(?: \(skipped=(\d
 
 def nothing_passed(output: str) -> str | None:
     """The runner's own words, if they say that it found no test, or that none passed."""
-    output = _COLOURS.sub("", output).replace("\r\n", "\n")
+    output = plain_log(output)
     if found := _NO_TESTS.search(output):
         return found[0].strip("= ")
     summaries = {summary: "passed" in summary for summary in _PYTEST_SUMMARY.findall(output)}

@@ -6,8 +6,9 @@ that the rest of the folder cannot show: that the run was blocked, or that argum
 
 from __future__ import annotations
 
+import dataclasses
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from wheelyard.base.errors import WheelyardError
 from wheelyard.base.text import abridged
 from wheelyard.results.evidence import TestFacts, join_observed
 from wheelyard.results.records import Recording, read_recording
-from wheelyard.results.report import FILE_NAME, Report, TargetResult, TestResult, read_report
+from wheelyard.results.report import FILE_NAME, Outcome, Report, TargetResult, TestResult, read_report
 from wheelyard.results.suite import (
     COMMAND_PASSED,
     PASSES,
@@ -112,6 +113,15 @@ def command_evidence(facts: TestFacts) -> TestEvidence:
     return TestEvidence(COMMAND_PASSED, whole=True, on_device=facts.opened_device or is_waived)
 
 
+def counted_evidence(outcomes: Collection[str], stated: Outcome, facts: TestFacts | None) -> TestEvidence:
+    """Of a suite of which only its tests' outcomes were kept, and the outcome that its run stated."""
+    on_device = stated == "proven" and "not-run" not in outcomes
+    if facts:
+        on_device = on_device and command_evidence(facts).on_device
+    nothing_passed = bool(outcomes) and not any(outcome in PASSES for outcome in outcomes)
+    return TestEvidence("", whole=True, on_device=on_device, nothing_passed=nothing_passed)
+
+
 def _test_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> TestEvidence | None:
     if suite:
         return suite.as_evidence(narrowed=any(map(_was_narrowed, parts)))
@@ -125,12 +135,8 @@ def _test_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> TestEvid
         else:  # or the folder was trimmed of its recorded results, and the report's own list is left
             reported = part.tests.reported
             summary = summarize(reported) if reported else COMMAND_PASSED
-            all_ran = not any(test.outcome == "not-run" for test in reported)
-            on_device = all_ran and part.target.outcome == "proven"
-            if facts:
-                on_device = on_device and command_evidence(facts).on_device
-            nothing_passed = bool(reported) and not any(test.outcome in PASSES for test in reported)
-            found.append(TestEvidence(summary, not _was_narrowed(part), on_device, nothing_passed))
+            counted = counted_evidence({test.outcome for test in reported}, part.target.outcome, facts)
+            found.append(dataclasses.replace(counted, summary=summary, whole=not _was_narrowed(part)))
     return max(found, key=lambda tests: (tests.whole, tests.on_device), default=None)
 
 

@@ -3,9 +3,20 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
 
 VISIBLE_VARIABLES = {"cuda": "CUDA_VISIBLE_DEVICES", "rocm": "ROCR_VISIBLE_DEVICES"}
+_Device = TypeVar("_Device")
+
+
+def shown_to_hip(devices: Sequence[_Device], environ: Mapping[str, str]) -> list[_Device]:
+    """HIP_VISIBLE_DEVICES counts among the devices that ROCr shows. An entry that names none ends it."""
+    if "HIP_VISIBLE_DEVICES" not in environ:
+        return list(devices)
+    by_position = {str(position): device for position, device in enumerate(devices)}
+    entries = dict.fromkeys(map(str.strip, environ["HIP_VISIBLE_DEVICES"].split(",")))
+    return [by_position[entry] for entry in itertools.takewhile(by_position.__contains__, entries)]
 
 
 def worker_environments(

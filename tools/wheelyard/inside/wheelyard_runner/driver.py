@@ -12,7 +12,7 @@ import subprocess
 import sys
 from typing import Any
 
-from .devices import VISIBLE_VARIABLES
+from .devices import VISIBLE_VARIABLES, shown_to_hip
 
 _LIBRARIES = {"cuda": "libcuda.so.1", "rocm": "libhsa-runtime64.so.1"}
 _SUCCESS = 0
@@ -116,10 +116,8 @@ def _granted(vendor: str) -> Answer:
 def list_devices(vendor: str) -> None:
     """Print the devices that this environment is granted, each with the id that selects it."""
     answer = _granted(vendor)
-    if vendor == "rocm" and "HIP_VISIBLE_DEVICES" in os.environ:  # it counts among those that ROCr shows
-        by_position = {str(position): each for position, each in enumerate(answer["devices"])}
-        chosen = _entries(os.environ["HIP_VISIBLE_DEVICES"])
-        answer["devices"] = [by_position[entry] for entry in chosen if entry in by_position]
+    if vendor == "rocm":
+        answer["devices"] = shown_to_hip(answer["devices"], os.environ)
     print(json.dumps({**answer, "vendor": vendor}))
 
 

@@ -34,7 +34,7 @@ from wheelyard.project import sdists
 from wheelyard.project.history import Checkout, History
 from wheelyard.project.sources import Snapshot
 from wheelyard.run.steps.environment import Environment
-from wheelyard.run.steps.files import File
+from wheelyard.run.steps.files import File, lfs_findings
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 
@@ -271,10 +271,7 @@ def _build_sdist(inputs: SdistInputs, sandbox: StepSandbox) -> Sdist:
     # By base name, since a backend may move files.
     packed = {PurePosixPath(member).name for member in sdist.members}
     packed_tests = [name for name in source.by_name_only if PurePosixPath(name).name in packed]
-    message = "it is a Git LFS pointer, and not the file"
-    pointers = [
-        Finding("source", valid_unicode(name), message, "Run `git lfs pull`.") for name in sdist.lfs_pointers
-    ]
+    pointers = lfs_findings("source", sdist.lfs_pointers)
     return Sdist(
         file=sandbox.new_file(sdist.file_name, sdist.content),
         name=sdist.name,

@@ -5,9 +5,17 @@ from __future__ import annotations
 import functools
 import os
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
+from wheelyard.audit.model import Finding
 from wheelyard.base.files import sha256_file
+from wheelyard.base.text import valid_unicode
+
+
+def lfs_findings(claim: str, pointers: Iterable[str]) -> list[Finding]:
+    message = "it is a Git LFS pointer, and not the file"
+    return [Finding(claim, valid_unicode(name), message, "Run `git lfs pull`.") for name in pointers]
 
 
 class File:

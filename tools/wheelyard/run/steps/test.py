@@ -28,7 +28,7 @@ from wheelyard.results.evidence import TestFacts
 from wheelyard.results.job import SuiteJob, encode_job, supervisor_command
 from wheelyard.results.masking import mask_results
 from wheelyard.results.suite import TARGET_FOLDER, SuiteResult, read_results
-from wheelyard.run.steps.files import File, Folder
+from wheelyard.run.steps.files import File, Folder, lfs_findings
 from wheelyard.run.steps.imports import driver_stub
 from wheelyard.run.steps.sandbox import LIBRARY_FOLDER, StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
@@ -129,8 +129,7 @@ def _file_findings(inputs: TestInputs, aftermath: Aftermath) -> Iterator[Finding
         yield Finding(
             "suite", name, message, "Keep `test.before` and the tests from reinstalling the package."
         )
-    for name in inputs.tests.lfs_pointers():
-        yield Finding("suite", name, "it is a Git LFS pointer, and not the file", "Run `git lfs pull`.")
+    yield from lfs_findings("suite", inputs.tests.lfs_pointers())
 
 
 def _command_findings(aftermath: Aftermath, output: str) -> Iterator[Finding]:
