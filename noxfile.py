@@ -84,8 +84,8 @@ def wild(session: nox.Session) -> None:
 
 @nox.session(python=False, default=False)
 def bench(session: nox.Session) -> None:
-    """Measure wheelyard and felloe beside their peers: -- [loop|sharding|style|felloe] [ARGS]."""
-    names = session.posargs[:1] or ["loop", "sharding", "style", "felloe"]
+    """Measure wheelyard and felloe beside their peers: -- [loop|remote|sharding|style|felloe] [ARGS]."""
+    names = session.posargs[:1] or ["loop", "remote", "sharding", "style", "felloe"]
     for name in names:
         script = "felloe_wheel" if name == "felloe" else name
         _run(session, "bench", f"tools/benchmarks/{script}.py", *session.posargs[1:])

@@ -1,5 +1,9 @@
 """One small, sound package, for each of three build backends. The sabotage suite breaks copies of it."""
 
+from scripted_gpus import OPEN_CUDA, install_driver
+
+PTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() { ret; }\n"
+GPU_TEST = "import pytest\n@pytest.mark.gpu\ndef test_kernel():\n    {}\n"
 _COMMON = {
     "pebble/__init__.py": "from pebble._c import answer\n",
     "pebble/answer.h": "#define ANSWER 42\n",
@@ -51,3 +55,17 @@ def lay_pebble(subject, backend="setuptools"):
     for name, text in (_COMMON | BACKENDS[backend]).items():
         subject.write(name, text)
     return subject
+
+
+def for_gpu(
+    project, settings="", body=OPEN_CUDA, gpus="75", version=13020, driver="/wheelyard/work/project/driver"
+):
+    """A CUDA variant, whose tests find the stand-in driver in `driver`: by default, among their own files."""
+    install_driver(project.folder / "driver")
+    project.write("pebble/kernel.ptx", PTX).write("tests/test_kernel.py", GPU_TEST.format(body))
+    project.edit("setup.py", "setup(", "setup(include_package_data=True, ")
+    env = f'LD_LIBRARY_PATH = "{driver}", STAND_IN_GPUS = "{gpus}"'
+    return project.settings(
+        f'variants = ["cuda12"]\narchs = ["compute_75"]\ntest.files = ["driver"]\n'
+        f'test.env = {{ {env}, STAND_IN_VERSION = "{version}" }}\n{settings}\n'
+    )

@@ -24,11 +24,12 @@ from pathlib import Path
 from loop_peer import Peer, stand_in
 
 from wheelyard.base.files import remove_tree
+from wheelyard.config.load import load_project
 from wheelyard.project.sdists import unpack
 
 CHECKOUT = Path(__file__).resolve().parent.parent.parent
 CFTIME = "cftime==1.6.5"
-FELLOE_TESTS = ("numpy>=2.1", "scikit-learn", "fsspec")
+FELLOE_TESTS = "tests/runtime/test_felloe_tape.py"  # a few seconds' worth, on both sides
 CUDA = {"FELLOE_BACKEND": "cuda", "CUDAARCHS": "75-real;80-real;90-real;90-virtual"}
 _edits = itertools.count(1)
 
@@ -172,7 +173,12 @@ def _commit(folder: Path) -> None:
 
 def _felloe(name: str, folder: Path, selection: str, edits: Mapping[str, tuple[str, str]]) -> Subject:
     subprocess.run(["git", "clone", "-q", CHECKOUT, folder], check=True)
-    peer = Peer("", (), "runtime", "tests/runtime", FELLOE_TESTS, CUDA if "cuda" in selection else {})
+    pyproject = folder / "pyproject.toml"
+    pyproject.write_text(
+        pyproject.read_text().replace('paths = ["tests/runtime"]', f'paths = ["{FELLOE_TESTS}"]')
+    )
+    requires = load_project(folder).settings().test.requires
+    peer = Peer("", (), "runtime", FELLOE_TESTS, requires, CUDA if "cuda" in selection else {})
     return Subject(name, folder, selection, peer, edits)
 
 
@@ -201,10 +207,7 @@ def _subject(name: str, folder: Path) -> Subject:
         }
         return _felloe("felloe for CUDA", folder, "cuda12", kernels)
     edits = {
-        "one test file edited": (
-            str(min((CHECKOUT / "tests/runtime").glob("test_*")).relative_to(CHECKOUT)),
-            "# {}",
-        ),
+        "one test file edited": (FELLOE_TESTS, "# {}"),
         "one Python file edited": ("runtime/python/felloe/_info.py", "# {}"),
         "one C++ file edited": (
             "runtime/src/core/layout.cc",

@@ -31,7 +31,7 @@ def _docker(*arguments: str) -> str:
 
 
 def _mount_certificates() -> str:
-    return f"--volume={read_network_settings().files['SSL_CERT_FILE'].host}:{_CERTIFICATES}:ro"
+    return f"--volume={read_network_settings().files['certificates.pem']}:{_CERTIFICATES}:ro"
 
 
 @contextlib.contextmanager

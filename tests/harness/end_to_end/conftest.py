@@ -1,8 +1,12 @@
 import itertools
+import subprocess
+import sys
 
 import pytest
 
+from pebbles import lay_pebble
 from subjects import Subject
+from wheelyard.run.steps.repair import AUDITWHEEL
 
 
 @pytest.fixture
@@ -16,3 +20,17 @@ def subject(request, tmp_path, shared_cache):
         return Subject(tmp_path / f"my projé {next(numbers)}", cache, engine).copy(name)
 
     return make
+
+
+@pytest.fixture
+def pebble(docker_client, tmp_path, shared_cache):
+    return lambda backend="setuptools": lay_pebble(Subject(tmp_path / "my projé", shared_cache), backend)
+
+
+@pytest.fixture(scope="session")
+def no_index(tmp_path_factory):
+    """The variables under which a pebble is built and tested on a machine with no network."""
+    folder = tmp_path_factory.mktemp("wheels")
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder]
+    subprocess.run([*download, "setuptools", "pytest", AUDITWHEEL], check=True)
+    return {"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": str(folder)}

@@ -4,18 +4,11 @@ import json
 
 import pytest
 
-from pebbles import BACKENDS, lay_pebble
-from scripted_gpus import OPEN_CUDA, install_driver
-from subjects import Subject, git
+from pebbles import BACKENDS, GPU_TEST, for_gpu
+from scripted_gpus import OPEN_CUDA
+from subjects import git
 
 LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
-PTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() { ret; }\n"
-GPU_TEST = "import pytest\n@pytest.mark.gpu\ndef test_kernel():\n    {}\n"
-
-
-@pytest.fixture
-def pebble(docker_client, tmp_path, shared_cache):
-    return lambda backend="setuptools": lay_pebble(Subject(tmp_path / "my projé", shared_cache), backend)
 
 
 def failed_claims(ran):
@@ -30,18 +23,6 @@ def merged_shards(project, expect):
     for index in (1, 2):
         project.start("test", "--shard", f"{index}/2", "--out", f"../shards/{index}").communicate()
     return project.run("merge", "../shards", "--out", "../merged", expect=expect)
-
-
-def for_gpu(project, settings="", body=OPEN_CUDA, gpus="75", version=13020):
-    """A CUDA variant, whose tests find the stand-in driver among their own files."""
-    install_driver(project.folder / "driver")
-    project.write("pebble/kernel.ptx", PTX).write("tests/test_kernel.py", GPU_TEST.format(body))
-    project.edit("setup.py", "setup(", "setup(include_package_data=True, ")
-    env = f'LD_LIBRARY_PATH = "/wheelyard/work/project/driver", STAND_IN_GPUS = "{gpus}"'
-    return project.settings(
-        f'variants = ["cuda12"]\narchs = ["compute_75"]\ntest.files = ["driver"]\n'
-        f'test.env = {{ {env}, STAND_IN_VERSION = "{version}" }}\n{settings}\n'
-    )
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -7,37 +7,45 @@ import os
 import socket
 import threading
 
+import msgspec
 import pytest
 
-from subjects import wait_until
+from far_machines import engine_options
+from subjects import lay_out, wait_until
 from wheelyard.base.errors import Cancelled, UnusableEnvironment
-from wheelyard.base.locks import Slots
 from wheelyard.base.logs import Redactor, StepLog
 from wheelyard.config.load import load_project
-from wheelyard.engines.choice import open_engine
+from wheelyard.config.model import Settings
+from wheelyard.engines.choice import Engines
 from wheelyard.engines.docker.client import connect
-from wheelyard.engines.network import read_network_settings
-from wheelyard.engines.protocol import Command, EngineOptions, SandboxSpec
+from wheelyard.engines.protocol import Command, LinkedFolder, SandboxSpec
 from wheelyard.engines.volumes import Volume
+from wheelyard.inside.wheelyard_agent.trees import list_tree
+from wheelyard.inside.wheelyard_agent.wire import Wire
 from wheelyard.plan.targets import select_targets
 from wheelyard.run.steps.files import Folder
 from wheelyard.toolchains.lockbook import LockBook
 
 
 class Bench:
-    def __init__(self, name, folder, cache, stack):
+    def __init__(self, settings, folder, cache, stack):
         self.notes = []
         self.folder = folder
         self._stack = stack
-        scratch = folder / "wörk space"
-        scratch.mkdir()
-        options = EngineOptions(
-            cache / "locks", cache, scratch, read_network_settings(), Slots(2), self.notes.append, pull=False
+        self._cache = cache
+        options = engine_options(
+            folder, cache, self.notes.append, registry=os.environ.get("WHEELYARD_REGISTRY")
         )
-        self.engine = stack.enter_context(contextlib.closing(open_engine(name, options)))
+        self.engines = stack.enter_context(contextlib.closing(Engines(settings, options)))
+        self.engine = self.engines.for_tests(settings)
         self.log = stack.enter_context(contextlib.closing(StepLog(folder / "log", Redactor({}))))
-        (target,) = select_targets(load_project(folder, environ={}), [])
-        self.image = self.engine.identify(LockBook(folder, cache).lock(target.build_image), self.log)
+        (self.target,) = select_targets(load_project(folder, environ={}), [])
+        self.use(self.target.test_image)
+
+    def use(self, recipe):
+        self.image = self.engine.identify(LockBook(self.folder, self._cache).lock(recipe), self.log)
+        if self.engine.capabilities.pulls_from_registry:
+            self.engine.push(self.image, os.environ["WHEELYARD_REGISTRY"], self.log)
         self.engine.make(self.image, self.log)
         self.sandbox = self.open()
 
@@ -51,24 +59,41 @@ class Bench:
             return (sandbox or self.sandbox).run(Command(["sh", "-c", script], **options), log), log.tail()
 
 
-@pytest.fixture(params=["docker", "host"])
+NESTED = [pytest.param(name, marks=pytest.mark.slow) for name in ("far docker", "far podman", "kubernetes")]
+here = pytest.mark.parametrize("bench", ["docker", "host"], indirect=True)
+afar = pytest.mark.parametrize("bench", ["ssh", *NESTED], indirect=True)
+in_containers = pytest.mark.parametrize("bench", ["docker", *NESTED[:2]], indirect=True)
+
+
+@pytest.fixture(params=["docker", "host", "ssh", *NESTED])
 def bench(request, tmp_path, shared_cache, monkeypatch):
-    if request.param == "docker":
+    name = request.param
+    if name != "host":
         request.getfixturevalue("docker_client")
+    if name not in ("docker", "host"):
+        for variable, value in request.getfixturevalue("far_machine")(name.removeprefix("far ")).env.items():
+            monkeypatch.setenv(variable, value)
+    settings = {"engine": "docker" if name.startswith("far") else name}
+    if name == "ssh":
+        settings = {"engine": "host", "test": {"on": "ssh://box"}}
     monkeypatch.setenv("WHEELYARD_CACHE_DIR", str(shared_cache))
     with contextlib.ExitStack() as stack:
-        yield Bench(request.param, tmp_path, shared_cache, stack)
+        yield Bench(msgspec.convert(settings, Settings), tmp_path, shared_cache, stack)
 
 
-in_containers = pytest.mark.parametrize("bench", ["docker"], indirect=True)
-
-
-def test_an_image_is_made_once_and_holds_the_locked_toolchain(bench):
+def test_an_image_is_made_once_and_holds_the_locked_python(bench):
     assert not bench.engine.make(bench.image, bench.log)
-    _, output = bench.run("$CC -dumpfullversion; python -V; command -v cmake")
-    locks = bench.image.locked.prefixes
-    expected = [locks["gcc"].version_of("gcc"), "Python", locks["python"].version_of("python")]
-    assert output.split() == [*expected, f"{bench.image.prefixes['tools']}/bin/cmake"]
+    _, output = bench.run("python -V; command -v uv")
+    version = bench.image.locked.prefixes["python"].version_of("python")
+    assert output.split() == ["Python", version, f"{bench.image.prefixes['uv']}/bin/uv"]
+
+
+@here
+def test_a_toolchain_holds_its_locked_compiler(bench):
+    bench.use(bench.target.build_image)
+    _, output = bench.run("$CC -dumpfullversion; command -v cmake")
+    version = bench.image.locked.prefixes["gcc"].version_of("gcc")
+    assert output.split() == [version, f"{bench.image.prefixes['tools']}/bin/cmake"]
 
 
 def test_what_is_put_is_there_and_what_is_made_can_be_got(bench):
@@ -107,6 +132,7 @@ def test_a_command_gets_its_own_variables_none_of_the_hosts_and_no_input(bench, 
     assert bench.run('echo "[$GIVEN]"')[1] == "[]\n"
 
 
+@here
 def test_the_network_is_there_only_when_asked_for(bench):
     with socket.create_server(("127.0.0.1", 0)) as server:
         reach = (
@@ -114,6 +140,60 @@ def test_the_network_is_there_only_when_asked_for(bench):
         )
         assert bench.run(reach, bench.open(network=True))[0].code == 0
         assert bench.run(reach)[0].code != 0 or "not cut off" in bench.notes[-1]
+
+
+def test_a_sandbox_knows_whether_it_is_cut_off_and_keeps_its_loopback(bench):
+    talk = (
+        "import socket; s = socket.create_server(('127.0.0.1', 0)); socket.create_connection(s.getsockname())"
+    )
+    ended, routes = bench.run(f'python -c "{talk}" && tail -n +2 /proc/net/route')
+    assert (ended.code, bench.sandbox.has_network) == (0, bool(routes))
+
+
+def test_secrets_reach_every_command_of_their_sandbox(bench):
+    assert bench.run('echo "$TOKEN"', bench.open(secrets=(("TOKEN", "a 'b' $c"),)))[1] == "a 'b' $c\n"
+
+
+def test_a_folder_that_is_only_read_is_there(bench):
+    lay_out(bench.folder / "given", {"deep/file": "content"})
+    given = Volume("given", bench.folder / "given")
+    sandbox = bench.open(volumes=(given,))
+    assert bench.run(f"cat '{sandbox.locate(given)}/deep/file'", sandbox)[1] == "content"
+
+
+def test_programs_links_times_and_odd_names_survive_the_journey(bench):
+    tree = lay_out(
+        bench.folder / "tree", {"run": "#!/bin/sh\necho ran\n", "caf\udce9 x": "", "big": "ab" * 2_000_000}
+    )
+    (tree / "run").chmod(0o755)
+    (tree / "empty").mkdir()
+    (tree / "link").symlink_to("run")
+    os.utime(tree / "run", (1_000_000_000, 1_000_000_000))
+    bench.sandbox.put("tree", LinkedFolder(tree))
+    assert bench.run("tree/link; stat -c %Y tree/run; cp -a tree out")[1] == "ran\n1000000000\n"
+    assert bench.sandbox.get("out", bench.folder / "got")
+    assert list(list_tree(str(bench.folder / "got"))) == list(list_tree(str(tree)))
+
+
+@afar
+def test_what_a_machine_has_is_not_sent_again_unless_a_step_changed_it(bench, monkeypatch):
+    tree = lay_out(bench.folder / "tree", {"a": os.urandom(8).hex(), "b": (b := os.urandom(8).hex())})
+    sent = []
+    send_file = Wire.send_file
+    monkeypatch.setattr(Wire, "send_file", lambda wire, path: (sent.append(path[-1]), send_file(wire, path)))
+    bench.sandbox.put("one", LinkedFolder(tree))
+    bench.run("printf 0123456789abcdef > one/b")
+    bench.sandbox.clear()
+    bench.sandbox.put("two", LinkedFolder(tree))
+    assert (sent, bench.run("cat two/b")[1]) == (["a", "b", "b"], b)
+
+
+@afar
+def test_a_link_that_leads_out_of_a_result_is_left_behind(bench):
+    links = "ln -s /etc/hostname a; ln -s ../../secret b; ln -s . c; ln -s c/.. d; ln -s file e"
+    bench.run(f"mkdir out; cd out; touch file; {links}")
+    bench.sandbox.get("out", bench.folder / "got")
+    assert sorted(os.listdir(bench.folder / "got")) == ["e", "file"]
 
 
 def test_time_runs_out_and_nothing_outlives_its_command(bench):
@@ -125,7 +205,7 @@ def test_time_runs_out_and_nothing_outlives_its_command(bench):
 
 def test_pythons_own_library_is_not_compiled_again_by_each_command(bench):
     verbose = "python -v -c 'import json, zipfile' 2>&1 | grep 'code object from.*json'"
-    bench.run(verbose)  # a prefix on the host keeps what this writes; a container keeps nothing
+    bench.run(verbose)  # a prefix in a folder keeps what this writes; a container keeps nothing
     lines = bench.run(verbose)[1].splitlines()
     assert lines and all(line.endswith(".pyc'") for line in lines)
 
@@ -149,7 +229,7 @@ def test_a_reusable_container_carries_nothing_from_step_to_step(bench):
     assert bench.run(f"ls {places} 2>/dev/null; cat /etc/hostname")[1] == first[1]  # the very same container
 
 
-@in_containers
+@pytest.mark.parametrize("bench", ["docker"], indirect=True)
 def test_a_container_that_was_killed_between_steps_is_replaced(bench, docker_client):
     first = bench.run("cat /etc/hostname")[1].strip()
     docker_client.api.kill(first)

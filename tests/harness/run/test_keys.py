@@ -29,7 +29,7 @@ from wheelyard.run.steps.files import File
 from wheelyard.run.steps.imports import IMPORTS
 from wheelyard.run.steps.repair import REPAIR
 from wheelyard.run.steps.test import TEST
-from wheelyard.run.suite_inputs import SuiteInputs, Wheel
+from wheelyard.run.suite_inputs import Place, SuiteInputs, Wheel
 from wheelyard.store.entries import Product
 from wheelyard.store.keys import Key
 
@@ -49,6 +49,7 @@ class World:
         self.request = Request("test", folder / "out")
         self.earlier = {"sdist": b"sdist", "built": b"built", "library": b"library", "repaired": b""}
         self.version = "1.0"
+        self.machine = ""
         self.given = Provisions()
         self.release = "1"  # that every requirement resolves to
 
@@ -76,6 +77,7 @@ class World:
             wanted = made.build_requirements(toolchain, self.given)
             environment = self.resolve(wanted)
             suite = SuiteInputs(made, test_image, Wheel(wheel, "mixed", {}, ["sm_80"]))
+            place = Place(test_image, self.machine)
             yield (
                 session,
                 {
@@ -87,8 +89,8 @@ class World:
                         toolchain, self.resolve(made.repair_requirements(toolchain)), sdist, built
                     ),
                     "audit": made.audit(sdist, wheel),
-                    "imports": suite.imports(self.resolve(suite.own_requirements())),
-                    "test": suite.tests(self.resolve(suite.test_requirements()), ImportFacts()),
+                    "imports": suite.imports(self.resolve(suite.own_requirements()), place),
+                    "test": suite.tests(self.resolve(suite.test_requirements()), ImportFacts(), place)[0],
                 },
             )
 
@@ -231,6 +233,7 @@ def in_pyproject(old, new):
         pytest.param(request(shard=Shard(1, 2)), "test", id="shard"),
         pytest.param(request(test_args=("-k", "a")), "test", id="arguments"),
         pytest.param(lambda world: os.environ.update(CUDA_VISIBLE_DEVICES="1"), "imports test", id="device"),
+        pytest.param(lambda world: setattr(world, "machine", "far"), "imports test", id="machine"),
     ],
 )
 def test_a_change_reruns_exactly_the_steps_that_it_reaches(world, change, steps):
@@ -289,7 +292,7 @@ def test_only_these_inputs_are_in_no_key(world):
     """Add to this list only what cannot change a result, and say why beside the field."""
     with world.inputs() as (_, inputs):
         found = {
-            name: unkeyed_fields(each) - {"volumes", "shares_sandbox", "jobs", "timeout"}
+            name: unkeyed_fields(each) - {"volumes", "vendor", "shares_sandbox", "jobs", "timeout"}
             for name, each in inputs.items()
         }
     for_uv = {"image", "uv_cache", "purpose", "refresh", "offline", "fallback"}

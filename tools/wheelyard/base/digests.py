@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import time
 from pathlib import Path
@@ -18,22 +19,28 @@ _Known = dict[bytes, tuple[int, int, int, int, str]]
 class Digests:
     """Remembers by size, inode, and both times. No tool can put the change time back after an edit."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, of_linked_files: bool = False) -> None:
+        """A hard link renews a file's change time, so that of the store's own files is not gone by."""
         self._path = path
+        self._of_linked_files = of_linked_files
         self._used: _Known = {}
         self._learned = False
+
+    @functools.cached_property
+    def _known(self) -> _Known:
         try:
-            self._known = msgspec.msgpack.decode(path.read_bytes(), type=_Known)
+            return msgspec.msgpack.decode(self._path.read_bytes(), type=_Known)
         except (OSError, ValueError, msgspec.DecodeError):
-            self._known = {}
+            return {}
 
     def of(self, path: Path | str, status: os.stat_result | None = None) -> str:
         status = status or os.stat(path)
         name = os.fsencode(path)
-        stamp = (status.st_size, status.st_ino, status.st_mtime_ns, status.st_ctime_ns)
+        changed = status.st_mtime_ns if self._of_linked_files else status.st_ctime_ns
+        stamp = (status.st_size, status.st_ino, status.st_mtime_ns, changed)
         known = self._known.get(name)
         if known is None or known[:4] != stamp:
-            settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NANOSECONDS
+            settled = time.time_ns() - changed > _SETTLED_NANOSECONDS
             known = (*stamp, sha256_file(path))
             if not settled:
                 return known[4]

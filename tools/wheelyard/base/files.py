@@ -66,6 +66,13 @@ def copy_atomically(source: Path, destination: Path) -> None:
         shutil.copyfile(source, partial)
 
 
+def link_or_copy(source: str, destination: str) -> None:
+    try:
+        os.link(source, destination)
+    except OSError:  # a file system with no links, or another one
+        shutil.copy2(source, destination)
+
+
 def file_within(folder: Path, relative: str) -> Path | None:
     """The path that a stored file names, or None if that leads out of its folder.
 

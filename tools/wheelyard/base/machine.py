@@ -1,4 +1,4 @@
-"""How many CPUs and how much memory this process may use, with the limits of its cgroups."""
+"""Machines: how many CPUs and how much memory this process may use, and what is recorded of another one."""
 
 from __future__ import annotations
 
@@ -8,9 +8,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 GIB = 1 << 30
 HOST_COMPILER_MEMORY = 1 * GIB
 DEVICE_COMPILER_MEMORY = 2 * GIB  # nvcc and hipcc on template-heavy code
+
+
+class FarMachine(msgspec.Struct, frozen=True, kw_only=True):
+    """Another machine, on which tests ran. Reports and manifests keep this."""
+
+    route: str  # "kit", "ssh", "docker" or "kubernetes"
+    name: str
+    system: str  # its kernel and its C library
+    python: str
+    clean_image: bool  # or else the tests saw that machine's own libraries and programs
+    own_packages: tuple[str, ...] = ()  # those of its own that a thin kit used, as `name==version`
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from wheelyard.base.errors import UnusableEnvironment, UsageError
 from wheelyard.cli.tables import print_table
 from wheelyard.config.units import format_size
 from wheelyard.engines.docker.client import connect
+from wheelyard.engines.docker.far_sandbox import cache_volume
 from wheelyard.engines.docker.images import Images, is_layer
 from wheelyard.store.cache import Cache
 
@@ -20,7 +21,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--all", action="store_true", help="prune all that wheelyard put in the folder")
     parser.add_argument(
-        "--images", action="store_true", help="also remove wheelyard's images that are not in use"
+        "--images", action="store_true", help="also remove wheelyard's images and volume, unless in use"
     )
 
 
@@ -56,6 +57,8 @@ def _prune(cache: Cache, arguments: argparse.Namespace) -> None:
             # Never by force: an image that a container uses, or that has a name of the user's too, stays.
             for tag in images.own():
                 print(f"Removed {tag}" if images.remove(tag) else f"Kept {tag}, which is in use")
+            if images.remove_volume(cache_volume()):
+                print(f"Removed {cache_volume()}, the caches that a far engine kept")
 
 
 def execute(arguments: argparse.Namespace) -> int:

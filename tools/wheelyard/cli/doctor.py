@@ -8,6 +8,9 @@ from pathlib import Path
 
 from wheelyard.base.errors import EXIT_ENVIRONMENT, EXIT_OK, EXIT_USAGE
 from wheelyard.base.formats import encode_json
+from wheelyard.base.text import escape_controls
+from wheelyard.cli.common import add_test_machine
+from wheelyard.config.model import ENGINES
 from wheelyard.doctor.diagnose import SETTINGS, diagnose
 from wheelyard.doctor.model import Check
 from wheelyard.plan.selection import split_names
@@ -15,7 +18,8 @@ from wheelyard.plan.selection import split_names
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--with", dest="names", metavar="LIST", help="the variants and profiles to check")
-    parser.add_argument("--engine", choices=("auto", "docker", "host"), help="the engine to check")
+    parser.add_argument("--engine", choices=ENGINES, help="the engine to check")
+    add_test_machine(parser)
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
@@ -24,12 +28,14 @@ def _lines(checks: Sequence[Check]) -> Iterator[str]:
     for check in checks:
         head = f"{check.status:<9}{check.subject:<{width + 2}}"
         for line in [*check.summary.splitlines(), *check.details, *check.remedy.splitlines()]:
-            yield head + line
+            yield head + escape_controls(line)
             head = " " * len(head)
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    diagnosis = diagnose(Path.cwd(), split_names(arguments.names), arguments.engine)
+    diagnosis = diagnose(
+        Path.cwd(), split_names(arguments.names), arguments.engine, test_on=arguments.test_on
+    )
     problems = [check.subject for check in diagnosis.checks if check.status == "problem"]
     if arguments.json:
         print(encode_json(diagnosis).decode(), end="")

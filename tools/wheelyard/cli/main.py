@@ -14,7 +14,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 from wheelyard import __version__
@@ -26,6 +26,7 @@ COMMANDS = {
     "build": "the same as `run`, without the tests",
     "image": "build the toolchain and test images only",
     "test": "run the test step, on this project's wheels or those of another run",
+    "kit": "write one file that tests a wheel on any machine that has Python",
     "plan": "list the targets and their steps, running nothing",
     "config": "show each setting and where its value came from",
     "audit": "prove what is inside any wheel",
@@ -86,18 +87,19 @@ def _dispatch(words: Sequence[str]) -> int:
     return exit_code
 
 
-def _explain(error: errors.WheelyardError) -> int:
+def explain(error: errors.WheelyardError) -> int:
     print(f"wheelyard: error: {error.cause}", file=sys.stderr)
     if error.remedy:
         print(error.remedy, file=sys.stderr)
     return error.exit_code
 
 
-def main(words: Sequence[str]) -> int:
+def guarded(command: Callable[[], int]) -> int:
+    """Turns a command's errors into messages and exit codes."""
     try:
-        return _dispatch(words)
+        return command()
     except errors.WheelyardError as error:
-        return _explain(error)
+        return explain(error)
     except KeyboardInterrupt:
         print("wheelyard: interrupted", file=sys.stderr)
         return errors.EXIT_INTERRUPTED
@@ -106,7 +108,11 @@ def main(words: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return errors.EXIT_FAILED
     except OSError as error:
-        return _explain(errors.from_os_error(error))
+        return explain(errors.from_os_error(error))
+
+
+def main(words: Sequence[str]) -> int:
+    return guarded(lambda: _dispatch(words))
 
 
 def _interrupt_on_signals() -> None:
@@ -123,9 +129,13 @@ def _interrupt_on_signals() -> None:
     signal.signal(signal.SIGTERM, interrupt)
 
 
-def console_main() -> NoReturn:
+def set_up_process() -> None:
     _interrupt_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+
+
+def console_main() -> NoReturn:
+    set_up_process()
     sys.exit(main(sys.argv[1:]))

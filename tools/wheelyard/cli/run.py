@@ -13,13 +13,15 @@ from wheelyard.cli.summary import print_result
 from wheelyard.config.load import Project
 from wheelyard.plan.targets import Target, select_targets
 from wheelyard.results.job import Shard, parse_shard
+from wheelyard.results.report import EarlierRun
 from wheelyard.results.timings import read_timings
 from wheelyard.run.job import run_targets
-from wheelyard.run.session import EarlierRun, Request
+from wheelyard.run.session import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     common.add_selection(parser)
+    common.add_test_machine(parser)
     parser.add_argument("--shard", metavar="I/N", help="run this part of each suite; `merge` joins the parts")
     parser.add_argument(
         "--timings", type=Path, metavar="FILE", help="an earlier timings.json, to balance shards"

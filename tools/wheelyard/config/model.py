@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from wheelyard.config.interpreters import INTERPRETERS, default_interpreter
 from wheelyard.config.release import CiSettings, ReleaseSettings
+from wheelyard.config.remote import HERE, Kubernetes, parse_test_machine
 from wheelyard.config.stale import StaleSettings
 from wheelyard.config.style import StyleSettings
 from wheelyard.config.table import Table, doc
@@ -16,6 +17,7 @@ from wheelyard.config.units import parse_size
 from wheelyard.config.waivers import Waiver
 from wheelyard.gpu.archs import parse_archs
 
+ENGINES = ("auto", "docker", "host", "kubernetes")
 PYTHONS = tuple(interpreter.version for interpreter in INTERPRETERS)
 
 Words = tuple[str, ...]
@@ -160,6 +162,12 @@ class Audit(Table, frozen=True):
 
 
 class Tests(Table, frozen=True):
+    on: Annotated[
+        str,
+        checked(
+            "Where the tests run: `ssh://[USER@]HOST[:PORT]`, `kubernetes`, or `here`.", parse_test_machine
+        ),
+    ] = HERE
     paths: Annotated[
         Words | None,
         checked(
@@ -253,7 +261,8 @@ class Settings(Table, frozen=True):
         checked("Host variables that builds and tests get, kept out of logs and keys.", _variable_names),
     ] = ()
     engine: Annotated[
-        Literal["auto", "docker", "host"], doc("Where steps run. `auto` is Docker if it answers.")
+        Literal["auto", "docker", "host", "kubernetes"],
+        doc("Where steps run. `auto` is Docker, or the host if this machine has none."),
     ] = "auto"
     pull: Annotated[bool, doc("Pull base images. False: bootstrap the default one from Debian.")] = True
     registry: Annotated[
@@ -267,6 +276,7 @@ class Settings(Table, frozen=True):
     build: Build = Build()
     audit: Audit = Audit()
     test: Tests = Tests()
+    kubernetes: Kubernetes = msgspec.field(default_factory=Kubernetes)
     toolchains: Annotated[dict[str, Toolchain], doc("Toolchains by name.")] = {}
     style: StyleSettings = msgspec.field(default_factory=StyleSettings)
     stale: StaleSettings = msgspec.field(default_factory=StaleSettings)

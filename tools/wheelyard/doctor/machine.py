@@ -15,7 +15,7 @@ from wheelyard.base.machine import DEVICE_COMPILER_MEMORY, Resources
 from wheelyard.base.platforms import LINUX_X86_64, Platform
 from wheelyard.config.units import format_size
 from wheelyard.doctor.model import Check
-from wheelyard.engines.docker.client import engine_info
+from wheelyard.engines.docker.client import NoEngine, engine_info
 from wheelyard.gpu.devices import Gpu
 from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
 
@@ -38,12 +38,14 @@ def check_platform(platform: Platform) -> Check:
 
 def check_engine(setting: str) -> tuple[Check, dict[str, Any]]:
     """With the engine's own description, if one answers."""
-    if setting == "host":
-        return Check("engine", "ok", "the host, as the settings ask"), {}
+    if setting in ("host", "kubernetes"):
+        return Check(
+            "engine", "ok", f"{'the host' if setting == 'host' else 'Kubernetes'}, as the settings ask"
+        ), {}
     try:
         info = engine_info()
     except UnusableEnvironment as error:
-        if setting == "docker":
+        if setting == "docker" or not isinstance(error, NoEngine):
             return Check("engine", "problem", error.cause, error.remedy), {}
         return Check("engine", "warning", f"{error}, so builds run on the host", error.remedy), {}
     summary = f"Docker {info.get('ServerVersion')} ({info.get('OSType')}/{info.get('Architecture')})"
@@ -57,7 +59,10 @@ def check_disk(subject: str, folder: Path, *, written: bool) -> Check:
     if written and not (existing.is_dir() and os.access(existing, os.W_OK)):
         remedy = "Fix its permissions, or move the cache with WHEELYARD_CACHE_DIR."
         return Check(subject, "problem", f"{folder} cannot be written", remedy)
-    free = shutil.disk_usage(existing).free
+    return check_room(subject, str(folder), shutil.disk_usage(existing).free)
+
+
+def check_room(subject: str, folder: str, free: int) -> Check:
     summary = f"{format_size(free)} free for {folder}"
     if free >= _COMFORTABLE_DISK:
         return Check(subject, "ok", summary)

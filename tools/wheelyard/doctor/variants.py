@@ -39,13 +39,13 @@ def least_driver(release: str, *, for_ptx: bool) -> int:
 
 
 def check_variant(
-    target: Target, gpus: Sequence[Gpu], toolkits: Mapping[str, Search], *, listed: bool
+    target: Target, gpus: Sequence[Gpu], toolkits: Mapping[str, Search], *, listed: bool, where: str = "here"
 ) -> Check:
     """A variant that the project does not list cannot stop its runs, so it is a warning at worst."""
     subject, vendor, release = f"variant {target.variant}", target.toolchain.vendor, target.toolchain.release
     failure: Status = "problem" if listed else "warning"
     if vendor is None:
-        return Check(subject, "ok", "runs here")
+        return Check(subject, "ok", f"runs {where}")
     if target.toolchain.local:
         try:
             release = toolkits[vendor].require(release).release
@@ -57,10 +57,10 @@ def check_variant(
         needs = "an AMD GPU" if vendor == "rocm" else "an NVIDIA GPU"
         if vendor == "cuda" and release:
             needs += f" and driver {least_driver(release, for_ptx=False)} or newer"
-        return Check(subject, "absent", f"{toolkit} cannot run here: it needs {needs}")
+        return Check(subject, "absent", f"{toolkit} cannot run {where}: it needs {needs}")
     for gpu in own:
         if obstacle := _obstacle(target.archs, release, gpu):
-            return Check(subject, failure, f"{toolkit} cannot run here: {obstacle[0]}", obstacle[1])
+            return Check(subject, failure, f"{toolkit} cannot run {where}: {obstacle[0]}", obstacle[1])
     return Check(
         subject, "ok", f"{toolkit} runs on this driver and on {', '.join(sorted({gpu.arch for gpu in own}))}"
     )

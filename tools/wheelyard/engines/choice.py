@@ -1,32 +1,73 @@
-"""Chooses the engine of a run, and says which images an engine cannot provide."""
+"""Chooses the engines of a run, and says which images an engine cannot provide."""
 
 from __future__ import annotations
 
-from wheelyard.base.errors import UnusableEnvironment
+import threading
+
+from wheelyard.base.errors import Cancelled
 from wheelyard.base.platforms import host_platform
+from wheelyard.config.model import Settings
+from wheelyard.config.remote import HERE, SshAddress, parse_test_machine
+from wheelyard.engines.docker.client import NoEngine
 from wheelyard.engines.docker.engine import DockerEngine
 from wheelyard.engines.host import HostEngine
+from wheelyard.engines.kubernetes.engine import KubernetesEngine
 from wheelyard.engines.protocol import Capabilities, Engine, EngineOptions
+from wheelyard.engines.ssh import SshEngine
 from wheelyard.toolchains.definitions import ImageRecipe
 
 # By the name that settings and reports use.
-CAPABILITIES = {engine.name: engine.capabilities for engine in (DockerEngine, HostEngine)}
+CAPABILITIES = {engine.name: engine.capabilities for engine in (DockerEngine, HostEngine, KubernetesEngine)}
 
 
-def open_engine(setting: str, options: EngineOptions) -> Engine:
-    """`auto` is Docker if it answers, and otherwise the host."""
-    if setting == DockerEngine.name:
+def open_engine(settings: Settings, options: EngineOptions) -> Engine:
+    """`auto` is Docker, or the host if this machine runs none. It never stands in for another machine."""
+    if settings.engine == KubernetesEngine.name:
+        return KubernetesEngine(settings.kubernetes, options)
+    if settings.engine == DockerEngine.name:
         return DockerEngine(options)
     why = "as asked"
-    if setting == "auto":
+    if settings.engine == "auto":
         try:
             return DockerEngine(options)
-        except UnusableEnvironment as error:
+        except NoEngine as error:
             why = f"since {error.cause}"
     options.notify(
         f"Using the host engine, {why}: the same locked toolchains, in folders and not containers."
     )
     return HostEngine(options)
+
+
+class Engines:
+    """The engine that builds, and those that `test.on` names, which are opened when a target needs one."""
+
+    def __init__(self, settings: Settings, options: EngineOptions) -> None:
+        self.main = open_engine(settings, options)
+        self._options = options
+        self._for_tests: dict[str, Engine] = {}
+        self._opening = threading.Lock()
+        self._closed = False
+
+    def for_tests(self, settings: Settings) -> Engine:
+        """`settings` are the target's own."""
+        named = parse_test_machine(settings.test.on)
+        if named == HERE:
+            return self.main
+        place = str(named) if isinstance(named, SshAddress) else repr(settings.kubernetes)
+        with self._opening:
+            if self._closed:
+                raise Cancelled
+            if place not in self._for_tests:
+                if isinstance(named, SshAddress):
+                    self._for_tests[place] = SshEngine(named, self._options)
+                else:
+                    self._for_tests[place] = KubernetesEngine(settings.kubernetes, self._options)
+            return self._for_tests[place]
+
+    def close(self) -> None:
+        self._closed = True
+        for engine in (*self._for_tests.values(), self.main):
+            engine.close()
 
 
 def find_obstacle(capabilities: Capabilities, recipe: ImageRecipe) -> str | None:

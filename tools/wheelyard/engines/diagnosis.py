@@ -46,6 +46,10 @@ BUILD_SETTINGS = SettingNames("build.timeout", "build.requires", "build.network"
 TEST_SETTINGS = SettingNames("test.step-timeout", "test.requires", "test.network")
 
 
+def tells_of_full_disk(output: str) -> bool:
+    return bool(_DISK.search(output))
+
+
 def explain_exit(
     ended: Exit, log: StepLog, doing: str, *, network: bool = False, settings: SettingNames = BUILD_SETTINGS
 ) -> None:
@@ -55,7 +59,7 @@ def explain_exit(
     output = log.tail()[-50_000:]
     if ended.timed_out:
         raise WheelyardError(f"{doing} ran out of time", f"If it needs longer, raise `{settings.timeout}`.")
-    if _DISK.search(output):
+    if tells_of_full_disk(output):
         raise disk_full(f" while {doing}")
     if ended.out_of_memory or _MEMORY.search(output):
         raise WheelyardError(f"{doing} ran out of memory", "Lower `jobs`, or give the engine more memory.")

@@ -7,13 +7,12 @@ import functools
 import math
 import os
 import selectors
-import shutil
 import signal
 import subprocess
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path, PurePath
 
-from wheelyard.base import process
 from wheelyard.base.errors import Cancelled, UsageError, offline_error
 from wheelyard.base.files import sha256_json
 from wheelyard.base.locks import is_installed
@@ -25,10 +24,16 @@ from wheelyard.engines.volumes import Volume
 from wheelyard.gpu import toolkits
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import visible_variables
+from wheelyard.inside.wheelyard_agent.isolation import offline_launcher
 from wheelyard.toolchains import conda
 from wheelyard.toolchains.definitions import expand, search_path
 from wheelyard.toolchains.lockbook import LockedImage
 
+# Of another machine's variables, those that tests get there: its programs, libraries, GPUs and proxies.
+MACHINE_VARIABLES = (
+    "PATH|LD_LIBRARY_PATH|(CUDA|ROCR|HIP)_VISIBLE_DEVICES|HSA_[A-Z_]*"
+    "|(https?|no|all)_proxy|(HTTPS?|NO|ALL)_PROXY|SSL_CERT_FILE"
+)
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _POLL_SECONDS = 0.2
 
@@ -43,36 +48,44 @@ def _local_toolkit_variables(vendor: Vendor) -> dict[str, str]:
     return compilers | {
         home_variable: str(toolkit.root),
         "LD_LIBRARY_PATH": f"{toolkit.root}/lib64:{toolkit.root}/lib",
-        "PATH": f"{toolkit.root}/bin",
+        "PATH": f"{toolkit.root}/bin:{_SYSTEM_PATH}",
         "TOOLKIT_VERSION": str(toolkit.version),
     }
+
+
+def image_in_folders(locked: LockedImage, parent: PurePath, machine_variables: Mapping[str, str]) -> Image:
+    """An image with no container: each prefix is a folder under `parent`, ahead of the machine's paths."""
+    recipe = locked.recipe
+    prefixes = {name: str(parent / conda.prefix_path(each).name) for name, each in locked.prefixes.items()}
+    own = {name: expand(value, prefixes) for name, value in recipe.env.items()}
+    env = {**machine_variables, **own, "LANG": "C.UTF-8"}
+    env["PATH"] = search_path(list(prefixes.values()), own, machine_variables.get("PATH", _SYSTEM_PATH))
+    if libraries := [
+        each["LD_LIBRARY_PATH"] for each in (own, machine_variables) if "LD_LIBRARY_PATH" in each
+    ]:
+        env["LD_LIBRARY_PATH"] = ":".join(libraries)
+
+    digests = {name: each.digest for name, each in locked.prefixes.items()}
+    below_python = {name: digest for name, digest in digests.items() if name not in ("python", "packages")}
+    foundation = sha256_json([below_python, machine_variables, recipe.env])[:20]
+    tag = f"host-{recipe.kind}:{sha256_json([foundation, digests])[:20]}"
+    return Image(tag, locked, base="host", foundation=foundation, prefixes=prefixes, env=env)
 
 
 class HostEngine:
     name = "host"
     capabilities = Capabilities(container_images=False, local_toolkits=True)
+    machine = ""
+    shards = 1
 
     def __init__(self, options: EngineOptions) -> None:
         self._options = options
         self._prefixes = options.programs / "prefixes"
-        self._processes = _Processes()
+        self._processes = Processes()
 
     def identify(self, locked: LockedImage, log: StepLog) -> Image:
-        recipe = locked.recipe
-        prefixes = {
-            name: str(conda.prefix_path(each, self._prefixes)) for name, each in locked.prefixes.items()
-        }
-        local = _local_toolkit_variables(recipe.local_toolkit) if recipe.local_toolkit else {}
-        env = local | {name: expand(value, prefixes) for name, value in recipe.env.items()}
-        env |= {"LANG": "C.UTF-8", "PATH": search_path(list(prefixes.values()), env, _SYSTEM_PATH)}
-
-        digests = {name: each.digest for name, each in locked.prefixes.items()}
-        below_python = {
-            name: digest for name, digest in digests.items() if name not in ("python", "packages")
-        }
-        foundation = sha256_json([below_python, local, recipe.env])[:20]
-        tag = f"host-{recipe.kind}:{sha256_json([foundation, digests])[:20]}"
-        return Image(tag, locked, base="host", foundation=foundation, prefixes=prefixes, env=env)
+        toolkit = locked.recipe.local_toolkit
+        return image_in_folders(locked, self._prefixes, _local_toolkit_variables(toolkit) if toolkit else {})
 
     def make(self, image: Image, log: StepLog) -> bool:
         made = False
@@ -89,27 +102,27 @@ class HostEngine:
     def push(self, image: Image, registry: str, log: StepLog) -> None:
         raise UsageError("the host engine has no images to push", "Use --engine docker.")
 
+    def reserve(self, jobs: int) -> contextlib.AbstractContextManager[int]:
+        return self._options.slots.take(jobs)
+
     def open(self, spec: SandboxSpec) -> HostSandbox:
-        launcher = [] if spec.network else self._network_namespace
-        return HostSandbox(spec, self._options, self._processes, launcher)
+        launcher = None if spec.network else self._offline_launcher
+        return HostSandbox(spec, self._options.scratch, self._processes, launcher)
 
     def close(self) -> None:
         self._processes.close()
 
     @functools.cached_property
-    def _network_namespace(self) -> list[str]:
-        """The command that starts another with no network, where this machine allows that."""
-        if unshare := shutil.which("unshare"):
-            for launcher in ([unshare, "--net"], [unshare, "--net", "--map-current-user"]):
-                if process.run([*launcher, "true"]).code == 0:
-                    return launcher
-        self._options.notify(
-            "This machine allows no network namespace, so builds are not cut off from the network."
-        )
-        return []
+    def _offline_launcher(self) -> list[str] | None:
+        launcher = offline_launcher()
+        if launcher is None:
+            self._options.notify(
+                "This machine allows no network namespace, so steps are not cut off from the network."
+            )
+        return launcher
 
 
-class _Processes:
+class Processes:
     """One run's process groups, none of which outlives it."""
 
     def __init__(self) -> None:
@@ -153,14 +166,14 @@ class _Processes:
 
 class HostSandbox(LocalFolder):
     def __init__(
-        self, spec: SandboxSpec, options: EngineOptions, processes: _Processes, launcher: Sequence[str]
+        self, spec: SandboxSpec, scratch: Path, processes: Processes, launcher: Sequence[str] | None
     ) -> None:
-        super().__init__(options.scratch)
+        super().__init__(scratch)
         self.folder = str(self._work)
-        self.has_network = not launcher
-        self._env = {**spec.image.env, **visible_variables(spec.gpus)}
+        self.has_network = launcher is None
+        self._env = {**spec.image.env, **visible_variables(spec.gpus), **dict(spec.secrets)}
         self._processes = processes
-        self._launcher = launcher
+        self._launcher = launcher or ()
         for volume in spec.volumes:
             volume.create()
 

@@ -1,4 +1,4 @@
-"""Put and get for a sandbox whose working folder is on this machine, as both local engines' are."""
+"""Put and get for a sandbox whose working folder is on this machine, as the local engines' are."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 from wheelyard.base.files import discard, remove_tree
+from wheelyard.base.machine import FarMachine
 from wheelyard.engines.protocol import Content
 
 
@@ -18,6 +19,8 @@ def empty_folder(folder: Path) -> None:
 
 
 class LocalFolder:
+    machine: FarMachine | None = None
+
     def __init__(self, scratch: Path) -> None:
         self._root = Path(tempfile.mkdtemp(prefix="", dir=scratch))
         self._work = self._root / "work"

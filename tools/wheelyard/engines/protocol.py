@@ -1,20 +1,26 @@
 """What the executor needs from an engine, and what a step needs from a sandbox.
 
 A sandbox is put, run, get. Nothing here assumes that it shares a file system with the caller: the local
-engines happen to use mounts and links, and one on another machine would copy.
+engines happen to use mounts and links, and those on other machines copy.
 """
 
 from __future__ import annotations
 
+import contextlib
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from wheelyard.base.digests import Digests
+from wheelyard.base.files import link_or_copy
 from wheelyard.base.locks import Slots
 from wheelyard.base.logs import StepLog
+from wheelyard.base.machine import FarMachine
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.volumes import Volume
+from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import Gpu
 from wheelyard.toolchains.lockbook import LockedImage
 
@@ -25,6 +31,10 @@ class Capabilities:
 
     container_images: bool  # base images, system packages, other platforms, and pushing the result
     local_toolkits: bool  # the CUDA or ROCm that is installed on this machine
+    pulls_from_registry: bool = False  # it makes no images, so those that it needs must have been pushed
+    idles_for_free: bool = (
+        True  # or else a sandbox holds its share of a cluster, and is closed after its step
+    )
 
 
 @dataclass(frozen=True)
@@ -36,7 +46,9 @@ class EngineOptions:
     scratch: Path  # removed when the run ends
     network: NetworkSettings
     slots: Slots
+    digests: Digests  # of the folders that are sent to another machine
     notify: Callable[[str], None]
+    jobs: int | None = None  # as the settings ask. `slots` are this machine's
     pull: bool = True
     registry: str | None = None
     offline: bool = False
@@ -74,7 +86,10 @@ class SandboxSpec:
     image: Image
     network: bool = False
     volumes: tuple[Volume, ...] = ()
-    gpus: tuple[Gpu, ...] = ()
+    gpus: tuple[Gpu, ...] = ()  # of this machine
+    vendor: Vendor | None = None  # on another machine, it gets that machine's GPUs of this vendor
+    secrets: tuple[tuple[str, str], ...] = field(default=(), repr=False)  # variables of every command
+    seconds: float | None = field(default=None, compare=False)  # that its step may take
     # One that is reused must carry nothing from step to step, so only its folder and /tmp can be written.
     reusable: bool = True
 
@@ -100,6 +115,20 @@ class Content(Protocol):
         """Create it at `destination`, on this machine, in a folder that exists."""
 
 
+@dataclass(frozen=True)
+class LinkedFolder:
+    """A folder that is put by hard links, which are as quick for PyTorch as for pytest.
+
+    What a step adds, replaces or removes there stays its own. A file that it changes in place is noticed
+    before the next use.
+    """
+
+    path: Path
+
+    def write_to(self, destination: Path) -> None:
+        shutil.copytree(self.path, destination, symlinks=True, copy_function=link_or_copy)
+
+
 class Sandbox(Protocol):
     """A working folder in an image. Names are relative to that folder."""
 
@@ -110,6 +139,10 @@ class Sandbox(Protocol):
     @property
     def has_network(self) -> bool:
         """It may have one that it did not ask for, on a machine that cannot cut it off."""
+
+    @property
+    def machine(self) -> FarMachine | None:
+        """None if it is on this one."""
 
     def locate(self, volume: Volume) -> str:
         """Where a command finds one of its volumes."""
@@ -134,6 +167,8 @@ class Sandbox(Protocol):
 class Engine(Protocol):
     name: str
     capabilities: Capabilities
+    machine: str  # tells the machine that it runs on from any other, for keys. Empty for this one
+    shards: int  # into how many a suite is split, to run side by side
 
     def identify(self, locked: LockedImage, log: StepLog) -> Image:
         """Name the image, without making it."""
@@ -143,6 +178,9 @@ class Engine(Protocol):
 
     def push(self, image: Image, registry: str, log: StepLog) -> None:
         """Send the image to where other machines look for it."""
+
+    def reserve(self, jobs: int) -> contextlib.AbstractContextManager[int]:
+        """Wait until a step may start. Gives how many of the jobs that it could use it may run."""
 
     def open(self, spec: SandboxSpec) -> Sandbox:
         """A sandbox in an image that has been made."""

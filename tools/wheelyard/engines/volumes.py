@@ -11,7 +11,8 @@ class Volume:
     """A step knows a volume by its name, and asks its sandbox where that is."""
 
     name: str
-    folder: Path  # on this machine, which the local engines mount
+    # On this machine, for the local engines. Another is sent a copy, or keeps its own if it is writable.
+    folder: Path
     writable: bool = False
 
     def create(self) -> None:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,7 +18,8 @@ from wheelyard.base import process
 from wheelyard.gpu.archs import Vendor
 from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES, shown_to_hip
 
-_NVIDIA_QUERY = ("--query-gpu=index,uuid,compute_cap,driver_version,name", "--format=csv,noheader")
+AMD_DEVICE_PATHS = ("/dev/kfd", "/dev/dri")
+NVIDIA_QUERY = ("--query-gpu=index,uuid,compute_cap,driver_version,name", "--format=csv,noheader")
 _NVIDIA_ROW = re.compile(r"^(\d+), (\S+), (\d+)\.(\d), (\S+), (.+)$", re.MULTILINE)
 # `nvidia-smi -L` lists each GPU, and under it the MIG instances that it is divided into.
 _LISTED_UUID = re.compile(r"\(UUID: ((?:GPU|MIG)-[\w/-]+)\)")
@@ -35,8 +36,9 @@ class Gpu:
     selector: str = field(compare=False)
 
 
-def _nvidia_gpus() -> list[Gpu]:
-    rows = _NVIDIA_ROW.findall(process.ask("nvidia-smi", *_NVIDIA_QUERY))
+def read_nvidia_gpus(answer: str) -> list[Gpu]:
+    """From what nvidia-smi answers to `NVIDIA_QUERY`."""
+    rows = _NVIDIA_ROW.findall(answer)
     return [
         Gpu("cuda", uuid, name, f"sm_{major}{minor}", driver, selector=index)
         for index, uuid, major, minor, driver, name in rows
@@ -55,6 +57,16 @@ def _mig_instances(gpus: Sequence[Gpu]) -> list[Gpu]:
     return instances
 
 
+def _amd_gpu(version: int, unique_id: int, position: int) -> Gpu:
+    arch = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
+    return Gpu("rocm", f"GPU-{unique_id:016x}", arch, arch, driver="", selector=str(position))
+
+
+def amd_gpus_of(versions: Iterable[int]) -> list[Gpu]:
+    """From the `gfx_target_version` of each of the driver's nodes. CPUs are nodes too, and have 0."""
+    return [_amd_gpu(version, 0, position) for position, version in enumerate(filter(None, versions))]
+
+
 def _amd_gpus(root: Path) -> list[Gpu]:
     if not (root / "dev/kfd").exists():
         return []
@@ -65,12 +77,8 @@ def _amd_gpus(root: Path) -> list[Gpu]:
             properties = dict(re.findall(r"^(\w+) (\d+)$", node.read_text(), re.MULTILINE))
         except OSError:  # a device that this cgroup may not use
             continue
-        version = int(properties.get("gfx_target_version", 0))
-        if version == 0:  # CPUs are nodes too
-            continue
-        arch = f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}"
-        uuid = f"GPU-{int(properties.get('unique_id', 0)):016x}"
-        gpus.append(Gpu("rocm", uuid, arch, arch, driver="", selector=str(len(gpus))))
+        if version := int(properties.get("gfx_target_version", 0)):
+            gpus.append(_amd_gpu(version, int(properties.get("unique_id", 0)), len(gpus)))
     return gpus
 
 
@@ -93,7 +101,7 @@ def _choose(present: Sequence[Gpu], listed: str) -> list[Gpu]:
 def find_gpus(vendor: Vendor, environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -> list[Gpu]:
     listed = environ.get(VISIBLE_VARIABLES[vendor])
     if vendor == "cuda":
-        gpus = _nvidia_gpus()
+        gpus = read_nvidia_gpus(process.ask("nvidia-smi", *NVIDIA_QUERY))
         if listed and "MIG-" in listed:
             gpus += _mig_instances(gpus)
     else:
@@ -120,7 +128,7 @@ def visible_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
     return {VISIBLE_VARIABLES[gpus[0].vendor]: ",".join(gpu.selector for gpu in gpus)}
 
 
-def amd_device_nodes(root: Path = Path("/")) -> tuple[list[str], list[str]]:
-    """The device paths that ROCm opens, and their groups by number, since names differ in an image."""
+def amd_device_groups(root: Path = Path("/")) -> list[str]:
+    """Those that may open the devices, by number, since names differ in an image."""
     nodes = [root / "dev/kfd", *(path for path in root.glob("dev/dri/*") if not path.is_dir())]
-    return ["/dev/kfd", "/dev/dri"], sorted({str(node.stat().st_gid) for node in nodes})
+    return sorted({str(node.stat().st_gid) for node in nodes})

@@ -26,6 +26,7 @@ class DriverAnswer(msgspec.Struct, frozen=True):
     vendor: Vendor
     devices: tuple[Device, ...] = ()
     version: int = 0  # the newest CUDA that it runs, such as 12040
+    release: str = ""  # of the kernel's module
     silence: str = ""  # why it has no device
 
 
@@ -33,6 +34,7 @@ class DriverAnswer(msgspec.Struct, frozen=True):
 class Usable:
     devices: tuple[Device, ...] = ()
     left_out: tuple[str, ...] = ()  # why there are no more
+    driver: str = ""
 
 
 def _why_not(device: Device, answer: DriverAnswer, archs: Collection[str], toolkit: str | None) -> str | None:
@@ -49,12 +51,20 @@ def _why_not(device: Device, answer: DriverAnswer, archs: Collection[str], toolk
     return None
 
 
+def _describe_driver(answer: DriverAnswer) -> str:
+    words = ["the driver", answer.release]
+    if answer.version:
+        words.append(f"for CUDA {answer.version // 1000}.{answer.version % 1000 // 10}")
+    return " ".join(filter(None, words)) if any(words[1:]) else ""
+
+
 def choose_usable(answer: DriverAnswer, archs: Collection[str], toolkit: str | None) -> Usable:
     """`archs` is the wheel's device code, and `toolkit` the release that compiled it."""
     if not answer.devices:
         return Usable(left_out=(answer.silence or "the driver has no device",))
     reasons = {device: _why_not(device, answer, archs, toolkit) for device in answer.devices}
     return Usable(
+        driver=_describe_driver(answer),
         devices=tuple(device for device, reason in reasons.items() if reason is None),
         left_out=tuple(f"{device} is left out: {reason}" for device, reason in reasons.items() if reason),
     )

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from wheelyard.audit.waiving import Checked
+from wheelyard.base.machine import FarMachine
 
 ClaimStatus = Literal["held", "failed", "waived", "not-shown"]
 
@@ -54,11 +55,26 @@ class TestFacts(msgspec.Struct, frozen=True, kw_only=True):
     source: Source = Source()  # of the tests, which may be another checkout than the build's
     files: str = ""  # a digest of all that the tests were given
     narrowed_by: tuple[str, ...] = ()  # why this is not the whole suite
+    machines: tuple[FarMachine, ...] = ()  # where they ran, if not on the machine that built
+    driver: str = ""
     devices: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # why there was no device, or fewer
     opened_device: bool = False
     borrowed: tuple[str, ...] = ()  # libraries that were loaded from Python's own folder
     checked: Checked = Checked()
+
+
+class SuiteScope(msgspec.Struct, frozen=True):
+    """Where the tests come from, and whether they are all there. No step's result depends on it."""
+
+    source: Source
+    files: str
+    narrowed_by: tuple[str, ...]
+
+    def added_to(self, facts: TestFacts) -> TestFacts:
+        return msgspec.structs.replace(
+            facts, source=self.source, files=self.files, narrowed_by=self.narrowed_by
+        )
 
 
 class Observed(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -75,14 +91,16 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
         return sum((part.checked for part in parts if part), Checked())
 
 
-def _join_tests(shards: Sequence[TestFacts]) -> TestFacts:
-    def of_any(name: str) -> tuple[str, ...]:
+def join_tests(shards: Sequence[TestFacts]) -> TestFacts:
+    def of_any(name: str) -> tuple[Any, ...]:
         return tuple(dict.fromkeys(item for shard in shards for item in getattr(shard, name)))
 
     return TestFacts(
         source=max((shard.source for shard in shards), key=lambda source: source.dirty),
         files=shards[0].files,
         narrowed_by=of_any("narrowed_by"),
+        machines=of_any("machines"),
+        driver=", ".join(dict.fromkeys(shard.driver for shard in shards if shard.driver)),
         devices=of_any("devices"),
         left_out=of_any("left_out"),
         opened_device=any(shard.opened_device for shard in shards),
@@ -101,6 +119,6 @@ def join_observed(parts: Sequence[Observed]) -> Observed:
         imports=max(
             imports, key=lambda facts: (len(facts.checked.findings), facts.needs_driver), default=None
         ),
-        tests=_join_tests(shards) if shards else None,
+        tests=join_tests(shards) if shards else None,
         broken=tuple(dict.fromkeys(claim for part in parts for claim in part.broken)),
     )

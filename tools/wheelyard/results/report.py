@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -121,6 +122,14 @@ class Report(msgspec.Struct, kw_only=True):
     problems: list[str] = []  # reasons to fail that are no test's and no target's
     targets: list[TargetResult] = []
     tests: list[TestResult] = []
+
+
+@dataclass(frozen=True)
+class EarlierRun:
+    """The output folder that `--from` names, whose wheels are tested."""
+
+    folder: Path
+    report: Report
 
 
 def write_report(report: Report, folder: Path) -> None:

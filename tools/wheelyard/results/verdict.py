@@ -6,13 +6,17 @@ Evidence starts with nothing shown, so a fact that nobody gathered can only weak
 
 from __future__ import annotations
 
+import dataclasses
 from dataclasses import dataclass, field
+
+import msgspec
 
 from wheelyard.audit.model import WheelAudit
 from wheelyard.audit.waiving import Checked
+from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.base.text import abridged, count
 from wheelyard.config.waivers import claim_of
-from wheelyard.results.evidence import Claim, Observed
+from wheelyard.results.evidence import Claim, Observed, TestFacts
 from wheelyard.results.report import Outcome
 
 _NOT_RECORDED = "its report has no evidence of this"
@@ -46,6 +50,24 @@ class Evidence:
         if self.audit is None:
             return self.observed.checked
         return Checked(tuple(self.audit.findings), tuple(self.audit.waived)) + self.observed.checked
+
+    @property
+    def claim_under_test(self) -> str | None:
+        """That which a failure of the test step counts against, where the step has no result to say so."""
+        if self.tests:
+            return None
+        return "suite" if self.observed.imports else "stands-alone"
+
+    def after(self, error: WheelyardError, claim: str | None) -> Evidence:
+        """With the error that stopped the target. It counts against `claim`, unless it names its own."""
+        if isinstance(error, UnusableEnvironment):
+            return dataclasses.replace(self, obstacles=(error.cause,))
+        if isinstance(error, BrokenClaim):
+            claim = error.claim or claim
+        observed = self.observed
+        if claim and not isinstance(error, UsageError):
+            observed = msgspec.structs.replace(observed, broken=(Claim(claim, "failed", error.cause),))
+        return dataclasses.replace(self, observed=observed, faults=(error.cause,))
 
 
 @dataclass(frozen=True)
@@ -119,8 +141,13 @@ def _suite(evidence: Evidence) -> Claim:
     remarks = [tests.summary]
     if tests.missing_modules:
         remarks.append(f"tests were skipped for want of {abridged(tests.missing_modules)}")
-    if (facts := evidence.observed.tests) and facts.borrowed:
+    facts = evidence.observed.tests or TestFacts()
+    if facts.borrowed:
         remarks.append(f"they loaded {abridged(facts.borrowed)} from beside Python, which users may lack")
+    if outside := [machine for machine in facts.machines if not machine.clean_image]:
+        names = abridged(dict.fromkeys(machine.name for machine in outside), 3)
+        packages = ", with packages of that machine" if any(each.own_packages for each in outside) else ""
+        remarks.append(f"they ran on {names}, outside the clean image{packages}")
     return Claim("suite", "held", "; ".join(remarks))
 
 
@@ -133,7 +160,10 @@ def _device(evidence: Evidence) -> Claim:
     if facts is None:
         return Claim("device", "not-shown", _NOT_RECORDED)
     if tests.on_device:
-        return Claim("device", "held", "; ".join((f"ran on {', '.join(facts.devices)}", *facts.left_out)))
+        ran = f"ran on {', '.join(facts.devices)}"
+        if facts.driver:
+            ran += f", with {facts.driver}"
+        return Claim("device", "held", "; ".join((ran, *facts.left_out)))
     if facts.left_out:
         return Claim("device", "not-shown", "; ".join(facts.left_out))
     return Claim("device", "not-shown", "no GPU test ran in a process that opened a device")

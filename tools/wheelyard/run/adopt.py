@@ -8,9 +8,8 @@ from pathlib import Path
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import file_within
 from wheelyard.plan.targets import TargetId
-from wheelyard.results.report import Artifact, TargetResult
+from wheelyard.results.report import Artifact, EarlierRun, TargetResult
 from wheelyard.run.executor import Executor
-from wheelyard.run.session import EarlierRun
 from wheelyard.run.steps.files import File
 from wheelyard.run.suite_inputs import Wheel
 

@@ -11,7 +11,9 @@ import dataclasses
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,15 +22,17 @@ import msgspec
 from wheelyard.base.errors import Cancelled, UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.base.files import copy_atomically, discard
 from wheelyard.base.logs import StepLog
-from wheelyard.engines.protocol import Image, SandboxSpec
+from wheelyard.engines.network import NetworkSettings
+from wheelyard.engines.protocol import Engine, Image, LinkedFolder, SandboxSpec
 from wheelyard.plan.targets import Target
 from wheelyard.run.account import Account, Observer
 from wheelyard.run.sandboxes import Sandboxes
 from wheelyard.run.session import Session
-from wheelyard.run.steps.environment import INSTALL, RESOLVE, Environment, Requirements
-from wheelyard.run.steps.files import File, Folder, LinkedFolder
-from wheelyard.run.steps.sandbox import Allowance, StepSandbox
+from wheelyard.run.steps.environment import INSTALL, RESOLVE, Environment, InstalledEnvironment, Requirements
+from wheelyard.run.steps.files import File, Folder
+from wheelyard.run.steps.sandbox import Allowance, StepSandbox, read_secrets
 from wheelyard.run.steps.step import Inputs, Result, SandboxInputs, Step
+from wheelyard.run.suite_inputs import Place
 from wheelyard.store.entries import Entry, Product
 from wheelyard.store.keys import Key
 from wheelyard.toolchains.definitions import ImageRecipe
@@ -45,8 +49,11 @@ class Executor:
         self.images: dict[str, Image] = {}  # "toolchain" and "test"
         self._session = session
         self._target = target
-        self._sandboxes = Sandboxes(session.engine)
+        self._sandboxes = Sandboxes()
+        self._test_engine = session.engine
         self._images_at_hand: set[Image] = set()
+        self._test_image_is_ready = False
+        self._turn = threading.RLock()  # shards run side by side, and take turns at the account
         self._results: list[object] = []
 
     @property
@@ -65,8 +72,8 @@ class Executor:
         self._results.append(fact)
 
     def result_of(self, kind: type[Result]) -> Result | None:
-        """The result of this type that a step gave, even if it then failed the target."""
-        return next((result for result in self._results if isinstance(result, kind)), None)
+        """The last result of this type that a step gave, even if it then failed the target."""
+        return next((result for result in reversed(self._results) if isinstance(result, kind)), None)
 
     def close(self) -> None:
         self._sandboxes.close()
@@ -98,6 +105,18 @@ class Executor:
                 for image in images:
                     engine.push(image, registry, self.log)
 
+    def clean_place(self) -> Place:
+        """The test image, on the engine that builds."""
+        return Place(self.images["test"], self._session.engine.machine)
+
+    def test_place(self) -> Place:
+        """Where `test.on` has the tests run. A shell is always opened on the engine that builds."""
+        settings, session = self._target.settings, self._session
+        if session.request.shell:
+            return self.clean_place()
+        engine = self._test_engine = session.engines.for_tests(settings)
+        return Place(engine.identify(self.images["test"].locked, self.log), engine.machine, engine.shards)
+
     def _identify(self, recipe: ImageRecipe) -> Image:
         return self._session.engine.identify(self._session.lockbook.lock(recipe), self.log)
 
@@ -110,21 +129,74 @@ class Executor:
             self._session.engine.make(image, self.log)
             self._images_at_hand.add(image)
 
+    def _engine_for(self, inputs: SandboxInputs) -> Engine:
+        if inputs.machine in ("", self._session.engine.machine):
+            return self._session.engine
+        return self._test_engine
+
+    def _prepare_image(self, inputs: SandboxInputs) -> None:
+        main, engine = self._session.engine, self._engine_for(inputs)
+        with self._turn:
+            if engine is main:
+                self._ensure_image(inputs.image)
+            elif not self._test_image_is_ready:
+                if engine.capabilities.pulls_from_registry and main.capabilities.container_images:
+                    self._offer_to_registry(inputs.image)
+                engine.make(inputs.image, self.log)
+                self._test_image_is_ready = True
+
+    def _offer_to_registry(self, image: Image) -> None:
+        """It may be there already, and the user may only be allowed to pull. The pull will tell."""
+        self._ensure_image(image)
+        try:
+            self._session.engine.push(image, self._target.settings.registry or "", self.log)
+        except UnusableEnvironment as error:
+            self.log.line(error.cause)
+
     # Steps
 
     def run(self, step: Step[Inputs, Result], inputs: Inputs) -> Result:
         """The result of the step that the report shows. Its files go to the output folder."""
         request = self._session.request
         if request.shell and step.name == request.last_step:
-            with self._sandbox_for(inputs, request.shell) as sandbox:
+            with self._sandbox_for(inputs, self.log, request.shell) as sandbox:
                 return step.produce(inputs, sandbox)  # raises ShellEnded
-        result, reason = self._obtain(step, inputs)
+        return self._conclude(step, *self._obtain(step, inputs, self.log))
+
+    def run_shards(
+        self,
+        step: Step[Inputs, Result],
+        shards: Sequence[Inputs],
+        join: Callable[[Sequence[Result], Path], Result],
+    ) -> Result:
+        """The same for parts of a step that run side by side. Each is stored, whatever befalls the others."""
+        if len(shards) == 1:
+            return self.run(step, shards[0])
+        folder, whole_log = Path(tempfile.mkdtemp(dir=self._session.staging)), self.log
+
+        def obtain(number: int, inputs: Inputs) -> tuple[Result, str | None]:
+            def pass_on(lines: bytes) -> None:
+                with self._turn:
+                    whole_log.write(b"".join(b"[%d] %b\n" % (number, line) for line in lines.splitlines()))
+
+            with contextlib.closing(
+                StepLog(folder / f"{number}.log", whole_log.redact, on_output=pass_on)
+            ) as log:
+                return self._obtain(step, inputs, log)
+
+        whole_log.status(f"testing in {len(shards)} shards")
+        with ThreadPoolExecutor(len(shards)) as pool:
+            pending = [pool.submit(obtain, *each) for each in enumerate(shards, 1)]
+        results, reasons = zip(*(each.result() for each in pending), strict=True)
+        return self._conclude(step, join(results, folder / "joined"), next(filter(None, reasons), None))
+
+    def _conclude(self, step: Step[Inputs, Result], result: Result, reason: str | None) -> Result:
         self._results.append(result)
         self._deliver(step.outputs(result))
         if self.account.interrupted:
             raise Cancelled
         # A shell is wanted most when something is wrong with the wheel.
-        if (error := step.failure(result)) and not request.shell:
+        if (error := step.failure(result)) and not self._session.request.shell:
             raise error
         if reason is None:
             self.account.set_status("cached")
@@ -143,19 +215,23 @@ class Executor:
             return requirements.pinned({})
         return requirements.pinned(self._obtain_with_uv(RESOLVE, requirements).pins)
 
+    def install(self, environment: Environment) -> InstalledEnvironment:
+        with self._turn:
+            return self._obtain_with_uv(INSTALL, environment)
+
     def hint(self, subject: object) -> list[str]:
         return self._session.store.hint(subject)
 
     def leave_hint(self, subject: object, hint: list[str]) -> None:
         self._session.store.leave_hint(subject, hint)
 
-    def _obtain(self, step: Step[Inputs, Result], inputs: Inputs) -> tuple[Result, str | None]:
+    def _obtain(self, step: Step[Inputs, Result], inputs: Inputs, log: StepLog) -> tuple[Result, str | None]:
         """The result, and why it had to be made if it was not in the store."""
 
         def produce(folder: Path) -> Product:
-            with self._sandbox_for(inputs) as sandbox:
+            with self._sandbox_for(inputs, log) as sandbox:
                 result = step.produce(inputs, sandbox)
-                keep = step.failure(result) is None and step.is_reusable(result)
+                keep = step.failure(result) is None and step.is_reusable(inputs, result)
                 return Product(_move_into(folder, result), keep)
 
         def inspect(entry: Entry) -> str | None:
@@ -163,7 +239,7 @@ class Executor:
 
         def prepare() -> None:
             if isinstance(inputs, SandboxInputs):
-                self._ensure_image(inputs.image)
+                self._prepare_image(inputs)
 
         key, owner = Key(step.name, step.key(inputs)), f"{self._session.root}:{self._target.id}"
         entry = self._session.store.obtain(key, owner, produce, inspect, prepare)
@@ -171,47 +247,58 @@ class Executor:
 
     def _obtain_with_uv(self, step: Step[_UvInputs, Result], inputs: _UvInputs) -> Result:
         try:
-            return self._obtain(step, inputs)[0]
+            return self._obtain(step, inputs, self.log)[0]
         except (UnusableEnvironment, UsageError):
             raise
         except WheelyardError:
             if inputs.fallback is None:
                 raise
         self.log.line("trying again in the toolchain image, in case a requirement needs a compiler")
-        return self._obtain(step, dataclasses.replace(inputs, image=self._identify(inputs.fallback)))[0]
+        return self._obtain(
+            step, dataclasses.replace(inputs, image=self._identify(inputs.fallback)), self.log
+        )[0]
 
     @contextlib.contextmanager
-    def _sandbox_for(self, inputs: object, shell: Sequence[str] | None = None) -> Iterator[StepSandbox]:
+    def _sandbox_for(
+        self, inputs: object, log: StepLog, shell: Sequence[str] | None = None
+    ) -> Iterator[StepSandbox]:
         scratch = Path(tempfile.mkdtemp(dir=self._session.staging))
         with contextlib.ExitStack() as stack:
             stack.callback(discard, scratch)
             allowance = None
             if isinstance(inputs, SandboxInputs):
                 allowance = stack.enter_context(self._allow(inputs, shell))
-            yield StepSandbox(self.log, scratch, allowance)
+            yield StepSandbox(log, scratch, allowance)
 
     @contextlib.contextmanager
     def _allow(self, inputs: SandboxInputs, shell: Sequence[str] | None) -> Iterator[Allowance]:
-        session = self._session
-        variables = _read_secrets(inputs.secrets)
+        session, engine = self._session, self._engine_for(inputs)
+        secrets = read_secrets(inputs.secrets)
+        variables = {}
         if shell:
-            variables |= {"TERM": os.environ.get("TERM", "xterm"), "PS1": f"[{self._target.id}] \\w $ "}
+            variables = {"TERM": os.environ.get("TERM", "xterm"), "PS1": f"[{self._target.id}] \\w $ "}
         # Both may take job slots, so they come before this step takes its own.
-        self._ensure_image(inputs.image)
-        installed = self._obtain_with_uv(INSTALL, inputs.environment) if inputs.environment else None
+        self._prepare_image(inputs)
+        installed = self.install(inputs.environment) if inputs.environment else None
 
-        network = session.network if inputs.network and not session.settings.offline else None
+        network = None
+        if inputs.network and not session.settings.offline:
+            # A machine that only tests has its own way to the network, and is not given this one's logins.
+            network = session.network if engine is session.engine else NetworkSettings()
         spec = SandboxSpec(
             image=inputs.image,
             network=network is not None,
             volumes=inputs.volumes + (network.link_folders if network else ()),
             gpus=inputs.gpus,
+            vendor=inputs.vendor,
+            secrets=secrets,
+            seconds=inputs.timeout,
             reusable=inputs.shares_sandbox and not shell,
         )
-        with session.slots.take(inputs.jobs) as jobs, self._sandboxes.lend(spec) as sandbox:
+        with engine.reserve(inputs.jobs) as jobs, self._sandboxes.lend(engine, spec) as sandbox:
             versions = {}
             if installed:
-                sandbox.put("env", LinkedFolder(installed.tree))
+                sandbox.put("env", LinkedFolder(installed.tree.path))
                 versions = installed.versions
             yield Allowance(
                 sandbox, inputs.image.python, network, jobs, inputs.timeout, variables, versions, shell
@@ -224,14 +311,6 @@ class Executor:
                 output.write_to(path)
             elif not (path.is_file() and self._session.digests.of(path) == output.sha256):
                 copy_atomically(output.path, path)
-
-
-def _read_secrets(names: Sequence[str]) -> dict[str, str]:
-    if missing := [name for name in names if name not in os.environ]:
-        raise UsageError(
-            f"`secrets` names {', '.join(missing)}, which is not set", "Export it, even if empty."
-        )
-    return {name: os.environ[name] for name in names}
 
 
 def _move_into(folder: Path, result: object) -> dict[str, Any]:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import math
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -92,13 +93,16 @@ def run_targets(
     return RunResult(report, failures, exit_code)
 
 
-def open_shell(project: Project, target: Target, request: Request, observer: Observer) -> int | Failure:
-    """`wheelyard shell`. Gives the shell's exit code, or the failure of a step that had to come first."""
+def drive_one_target(
+    project: Project,
+    target: Target,
+    request: Request,
+    observer: Observer,
+    drive: Callable[[TargetInputs, Executor], None],
+) -> Failure | None:
+    """For the commands that use a target's steps, and write no report."""
     network = read_network_settings()
     redact = make_redactor([target], network)
-    claim_output_folder(request.out, [str(target.id)])
-    if not (request.out / "run.log").exists():  # by which a later run knows the folder for its own
-        (request.out / "run.log").write_text(f"wheelyard {__version__}\n")
     with open_session(project, [target], request, network, redact, observer.note) as session:
         if obstacle := _obstacle(session, target):
             raise errors.UnusableEnvironment(
@@ -106,15 +110,25 @@ def open_shell(project: Project, target: Target, request: Request, observer: Obs
             )
         with contextlib.closing(Executor(session, target, observer)) as executor:
             try:
-                run_pipeline(
-                    TargetInputs(session, target, session.slots.count), executor, contextlib.nullcontext()
-                )
-            except ShellEnded as ended:
-                return ended.code
+                drive(TargetInputs(session, target, session.slots.count), executor)
             except Stopped:
-                if executor.account.failure:
-                    return executor.account.failure
-    raise KeyboardInterrupt  # nothing else stops a pipeline short of its shell
+                if executor.account.failure is None:
+                    raise KeyboardInterrupt from None
+            return executor.account.failure
+
+
+def open_shell(project: Project, target: Target, request: Request, observer: Observer) -> int | Failure:
+    """`wheelyard shell`. Gives the shell's exit code, or the failure of a step that had to come first."""
+    claim_output_folder(request.out, [str(target.id)])
+    if not (request.out / "run.log").exists():  # by which a later run knows the folder for its own
+        (request.out / "run.log").write_text(f"wheelyard {__version__}\n")
+    drive = functools.partial(run_pipeline, turn=contextlib.nullcontext())
+    try:
+        failure = drive_one_target(project, target, request, observer, drive)
+    except ShellEnded as ended:
+        return ended.code
+    assert failure, "nothing else stops a pipeline short of its shell"
+    return failure
 
 
 class _RunLog:
@@ -255,7 +269,7 @@ def _run_side_by_side(session: Session, workers: Sequence[_Worker]) -> bool:
     except KeyboardInterrupt:
         for worker in workers:
             worker.executor.account.interrupted = True
-        session.engine.close()
+        session.engines.close()
         _wait_for(workers, _GRACE_SECONDS)  # a thread in a download cannot be stopped, and is not worth more
         return True
     return False

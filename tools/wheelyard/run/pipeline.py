@@ -20,7 +20,7 @@ from wheelyard.run.steps.environment import Environment
 from wheelyard.run.steps.imports import IMPORTS
 from wheelyard.run.steps.repair import REPAIR
 from wheelyard.run.steps.step import Inputs, Result, Step
-from wheelyard.run.steps.test import TEST
+from wheelyard.run.steps.test import TEST, join_shards
 from wheelyard.run.suite_inputs import SuiteInputs, Wheel
 
 _MOST_ROUNDS = 6
@@ -54,13 +54,23 @@ def run_pipeline(
 
     if request.last_step == "test":
         with executor.step("test"):
-            suite = SuiteInputs(inputs, images["test"], wheel)
-            imported = executor.run(IMPORTS, suite.imports(executor.resolve(suite.own_requirements())))
-            if not suite.has_tests:
-                executor.skip("the project has no tests")
-                return
-            executor.keep(suite.scope())
-            executor.run(TEST, suite.tests(executor.resolve(suite.test_requirements()), imported))
+            _test(SuiteInputs(inputs, images["test"], wheel), executor)
+
+
+def _test(suite: SuiteInputs, executor: Executor) -> None:
+    """The wheel is imported in the clean image, and again where the tests run if that takes a GPU driver."""
+    alone = executor.resolve(suite.own_requirements())
+    imported = executor.run(IMPORTS, suite.imports(alone, executor.clean_place()))
+    if not suite.has_tests:
+        executor.skip("the project has no tests")
+        return
+    place = executor.test_place()
+    if imported.needs_driver and place != executor.clean_place():
+        imported = executor.run(IMPORTS, suite.imports(alone, place))
+    executor.keep(suite.scope())
+    executor.run_shards(
+        TEST, suite.tests(executor.resolve(suite.test_requirements()), imported, place), join_shards
+    )
 
 
 def _build(

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
 import shlex
 
 import msgspec
 
 from wheelyard.audit.model import WheelAudit
 from wheelyard.audit.waiving import Checked
-from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, UsageError
 from wheelyard.base.files import short_path
 from wheelyard.base.text import valid_unicode
+from wheelyard.config.remote import HERE
 from wheelyard.engines.diagnosis import CommandFailed
 from wheelyard.plan import recipes
 from wheelyard.plan.targets import Target
 from wheelyard.report.causes import find_cause
-from wheelyard.results.evidence import BuildFacts, Claim, ImportFacts, Observed, Source, TestFacts
-from wheelyard.results.folders import command_evidence
+from wheelyard.results.evidence import BuildFacts, ImportFacts, Observed, Source, SuiteScope
 from wheelyard.results.report import BUILD_FIELDS, Artifact, StepResult, TargetResult
 from wheelyard.results.suite import SuiteResult
-from wheelyard.results.verdict import Evidence, TestEvidence, decide
+from wheelyard.results.verdict import Evidence, decide
 from wheelyard.run.account import Failure
 from wheelyard.run.adopt import AdoptedWheel
 from wheelyard.run.executor import Executor
@@ -28,7 +28,6 @@ from wheelyard.run.steps.build import BuiltWheel, Sdist
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.repair import RepairedWheel
 from wheelyard.run.steps.test import TestRun
-from wheelyard.run.suite_inputs import SuiteScope
 
 _CLAIM_OF_STEP = {"sdist": "source", "wheel": "source", "repair": "portable"}
 
@@ -64,59 +63,26 @@ def _build_facts(target: Target, executor: Executor, source: Source) -> BuildFac
     )
 
 
-def _test_facts(executor: Executor) -> TestFacts | None:
-    run, scope = executor.result_of(TestRun), executor.result_of(SuiteScope)
-    if run is None or scope is None:
-        return None
-    return msgspec.structs.replace(
-        run.facts, source=scope.source, files=scope.files, narrowed_by=scope.narrowed_by
-    )
-
-
-def _broken_claims(executor: Executor) -> tuple[Claim, ...]:
-    """The claim that a failed step counts against, where the step has no result to say so."""
-    failure = executor.account.failure
-    if failure is None or isinstance(failure.error, UnusableEnvironment | UsageError):
-        return ()
-    claim = failure.error.claim if isinstance(failure.error, BrokenClaim) else None
-    if claim is None and failure.step == "test" and executor.result_of(TestRun) is None:
-        claim = "suite" if executor.result_of(ImportFacts) else "stands-alone"
-    claim = claim or _CLAIM_OF_STEP.get(failure.step)
-    return (Claim(claim, "failed", failure.error.cause),) if claim else ()
-
-
-def _test_evidence(run: TestRun | None, request: Request) -> TestEvidence | None:
-    if run is None:
-        return None
-    if run.suite is None:
-        return command_evidence(run.facts)
-    return run.suite.as_evidence(narrowed=bool(request.test_args))
-
-
 def _evidence(target: Target, executor: Executor, session: Session, *, finished: bool) -> Evidence:
-    faults, obstacles = [], []
-    failure = executor.account.failure
-    if failure and isinstance(failure.error, UnusableEnvironment):
-        obstacles.append(failure.error.cause)
-    elif failure:
-        faults.append(failure.error.cause)
-    elif not finished:
-        faults.append("interrupted")
     adopted = executor.result_of(AdoptedWheel)
-    return Evidence(
+    run, scope = executor.result_of(TestRun), executor.result_of(SuiteScope)
+    evidence = Evidence(
         gpu_variant=target.toolchain.vendor is not None,
         built=_was_built(executor, session.request),
         audit=adopted.built.read_audit() if adopted else executor.result_of(WheelAudit),
         observed=Observed(
             build=_build_facts(target, executor, session.source),
             imports=executor.result_of(ImportFacts),
-            tests=_test_facts(executor),
-            broken=_broken_claims(executor),
+            tests=scope.added_to(run.facts) if run and scope else None,
         ),
-        tests=_test_evidence(executor.result_of(TestRun), session.request),
-        faults=tuple(faults),
-        obstacles=tuple(obstacles),
+        tests=run.as_evidence(narrowed=bool(session.request.test_args)) if run else None,
     )
+    if failure := executor.account.failure:
+        claim = evidence.claim_under_test if failure.step == "test" else _CLAIM_OF_STEP.get(failure.step)
+        return evidence.after(failure.error, claim)
+    if not finished:
+        return dataclasses.replace(evidence, faults=("interrupted",))
+    return evidence
 
 
 def _reproducer(failure: Failure, request: Request) -> str:
@@ -125,6 +91,8 @@ def _reproducer(failure: Failure, request: Request) -> str:
     if command == "test":
         if request.wheels_from:
             words += ["--from", short_path(request.wheels_from.folder)]
+        if (place := failure.target.settings.test.on) != HERE:
+            words += ["--test-on", place]
         if request.shard.count > 1:
             words += ["--shard", str(request.shard)]
         if request.timings:

@@ -9,20 +9,19 @@ from wheelyard.engines.protocol import Engine, Sandbox, SandboxSpec
 
 
 class Sandboxes:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._idle: dict[SandboxSpec, Sandbox] = {}
+    def __init__(self) -> None:
+        self._idle: dict[tuple[Engine, SandboxSpec], Sandbox] = {}
 
     @contextlib.contextmanager
-    def lend(self, spec: SandboxSpec) -> Iterator[Sandbox]:
+    def lend(self, engine: Engine, spec: SandboxSpec) -> Iterator[Sandbox]:
         """A sandbox with an empty folder. After an error, nothing is known of its state, so it is closed."""
-        sandbox = self._idle.pop(spec, None) or self._engine.open(spec)
+        sandbox = self._idle.pop((engine, spec), None) or engine.open(spec)
         with contextlib.ExitStack() as closing:
             closing.callback(sandbox.close)
             sandbox.clear()
             yield sandbox
-            if spec.reusable:
-                self._idle[spec] = sandbox
+            if spec.reusable and engine.capabilities.idles_for_free:
+                self._idle[engine, spec] = sandbox
                 closing.pop_all()
 
     def close(self) -> None:

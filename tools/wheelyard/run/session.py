@@ -18,25 +18,17 @@ from wheelyard.base.locks import Slots
 from wheelyard.base.logs import Redactor
 from wheelyard.config.load import Project
 from wheelyard.config.model import Settings
-from wheelyard.engines.choice import open_engine
+from wheelyard.engines.choice import Engines
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Engine, EngineOptions
 from wheelyard.plan.targets import STEPS, Target
 from wheelyard.project.sources import Sources
 from wheelyard.results.evidence import Source
 from wheelyard.results.job import Shard
-from wheelyard.results.report import Report
+from wheelyard.results.report import EarlierRun
 from wheelyard.store.cache import Cache
 from wheelyard.store.entries import Store
 from wheelyard.toolchains.lockbook import LockBook
-
-
-@dataclass(frozen=True)
-class EarlierRun:
-    """The output folder whose wheels `wheelyard test --from` tests."""
-
-    folder: Path
-    report: Report
 
 
 @dataclass(frozen=True)
@@ -67,7 +59,7 @@ class Session:
     request: Request
     cache: Cache
     staging: Path  # on the store's own file system
-    engine: Engine
+    engines: Engines
     store: Store
     digests: Digests
     sources: Sources
@@ -78,6 +70,11 @@ class Session:
     today: str  # YYYYMMDD
     nightly_day: str
     notify: Callable[[str], None]
+
+    @property
+    def engine(self) -> Engine:
+        """That which builds."""
+        return self.engines.main
 
     @property
     def source(self) -> Source:
@@ -120,26 +117,31 @@ def open_session(
     with contextlib.ExitStack() as stack:
         stack.enter_context(cache.claimed(lambda: notify("Waiting for `wheelyard cache prune` to finish.")))
         staging = stack.enter_context(cache.working_folder(for_compilers=False))
+        digests = Digests(cache.root / "digests" / sha256_json(str(project.root))[:40])
+        sent = Digests(
+            cache.root / "digests" / sha256_json([str(project.root), "sent"])[:40], of_linked_files=True
+        )
         options = EngineOptions(
             locks=cache.root / "locks",
             programs=cache.plain,
             scratch=stack.enter_context(cache.working_folder(for_compilers=True)),
             network=network,
             slots=slots,
+            digests=sent,
             notify=notify,
+            jobs=settings.jobs,
             pull=settings.pull,
             registry=settings.registry,
             offline=settings.offline,
         )
-        engine = stack.enter_context(contextlib.closing(open_engine(settings.engine, options)))
-        digests = Digests(cache.root / "digests" / sha256_json(str(project.root))[:40])
+        engines = stack.enter_context(contextlib.closing(Engines(settings, options)))
         yield Session(
             root=project.root,
             settings=settings,
             request=request,
             cache=cache,
             staging=staging,
-            engine=engine,
+            engines=engines,
             store=Store(cache.root, staging, digests, force=not settings.cache),
             digests=digests,
             sources=Sources(project.root, digests, (request.out, cache.root)),
@@ -152,3 +154,4 @@ def open_session(
             notify=notify,
         )
         digests.save()
+        sent.save()

@@ -3,35 +3,38 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 
-from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.base.errors import BrokenClaim, UsageError, did_you_mean
 from wheelyard.base.files import sha256_json
 from wheelyard.base.metadata import read_wheel_metadata
 from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
-from wheelyard.gpu.devices import device_choice, find_gpus
+from wheelyard.gpu.devices import Gpu, device_choice, find_gpus
 from wheelyard.plan import recipes
 from wheelyard.project.package import group_requirements, requirement_name
 from wheelyard.project.sources import Snapshot, under
 from wheelyard.project.suite import SETTINGS_FILES, PytestSettings, Suite
-from wheelyard.results.evidence import ImportFacts, Source
-from wheelyard.results.job import SuiteJob, runner_requirements
+from wheelyard.results.evidence import ImportFacts, Source, SuiteScope
+from wheelyard.results.job import Shard, SuiteJob, runner_requirements
 from wheelyard.results.timings import Timings, read_timings
 from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.steps.environment import Environment, Requirements
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.imports import ImportInputs
-from wheelyard.run.steps.test import DeviceNeeds, TestCommand, TestInputs
+from wheelyard.run.steps.test import Bats, DeviceNeeds, TestCommand, TestInputs
 from wheelyard.testing.bats import locked_bats
 
 # The `test` settings that decide which tests run, or can make them skip.
@@ -62,12 +65,12 @@ class Wheel:
 
 
 @dataclass(frozen=True)
-class SuiteScope:
-    """Where the tests come from, and whether they are all there. No step's result depends on it."""
+class Place:
+    """Where a wheel is tried."""
 
-    source: Source
-    files: str
-    narrowed_by: tuple[str, ...]
+    image: Image
+    machine: str = ""  # the engine's
+    shards: int = dataclasses.field(default=1, compare=False)  # that it runs side by side
 
 
 class SuiteInputs:
@@ -80,8 +83,6 @@ class SuiteInputs:
         self._wheel = wheel
         self._metadata = read_wheel_metadata(wheel.file.path)
         self._providers = tuple(sorted(set(self._settings.external.values())))
-        vendor = self._target.toolchain.vendor
-        self._gpus = tuple(find_gpus(vendor)) if vendor else ()
         self._suite = self._with_other_packages(target_inputs.suite)
         self._installed_tests = {name: self._module_of(name) for name in self._suite.in_package}
         self._files = self._list_files()
@@ -96,15 +97,21 @@ class SuiteInputs:
     # The wheel alone
 
     def own_requirements(self) -> Requirements:
+        python, wanted = self._marker_environment()["python_full_version"], self._metadata.requires_python
+        if wanted and not SpecifierSet(wanted).contains(python, prereleases=True):
+            raise BrokenClaim(
+                "stands-alone",
+                f"the wheel requires Python {wanted}, and cannot be installed on {python}",
+                "Correct `requires-python`, or leave this Python out of the settings.",
+            )
         return self._requirements("import", [])
 
-    def imports(self, environment: Environment) -> ImportInputs:
+    def imports(self, environment: Environment, place: Place) -> ImportInputs:
         packages = self._metadata.packages
         search_path = self._settings.test.env.get("LD_LIBRARY_PATH", "").split(":")
         return ImportInputs(
-            image=self._image,
+            **self._placement(place),
             environment=environment,
-            gpus=self._gpus,
             timeout=self._settings.test.step_timeout,
             wheel=self._wheel.file,
             distribution=self._metadata.name,
@@ -118,23 +125,35 @@ class SuiteInputs:
 
     # The tests
 
+    @property
+    def runner_needs(self) -> list[str]:
+        return runner_requirements(self._runner) if isinstance(self._runner, SuiteJob) else []
+
     def test_requirements(self) -> Requirements:
         test = self._settings.test
         folders = [self._session.root, self._target_inputs.package_folder]
-        wanted = [*test.requires, *group_requirements(folders, test.groups)]
-        if isinstance(self._runner, SuiteJob):
-            wanted += runner_requirements(self._runner)
+        wanted = [*test.requires, *group_requirements(folders, test.groups), *self.runner_needs]
         return self._requirements("test", wanted, test.extras)
 
-    def tests(self, environment: Environment, imported: ImportFacts) -> TestInputs:
+    def tests(self, environment: Environment, imported: ImportFacts, place: Place) -> list[TestInputs]:
+        """One for each shard that runs at once."""
+        whole, job = self._tests(environment, imported, place), self._runner
+        request = self._session.request
+        if place.shards == 1 or not isinstance(job, SuiteJob) or request.shard.count > 1 or request.test_args:
+            return [whole]
+        timings = read_timings(request.timings, self._target.variant) if request.timings else {}
+        shards = (Shard(index, place.shards) for index in range(1, place.shards + 1))
+        jobs = (msgspec.structs.replace(job, shard=shard, timings=timings) for shard in shards)
+        return [dataclasses.replace(whole, runner=each) for each in jobs]
+
+    def _tests(self, environment: Environment, imported: ImportFacts, place: Place) -> TestInputs:
         test, session = self._settings.test, self._session
         has_bats_files = any(name.endswith(".bats") for name in self._files.listing)
         data_volumes = tuple(map(self._data_volume, test.data_cache))
         return TestInputs(
-            image=self._image,
+            **self._placement(place),
             environment=environment,
             network=test.network,
-            gpus=self._gpus,
             secrets=self._settings.secrets,
             volumes=data_volumes,
             shares_sandbox=False,  # tests may write wherever a user could
@@ -144,11 +163,11 @@ class SuiteInputs:
             tests=self._files,
             folder=session.sources.name_of(session.root),
             runner=self._runner,
-            bats=locked_bats(self._target.platform) if has_bats_files and not test.command else None,
+            bats=Bats(locked_bats(self._target.platform)) if has_bats_files and not test.command else None,
             before=test.before,
             test_variables=test.env,
             sanitizers=self._settings.build.sanitize,
-            device=self._device_needs(imported),
+            device=self._device_needs(imported, place),
             waivers=recipes.waivers_for(self._target, "suite", "device"),
             data_variables=test.data_cache,
             data_volumes=data_volumes,
@@ -213,7 +232,18 @@ class SuiteInputs:
             fallback=None if fallback == self._target.test_image else fallback,
         )
 
-    def _device_needs(self, imported: ImportFacts) -> DeviceNeeds | None:
+    def _placement(self, place: Place) -> dict[str, Any]:
+        """The fields of `SandboxInputs` that say where a step runs."""
+        if place.machine:
+            return {"image": place.image, "machine": place.machine, "vendor": self._target.toolchain.vendor}
+        return {"image": place.image, "gpus": self._gpus}
+
+    @functools.cached_property
+    def _gpus(self) -> tuple[Gpu, ...]:
+        vendor = self._target.toolchain.vendor
+        return tuple(find_gpus(vendor)) if vendor else ()
+
+    def _device_needs(self, imported: ImportFacts, place: Place) -> DeviceNeeds | None:
         toolchain = self._target.toolchain
         if toolchain.vendor is None:
             return None
@@ -223,7 +253,7 @@ class SuiteInputs:
             toolkit=toolchain.release,
             required=self._settings.test.require_device,
             links_driver=bool(imported.needs_driver),
-            choice={} if self._gpus else device_choice(toolchain.vendor),
+            choice={} if place.machine or self._gpus else device_choice(toolchain.vendor),
         )
 
     def _data_volume(self, variable: str) -> Volume:

@@ -6,6 +6,7 @@ import contextlib
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import docker
@@ -16,9 +17,17 @@ from docker.context.config import get_current_context_name
 from docker.utils import kwargs_from_env
 
 from wheelyard.base.errors import UnusableEnvironment, disk_full
+from wheelyard.base.machine import Resources
+from wheelyard.config.remote import SshAddress
+from wheelyard.engines.docker.tunnel import open_tunnel
 
 _ANSWER_SECONDS = 10
 _INFO_SECONDS = 30
+_DEFAULT_ADDRESS = "its default socket"
+
+
+class NoEngine(UnusableEnvironment):
+    """None runs on this machine, and no other machine was named."""
 
 
 def _connection_arguments() -> dict[str, Any]:
@@ -43,24 +52,26 @@ def _is_denied(error: BaseException | None) -> bool:
     return False
 
 
+def _unreachable(address: str, error: Exception) -> UnusableEnvironment:
+    cause, remedy = f"no Docker engine answers at {address}", "Start Docker or set DOCKER_HOST"
+    if _is_denied(error):
+        cause, remedy = f"{cause}: permission denied", "Join the `docker` group"
+    if address == _DEFAULT_ADDRESS or address.startswith("unix:"):
+        return NoEngine(cause, f"{remedy}, or build without containers: --engine host.")
+    return UnusableEnvironment(cause, "Check that `docker info` works, or name another engine.")
+
+
 def connect() -> docker.APIClient:
     """A client that has had an answer. It has no time limit, since an engine is silent while it works."""
-    address = "its default socket"
+    address = _DEFAULT_ADDRESS
     try:
         arguments = _connection_arguments()
         address = arguments.get("base_url") or address
-        client = docker.APIClient(
-            **arguments,
-            version="auto",
-            timeout=_ANSWER_SECONDS,
-            max_pool_size=64,
-            use_ssh_client=address.startswith("ssh:"),
-        )
+        if address.startswith("ssh:"):
+            arguments = {"base_url": open_tunnel(SshAddress.parse(address))}
+        client = docker.APIClient(**arguments, version="auto", timeout=_ANSWER_SECONDS, max_pool_size=64)
     except (docker.errors.DockerException, OSError, ValueError) as error:
-        cause, remedy = f"no Docker engine answers at {address}", "Start Docker or set DOCKER_HOST"
-        if _is_denied(error):
-            cause, remedy = f"{cause}: permission denied", "Join the `docker` group"
-        raise UnusableEnvironment(cause, f"{remedy}, or build without containers: --engine host.") from error
+        raise _unreachable(address, error) from error
     client.timeout = None  # type: ignore[assignment]
     client.trust_env = False  # the host's proxy is for downloads, not for the engine
     return client
@@ -73,6 +84,32 @@ def engine_info() -> dict[str, Any]:
         return dict(client.info())
 
 
+@dataclass(frozen=True)
+class EngineFacts:
+    address: str
+    host: str  # the name of its machine
+    is_far: bool  # so that it sees none of this machine's folders and GPUs
+    is_rootless: bool
+    takes_cdi: bool  # for GPUs. Podman drops any other request without a word
+    resources: Resources
+
+
+def read_facts(client: docker.APIClient) -> EngineFacts:
+    address = _connection_arguments().get("base_url") or "the Docker engine"
+    with engine_errors():
+        info: dict[str, Any] = dict(client.info())
+    # A socket may lead out of this container, into a virtual machine, or through a tunnel.
+    is_here = not address.startswith(("ssh:", "tcp:", "http")) and info.get("Name") == os.uname().nodename
+    return EngineFacts(
+        address=address,
+        host=info.get("Name", ""),
+        is_far=not is_here,
+        is_rootless="name=rootless" in (info.get("SecurityOptions") or ()),
+        takes_cdi="BuildahVersion" in info,
+        resources=Resources(info.get("NCPU") or 1, info.get("MemTotal")),
+    )
+
+
 def _explain(error: docker.errors.APIError) -> UnusableEnvironment:
     """The API has one status for most refusals, so only its words tell them apart."""
     text = str(error.explanation or error)
@@ -83,10 +120,11 @@ def _explain(error: docker.errors.APIError) -> UnusableEnvironment:
             f"the Docker engine does not share this machine's files ({missing[1]})",
             "Set WHEELYARD_CACHE_DIR to a folder that the engine sees at that path, or use --engine host.",
         )
-    if "could not select device driver" in text:
+    if "could not select device driver" in text or "unresolvable CDI devices" in text:
         return UnusableEnvironment(
-            "Docker cannot pass on this machine's NVIDIA GPUs",
-            "Install the NVIDIA Container Toolkit, or hide the GPUs with CUDA_VISIBLE_DEVICES=.",
+            "the engine cannot pass on NVIDIA GPUs",
+            "Install the NVIDIA Container Toolkit (for Podman, run `nvidia-ctk cdi generate` too), "
+            "or hide the GPUs with CUDA_VISIBLE_DEVICES=.",
         )
     if isinstance(error, docker.errors.NotFound):
         return UnusableEnvironment(

@@ -4,9 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import posixpath
 import shlex
 import shutil
+import tarfile
+import tempfile
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -26,12 +30,9 @@ from wheelyard.engines.volumes import Volume
 _INSTALL_MOUNTS = "/dev/wheelyard"
 INSTALL_FOLDER = f"{_INSTALL_MOUNTS}/step"
 _REMOVAL_SECONDS = 2
+_POLL_SECONDS = 0.01
 # For the whole process: the reaper of an engine that has closed may still be removing its containers by name.
 _numbers = itertools.count(1)
-
-
-def bind(folder: Path, target: str, *, writable: bool = False) -> docker.types.Mount:
-    return docker.types.Mount(target, str(folder), type="bind", read_only=not writable)
 
 
 class Containers:
@@ -50,7 +51,14 @@ class Containers:
 
     @contextlib.contextmanager
     def created(
-        self, image: str, argv: Sequence[str], *, network: bool = False, user: str | None = None, **host: Any
+        self,
+        image: str,
+        argv: Sequence[str],
+        *,
+        network: bool = False,
+        user: str | None = None,
+        takes_input: bool = False,
+        **host: Any,
     ) -> Iterator[str]:
         """A container, not yet started, for the length of the block. `host` is more of its host config."""
         self.stop_if_closed()
@@ -73,6 +81,7 @@ class Containers:
                     entrypoint=[""],
                     name=name,
                     user=user,
+                    stdin_open=takes_input,
                     host_config=host_config,
                     use_config_proxy=False,
                 )
@@ -97,7 +106,8 @@ class Containers:
         """A container in which root runs a shell script with the host's network, to become an image.
 
         The script finds `folder` at `INSTALL_FOLDER`, and gets its variables from `network.sh` there. A
-        container's own variables would be committed with it, and `docker inspect` would show them.
+        container's own variables would be committed with it, and `docker inspect` would show them. The files
+        are sent, to a volume that goes with the container, since the engine may be on another machine.
         """
 
         def locate(volume: Volume) -> str:
@@ -109,10 +119,16 @@ class Containers:
         exports = (f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
         (folder / "network.sh").write_text("".join(exports))
         (folder / "install.sh").write_text(script)
-        mounts = [bind(folder, INSTALL_FOLDER)]
-        mounts += [bind(volume.folder, locate(volume)) for volume in network.link_folders]
         argv = ["/bin/sh", f"{INSTALL_FOLDER}/install.sh", *arguments]
+        mounts = [docker.types.Mount(_INSTALL_MOUNTS, None)]
         with self.created(image, argv, network=True, user="0", mounts=mounts) as container:
+            with tempfile.TemporaryFile(dir=folder.parent) as archive:
+                with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+                    tar.add(folder, posixpath.basename(INSTALL_FOLDER))
+                    for volume in network.link_folders:
+                        tar.add(volume.folder, volume.name)
+                archive.seek(0)
+                self._client.put_archive(container, _INSTALL_MOUNTS, archive)
             yield container
 
     def run(self, container: str, log: StepLog, timeout: float | None = None) -> Exit:
@@ -144,6 +160,12 @@ class Containers:
                 output.close()
         self.stop_if_closed()
         return timed_out.is_set()
+
+    def exit_code_of(self, execution: str) -> int:
+        while (state := self._client.exec_inspect(execution))["Running"]:  # its output can end first
+            self.stop_if_closed()
+            time.sleep(_POLL_SECONDS)
+        return int(state["ExitCode"])
 
     def kill(self, container: str) -> None:
         with contextlib.suppress(OSError):  # it has ended already

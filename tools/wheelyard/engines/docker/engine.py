@@ -3,31 +3,39 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import os
 import re
 
 from wheelyard.base import locks
 from wheelyard.base.errors import UnusableEnvironment, offline_error
+from wheelyard.base.locks import Slots
 from wheelyard.base.logs import StepLog
-from wheelyard.engines.docker.client import connect, engine_errors
+from wheelyard.engines.docker.client import connect, read_facts
 from wheelyard.engines.docker.containers import Containers
+from wheelyard.engines.docker.far_sandbox import FarContainer
 from wheelyard.engines.docker.images import Images, TransferFailed, in_registry
 from wheelyard.engines.docker.layers import DEFAULT_BASE, LayerBuilder
 from wheelyard.engines.docker.sandbox import DockerSandbox
 from wheelyard.engines.docker.tags import default_base_key, name_image, tag_layers
-from wheelyard.engines.protocol import Capabilities, EngineOptions, Image, SandboxSpec
+from wheelyard.engines.far import Channels
+from wheelyard.engines.protocol import Capabilities, EngineOptions, Image, Sandbox, SandboxSpec
 from wheelyard.toolchains.lockbook import LockedImage
 
 
 class DockerEngine:
     name = "docker"
     capabilities = Capabilities(container_images=True, local_toolkits=False)
+    shards = 1
 
     def __init__(self, options: EngineOptions) -> None:
         """Raises UnusableEnvironment if no engine answers."""
         self._options = options
         self._client = connect()
+        self._facts = read_facts(self._client)
+        self.machine = f"{self._facts.address} {self._facts.host}" if self._facts.is_far else ""
+        self._slots = options.slots
+        if self._facts.is_far:
+            self._slots = Slots(options.jobs or self._facts.resources.jobs(device_code=True))
+        self._channels = Channels()
         self._images = Images(self._client)
         self._containers = Containers(self._client)
         self._builder = LayerBuilder(self._images, self._containers, options)
@@ -36,7 +44,7 @@ class DockerEngine:
     def identify(self, locked: LockedImage, log: StepLog) -> Image:
         recipe = locked.recipe
         if recipe.base:
-            return name_image(locked, self._named_base_id(recipe.base, log))
+            return name_image(locked, self._named_base_key(recipe.base, log))
         return name_image(locked, default_base_key(recipe.platform))
 
     def make(self, image: Image, log: StepLog) -> bool:
@@ -60,20 +68,18 @@ class DockerEngine:
                 f"could not push {remote_name}: {failure}", "Check the name, and `docker login`."
             ) from failure
 
-    def open(self, spec: SandboxSpec) -> DockerSandbox:
-        return DockerSandbox(spec, self._options.scratch, self._client, self._containers, self._user)
+    def reserve(self, jobs: int) -> contextlib.AbstractContextManager[int]:
+        return self._slots.take(jobs)
+
+    def open(self, spec: SandboxSpec) -> Sandbox:
+        options, client, facts = self._options, self._client, self._facts
+        if facts.is_far:
+            return FarContainer(spec, options, client, facts, self._containers, self._channels)
+        return DockerSandbox(spec, options.scratch, client, facts, self._containers)
 
     def close(self) -> None:
+        self._channels.close()
         self._containers.close()
-
-    @functools.cached_property
-    def _user(self) -> str:
-        """The caller, so that all that a container writes is theirs. A rootless engine calls them root."""
-        with engine_errors():
-            security = self._client.info().get("SecurityOptions") or ()
-        if "name=rootless" in security:
-            return "0:0"
-        return f"{os.getuid()}:{os.getgid()}"
 
     def _lock(self, tag: str) -> contextlib.AbstractContextManager[None]:
         return locks.hold(self._options.locks / re.sub(r"\W", "-", tag))
@@ -87,13 +93,13 @@ class DockerEngine:
             return False
         return True
 
-    def _named_base_id(self, name: str, log: StepLog) -> str:
+    def _named_base_key(self, name: str, log: StepLog) -> str:
         """A tag can move, so a base that the settings name counts by its content."""
         may_pull = self._options.pull and not self._options.offline
         if may_pull and not self._images.inspect(name):
             self._pull(name, log)
         if found := self._images.inspect(name):
-            return found.id
+            return found.content
         why = "it could not be pulled" if may_pull else "pulling is off"
         raise UnusableEnvironment(
             f"the base image {name} is not on the engine, and {why}",
@@ -120,7 +126,7 @@ class DockerEngine:
         if present:
             parent, missing = layers[present[-1]].tag, layers[present[-1] + 1 :]
         elif image.locked.recipe.base:
-            parent, missing = image.base, layers
+            parent, missing = image.locked.recipe.base, layers
         else:
             parent, missing = self._default_base(image, log), layers
         for layer in missing:

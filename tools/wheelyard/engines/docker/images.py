@@ -11,9 +11,14 @@ from typing import Any
 import docker
 
 from wheelyard.base.errors import UnusableEnvironment
+from wheelyard.base.files import sha256_json
 from wheelyard.engines.docker.client import engine_errors
 
-_OWN_TAG = re.compile(r"wheelyard-(toolchain|test|layer|base):[0-9a-f]{20}(-unpacked)?")
+# Podman puts a registry's name in front.
+_OWN_TAG = re.compile(
+    r"(localhost/|[\w.]+/library/)?wheelyard-(toolchain|test|layer|base):[0-9a-f]{20}(-unpacked)?"
+)
+_CONFIGURATION = ("Env", "User", "WorkingDir", "Entrypoint", "Cmd")
 
 
 class TransferFailed(Exception):
@@ -23,6 +28,7 @@ class TransferFailed(Exception):
 @dataclass(frozen=True)
 class ImageDetails:
     id: str
+    content: str  # a digest of its layers and configuration. Its id differs from one image store to another
     tags: Sequence[str]
     env: Mapping[str, str]
     command: Sequence[str]
@@ -30,7 +36,7 @@ class ImageDetails:
 
 
 def is_layer(tag: str) -> bool:
-    return tag.startswith("wheelyard-layer:")
+    return "wheelyard-layer:" in tag
 
 
 def in_registry(registry: str, tag: str) -> str:
@@ -57,6 +63,9 @@ class Images:
         config = found.get("Config") or {}
         return ImageDetails(
             id=found["Id"],
+            content=sha256_json(
+                [found["RootFS"].get("Layers"), [config.get(name) or None for name in _CONFIGURATION]]
+            ),
             tags=found.get("RepoTags") or (),
             env=dict(entry.split("=", 1) for entry in config.get("Env") or ()),
             command=config.get("Cmd") or (),
@@ -101,6 +110,15 @@ class Images:
         """False if it stays, as one does that a container uses."""
         try:
             self._client.remove_image(name, force=force)
+        except docker.errors.APIError:
+            return False
+        return True
+
+    @engine_errors()
+    def remove_volume(self, name: str) -> bool:
+        """False if there is none, or a container uses it."""
+        try:
+            self._client.remove_volume(name)
         except docker.errors.APIError:
             return False
         return True

@@ -27,7 +27,7 @@ def _prefixes(locked: LockedImage) -> dict[str, str]:
 
 
 def tag_layers(locked: LockedImage, base: str) -> list[TaggedLayer]:
-    """`base` is the id of a named base, or the key of the default one."""
+    """`base` is the content of a named base, or the key of the default one."""
     recipe = locked.recipe
     layers = []
     key = base

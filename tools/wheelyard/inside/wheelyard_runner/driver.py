@@ -10,11 +10,13 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 from .devices import VISIBLE_VARIABLES, shown_to_hip
 
 _LIBRARIES = {"cuda": "libcuda.so.1", "rocm": "libhsa-runtime64.so.1"}
+_KERNEL_MODULES = {"cuda": "nvidia", "rocm": "amdgpu"}
 _SUCCESS = 0
 _CU_CAPABILITY_MAJOR, _CU_CAPABILITY_MINOR = 75, 76
 _HSA_AGENT_NAME, _HSA_AGENT_DEVICE, _HSA_DEVICE_GPU, _HSA_SYSTEM_VERSION_MAJOR = 0, 17, 1, 0
@@ -118,7 +120,9 @@ def list_devices(vendor: str) -> None:
     answer = _granted(vendor)
     if vendor == "rocm":
         answer["devices"] = shown_to_hip(answer["devices"], os.environ)
-    print(json.dumps({**answer, "vendor": vendor}))
+    module = Path("/sys/module", _KERNEL_MODULES[vendor], "version")
+    release = module.read_text().strip() if module.is_file() else ""
+    print(json.dumps({**answer, "vendor": vendor, "release": release}))
 
 
 def has_opened_device(vendor: str) -> bool:

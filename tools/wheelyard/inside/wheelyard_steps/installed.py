@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib.metadata
 import os
 import re
 import sys
@@ -9,8 +11,9 @@ import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any, BinaryIO
 
-from .common import ask, call, phase, prepend
+from .common import ask, phase, prepend
 
 _RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
 # manylinux lets a wheel expect these of any system.
@@ -22,9 +25,31 @@ def site_packages(work: Path) -> Path:
 
 
 def install(work: Path, wheel: str) -> None:
+    """In place of any copy that a requirement brought."""
+    import installer
+    from installer.destinations import SchemeDictionaryDestination
+    from installer.sources import WheelFile
+
+    class Replacing(SchemeDictionaryDestination):
+        def write_to_fs(self, scheme: Any, path: str, stream: BinaryIO, is_executable: bool) -> Any:
+            # A file that is there is a hard link into a cache, so it must not be written over.
+            Path(self.scheme_dict[scheme], path).unlink(missing_ok=True)
+            return super().write_to_fs(scheme, path, stream, is_executable)
+
     phase(work, "installing the wheel")
-    options = ["--no-deps", "--offline", "--no-cache", "--no-config", "--reinstall"]
-    call(["uv", "pip", "install", "--python", "env", *options, wheel])
+    env, site = work / "env", site_packages(work)
+    with WheelFile.open(Path(wheel)) as source:
+        for copy in list(importlib.metadata.distributions(name=source.distribution, path=[str(site)])):
+            for file in list(copy.files or ()):
+                (site / file).unlink(missing_ok=True)
+                with contextlib.suppress(OSError):  # it has more in it
+                    os.removedirs((site / file).parent)
+        headers = env / "include/site" / site.parent.name / source.distribution
+        folders = {"purelib": site, "platlib": site, "scripts": env / "bin", "data": env, "headers": headers}
+        scheme = {name: str(folder) for name, folder in folders.items()}
+        installer.install(
+            source, Replacing(scheme, str(env / "bin/python"), "posix"), {"INSTALLER": b"wheelyard"}
+        )
 
 
 def preload_sanitizers(sanitizers: Sequence[str]) -> None:

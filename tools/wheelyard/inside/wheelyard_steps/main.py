@@ -11,6 +11,17 @@ from .common import StepError
 from .jobs import ERROR_FILE, JOB_FILE
 
 
+def _adopt_environment(env: Path) -> None:
+    """One that was made on another machine gets this one's Python."""
+    if not env.is_dir() or (env / "bin/python").resolve() == Path(sys.executable).resolve():
+        return
+    import venv
+
+    for path in (env / "pyvenv.cfg", *(env / "bin").glob("python"), *(env / "bin").glob("python3*")):
+        path.unlink(missing_ok=True)
+    venv.EnvBuilder(symlinks=True, upgrade=True).create(env)
+
+
 def main(program: str) -> None:
     """`program` is `MODULE.FUNCTION`. It gets the working folder, the job's fields and the shell.
 
@@ -19,6 +30,7 @@ def main(program: str) -> None:
     work = Path.cwd()
     for name in ("home", "tmp", "out"):
         (work / name).mkdir(exist_ok=True)
+    _adopt_environment(work / "env")
     module, _, function = program.partition(".")
     run = getattr(importlib.import_module(f"{__package__}.{module}"), function)
     order = json.loads((work / JOB_FILE).read_text())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
@@ -52,23 +51,3 @@ class Folder:
     def write_to(self, destination: Path) -> None:
         leave_out = shutil.ignore_patterns("__pycache__")
         shutil.copytree(self.path, destination, symlinks=True, ignore=leave_out, dirs_exist_ok=True)
-
-
-class LinkedFolder:
-    """A folder that is put by hard links, which are as quick for PyTorch as for pytest.
-
-    What a step adds, replaces or removes there stays its own. The store notices a file changed in place.
-    """
-
-    def __init__(self, folder: Folder) -> None:
-        self._folder = folder
-
-    def write_to(self, destination: Path) -> None:
-        shutil.copytree(self._folder.path, destination, symlinks=True, copy_function=_link_or_copy)
-
-
-def _link_or_copy(source: str, destination: str) -> None:
-    try:
-        os.link(source, destination)
-    except OSError:  # a file system with no links, or another one
-        shutil.copy2(source, destination)

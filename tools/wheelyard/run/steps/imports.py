@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
+import installer
 import msgspec
 
 from wheelyard.audit.model import Finding
@@ -45,6 +47,12 @@ def driver_stub(image: Image) -> str | None:
     return f"{cuda}/targets/{image.locked.recipe.platform.machine}-linux/lib/stubs/libcuda.so"
 
 
+def put_wheel(wheel: File, sandbox: StepSandbox) -> str:
+    """With the installer for it, since another machine may have none."""
+    sandbox.put_package(Path(installer.__file__).parent)
+    return sandbox.put(f"given/{wheel.name}", wheel)
+
+
 def _findings(attempt: Attempt) -> Iterator[Finding]:
     if attempt.error:
         rule = "missing-library" if "cannot open shared object" in attempt.error else "stands-alone"
@@ -62,7 +70,7 @@ def _findings(attempt: Attempt) -> Iterator[Finding]:
 def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
     sandbox.log.status("importing the wheel")
     job = ImportJob(
-        wheel=sandbox.put(f"given/{inputs.wheel.name}", inputs.wheel),
+        wheel=put_wheel(inputs.wheel, sandbox),
         distribution=inputs.distribution,
         packages=list(inputs.packages),
         external_packages=list(inputs.external_packages),
@@ -94,4 +102,6 @@ IMPORTS = Step(
     result_type=ImportFacts,
     code=("results/evidence.py",),
     failure=lambda facts: facts.checked.as_error(),
+    # The key cannot tell whether another machine has been given a driver since.
+    is_reusable=lambda inputs, facts: not (inputs.machine and facts.needs_driver),
 )

@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from wheelyard.base.errors import BrokenClaim
+from wheelyard.base.errors import BrokenClaim, UsageError
 from wheelyard.base.logs import StepLog
+from wheelyard.base.machine import FarMachine
 from wheelyard.base.places import inside_folder
 from wheelyard.engines.diagnosis import BUILD_SETTINGS, SettingNames, explain_exit
 from wheelyard.engines.network import NetworkSettings
@@ -40,9 +42,17 @@ class Allowance:
     network: NetworkSettings | None  # none if the sandbox is cut off
     jobs: int
     timeout: float | None
-    variables: Mapping[str, str]  # from the host: the secrets, and what a shell needs of the terminal
+    variables: Mapping[str, str]  # what a shell needs of the terminal
     installed: Mapping[str, str] = field(default_factory=dict)  # the versions in `env`
     shell: Sequence[str] | None = None
+
+
+def read_secrets(names: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    if missing := [name for name in names if name not in os.environ]:
+        raise UsageError(
+            f"`secrets` names {', '.join(missing)}, which is not set", "Export it, even if empty."
+        )
+    return tuple((name, os.environ[name]) for name in names)
 
 
 class StepSandbox:
@@ -65,6 +75,10 @@ class StepSandbox:
     @property
     def has_network(self) -> bool:
         return self.allowance.sandbox.has_network
+
+    @property
+    def machine(self) -> FarMachine | None:
+        return self.allowance.sandbox.machine
 
     def locate(self, volume: Volume) -> str:
         return self.allowance.sandbox.locate(volume)
@@ -147,5 +161,5 @@ class StepSandbox:
         if network is None:
             return variables | {"UV_OFFLINE": "1"}
         for name, path in network.files.items():
-            self.put(f"network/{name}", File(name, path))
+            self.put(f"network/{name}", path.read_bytes())  # as bytes, which no machine keeps
         return variables | network.env(f"{self.folder}/network", self.locate)

@@ -17,6 +17,7 @@ from wheelyard.base.errors import WheelyardError
 from wheelyard.base.places import code_digest
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
+from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import Gpu
 from wheelyard.run.steps.files import File, Folder
 
@@ -35,6 +36,7 @@ _SHARED_CODE = (
     "config",
     "engines",
     "gpu",
+    "inside/wheelyard_agent",
     "inside/wheelyard_runner/devices.py",
     "inside/wheelyard_steps",
     "project",
@@ -55,7 +57,9 @@ class SandboxInputs:
     image: Image
     environment: Environment | None = None  # installed as `env` in the working folder
     network: bool = False
-    gpus: tuple[Gpu, ...] = ()
+    machine: str = ""  # an engine's, for a step whose result depends on where it runs
+    gpus: tuple[Gpu, ...] = ()  # of this machine
+    vendor: Vendor | None = unkeyed(None)  # whose GPUs it wants of another; the image tells already
     secrets: tuple[str, ...] = ()  # the names of host variables; their values are in no key
     volumes: tuple[Volume, ...] = unkeyed(())
     shares_sandbox: bool = unkeyed(True)  # false if it may change the system, and needs a sandbox of its own
@@ -95,7 +99,7 @@ class Step(Generic[Inputs, Result]):
     outputs: Callable[[Result], Iterable[File | Folder]] = lambda result: ()
     # A result can be bad news, such as an audit's findings. It is then reported, and never stored.
     failure: Callable[[Result], WheelyardError | None] = lambda result: None
-    is_reusable: Callable[[Result], bool] = lambda result: True
+    is_reusable: Callable[[Inputs, Result], bool] = lambda inputs, result: True
     # Why a stored result will not do although the key is the same, if it will not.
     why_outdated: Callable[[Inputs, Result], str | None] = lambda inputs, result: None
 

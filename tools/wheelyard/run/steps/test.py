@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import msgspec
 
@@ -14,6 +15,7 @@ from wheelyard.base.errors import BrokenClaim, Cancelled, WheelyardError
 from wheelyard.base.places import inside_folder
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.diagnosis import TEST_SETTINGS
+from wheelyard.engines.protocol import Content
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.usable import DriverAnswer, Usable, choose_usable
@@ -24,12 +26,15 @@ from wheelyard.inside.wheelyard_steps import jobs
 from wheelyard.inside.wheelyard_steps.jobs import Aftermath, ProbeJob, TestJob
 from wheelyard.project.sources import Snapshot
 from wheelyard.results.commands import nothing_passed
-from wheelyard.results.evidence import TestFacts
+from wheelyard.results.evidence import TestFacts, join_tests
+from wheelyard.results.folders import command_evidence
 from wheelyard.results.job import SuiteJob, encode_job, supervisor_command
 from wheelyard.results.masking import mask_results
-from wheelyard.results.suite import TARGET_FOLDER, SuiteResult, read_results
+from wheelyard.results.records import read_recording
+from wheelyard.results.suite import TARGET_FOLDER, SuiteResult, join_recordings, read_results, shard_folders
+from wheelyard.results.verdict import TestEvidence
 from wheelyard.run.steps.files import File, Folder, lfs_findings
-from wheelyard.run.steps.imports import driver_stub
+from wheelyard.run.steps.imports import driver_stub, put_wheel
 from wheelyard.run.steps.sandbox import LIBRARY_FOLDER, StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 from wheelyard.toolchains import conda
@@ -48,6 +53,16 @@ class TestCommand:
 
 
 @dataclass(frozen=True)
+class Bats:
+    """The locked bats-core, which is fetched when a suite first needs it."""
+
+    locked: LockedEnvironment
+
+    def write_to(self, destination: Path) -> None:
+        Folder("bats", conda.ensure_prefix(self.locked)).write_to(destination)
+
+
+@dataclass(frozen=True)
 class DeviceNeeds:
     """Of a GPU variant."""
 
@@ -56,9 +71,8 @@ class DeviceNeeds:
     toolkit: str | None
     required: bool
     links_driver: bool  # so that with no driver, it loads only against the stub
-    choice: Mapping[
-        str, str
-    ]  # the caller's own variables, where they choose among devices that it cannot list
+    # The caller's own variables, where they choose among devices that it cannot list.
+    choice: Mapping[str, str]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,7 +81,7 @@ class TestInputs(SandboxInputs):
     tests: Snapshot
     folder: str  # where they run, among the sources
     runner: SuiteJob | TestCommand
-    bats: LockedEnvironment | None
+    bats: Content | None
     before: tuple[str, ...]
     test_variables: Mapping[str, str]
     sanitizers: tuple[str, ...]
@@ -86,7 +100,15 @@ class TestRun:
     def suite(self) -> SuiteResult | None:
         if self.results is None:
             return None
-        return read_results(self.results.path)
+        folders = shard_folders(self.results.path)
+        if folders in ([], [self.results.path]):
+            return read_results(self.results.path)
+        return join_recordings([read_recording(folder) for folder in folders], merged=True)
+
+    def as_evidence(self, *, narrowed: bool) -> TestEvidence:
+        if self.suite is None:
+            return command_evidence(self.facts)
+        return self.suite.as_evidence(narrowed=narrowed)
 
 
 def _find_devices(inputs: TestInputs, sandbox: StepSandbox) -> tuple[Usable, dict[str, str]]:
@@ -111,7 +133,7 @@ def _put_runner(job: SuiteJob, inputs: TestInputs, usable: Usable, sandbox: Step
     folder = sandbox.folder
     job = msgspec.structs.replace(job, devices=tuple(device.id for device in usable.devices))
     if inputs.bats:
-        prefix = sandbox.put("bats", Folder("bats", conda.ensure_prefix(inputs.bats)))
+        prefix = sandbox.put("bats", inputs.bats)
         job = msgspec.structs.replace(job, bats=f"{prefix}/bin/bats")
     sandbox.put(f"out/{JOB_FILE}", encode_job(job))
     return supervisor_command(f"{folder}/env/bin/python", f"{folder}/{LIBRARY_FOLDER}", f"{folder}/out")
@@ -149,14 +171,19 @@ def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
     sandbox.put("project", inputs.tests)
     sandbox.put_package(inside_folder() / "wheelyard_runner")
     usable, variables = _find_devices(inputs, sandbox)
-    facts = TestFacts(devices=tuple(map(str, usable.devices)), left_out=usable.left_out)
+    facts = TestFacts(
+        machines=tuple(filter(None, [sandbox.machine])),
+        driver=usable.driver,
+        devices=tuple(map(str, usable.devices)),
+        left_out=usable.left_out,
+    )
     if isinstance(runner, TestCommand):
         argv = ["sh", "-ec", runner.script, "sh", *runner.args]
         variables[OPENED_VARIABLE] = f"{sandbox.folder}/{jobs.OPENED_FILE}"
     else:
         argv = _put_runner(runner, inputs, usable, sandbox)
     job = TestJob(
-        wheel=sandbox.put(f"given/{inputs.wheel.name}", inputs.wheel),
+        wheel=put_wheel(inputs.wheel, sandbox),
         folder=f"project/{inputs.folder}",
         driver_stub=driver_stub(inputs.image)
         if needs and needs.links_driver and not usable.devices
@@ -209,6 +236,20 @@ def _failure(run: TestRun) -> WheelyardError | None:
     return run.suite.as_error()
 
 
+def _is_reusable(inputs: TestInputs, run: TestRun) -> bool:
+    if inputs.machine and inputs.device and not run.facts.devices:
+        return False  # the key cannot tell whether another machine has been given a GPU since
+    return run.suite is None or not run.suite.has_flaky_tests
+
+
+def join_shards(runs: Sequence[TestRun], folder: Path) -> TestRun:
+    """As `merge` lays them out, in `folder`."""
+    for number, run in enumerate(runs, 1):
+        assert run.results
+        run.results.write_to(folder / f"shard-{number}")
+    return TestRun(Folder(TARGET_FOLDER, folder), join_tests([run.facts for run in runs]))
+
+
 TEST = Step(
     name="test",
     produce=_test,
@@ -216,5 +257,5 @@ TEST = Step(
     code=("inside/wheelyard_runner", "results"),
     outputs=lambda run: filter(None, [run.results]),
     failure=_failure,
-    is_reusable=lambda run: run.suite is None or not run.suite.has_flaky_tests,
+    is_reusable=_is_reusable,
 )

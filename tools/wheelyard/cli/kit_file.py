@@ -1,0 +1,54 @@
+"""`python KIT.pyz`: the command line of a kit, once `inside/kit_main.py` has unpacked it."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from wheelyard.base.text import escape_controls
+from wheelyard.cli.main import explain, guarded, set_up_process
+from wheelyard.github import actions
+from wheelyard.kit.runner import KitRequest, run_kit
+from wheelyard.report.closing import closing_lines
+from wheelyard.results.job import Shard, parse_shard
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description="Test this kit's wheel on this machine. `wheelyard merge` takes the output folder.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the output folder")
+    parser.add_argument("--shard", metavar="I/N", help="run this part of the suite")
+    parser.add_argument(
+        "--timings", type=Path, metavar="FILE", help="an earlier timings.json, to balance shards"
+    )
+    parser.add_argument("--verbose", action="store_true", help="show the tests' output as it comes")
+    return parser
+
+
+def _print(text: str) -> None:
+    for line in text.splitlines():
+        print(actions.defuse(escape_controls(line, keep="\t")), flush=True)
+
+
+def _execute(top: Path, machine_path: Sequence[str]) -> int:
+    arguments = _parser().parse_args()
+    shard = parse_shard(arguments.shard) if arguments.shard else Shard()
+    request = KitRequest(top, machine_path, arguments.out.resolve(), shard, arguments.timings)
+    if arguments.verbose:
+        result = run_kit(request, lambda status: None, lambda lines: _print(lines.decode(errors="replace")))
+    else:
+        result = run_kit(request, lambda status: _print(f"{status} ..."), lambda lines: None)
+    print(*closing_lines(result.report, arguments.out), sep="\n", flush=True)
+    if result.error:
+        explain(result.error)
+        print(f"log: {arguments.out / 'run.log'}", file=sys.stderr)
+    return result.exit_code
+
+
+def main(top: str, machine_path: Sequence[str]) -> int:
+    set_up_process()
+    return guarded(lambda: _execute(Path(top), machine_path))

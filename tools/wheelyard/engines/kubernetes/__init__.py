@@ -1,0 +1,1 @@
+"""The Kubernetes engine: each step is a Job, whose pod runs the agent."""
