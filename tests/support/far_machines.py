@@ -122,7 +122,8 @@ class SshBox(Machine):
         self.send("/etc/ssh", {"keys": (folder / "key.pub").read_bytes()})
         self.sh(
             "mkdir -p /run/sshd; useradd -m -p '*' -b /var/lib/far -s /bin/bash tester\n"
-            "useradd -m -p '*' -b /home cramped; echo 'AuthorizedKeysFile /etc/ssh/keys' >/etc/ssh/sshd_config\n"
+            "useradd -m -p '*' -b /home cramped\n"
+            "echo 'AuthorizedKeysFile /etc/ssh/keys' >/etc/ssh/sshd_config\n"
             "echo 'echo Welcome to the box.' >/var/lib/far/tester/.bashrc"
         )
         (folder / "known_hosts").write_text(f"{name} {self.sh('cat /etc/ssh/ssh_host_ed25519_key.pub')}")

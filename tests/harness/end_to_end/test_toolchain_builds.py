@@ -166,3 +166,23 @@ def test_an_exact_cuda_release_gets_a_host_compiler_that_it_accepts(subject):
     ran = project.run("build", "--with", "cuda12")
     assert ran.target["toolkit"] == "12.4"
     assert re.search(r"NVIDIA 12\.4.*GNU 13\.", ran.log("wheel"))
+
+
+def test_a_free_threaded_wheel_is_proven_and_an_extension_that_needs_the_gil_is_named(pebble):
+    project = pebble().settings('python = ["3.14t"]\n')
+    ran = project.run()
+    assert (ran.target["id"], ran.target["outcome"]) == ("py314t-cpu", "proven")
+    assert "-cp314-cp314t-" in ran.wheel.name
+    assert "importing pebble._c turns the GIL back on" in ran.output
+
+    declared = "PyObject* m = PyModule_Create(&definition); PyUnstable_Module_SetGIL(m, Py_MOD_GIL_NOT_USED);"
+    project.edit("pebble/c.c", "return PyModule_Create(&definition);", f"{declared} return m;").commit()
+    assert "GIL" not in project.run().output
+    project.run("release", "stage", "wheelyard-out", "--out", "../staged")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("python", "tag"), [("py313t", "cp313-cp313t"), ("py315", "cp315-cp315")])
+def test_the_other_new_pythons(pebble, python, tag):
+    ran = pebble("scikit-build-core").run("run", "--with", python)
+    assert (ran.target["outcome"], f"-{tag}-" in ran.wheel.name) == ("proven", True)

@@ -6,14 +6,15 @@ import re
 import sys
 from dataclasses import dataclass
 
-_VERSION = re.compile(r"([0-9]{1,3})\.([0-9]{1,3})")
-_NAME = re.compile(r"py(3)([0-9]{1,9})")
+_VERSION = re.compile(r"([0-9]{1,3})\.([0-9]{1,3})(t?)")
+_NAME = re.compile(r"py(3)([0-9]{1,9})(t?)")
 
 
 @dataclass(frozen=True, order=True)
 class Interpreter:
     major: int
     minor: int
+    free_threaded: bool = False  # built without the GIL, and so with an ABI of its own
 
     @classmethod
     def from_version(cls, version: str) -> Interpreter:
@@ -21,36 +22,48 @@ class Interpreter:
         found = _VERSION.fullmatch(version)
         if not found:
             raise ValueError(f"`{version}` is not a Python version")
-        return cls(int(found[1]), int(found[2]))
+        return cls(int(found[1]), int(found[2]), bool(found[3]))
 
     @classmethod
     def from_name(cls, name: str) -> Interpreter | None:
-        """None if `name` is not of the form `py311`."""
+        """None if `name` is not of the form `py311` or `py314t`."""
         found = _NAME.fullmatch(name)
         if not found:
             return None
-        return cls(int(found[1]), int(found[2]))
+        return cls(int(found[1]), int(found[2]), bool(found[3]))
 
     @property
-    def version(self) -> str:
+    def language_version(self) -> str:
+        """As markers and `requires-python` have it, where 3.14t is 3.14."""
         return f"{self.major}.{self.minor}"
 
     @property
+    def version(self) -> str:
+        return f"{self.language_version}t" if self.free_threaded else self.language_version
+
+    @property
     def name(self) -> str:
-        return f"py{self.major}{self.minor}"
+        return f"py{self.version.replace('.', '')}"
+
+    @property
+    def abi(self) -> str:
+        """As wheels' tags have it."""
+        return f"cp{self.version.replace('.', '')}"
 
     @property
     def conda_specs(self) -> tuple[str, ...]:
-        # From 3.13 there is also a free-threaded build, which has another ABI.
-        return (f"python={self.version}", f"python_abi {self.version}.* *_cp{self.major}{self.minor}")
+        return (f"python={self.language_version}", f"python_abi {self.language_version}.* *_{self.abi}")
 
 
-INTERPRETERS = tuple(Interpreter(3, minor) for minor in range(10, 15))
+# After a change, run `wheelyard lock --built-in`.
+INTERPRETERS = tuple(
+    map(Interpreter.from_version, ("3.10", "3.11", "3.12", "3.13", "3.13t", "3.14", "3.14t", "3.15"))
+)
 
 
 def default_interpreter() -> Interpreter:
-    """The running one if it is supported, and otherwise the newest."""
+    """The running one if it is supported, and otherwise the newest. A free-threaded one must be asked for."""
     running = Interpreter(sys.version_info.major, sys.version_info.minor)
     if running in INTERPRETERS:
         return running
-    return INTERPRETERS[-1]
+    return max(each for each in INTERPRETERS if not each.free_threaded)

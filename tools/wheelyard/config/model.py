@@ -143,7 +143,11 @@ class Build(Table, frozen=True):
         ),
     ] = None
     once: Annotated[
-        bool, doc("Build one abi3 or `py3-none` wheel with the oldest Python, and test it on each.")
+        bool,
+        doc(
+            "Build one abi3 or `py3-none` wheel with the oldest Python, and test it on each. "
+            "Free-threaded Pythons still get their own."
+        ),
     ] = False
     base: Annotated[str | None, checked("A base image in place of the toolchain's.", _image_name)] = None
     system: Annotated[Words, checked("More system packages.", _system_packages)] = ()

@@ -14,7 +14,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from wheelyard.base.errors import UsageError
 from wheelyard.config.ini import read_ini
-from wheelyard.config.model import PYTHONS
+from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.toml import read_toml
 from wheelyard.onboard.data import dig, read_text, table_at, texts
 from wheelyard.onboard.setup_script import SetupScript, read_setup_script
@@ -87,10 +87,12 @@ class Survey:
                 f"the project's `requires-python` is `{written}`, which is not a version range",
                 'Write it like ">=3.10".',
             ) from None
-        pythons = [python for python in PYTHONS if any(f"{python}.{patch}" in allowed for patch in (0, 99))]
+        # Whether a project can do without the GIL is for its maintainers to say.
+        versions = [each.version for each in INTERPRETERS if not each.free_threaded]
+        pythons = [python for python in versions if any(f"{python}.{patch}" in allowed for patch in (0, 99))]
         if not pythons:
             raise UsageError(
-                f"the project needs Python {written}", f"wheelyard builds for {', '.join(PYTHONS)}."
+                f"the project needs Python {written}", f"wheelyard builds for {', '.join(versions)}."
             )
         return pythons
 

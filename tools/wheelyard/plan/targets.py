@@ -208,8 +208,9 @@ def _target(project: Project, profiles: Sequence[str], target_id: TargetId, name
     if {"address", "thread"} <= set(settings.build.sanitize):
         raise _Invalid(f"{merged.where('build', 'sanitize')}: `address` and `thread` exclude each other")
     build_python = target_id.python
-    if settings.build.once:
-        build_python = min(build_python, *map(Interpreter.from_version, settings.python))
+    if settings.build.once and not build_python.free_threaded:  # for which there is no stable ABI
+        listed = map(Interpreter.from_version, settings.python)
+        build_python = min([build_python, *(each for each in listed if not each.free_threaded)])
     return Target(
         id=target_id,
         platform=LINUX_X86_64,

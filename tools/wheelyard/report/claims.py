@@ -23,7 +23,7 @@ def _remarks(target: TargetResult) -> list[str]:
     for claim in target.claims:
         # That a build has no tests to show, or that a failure stopped the rest, needs no saying.
         is_notable = claim.status == "not-shown" and target.ok and (has_tests or claim.name == "offline")
-        has_caveat = claim.status == "held" and claim.name in ("suite", "device") and "; " in claim.detail
+        has_caveat = claim.status == "held" and "; " in claim.detail
         if claim.status == "waived" or is_notable or has_caveat:
             remarks.append(f"{claim.name} is {claim.status}: {claim.detail}")
     remarks += (f"{each.rule} is waived: {each}" for each in target.waived if claim_of(each.rule) is None)

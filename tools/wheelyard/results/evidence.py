@@ -48,6 +48,7 @@ class ImportFacts(msgspec.Struct, frozen=True, kw_only=True):
     libraries: int = 0
     entry_points: int = 0
     needs_driver: tuple[str, ...] = ()  # what could not be tried, for want of a GPU driver
+    needs_gil: tuple[str, ...] = ()  # modules for which a free-threaded Python turned the GIL back on
     checked: Checked = Checked()
 
 

@@ -100,7 +100,10 @@ def _portable(evidence: Evidence) -> Claim:
         return Claim("portable", "not-shown", "no wheel was audited")
     if evidence.observed.build is None:
         return Claim("portable", "not-shown", _NOT_RECORDED)
-    return Claim("portable", "held", f"its tags are true: {', '.join(evidence.audit.tags)}")
+    remarks = [f"its tags are true: {', '.join(evidence.audit.tags)}"]
+    if (imports := evidence.observed.imports) and imports.needs_gil:
+        remarks.append(f"importing {abridged(imports.needs_gil)} turns the GIL back on")
+    return Claim("portable", "held", "; ".join(remarks))
 
 
 def _device_code(evidence: Evidence) -> Claim:

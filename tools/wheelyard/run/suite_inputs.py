@@ -263,7 +263,9 @@ class SuiteInputs:
     def _marker_environment(self) -> dict[str, str]:
         """What the markers of requirements are to see: the target's Python, and not this one."""
         target = self._target
-        full_version = self._image.locked.prefixes["python"].version_of("python") or target.python.version
+        full_version = (
+            self._image.locked.prefixes["python"].version_of("python") or target.python.language_version
+        )
         return {
             "implementation_name": "cpython",
             "implementation_version": full_version,
@@ -272,7 +274,7 @@ class SuiteInputs:
             "platform_python_implementation": "CPython",
             "platform_system": target.platform.system.title(),
             "python_full_version": full_version,
-            "python_version": target.python.version,
+            "python_version": target.python.language_version,
             "sys_platform": target.platform.system,
         }
 

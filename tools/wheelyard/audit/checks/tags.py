@@ -12,6 +12,7 @@ from packaging.tags import Tag, compatible_tags, cpython_tags
 from wheelyard.audit.checks.system import manylinux_ceilings
 from wheelyard.audit.formats.binary import Binary, Format
 from wheelyard.audit.model import Finding, dotted
+from wheelyard.config.interpreters import Interpreter
 
 _LEGACY = {
     "manylinux1": "manylinux_2_5",
@@ -130,9 +131,9 @@ def _check_binary(path: str, binary: Binary, platform: _Platform) -> Iterator[Fi
 
 def check_python(wheel: str, tags: Collection[Tag], version: str) -> Iterator[Finding]:
     """Whether the target's own Python can install it, which may not be the one that built it."""
-    numbers = tuple(map(int, version.split(".")))
-    name = f"cp{numbers[0]}{numbers[1]}"
-    accepted = (*cpython_tags(numbers, [name], ["any"]), *compatible_tags(numbers, name, ["any"]))
+    python = Interpreter.from_version(version)
+    numbers, name = (python.major, python.minor), f"cp{python.major}{python.minor}"
+    accepted = (*cpython_tags(numbers, [python.abi], ["any"]), *compatible_tags(numbers, name, ["any"]))
     offered = {f"{tag.interpreter}-{tag.abi}" for tag in tags}
     if offered and offered.isdisjoint(f"{tag.interpreter}-{tag.abi}" for tag in accepted):
         message = f"it is tagged {', '.join(sorted(offered))}, which Python {version} cannot install"

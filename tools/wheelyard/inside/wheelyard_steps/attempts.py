@@ -11,9 +11,18 @@ import importlib
 import importlib.metadata
 import json
 import os
+import re
 import sys
 import traceback
+import warnings
 from typing import Any
+
+# It names the extension. A package may silence it, so it is not what tells that the GIL is back.
+_GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '(.+?)'")
+
+
+def _has_gil() -> bool:
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
 def _import_packages_of(distribution: str) -> None:
@@ -42,15 +51,22 @@ def main(plan_file: str, journal_file: str) -> None:
 
         def failure_of(number: int, kind: str, subject: str) -> BaseException | None:
             note(number=number, error="the process died")
+            had_gil = _has_gil()
             try:
-                _attempt(kind, subject)
+                with warnings.catch_warnings(record=True) as warned:
+                    _attempt(kind, subject)
             except BaseException as error:  # a module may well call sys.exit
                 missing = error.name if isinstance(error, ModuleNotFoundError) else None
                 note(number=number, error=f"{type(error).__name__}: {error}", missing=missing)
                 return error
             with open("/proc/self/maps", errors="replace") as maps:
                 paths = {line.split(maxsplit=5)[-1].strip() for line in maps}
-            note(number=number, mapped=[path for path in paths if path.startswith(sys.base_prefix)])
+            needs_gil = ""
+            if _has_gil() and not had_gil:
+                named = _GIL_WARNING.search(" ".join(str(each.message) for each in warned))
+                needs_gil = named[1] if named else subject
+            mapped = [path for path in paths if path.startswith(sys.base_prefix)]
+            note(number=number, mapped=mapped, needs_gil=needs_gil)
             return None
 
         for distribution in plan["external"]:

@@ -148,5 +148,8 @@ def run(work: Path, fields: dict[str, Any], shell: None) -> None:
             seen.update(borrowed)
         print(f"{planned.kind} {planned.path}: {outcomes[number].get('error', 'ok')}")
         needs_driver = lacked_gpu or number in stubbed
-        attempts.append(Attempt(planned.kind, planned.subject, planned.path, error, needs_driver, borrowed))
+        needs_gil = outcomes[number].get("needs_gil", "")
+        attempts.append(
+            Attempt(planned.kind, planned.subject, planned.path, error, needs_driver, borrowed, needs_gil)
+        )
     (work / IMPORTS_FILE).write_text(json.dumps([asdict(attempt) for attempt in attempts]))

@@ -114,6 +114,7 @@ class Attempt:
     error: str
     needs_driver: bool
     borrowed: list[str]  # libraries that it loaded from Python's own folder
+    needs_gil: str  # the module for which a free-threaded Python then turned the GIL back on
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,7 @@ def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
         libraries=kinds.count("library"),
         entry_points=kinds.count("entry point"),
         needs_driver=tuple(dict.fromkeys(attempt.path for attempt in attempts if attempt.needs_driver)),
+        needs_gil=tuple(dict.fromkeys(attempt.needs_gil for attempt in attempts if attempt.needs_gil)),
         checked=apply_waivers((each for attempt in attempts for each in _findings(attempt)), inputs.waivers),
     )
 
