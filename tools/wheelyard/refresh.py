@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from wheelyard.base.platforms import Platform
+from wheelyard.base.platforms import TARGET_PLATFORMS, Platform
 from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.load import Project
 from wheelyard.config.model import Words
@@ -21,8 +21,9 @@ _Wanted = set[tuple[Platform, Words]]
 
 
 def _specs(targets: Iterable[Target]) -> _Wanted:
-    recipes = (r for t in targets for r in (t.build_image, t.test_toolchain_image, t.test_image))
-    return {(recipe.platform, specs) for recipe in recipes for specs in recipe.conda_specs}
+    possible = [each for target in targets if not target.obstacle for each in (target, target.native_twin)]
+    recipes = (r for t in possible for r in (t.build_image, t.test_toolchain_image, t.test_image))
+    return {wanted for recipe in recipes for wanted in recipe.conda_specs.values()}
 
 
 def _changes(old: LockedEnvironment | None, new: LockedEnvironment) -> str:
@@ -67,6 +68,8 @@ def refresh_built_in(project: Project) -> Iterator[str]:
     }
     base = [layer for layer in project.base if layer.source == "built-in"]
     bare = dataclasses.replace(project, base=base, variants=variants, axes={}, overrides=[])
-    targets = select_targets(bare, [*(python.name for python in INTERPRETERS), *variants])
+    targets = select_targets(
+        bare, [*(python.name for python in INTERPRETERS), *variants, *map(str, TARGET_PLATFORMS)]
+    )
     yield from _refresh(built_in_lock(), _specs(targets), keep_others=False)
     yield from (f"Wrote {path}" for path in (*refresh_locks(), refresh_lock()))

@@ -8,7 +8,7 @@ from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.load import load_project
 from wheelyard.plan import recipes
 from wheelyard.plan.selection import split_names
-from wheelyard.plan.targets import select_targets
+from wheelyard.plan.targets import TargetId, select_targets
 from wheelyard.project.sdists import nightly_version
 from wheelyard.toolchains.lockbook import built_in_lock, read_locks
 
@@ -35,6 +35,33 @@ def select(tmp_path):
 )
 def test_names_select_targets(select, names, expected):
     assert [str(target.id) for target in select(MATRIX, names)] == expected.split()
+
+
+BOTH = 'python = ["3.11"]\nvariants = ["cpu", "rocm"]\nplatforms = ["linux-x86_64", "linux-aarch64"]\n'
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        ("", "py311-cpu py311-rocm py311-cpu-aarch64"),
+        ("aarch64", "py311-cpu-aarch64"),
+        ("rocm", "py311-rocm"),
+        ("py311-cpu,py314t-cpu-aarch64", "py311-cpu py314t-cpu-aarch64"),
+        ("py315,cpu", "py315-cpu"),
+        ("cpu,rocm,AArch64", "py311-cpu-aarch64 !py311-rocm-aarch64"),
+        ("py315-cpu-aarch64", "!py315-cpu-aarch64"),
+    ],
+)
+def test_what_cannot_be_had_is_left_out_unless_it_is_asked_for_by_name(select, names, expected):
+    targets = select(BOTH, names)
+    assert [f"!{each.id}" if each.obstacle else str(each.id) for each in targets] == expected.split()
+    for target in targets:
+        assert [each.id for each in select(BOTH, target.selector)] == [TargetId.parse(str(target.id))]
+
+
+def test_a_free_threaded_python_never_shares_a_wheel(select):
+    targets = select('python = ["3.13t", "3.14t", "3.14", "3.15"]\nbuild.once = true\n')
+    assert [target.build_python.version for target in targets] == ["3.13t", "3.14t", "3.14", "3.14"]
 
 
 def test_axes_multiply_and_exclude_removes(select):
@@ -97,13 +124,14 @@ def test_variants_share_their_first_layers_and_the_test_image_has_no_compiler(se
 
 def test_the_built_in_lock_covers_every_built_in_target_and_holds_no_url(select):
     locks = read_locks(built_in_lock())
-    targets = select("", ",".join(["cpu,cuda12,cuda13,rocm", *(python.name for python in INTERPRETERS)]))
-    wanted = {
-        (t.platform, specs)
-        for t in targets
-        for image in (t.build_image, t.test_image)
-        for specs in image.conda_specs
-    }
+    names = ",".join([*(python.name for python in INTERPRETERS), "cpu,cuda12,cuda13,rocm,x86_64,aarch64"])
+    recipes = [
+        recipe
+        for each in select("", names)
+        if not each.obstacle
+        for recipe in (each.build_image, each.test_image)
+    ]
+    wanted = {specs for recipe in recipes for specs in recipe.conda_specs.values()}
     assert wanted == set(locks)
     assert "://" not in built_in_lock().read_text()
 

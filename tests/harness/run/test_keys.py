@@ -84,7 +84,7 @@ class World:
                     "resolve": wanted,
                     "install": environment,
                     "sdist": made.sdist(toolchain, environment, self.given),
-                    "wheel": made.wheel(toolchain, sdist, environment, self.given),
+                    "wheel": made.wheel(sdist, toolchain, environment, self.given),
                     "repair": made.repair(
                         toolchain, self.resolve(made.repair_requirements(toolchain)), sdist, built
                     ),

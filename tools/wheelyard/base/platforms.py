@@ -31,6 +31,7 @@ LINUX_X86_64 = Platform("linux", "x86_64")
 LINUX_AARCH64 = Platform("linux", "aarch64")
 MACOS_X86_64 = Platform("darwin", "x86_64")
 MACOS_AARCH64 = Platform("darwin", "aarch64")
+TARGET_PLATFORMS = (LINUX_X86_64, LINUX_AARCH64)
 
 
 def host_platform() -> Platform:

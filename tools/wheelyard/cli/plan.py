@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
+import sys
 from typing import Any
 
 from wheelyard.cli import common
@@ -34,13 +36,14 @@ def _record(target: Target) -> dict[str, Any]:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    targets = select_targets(common.project_of(arguments), common.selected_names(arguments))
+    project, names = common.project_of(arguments), common.selected_names(arguments)
+    targets = select_targets(project, names, functools.partial(print, file=sys.stderr))
     if arguments.json:
         print(json.dumps({"format": 1, "targets": [_record(target) for target in targets]}, indent=2))
         return 0
     rows = []
     for target in targets:
-        toolchain = f"{target.settings.toolchain} {target.toolchain.release or ''}"
+        toolchain = target.obstacle or f"{target.settings.toolchain} {target.toolchain.release or ''}"
         rows.append((str(target.id), toolchain, " ".join(arch.name for arch in target.archs)))
     print_table(("target", "toolchain", "architectures"), rows)
     print(f"\nEach goes through: {' -> '.join(STEPS)}")

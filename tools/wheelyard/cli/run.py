@@ -59,5 +59,5 @@ def run_and_report(project: Project, targets: Sequence[Target], request: Request
 def execute(arguments: argparse.Namespace) -> int:
     common.withdraw_last_verdict(arguments)
     project = common.project_of(arguments)
-    targets = select_targets(project, common.selected_names(arguments))
+    targets = select_targets(project, common.selected_names(arguments), print)
     return run_and_report(project, targets, testing_request(arguments, project), verbose=arguments.verbose)

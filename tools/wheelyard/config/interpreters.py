@@ -6,8 +6,11 @@ import re
 import sys
 from dataclasses import dataclass
 
+from wheelyard.base.platforms import LINUX_AARCH64, Platform
+
 _VERSION = re.compile(r"([0-9]{1,3})\.([0-9]{1,3})(t?)")
 _NAME = re.compile(r"py(3)([0-9]{1,9})(t?)")
+_NOT_PACKAGED = (("3.15", LINUX_AARCH64),)
 
 
 @dataclass(frozen=True, order=True)
@@ -49,6 +52,9 @@ class Interpreter:
     def abi(self) -> str:
         """As wheels' tags have it."""
         return f"cp{self.version.replace('.', '')}"
+
+    def exists_for(self, platform: Platform) -> bool:
+        return (self.version, platform) not in _NOT_PACKAGED
 
     @property
     def conda_specs(self) -> tuple[str, ...]:

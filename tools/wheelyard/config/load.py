@@ -21,7 +21,18 @@ _SELECTOR_NAME = re.compile(r"[a-z][a-z0-9_.]*")  # joined by `-` into a target'
 _PROFILE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
 _LAYER_TABLES = ("variant", "axis", "profile")
 # These decide which targets there are, or hold for a whole run, so one target's layer cannot set them.
-_WHOLE_RUN_KEYS = ("python", "variants", "exclude", "engine", "jobs", "pull", "registry", "offline", "cache")
+_WHOLE_RUN_KEYS = (
+    "python",
+    "platforms",
+    "variants",
+    "exclude",
+    "engine",
+    "jobs",
+    "pull",
+    "registry",
+    "offline",
+    "cache",
+)
 
 
 @dataclass

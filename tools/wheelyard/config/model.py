@@ -79,7 +79,10 @@ class Toolchain(Table, frozen=True):
         dict[str, Words],
         checked(
             "conda-forge specs by name. Each name is a layer, whose folder is `{name}` in `env`.",
-            _each_matches(r"(?!(python|tools|uv|packages|release)$)[a-z]+", "a free name of small letters"),
+            _each_matches(
+                r"(?!(python|tools|uv|packages|release|guest|emulator)$)[a-z]+",
+                "a free name of small letters",
+            ),
         ),
     ] = {}
     env: Annotated[
@@ -222,6 +225,9 @@ class Settings(Table, frozen=True):
     python: Annotated[Words, checked("Pythons to build for. Unset: the running one.", _check_pythons)] = (
         default_interpreter().version,
     )
+    platforms: Annotated[
+        tuple[Literal["linux-x86_64", "linux-aarch64"], ...], doc("Platforms to build for.", min_length=1)
+    ] = ("linux-x86_64",)
     variants: Annotated[Words, doc("Variants to build.", min_length=1)] = ("cpu",)
     exclude: Annotated[Words, doc("Patterns of targets to leave out, such as `py310-cuda13*`.")] = ()
     toolchain: Annotated[str | None, doc("The toolchain of a variant.")] = None

@@ -59,7 +59,11 @@ def image_in_folders(locked: LockedImage, parent: PurePath, machine_variables: M
     prefixes = {name: str(parent / conda.prefix_path(each).name) for name, each in locked.prefixes.items()}
     own = {name: expand(value, prefixes) for name, value in recipe.env.items()}
     env = {**machine_variables, **own, "LANG": "C.UTF-8"}
-    env["PATH"] = search_path(list(prefixes.values()), own, machine_variables.get("PATH", _SYSTEM_PATH))
+    env["PATH"] = search_path(
+        [path for name, path in prefixes.items() if name != "guest"],
+        own,
+        machine_variables.get("PATH", _SYSTEM_PATH),
+    )
     if libraries := [
         each["LD_LIBRARY_PATH"] for each in (own, machine_variables) if "LD_LIBRARY_PATH" in each
     ]:

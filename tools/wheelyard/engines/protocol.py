@@ -22,6 +22,7 @@ from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import Gpu
+from wheelyard.inside.wheelyard_steps.jobs import Guest
 from wheelyard.toolchains.lockbook import LockedImage
 
 
@@ -72,6 +73,19 @@ class Image:
     @property
     def python(self) -> str:
         return f"{self.prefixes['python']}/bin/python"
+
+    @property
+    def guest(self) -> Guest | None:
+        """How a step runs the programs of the machine that its wheel is for, if that is another."""
+        if "emulator" not in self.prefixes or self.locked.recipe.guest is None:
+            return None
+        machine, emulator = self.locked.recipe.guest.machine, self.prefixes["emulator"]
+        return Guest(
+            machine=machine,
+            emulator=f"{emulator}/bin/qemu-execve-{machine}",
+            root=f"{emulator}/{machine}-conda-linux-gnu/sysroot",
+            python=f"{self.prefixes['guest']}/bin/python",
+        )
 
     @property
     def digests(self) -> dict[str, str]:

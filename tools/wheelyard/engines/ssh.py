@@ -129,6 +129,8 @@ class SshEngine:
         self.machine = f"{address} {sha256_json(state)[:12]}"
 
     def identify(self, locked: LockedImage, log: StepLog) -> Image:
+        if locked.recipe.guest == self._survey.platform:
+            locked = locked.without_emulator()
         if obstacle := self._survey.obstacle(locked.recipe.platform):
             raise UnusableEnvironment(
                 f"{self._client.address} cannot run the tests: {obstacle}", "Name another."

@@ -90,7 +90,10 @@ def _write_kit(path: Path, thin: bool, inputs: TargetInputs, executor: Executor)
         trees[f"{RUNNER_FOLDER}/wheelyard"] = PACKAGE_FOLDER
 
         # The image's prefixes stay behind, and all that the steps are given moves into the kit.
-        place = Place(dataclasses.replace(image, prefixes={}, env={}), machine="kit")
+        place = Place(
+            dataclasses.replace(image, locked=image.locked.without_emulator(), prefixes={}, env={}),
+            machine="kit",
+        )
         (tests,) = suite.tests(environments[TEST_ENVIRONMENT], ImportFacts(), place)
         carried: dict[str, Content | None] = {"wheel": wheel.file, "tests": tests.tests, "bats": tests.bats}
         folder = Path(tempfile.mkdtemp(dir=inputs.session.staging))

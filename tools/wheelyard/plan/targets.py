@@ -7,12 +7,13 @@ import fnmatch
 import itertools
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from wheelyard.base.errors import UsageError, did_you_mean
-from wheelyard.base.platforms import LINUX_X86_64, Platform
+from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64, Platform, host_platform
+from wheelyard.base.text import abridged
 from wheelyard.config.interpreters import Interpreter
 from wheelyard.config.layers import Merged, settings_error
 from wheelyard.config.load import Project
@@ -28,11 +29,15 @@ MAX_TARGETS = 1000
 
 @dataclass(frozen=True)
 class TargetId:
-    """Which target of the matrix this is. Folders and reports spell it as `py311-cuda12-torch216`."""
+    """Which target of the matrix this is. Folders and reports spell it as `py311-cuda12-torch216`.
+
+    One that is not for x86-64 ends in its machine, as `py311-cpu-aarch64` does.
+    """
 
     python: Interpreter
     variant: str
     axis_values: tuple[str, ...] = ()
+    platform: Platform = LINUX_X86_64
 
     def __str__(self) -> str:
         return "-".join(self.names)
@@ -44,22 +49,32 @@ class TargetId:
         python = Interpreter.from_name(name)
         if python is None or not others:
             raise ValueError(f"`{text}` is not a target's id")
+        if others[1:] and others[-1] == LINUX_AARCH64.machine:
+            return cls(python, others[0], tuple(others[1:-1]), LINUX_AARCH64)
         return cls(python, others[0], tuple(others[1:]))
 
     @property
     def names(self) -> tuple[str, ...]:
-        return (self.python.name, self.variant, *self.axis_values)
+        return (self.python.name, self.variant, *self.axis_values, *self._ending)
+
+    @property
+    def timings_name(self) -> str:
+        """Tests take other times on another processor, and above all under its emulator."""
+        return "-".join((self.variant, *self._ending))
+
+    @property
+    def _ending(self) -> tuple[str, ...]:
+        return () if self.platform == LINUX_X86_64 else (self.platform.machine,)
 
     @property
     def flavour(self) -> str:
-        """What the targets of all Pythons have in common, such as `cuda12-torch216`."""
+        """What the targets of all Pythons and platforms have in common, such as `cuda12-torch216`."""
         return "-".join((self.variant, *self.axis_values))
 
 
 @dataclass(frozen=True)
 class Target:
     id: TargetId
-    platform: Platform
     build_python: Interpreter  # older than `python` where one wheel serves several
     axes: Mapping[str, str]
     profiles: tuple[str, ...]
@@ -68,6 +83,11 @@ class Target:
     toolchain: Toolchain
     archs: tuple[Arch, ...]
     label: str
+    obstacle: str | None = None  # why it cannot be had at all
+
+    @property
+    def platform(self) -> Platform:
+        return self.id.platform
 
     @property
     def settings(self) -> Settings:
@@ -89,11 +109,29 @@ class Target:
     @property
     def selector(self) -> str:
         """The `--with` list that selects this target alone."""
-        return ",".join((*self.id.names, *self.profiles))
+        names = list(self.id.names)
+        if self.platform == LINUX_X86_64 and self.settings.platforms != (str(LINUX_X86_64),):
+            names.append(self.platform.machine)
+        return ",".join((*names, *self.profiles))
+
+    @property
+    def is_cross(self) -> bool:
+        return self.platform != definitions.BUILD_PLATFORM
+
+    @property
+    def native_twin(self) -> Target:
+        """The same for the machine that builds. Its sdist serves every platform, and needs no emulator."""
+        if not self.is_cross:
+            return self
+        toolchain = _toolchain(self.merged, self.variant)
+        twin = dataclasses.replace(self.id, platform=definitions.BUILD_PLATFORM)
+        return dataclasses.replace(self, id=twin, toolchain=toolchain)
 
     def entries(self) -> Iterator[tuple[str, Any, str]]:
         """Each setting with its value and origin, less the toolchains that this target does not use."""
-        own = f"toolchains.{self.settings.toolchain}."
+        own = tuple(
+            f"toolchains.{self.settings.toolchain}{ending}." for ending in {"", _ending_of(self.platform)}
+        )
         for key, value, origin in self.merged.entries():
             if key == "archs" and value is None and self.archs:
                 yield key, [arch.name for arch in self.archs], "the toolchain's default"
@@ -113,7 +151,13 @@ class Target:
     def test_image(self) -> ImageRecipe:
         if self.settings.test.compiler or self.settings.build.sanitize:
             return self.test_toolchain_image
-        return definitions.clean_image(self.settings, self.toolchain, self.python, self.platform)
+        recipe = definitions.clean_image(self.settings, self.toolchain, self.python, self.platform)
+        return recipe.without_emulator() if self.platform == host_platform() else recipe
+
+
+def _ending_of(platform: Platform) -> str:
+    """Of the name of a toolchain that compiles for it."""
+    return "" if platform == definitions.BUILD_PLATFORM else f"-{platform.machine}"
 
 
 class _Invalid(Exception):
@@ -179,32 +223,45 @@ def _label(merged: Merged, toolchain: Toolchain, variant: str, axes: Mapping[str
     return re.sub(r"[_-]", ".", label.lower())
 
 
-def _selected_ids(project: Project, settings: Settings, selection: Selection) -> dict[TargetId, bool]:
-    """Each id that is selected, and whether its variant was asked for by name."""
+def _selected_ids(project: Project, settings: Settings, selection: Selection) -> dict[TargetId, Selection]:
+    """Each id that is selected, and the part of the selection that chose it."""
     parts = list(selection.ids)
-    if not parts or selection.pythons or selection.variants or selection.axes:
+    if not parts or dataclasses.replace(selection, ids=[]).names_targets:
         parts.append(selection)
-    ids: dict[TargetId, bool] = {}
+    ids: dict[TargetId, Selection] = {}
     for part in parts:
+        platforms = part.platforms or [Platform.parse(name) for name in settings.platforms]
         pythons = part.pythons or [Interpreter.from_version(version) for version in settings.python]
         variants = part.variants or settings.variants
         axis_values = [part.axes.get(axis) or list(values) for axis, values in project.axes.items()]
-        if len(ids) + math.prod(map(len, (pythons, variants, *axis_values))) > MAX_TARGETS:
+        if len(ids) + math.prod(map(len, (platforms, pythons, variants, *axis_values))) > MAX_TARGETS:
             raise UsageError(
                 f"the Pythons, variants and axes multiply to more than {MAX_TARGETS:,} targets",
                 "Select fewer with --with, or use fewer axes.",
             )
-        for python, variant, values in itertools.product(pythons, variants, itertools.product(*axis_values)):
-            ids.setdefault(TargetId(python, variant, values), bool(part.variants))
+        for platform, python, variant, *values in itertools.product(
+            platforms, pythons, variants, *axis_values
+        ):
+            ids.setdefault(TargetId(python, variant, tuple(values), platform), part)
     return ids
 
 
-def _target(project: Project, profiles: Sequence[str], target_id: TargetId, named: bool) -> Target:
+def _target(project: Project, profiles: Sequence[str], target_id: TargetId, asked: Selection) -> Target:
     variant = target_id.variant
     axes = dict(zip(project.axes, target_id.axis_values, strict=True))
     merged = project.merged(profiles, variant, axes)
     settings = merged.settings
-    toolchain = _toolchain(merged, variant)
+    toolchain, platform = _toolchain(merged, variant), target_id.platform
+    named, obstacle = bool(asked.variants), None
+    own_toolchain = f"{settings.toolchain}{_ending_of(platform)}"
+    if own_toolchain not in settings.toolchains:
+        obstacle = f"there is no toolchain `{own_toolchain}`"
+        named = bool(asked.variants and asked.platforms)
+    elif not target_id.python.exists_for(platform):
+        obstacle = f"there is no Python {target_id.python.version} for {platform}"
+        named = bool(asked.pythons and asked.platforms)
+    else:
+        toolchain = definitions.resolve_toolchain(settings, own_toolchain)
     if {"address", "thread"} <= set(settings.build.sanitize):
         raise _Invalid(f"{merged.where('build', 'sanitize')}: `address` and `thread` exclude each other")
     build_python = target_id.python
@@ -213,7 +270,6 @@ def _target(project: Project, profiles: Sequence[str], target_id: TargetId, name
         build_python = min([build_python, *(each for each in listed if not each.free_threaded)])
     return Target(
         id=target_id,
-        platform=LINUX_X86_64,
         build_python=build_python,
         axes=axes,
         profiles=tuple(profiles),
@@ -222,19 +278,25 @@ def _target(project: Project, profiles: Sequence[str], target_id: TargetId, name
         toolchain=toolchain,
         archs=_archs(merged, toolchain, variant),
         label=_label(merged, toolchain, variant, axes),
+        obstacle=obstacle,
     )
 
 
-def select_targets(project: Project, names: Sequence[str]) -> list[Target]:
-    """The targets that the names of a `--with` list select. All problems are reported together."""
+def select_targets(
+    project: Project, names: Sequence[str], notify: Callable[[str], object] = lambda line: None
+) -> list[Target]:
+    """The targets that the names of a `--with` list select. All problems are reported together.
+
+    One that cannot be had is left out with a line, unless it was asked for by name or nothing else is left.
+    """
     selection = parse_selection(project, list(names))
     settings = project.settings(selection.profiles)
     targets, problems = [], []
-    for target_id, named in _selected_ids(project, settings, selection).items():
+    for target_id, asked in _selected_ids(project, settings, selection).items():
         if any(fnmatch.fnmatchcase(str(target_id), pattern) for pattern in settings.exclude):
             continue
         try:
-            targets.append(_target(project, selection.profiles, target_id, named))
+            targets.append(_target(project, selection.profiles, target_id, asked))
         except _Invalid as problem:
             problems.append(str(problem))
     if problems:
@@ -243,4 +305,10 @@ def select_targets(project: Project, names: Sequence[str]) -> list[Target]:
         raise UsageError(
             "`exclude` leaves none of the selected targets", "Select others, or change `exclude`."
         )
-    return targets
+    if all(target.obstacle for target in targets):
+        return targets
+    left_out = [target for target in targets if target.obstacle and not target.named]
+    for obstacle in dict.fromkeys(target.obstacle for target in left_out):
+        ids = (str(target.id) for target in left_out if target.obstacle == obstacle)
+        notify(f"Leaving out {abridged(ids, 3)}: {obstacle}.")
+    return [target for target in targets if target.named or not target.obstacle]

@@ -57,6 +57,7 @@ class TestFacts(msgspec.Struct, frozen=True, kw_only=True):
     files: str = ""  # a digest of all that the tests were given
     narrowed_by: tuple[str, ...] = ()  # why this is not the whole suite
     machines: tuple[FarMachine, ...] = ()  # where they ran, if not on the machine that built
+    emulated: bool = False
     driver: str = ""
     devices: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # why there was no device, or fewer
@@ -101,6 +102,7 @@ def join_tests(shards: Sequence[TestFacts]) -> TestFacts:
         files=shards[0].files,
         narrowed_by=of_any("narrowed_by"),
         machines=of_any("machines"),
+        emulated=any(shard.emulated for shard in shards),
         driver=", ".join(dict.fromkeys(shard.driver for shard in shards if shard.driver)),
         devices=of_any("devices"),
         left_out=of_any("left_out"),

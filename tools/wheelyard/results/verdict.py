@@ -145,6 +145,8 @@ def _suite(evidence: Evidence) -> Claim:
     if tests.missing_modules:
         remarks.append(f"tests were skipped for want of {abridged(tests.missing_modules)}")
     facts = evidence.observed.tests or TestFacts()
+    if facts.emulated:
+        remarks.append("they ran under emulation, and not on such a processor")
     if facts.borrowed:
         remarks.append(f"they loaded {abridged(facts.borrowed)} from beside Python, which users may lack")
     if outside := [machine for machine in facts.machines if not machine.clean_image]:

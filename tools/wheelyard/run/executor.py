@@ -24,6 +24,7 @@ from wheelyard.base.files import copy_atomically, discard
 from wheelyard.base.logs import StepLog
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Engine, Image, LinkedFolder, SandboxSpec
+from wheelyard.inside.wheelyard_steps.jobs import TOOLS_FOLDER
 from wheelyard.plan.targets import Target
 from wheelyard.run.account import Account, Observer
 from wheelyard.run.sandboxes import Sandboxes
@@ -46,7 +47,7 @@ class Executor:
         self.account = Account(
             target, session.engine.name, request.steps, request.out, session.redact, observer
         )
-        self.images: dict[str, Image] = {}  # "toolchain" and "test"
+        self.images: dict[str, Image] = {}  # "toolchain" and "test"; and "sdist", for another machine
         self._session = session
         self._target = target
         self._sandboxes = Sandboxes()
@@ -280,6 +281,7 @@ class Executor:
         # Both may take job slots, so they come before this step takes its own.
         self._prepare_image(inputs)
         installed = self.install(inputs.environment) if inputs.environment else None
+        tools = self.install(inputs.tools) if inputs.tools else None
 
         network = None
         if inputs.network and not session.settings.offline:
@@ -297,11 +299,21 @@ class Executor:
         )
         with engine.reserve(inputs.jobs) as jobs, self._sandboxes.lend(engine, spec) as sandbox:
             versions = {}
+            if tools:
+                sandbox.put(TOOLS_FOLDER, LinkedFolder(tools.tree.path))
             if installed:
                 sandbox.put("env", LinkedFolder(installed.tree.path))
                 versions = installed.versions
             yield Allowance(
-                sandbox, inputs.image.python, network, jobs, inputs.timeout, variables, versions, shell
+                sandbox,
+                inputs.image.python,
+                network,
+                jobs,
+                inputs.timeout,
+                variables,
+                versions,
+                shell,
+                inputs.image.guest,
             )
 
     def _deliver(self, outputs: Iterable[File | Folder]) -> None:

@@ -5,6 +5,7 @@ This is the last place that knows a target. The steps see only the values that a
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import os
 from collections.abc import Iterable, Sequence
@@ -49,12 +50,21 @@ class TargetInputs:
         self.package_folder = session.root / self.settings.package
         self._jobs = jobs
 
+    @functools.cached_property
+    def native(self) -> TargetInputs:
+        """Those of `Target.native_twin`."""
+        if not self.target.is_cross:
+            return self
+        return TargetInputs(self.session, self.target.native_twin, self._jobs)
+
     # Images and environments
 
     def image_recipes(self) -> dict[str, ImageRecipe]:
         """The images that this run may need, in the order in which it would."""
         needed = {}
         if not self.request.wheels_from:
+            if self.target.is_cross:
+                needed["sdist"] = self.target.native_twin.build_image
             needed["toolchain"] = self.target.build_image
         if self.request.last_step in ("image", "test"):
             needed["test"] = self.target.test_image
@@ -68,6 +78,7 @@ class TargetInputs:
             requirements=tuple(sorted(set(wanted))),
             image=image,
             interpreter=interpreter_of(image),
+            foreign_machine=image.guest.machine if image.guest else None,
             index=Index(settings.index) if settings.index else None,
             network=True,
             secrets=settings.secrets,
@@ -88,7 +99,7 @@ class TargetInputs:
         return self.requirements("build", toolchain, wanted, overrides=tuple(sorted(build.requires)))
 
     def repair_requirements(self, toolchain: Image) -> Requirements:
-        return self.requirements("repair", toolchain, [AUDITWHEEL])
+        return dataclasses.replace(self.requirements("repair", toolchain, [AUDITWHEEL]), foreign_machine=None)
 
     def backend_subject(self, step: str) -> object:
         """What usually decides which requirements the backend asks for."""
@@ -113,7 +124,7 @@ class TargetInputs:
         )
 
     def wheel(
-        self, toolchain: Image, sdist: Sdist, environment: Environment, given: Provisions
+        self, sdist: Sdist, toolchain: Image, environment: Environment, given: Provisions
     ) -> WheelInputs:
         return WheelInputs(
             sdist=sdist.file,
@@ -121,6 +132,7 @@ class TargetInputs:
             checkout=self._checkout if given.git else None,
             package=self.session.sources.name_of(self.package_folder) if given.git else "",
             shares_cxx=given.shared_cxx,
+            tools=dataclasses.replace(environment, foreign_machine=None) if toolchain.guest else None,
             jobs=self._jobs,
             **self._backend_call(toolchain, environment, given, asks_git=given.git),
         )

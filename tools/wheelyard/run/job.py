@@ -21,6 +21,7 @@ from wheelyard.audit.waiving import unused_waiver_notes
 from wheelyard.base import errors
 from wheelyard.base.files import remove_tree
 from wheelyard.base.logs import Redactor
+from wheelyard.base.platforms import Platform
 from wheelyard.base.text import valid_unicode
 from wheelyard.config.load import Project
 from wheelyard.engines.choice import find_obstacle
@@ -208,6 +209,8 @@ class _Worker(threading.Thread):
 
 
 def _obstacle(session: Session, target: Target) -> str | None:
+    if target.obstacle:
+        return target.obstacle
     for recipe in TargetInputs(session, target).image_recipes().values():
         if obstacle := find_obstacle(session.engine.capabilities, recipe):
             return obstacle
@@ -233,19 +236,22 @@ def _admit(session: Session, targets: Sequence[Target]) -> tuple[list[Target], d
 
 def _plan_workers(session: Session, targets: Sequence[Target], observer: Observer) -> list[_Worker]:
     """A variant's first Python builds ahead of its others, which then find its device code in the cache."""
-    firsts: dict[str, Target] = {}
+    firsts: dict[tuple[str, Platform], Target] = {}
     for target in targets:
-        firsts.setdefault(target.id.flavour, target)
+        firsts.setdefault((target.id.flavour, target.platform), target)
     followers = {
         target.id
         for target in targets
-        if target is not firsts[target.id.flavour] and target.settings.ccache.enabled
+        if target is not firsts[target.id.flavour, target.platform] and target.settings.ccache.enabled
     }
     slots = session.slots.count
     workers: dict[TargetId, _Worker] = {}
     for target in targets:
         if target.id in followers:
-            jobs, leader = max(1, slots // len(followers)), workers[firsts[target.id.flavour].id]
+            jobs, leader = (
+                max(1, slots // len(followers)),
+                workers[firsts[target.id.flavour, target.platform].id],
+            )
         else:
             jobs, leader = max(_LEAST_JOBS_OF_A_LEADER, slots // (len(targets) - len(followers))), None
         workers[target.id] = _Worker(session, target, jobs, leader, observer)

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable
 
 from wheelyard.base.errors import WheelyardError
+from wheelyard.engines.protocol import Image
 from wheelyard.run.adopt import adopt_wheel
 from wheelyard.run.executor import Executor
 from wheelyard.run.inputs import TargetInputs
@@ -42,9 +43,11 @@ def run_pipeline(
     else:
         toolchain = images["toolchain"]
         with executor.step("sdist"):
-            sdist = _build(SDIST, functools.partial(inputs.sdist, toolchain), inputs, executor)
+            sdist = _build(
+                SDIST, inputs.native.sdist, images.get("sdist", toolchain), inputs.native, executor
+            )
         with turn, executor.step("wheel"):
-            built = _build(WHEEL, functools.partial(inputs.wheel, toolchain, sdist), inputs, executor)
+            built = _build(WHEEL, functools.partial(inputs.wheel, sdist), toolchain, inputs, executor)
         with executor.step("repair"):
             tools = executor.resolve(inputs.repair_requirements(toolchain))
             repaired = executor.run(REPAIR, inputs.repair(toolchain, tools, sdist, built))
@@ -75,7 +78,8 @@ def _test(suite: SuiteInputs, executor: Executor) -> None:
 
 def _build(
     step: Step[Inputs, Result],
-    make_inputs: Callable[[Environment, Provisions], Inputs],
+    make_inputs: Callable[[Image, Environment, Provisions], Inputs],
+    toolchain: Image,
     inputs: TargetInputs,
     executor: Executor,
 ) -> Result:
@@ -86,11 +90,11 @@ def _build(
     subject = inputs.backend_subject(step.name)
     given = Provisions.from_hint(executor.hint(subject))
     for round_number in range(_MOST_ROUNDS):
-        environment = executor.resolve(inputs.build_requirements(executor.images["toolchain"], given))
+        environment = executor.resolve(inputs.build_requirements(toolchain, given))
         if round_number:  # only now that it is known to resolve
             executor.leave_hint(subject, given.as_hint())
         try:
-            return executor.run(step, make_inputs(environment, given))
+            return executor.run(step, make_inputs(toolchain, environment, given))
         except BuildNeeds as needs:
             given = needs.provisions if round_number == 0 else needs.provisions.with_requirements_of(given)
         executor.log.line(f"building again, with {given}")

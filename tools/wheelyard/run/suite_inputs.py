@@ -141,7 +141,7 @@ class SuiteInputs:
         request = self._session.request
         if place.shards == 1 or not isinstance(job, SuiteJob) or request.shard.count > 1 or request.test_args:
             return [whole]
-        timings = read_timings(request.timings, self._target.variant) if request.timings else {}
+        timings = read_timings(request.timings, self._target.id.timings_name) if request.timings else {}
         shards = (Shard(index, place.shards) for index in range(1, place.shards + 1))
         jobs = (msgspec.structs.replace(job, shard=shard, timings=timings) for shard in shards)
         return [dataclasses.replace(whole, runner=each) for each in jobs]
@@ -163,7 +163,9 @@ class SuiteInputs:
             tests=self._files,
             folder=session.sources.name_of(session.root),
             runner=self._runner,
-            bats=Bats(locked_bats(self._target.platform)) if has_bats_files and not test.command else None,
+            bats=Bats(locked_bats(place.image.locked.recipe.platform))
+            if has_bats_files and not test.command
+            else None,
             before=test.before,
             test_variables=test.env,
             sanitizers=self._settings.build.sanitize,
@@ -328,7 +330,7 @@ class SuiteInputs:
             return TestCommand(test.command, request.test_args, self._metadata.modules)
         timings: Timings = {}
         if request.timings and request.shard.count > 1:
-            timings = read_timings(request.timings, target.variant)
+            timings = read_timings(request.timings, target.id.timings_name)
         paths = ["."] if self._suite.is_searched else list(self._suite.paths)
         modules = [module for module in self._installed_tests.values() if module]
         if modules and "--pyargs" not in test.args:
@@ -349,7 +351,7 @@ class SuiteInputs:
             timings=timings,
             coverage=self._source_folders() if test.coverage else {},
             target=str(target.id),
-            variant=target.variant,
+            variant=target.id.timings_name,
             wheel_sha256=self._wheel.file.sha256,
             wheel_modules=self._metadata.modules,
         )

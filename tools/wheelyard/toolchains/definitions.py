@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from wheelyard.base.platforms import Platform
+from wheelyard.base.platforms import LINUX_X86_64, Platform
 from wheelyard.config.interpreters import Interpreter
 from wheelyard.config.model import Settings, Toolchain, Words
 from wheelyard.gpu.archs import Vendor
@@ -16,6 +16,9 @@ from wheelyard.gpu.archs import Vendor
 # In every toolchain, whatever its base.
 INSTALLER = ("uv",)
 TOOLS = ("cmake", "ninja", "make", "ccache", "patchelf", "pkg-config", "git")
+
+BUILD_PLATFORM = LINUX_X86_64
+_GUEST_PREFIXES = ("guest", "packages")
 
 # The newest gcc that each CUDA release accepts, from that release on.
 _HOST_COMPILERS = {(12, 0): "12", (12, 4): "13", (12, 8): "14"}
@@ -48,10 +51,28 @@ class ImageRecipe:
     layers: tuple[ImageLayer, ...]
     env: Mapping[str, str]  # `{name}` stands for the folder of that prefix
     local_toolkit: Vendor | None = None  # the vendor whose toolkit is taken from the host
+    # The machine that its wheels are for, if that is another. It has that one's Python, and an emulator.
+    guest: Platform | None = None
 
     @property
-    def conda_specs(self) -> list[Words]:
-        return [specs for layer in self.layers for specs in layer.conda.values()]
+    def conda_specs(self) -> dict[str, tuple[Platform, Words]]:
+        """By the name of each prefix."""
+        return {
+            name: (self.guest if self.guest and name in _GUEST_PREFIXES else self.platform, specs)
+            for layer in self.layers
+            for name, specs in layer.conda.items()
+        }
+
+    def without_emulator(self) -> ImageRecipe:
+        """For a machine of the guest's own kind: its Python and libraries, and nothing of the builder's."""
+        if self.guest is None:
+            return self
+        prefixes = {
+            name: specs for name, (platform, specs) in self.conda_specs.items() if platform == self.guest
+        }
+        prefixes["python"] = prefixes.pop("guest")
+        system = [layer for layer in self.layers if layer.system]
+        return ImageRecipe(self.kind, self.guest, self.base, (ImageLayer(conda=prefixes), *system), self.env)
 
 
 def expand(template: str, values: Mapping[str, str]) -> str:
@@ -115,6 +136,18 @@ def _layers(*layers: ImageLayer) -> tuple[ImageLayer, ...]:
     return tuple(layer for layer in layers if layer.system or layer.conda)
 
 
+def _guest_layers(python: Interpreter, platform: Platform) -> list[ImageLayer]:
+    """The emulator's system is the oldest that the wheel's tag allows, so its tests show that too."""
+    if platform == BUILD_PLATFORM:
+        return []
+    emulator = (f"qemu-execve-{platform.machine}", f"sysroot_{platform}=2.28")
+    return [ImageLayer(conda={"emulator": emulator, "guest": (*python.conda_specs, "libstdcxx")})]
+
+
+def _guest(platform: Platform) -> Platform | None:
+    return None if platform == BUILD_PLATFORM else platform
+
+
 def toolchain_image(
     settings: Settings, toolchain: Toolchain, python: Interpreter, platform: Platform
 ) -> ImageRecipe:
@@ -129,9 +162,18 @@ def toolchain_image(
         ImageLayer(system=toolchain.system),
         ImageLayer(system=build.system),
         ImageLayer(conda=last),
+        *_guest_layers(python, platform),
     )
     local = toolchain.vendor if toolchain.local else None
-    return ImageRecipe("toolchain", platform, build.base or toolchain.base, layers, toolchain.env, local)
+    return ImageRecipe(
+        "toolchain",
+        BUILD_PLATFORM,
+        build.base or toolchain.base,
+        layers,
+        toolchain.env,
+        local,
+        _guest(platform),
+    )
 
 
 def clean_image(
@@ -140,13 +182,14 @@ def clean_image(
     """The test image: Python, an installer and the vendor's run-time libraries, and no compiler."""
     layers = _layers(
         ImageLayer(conda={"uv": INSTALLER, "python": python.conda_specs}),
+        *_guest_layers(python, platform),
         ImageLayer(system=toolchain.test_system),
         ImageLayer(conda=toolchain.test_conda),
         ImageLayer(system=settings.test.system),
     )
     local = toolchain.vendor if toolchain.local else None
     base = settings.test.base or toolchain.test_base
-    return ImageRecipe("test", platform, base, layers, toolchain.test_env, local)
+    return ImageRecipe("test", BUILD_PLATFORM, base, layers, toolchain.test_env, local, _guest(platform))
 
 
 def search_path(prefixes: Sequence[str], env: Mapping[str, str], inherited: str) -> str:

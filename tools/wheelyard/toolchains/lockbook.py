@@ -35,13 +35,12 @@ def read_locks(path: Path) -> _Locks:
 @dataclass(frozen=True)
 class LockedImage:
     recipe: ImageRecipe
-    locks: Mapping[Words, LockedEnvironment]
+    prefixes: Mapping[str, LockedEnvironment]
 
-    @property
-    def prefixes(self) -> dict[str, LockedEnvironment]:
-        return {
-            name: self.locks[specs] for layer in self.recipe.layers for name, specs in layer.conda.items()
-        }
+    def without_emulator(self) -> LockedImage:
+        recipe = self.recipe.without_emulator()
+        own = {**self.prefixes, "python": self.prefixes.get("guest") or self.prefixes["python"]}
+        return LockedImage(recipe, {name: own[name] for name in recipe.conda_specs})
 
 
 class LockBook:
@@ -59,7 +58,7 @@ class LockBook:
 
     def lock(self, recipe: ImageRecipe) -> LockedImage:
         with self._solving:
-            locks = {specs: self._environment(recipe.platform, specs) for specs in recipe.conda_specs}
+            locks = {name: self._environment(*wanted) for name, wanted in recipe.conda_specs.items()}
         return LockedImage(recipe, locks)
 
     def _environment(self, platform: Platform, specs: Words) -> LockedEnvironment:

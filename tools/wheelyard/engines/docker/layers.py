@@ -32,9 +32,10 @@ DEFAULT_BASE = f"debian:{debian.SUITE}-slim"
 PREFIXES = "/opt/wheelyard"
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # conda-forge's bytecode does not match its sources' times, so every Python in every container would compile
-# the standard library anew.
+# the standard library anew. It is the same for every machine, so a guest's is compiled at full speed too.
 _COMPILE_PYTHON = (
-    "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
+    "import compileall, pathlib, sys, sysconfig; name = pathlib.Path(sysconfig.get_path('stdlib')).name; "
+    "[compileall.compile_dir(f'{prefix}/lib/{name}', quiet=2) for prefix in sys.argv[1:]]"
 )
 
 
@@ -139,10 +140,11 @@ class LayerBuilder:
         for name, environment in layer.prefixes.items():
             conda.install(environment, folder / f"root{PREFIXES}" / name, f"{PREFIXES}/{name}")
         archive = _pack(folder / "root", is_base=False)
-        argv = [f"{PREFIXES}/python/bin/python", "-I", "-c", _COMPILE_PYTHON]
+        pythons = [f"{PREFIXES}/{name}" for name in layer.prefixes if name in ("python", "guest")]
+        argv = [f"{PREFIXES}/python/bin/python", "-I", "-c", _COMPILE_PYTHON, *pythons]
         with self._containers.created(parent, argv, user="0") as container:
             self._containers.put_archive(container, archive)
-            if "python" in layer.prefixes:
+            if pythons:
                 explain_exit(self._containers.run(container, log), log, "compiling Python's library")
             self._commit(container, parent, layer)
 
@@ -166,7 +168,7 @@ class LayerBuilder:
     def _commit(self, container: str, parent: str, layer: TaggedLayer) -> None:
         details = self._images.inspect(parent)
         inherited = details.env if details else {}
-        folders = [f"{PREFIXES}/{name}" for name in layer.prefixes]
+        folders = [f"{PREFIXES}/{name}" for name in layer.prefixes if name != "guest"]
         path = search_path(folders, layer.env, inherited.get("PATH", _SYSTEM_PATH))
         env = {"LANG": "C.UTF-8", **inherited, **layer.env, "PATH": path}
         self._images.tag(self._containers.commit(container, env=env, command=["/bin/bash"]), layer.tag)

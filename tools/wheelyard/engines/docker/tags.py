@@ -32,7 +32,7 @@ def tag_layers(locked: LockedImage, base: str) -> list[TaggedLayer]:
     layers = []
     key = base
     for content in recipe.layers:
-        prefixes = {name: locked.locks[specs] for name, specs in content.conda.items()}
+        prefixes = {name: locked.prefixes[name] for name in content.conda}
         env = {}
         if content is recipe.layers[-1]:
             env = {name: expand(value, _prefixes(locked)) for name, value in recipe.env.items()}

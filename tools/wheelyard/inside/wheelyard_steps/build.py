@@ -13,8 +13,9 @@ from typing import Any
 
 import pyproject_hooks
 
-from . import compilers, cxx_runtime, generated
+from . import compilers, cross, cxx_runtime, generated
 from .common import StepError, activate, ask, call, elf_files, hand_over, phase, prepend, run_before, run_path
+from .emulation import current_guest
 from .jobs import ASKED_GIT_FILE, MORE_REQUIREMENTS_FILE, SHARES_CXX_FILE, STALE_FILE, BuildJob, Compilation
 
 
@@ -30,9 +31,18 @@ def _offer_prefixes(prefixes: list[Path]) -> None:
 def _config_settings(work: Path, job: BuildJob) -> dict[str, str | list[str]]:
     """Backends that would build in a folder with a random name get a fixed one, or no object would hit."""
     os.environ.setdefault("SKBUILD_BUILD_DIR", str(work / "build"))
-    if job.backend == "mesonpy" and "builddir" not in job.config_settings:
-        return {"build-dir": str(work / "build"), **job.config_settings}
-    return job.config_settings
+    settings = dict(job.config_settings)
+    if job.backend != "mesonpy":
+        return settings
+    if "builddir" not in settings:
+        settings.setdefault("build-dir", str(work / "build"))
+    if current_guest():
+        own = settings.get("setup-args", [])
+        settings["setup-args"] = [
+            f"--cross-file={cross.meson_cross_file(work)}",
+            *([own] if isinstance(own, str) else own),
+        ]
+    return settings
 
 
 def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> list[Path]:
@@ -107,6 +117,8 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
         libraries.append(Path(job.prefixes["packages"]))
     _offer_prefixes(libraries)
     compilers.set_up(work, job)
+    if guest := current_guest():
+        cross.set_up(work, guest)
     _stand_in_for_git(work, job)
     translations = generated.outdate_translations(work / job.package)
     run_before(work, job.before, work / job.package)

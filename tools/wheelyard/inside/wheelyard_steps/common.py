@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from .emulation import current_guest, emulator_command
 from .jobs import PHASE_FILE
 
 _SHARED_LIBRARY_OR_PROGRAM = (b"\2\0", b"\3\0")  # ELF's e_type
@@ -82,8 +83,9 @@ def _elf_header(path: Path) -> bytes:
 
 
 def elf_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """The shared libraries and programs for this machine among `paths`. Any other machine's are data."""
-    own_machine = _elf_header(Path(sys.executable))[18:20]
+    """The shared libraries and programs for the wheel's machine among `paths`. Any other's are data."""
+    guest = current_guest()
+    own_machine = _elf_header(Path(guest.python if guest else sys.executable))[18:20]
     for path in paths:
         if path.is_symlink() or not path.is_file():
             continue
@@ -91,6 +93,15 @@ def elf_files(paths: Iterable[Path]) -> Iterator[Path]:
         kind, machine = header[16:18], header[18:20]
         if header.startswith(b"\x7fELF") and kind in _SHARED_LIBRARY_OR_PROGRAM and machine == own_machine:
             yield path
+
+
+def list_needs(library: Path, search_path: str = "") -> str:
+    """What `ldd` says of it."""
+    guest = current_guest()
+    if guest is None:
+        return ask("env", f"LD_LIBRARY_PATH={search_path}", "ldd", library)
+    variables = ["-E", "LD_TRACE_LOADED_OBJECTS=1", "-E", f"LD_LIBRARY_PATH={search_path}"]
+    return ask(*emulator_command(guest), *variables, next(Path(guest.root).glob("lib*/ld-linux*")), library)
 
 
 def run_path(library: Path) -> list[str]:

@@ -16,7 +16,7 @@ from pathlib import Path
 from . import cxx_runtime
 from .common import StepError, ask, phase, prepend
 from .cython_cache import UNKNOWN_CYTHON_FILE
-from .jobs import COMPILED_FILE, FIXED_WORK, NATIVE_FLAGS_FILE, BuildJob
+from .jobs import COMPILED_FILE, FIXED_WORK, NATIVE_FLAGS_FILE, TOOLS_FOLDER, BuildJob
 
 _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
 _HOST_FLAG = re.compile(
@@ -220,7 +220,9 @@ def _set_up_cache(work: Path, job: BuildJob, cache: str) -> None:
         os.environ.update(CCACHE_BASEDIR=str(work), CCACHE_NOHASHDIR="1")
     list_headers(work)
     Path(shutil.copy(Path(__file__).with_name("all_passes.sh"), work / "all-passes")).chmod(0o755)
-    for site_packages in work.glob("env/lib/python*/site-packages"):
+    for site_packages in (
+        path for name in ("env", TOOLS_FOLDER) for path in work.glob(f"{name}/lib/*/site-packages")
+    ):
         if (site_packages / "Cython").is_dir():
             shutil.copy(Path(__file__).with_name("cython_cache.py"), site_packages / "_wheelyard_cython.py")
             arguments = (f"{cache}/cython", str(work), job.identities["environment"])

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from .common import ask, call, phase
-from .jobs import InstallJob, ResolveJob
+from .jobs import FOREIGN_MARK, InstallJob, ResolveJob
 
 # One requirement a line, whatever the user's uv.toml would add.
 _PLAIN_OUTPUT = (
@@ -27,7 +27,16 @@ def _write_lines(path: Path, lines: list[str]) -> str:
 def resolve(work: Path, fields: dict[str, Any], shell: None) -> None:
     job = ResolveJob(**fields)
     phase(work, f"resolving {', '.join(job.requirements)}")
-    command = ["uv", "pip", "compile", "--python", job.python, *_PLAIN_OUTPUT, *job.uv_options]
+    command = [
+        "uv",
+        "pip",
+        "compile",
+        "--python",
+        job.python,
+        *_PLAIN_OUTPUT,
+        *job.platform_options,
+        *job.uv_options,
+    ]
     if job.constraints:
         command += ["--constraints", _write_lines(work / "constraints.txt", job.constraints)]
     if job.overrides:
@@ -41,9 +50,11 @@ def install(work: Path, fields: dict[str, Any], shell: None) -> None:
     phase(work, f"installing {', '.join(job.pins) or 'nothing'}")
     call(["uv", "venv", "--quiet", "--relocatable", "--no-project", "--python", job.python, "env"])
     if job.pins:
-        options = ["--no-deps", "--link-mode=copy", *job.uv_options]
+        options = ["--no-deps", "--link-mode=copy", *job.platform_options, *job.uv_options]
         pins = _write_lines(work / "pins.txt", job.pins)
         call(["uv", "pip", "install", "--python", "env", *options, "--requirements", pins])
         # Packages' own tests are half of what there is to compile, and pytest would not use their bytecode.
         ask("env/bin/python", "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests/", "env/lib")
+    if job.platform_options:
+        (work / "env" / FOREIGN_MARK).touch()
     (work / "out/installed.json").write_text(ask("uv", "pip", "list", "--python", "env", "--format=json"))

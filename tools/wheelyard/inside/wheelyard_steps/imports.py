@@ -15,6 +15,7 @@ from typing import Any
 
 from . import installed
 from .common import activate, elf_files, phase
+from .emulation import current_guest
 from .jobs import IMPORTS_FILE, Attempt, ImportJob
 
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
@@ -38,7 +39,10 @@ def _path_of(module: str, names: Sequence[str]) -> str:
 
 
 def _extension_name(name: str, file: Path) -> str | None:
+    guest = current_guest()
     for suffix in importlib.machinery.EXTENSION_SUFFIXES:
+        if guest:
+            suffix = suffix.replace(os.uname().machine, guest.machine)
         parts = name.removesuffix(suffix).removesuffix("/__init__").split("/")
         if name.endswith(suffix) and all(part.isidentifier() for part in parts):
             is_module = re.search(rb"Py(Init|ModExport)_%b\0" % parts[-1].encode(), file.read_bytes())

@@ -13,7 +13,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .common import ask, phase, prepend
+from .common import ask, list_needs, phase, prepend
+from .emulation import current_guest
 
 _RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
 # manylinux lets a wheel expect these of any system.
@@ -90,13 +91,18 @@ def changed_files(work: Path, wheel: str) -> list[str]:
 
 def borrowed_libraries(mapped: Iterable[str]) -> list[str]:
     """Those that a process found only because conda's Python searches its own folder, as others do not."""
-    folder = Path(sys.base_prefix, "lib")
+    guest = current_guest()
+    python = Path(guest.python if guest else sys.executable)
+    folder = python.parent.parent / "lib" if guest else Path(sys.base_prefix, "lib")
     paths = set(map(Path, mapped))
     beside = {path for path in paths if path.parent == folder and not _ON_EVERY_SYSTEM.match(path.name)}
     if not beside:
         return []
-    pythons_own = [Path(sys.executable), *(path for path in paths if path.parent.name == "lib-dynload")]
-    needed = {Path(path).resolve() for path in re.findall(r"=> (/.+) \(0x", ask("ldd", *pythons_own))}
+    pythons_own = [python, *(path for path in paths if path.parent.name == "lib-dynload")]
+    needed = {
+        Path(path).resolve() for path in re.findall(r"=> (/.+) \(0x", "\n".join(map(list_needs, pythons_own)))
+    }
     # Python's copy is found first even where the system has its own, which is then no loan.
-    on_system = tuple(f"{name}." for name in re.findall(r"(\S+\.so\.\d+) \(", ask("/sbin/ldconfig", "-p")))
+    known = "" if guest else ask("/sbin/ldconfig", "-p")
+    on_system = tuple(f"{name}." for name in re.findall(r"(\S+\.so\.\d+) \(", known))
     return sorted(path.name for path in beside - needed if not f"{path.name}.".startswith(on_system))

@@ -24,6 +24,16 @@ IMPORTS_FILE = "imports.json"
 DEVICES_FILE = "devices.json"
 OPENED_FILE = "opened-device"
 AFTERMATH_FILE = "aftermath.json"
+TOOLS_FOLDER = "tools"  # in a build for another machine: its requirements again, for this one
+FOREIGN_MARK = "for-another-machine"  # in an environment
+
+
+@dataclass(frozen=True)
+class Guest:
+    machine: str
+    emulator: str
+    root: str  # of its C library
+    python: str
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,7 @@ class ResolveJob:
     requirements: list[str]
     constraints: list[str]
     overrides: list[str]
+    platform_options: list[str]
     uv_options: list[str]
 
 
@@ -39,6 +50,7 @@ class ResolveJob:
 class InstallJob:
     python: str
     pins: list[str]
+    platform_options: list[str]
     uv_options: list[str]
 
 

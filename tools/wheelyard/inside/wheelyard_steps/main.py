@@ -8,18 +8,8 @@ import sys
 from pathlib import Path
 
 from .common import StepError
-from .jobs import ERROR_FILE, JOB_FILE
-
-
-def _adopt_environment(env: Path) -> None:
-    """One that was made on another machine gets this one's Python."""
-    if not env.is_dir() or (env / "bin/python").resolve() == Path(sys.executable).resolve():
-        return
-    import venv
-
-    for path in (env / "pyvenv.cfg", *(env / "bin").glob("python"), *(env / "bin").glob("python3*")):
-        path.unlink(missing_ok=True)
-    venv.EnvBuilder(symlinks=True, upgrade=True).create(env)
+from .emulation import adopt_environment
+from .jobs import ERROR_FILE, JOB_FILE, TOOLS_FOLDER
 
 
 def main(program: str) -> None:
@@ -30,7 +20,8 @@ def main(program: str) -> None:
     work = Path.cwd()
     for name in ("home", "tmp", "out"):
         (work / name).mkdir(exist_ok=True)
-    _adopt_environment(work / "env")
+    for name in ("env", TOOLS_FOLDER):
+        adopt_environment(work / name)
     module, _, function = program.partition(".")
     run = getattr(importlib.import_module(f"{__package__}.{module}"), function)
     order = json.loads((work / JOB_FILE).read_text())

@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from . import stripping
-from .common import StepError, ask, call, elf_files, phase, prepend, run_path
+from .common import StepError, call, elf_files, list_needs, phase, prepend, run_path
+from .emulation import current_guest
 from .jobs import RepairJob
 
+_GLIBC = re.compile(r"manylinux_2_(\d+)")
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 
 
@@ -93,6 +95,8 @@ def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Pa
     """Where auditwheel is to look for the libraries that it bundles, in order."""
     folders: list[str | Path] = [job.libraries, *from_run_paths]
     folders += [f"{job.prefixes[name]}/lib" for name in ("packages", "gcc") if name in job.prefixes]
+    if guest := current_guest():  # a cross compiler has its run-time libraries apart
+        folders += Path(job.prefixes["gcc"]).glob(f"{guest.machine}-*/lib*")
     for variable in ("CUDA_HOME", "ROCM_PATH"):
         if variable in os.environ:
             toolkit = Path(os.environ[variable])
@@ -102,7 +106,7 @@ def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Pa
 
 def _unmet_needs(library: Path) -> list[str]:
     """The libraries that it needs, and that auditwheel will not find."""
-    listing = ask("env", f"LD_LIBRARY_PATH={os.environ['AUDITWHEEL_LD_LIBRARY_PATH']}", "ldd", library)
+    listing = list_needs(library, os.environ["AUDITWHEEL_LD_LIBRARY_PATH"])
     return re.findall(r"(\S+) => not found", listing)
 
 
@@ -113,7 +117,7 @@ def _auditwheel(work: Path, job: RepairJob, wheel: Path, libraries: dict[str, Pa
         if any(fnmatch.fnmatchcase(name, pattern) for pattern in job.may_lack):
             excluded += _unmet_needs(library)
     command: list[str | Path] = [work / "env/bin/python", "-I", "-m", "auditwheel", "repair"]
-    if job.policy != "auto":
+    if job.policy != "auto" and not current_guest():  # it takes only its own machine's policies by name
         command += ["--plat", job.policy, "--only-plat"]
     command += [f"--exclude={pattern}" for pattern in excluded]
     try:
@@ -128,6 +132,23 @@ def _auditwheel(work: Path, job: RepairJob, wheel: Path, libraries: dict[str, Pa
                     message = f"auditwheel could not repair the wheel: {name} needs {need}, which is nowhere"
                     raise StepError(message, error.code, advice, "stands-alone") from error
         raise StepError("auditwheel could not repair the wheel", error.code) from error
+
+
+def _hold_to_policy(work: Path, job: RepairJob) -> None:
+    """auditwheel has chosen the oldest policy that the wheel meets. It gets the one that was asked for."""
+    (wheel,) = (work / "out").glob("*.whl")
+    head, _, met = wheel.stem.rpartition("-")
+    glibc, wanted = (min(_GLIBC.findall(tags), key=int, default="") for tags in (met, job.policy))
+    if not glibc or int(glibc) > int(wanted):
+        remedy = 'Link nothing that needs a newer system, or set `build.manylinux = "auto"`.'
+        raise StepError(f"the wheel meets {met}, and not {job.policy}", remedy=remedy, claim="portable")
+    tree = work / "repaired"
+    _unpack(wheel, tree)
+    wheel.unlink()
+    file = tree / f"{job.stem}.dist-info/WHEEL"
+    lines = (re.sub(r"^(Tag: .*-).*", rf"\g<1>{job.policy}", line) for line in file.read_text().splitlines())
+    file.write_text("".join(f"{line}\n" for line in dict.fromkeys(lines)))
+    _pack(tree, wheel.with_name(f"{head}-{job.policy}.whl"), job.stem, zipfile.ZIP_DEFLATED)
 
 
 def _extract_artifacts(wheel: Path, patterns: list[str], folder: Path) -> None:
@@ -148,6 +169,10 @@ def run(work: Path, fields: dict[str, Any], shell: None) -> None:
     built, tree = Path(job.wheel), work / "tree"
     _name, _version, *build_and_tags = built.name.split("-")
     file_name = "-".join((job.stem, *build_and_tags))
+    guest = current_guest()
+    if guest and not built.stem.endswith((guest.machine, "-any")):
+        remedy = "Have the build take its platform from the Python that runs it."
+        raise StepError(f"{built.name} is not a wheel for {guest.machine}", remedy=remedy, claim="portable")
     _unpack(built, tree)
     _rename(tree, job)
     libraries = list(elf_files(sorted(tree.rglob("*"))))
@@ -156,6 +181,8 @@ def run(work: Path, fields: dict[str, Any], shell: None) -> None:
         _pack(tree, work / file_name, job.stem, zipfile.ZIP_STORED)  # auditwheel unpacks it at once
         prepend("AUDITWHEEL_LD_LIBRARY_PATH", _library_folders(job, from_run_paths))
         _auditwheel(work, job, work / file_name, {str(each.relative_to(tree)): each for each in libraries})
+        if job.policy != "auto" and current_guest():
+            _hold_to_policy(work, job)
     else:  # the audit says whether a wheel with no native code is right
         _pack(tree, work / "out" / file_name, job.stem, zipfile.ZIP_DEFLATED)
     (repaired,) = (work / "out").glob("*.whl")

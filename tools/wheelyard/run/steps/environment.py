@@ -38,6 +38,7 @@ class _UvInputs(SandboxInputs):
     # Variants share their environments, so of the image only its Python and the system under it count.
     image: Image = unkeyed()
     interpreter: tuple[str, ...]
+    foreign_machine: str | None  # that it is for, if not the image's own
     index: Index | None
     uv_cache: Volume = unkeyed()
     purpose: str = unkeyed()  # such as "build" or "test", for messages
@@ -98,6 +99,12 @@ def _uv_options(inputs: _UvInputs, sandbox: StepSandbox) -> list[str]:
     return options
 
 
+def _platform_options(inputs: _UvInputs) -> list[str]:
+    if inputs.foreign_machine is None:
+        return []
+    return ["--python-platform", f"{inputs.foreign_machine}-manylinux_2_28"]
+
+
 def _check(ended: Exit, inputs: _UvInputs, sandbox: StepSandbox) -> None:
     if ended.code != 0 and inputs.offline:
         raise offline_error(f"part of the {inputs.purpose} environment")
@@ -111,6 +118,7 @@ def _resolve(inputs: Requirements, sandbox: StepSandbox) -> Resolution:
         requirements=list(inputs.requirements),
         constraints=list(inputs.constraints),
         overrides=list(inputs.overrides),
+        platform_options=_platform_options(inputs),
         uv_options=_uv_options(inputs, sandbox),
     )
     _check(sandbox.run("environment.resolve", job), inputs, sandbox)
@@ -120,7 +128,12 @@ def _resolve(inputs: Requirements, sandbox: StepSandbox) -> Resolution:
 
 def _install(inputs: Environment, sandbox: StepSandbox) -> InstalledEnvironment:
     sandbox.log.status(f"making the {inputs.purpose} environment")
-    job = InstallJob(inputs.image.python, list(inputs.pins.values()), _uv_options(inputs, sandbox))
+    job = InstallJob(
+        inputs.image.python,
+        list(inputs.pins.values()),
+        _platform_options(inputs),
+        _uv_options(inputs, sandbox),
+    )
     _check(sandbox.run("environment.install", job), inputs, sandbox)
     listed = json.loads(sandbox.read("out/installed.json") or "[]")
     versions = {requirement_name(package["name"]): package["version"] for package in listed}

@@ -19,7 +19,7 @@ from wheelyard.engines.diagnosis import BUILD_SETTINGS, SettingNames, explain_ex
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Command, Content, Exit, Sandbox
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import ERROR_FILE, JOB_FILE, PHASE_FILE
+from wheelyard.inside.wheelyard_steps.jobs import ERROR_FILE, JOB_FILE, PHASE_FILE, Guest
 from wheelyard.run.steps.files import File, Folder
 
 LIBRARY_FOLDER = "inside"  # on the path of the programs, so a step may put more packages there
@@ -45,6 +45,7 @@ class Allowance:
     variables: Mapping[str, str]  # what a shell needs of the terminal
     installed: Mapping[str, str] = field(default_factory=dict)  # the versions in `env`
     shell: Sequence[str] | None = None
+    guest: Guest | None = None
 
 
 def read_secrets(names: Sequence[str]) -> tuple[tuple[str, str], ...]:
@@ -101,8 +102,11 @@ class StepSandbox:
         """
         allowance = self.allowance
         shell = allowance.shell if or_shell else None
+        guest = dataclasses.asdict(allowance.guest) if allowance.guest else None
         self.put_package(inside_folder() / "wheelyard_steps")
-        self.put(JOB_FILE, json.dumps({"job": dataclasses.asdict(job), "shell": shell}).encode())
+        self.put(
+            JOB_FILE, json.dumps({"job": dataclasses.asdict(job), "shell": shell, "guest": guest}).encode()
+        )
         argv = [allowance.python, "-I", "-B", "-u", "-c", _START, f"{self.folder}/{LIBRARY_FOLDER}", program]
         variables = {**self._own_variables(), **allowance.variables, **(env or {})}
         if shell:

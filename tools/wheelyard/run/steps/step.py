@@ -56,6 +56,7 @@ class SandboxInputs:
 
     image: Image
     environment: Environment | None = None  # installed as `env` in the working folder
+    tools: Environment | None = None  # the same for this machine, where that one is for another
     network: bool = False
     machine: str = ""  # an engine's, for a step whose result depends on where it runs
     gpus: tuple[Gpu, ...] = ()  # of this machine

@@ -173,6 +173,7 @@ def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
     usable, variables = _find_devices(inputs, sandbox)
     facts = TestFacts(
         machines=tuple(filter(None, [sandbox.machine])),
+        emulated=inputs.image.guest is not None,
         driver=usable.driver,
         devices=tuple(map(str, usable.devices)),
         left_out=usable.left_out,

@@ -1,0 +1,69 @@
+"""Tells the build systems that they compile for another machine.
+
+The backend runs in that machine's Python, emulated, so it gets the true tags and suffixes by itself.
+"""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from .emulation import emulator_command
+from .jobs import TOOLS_FOLDER, Guest
+
+# They read the sources and write the same for every machine, so this machine's own are used, at full speed.
+_NATIVE_TOOLS = ("meson", "cython", "cythonize", "cmake", "ninja", "patchelf")
+
+
+def _write_runner(work: Path, guest: Guest) -> Path:
+    """For the programs that a build makes and runs. It is also given Python's script, which needs no help."""
+    runner = work / "bin/emulate"
+    runner.write_text(
+        '#!/bin/sh\n[ "$(head -c 2 "$1")" = "#!" ] && exec "$@"\n'
+        f'exec {shlex.join(emulator_command(guest))} "$@"\n'
+    )
+    runner.chmod(0o755)
+    return runner
+
+
+def _tell_cmake(work: Path, guest: Guest, runner: Path) -> None:
+    version = f"{sys.version_info.major}{sys.version_info.minor}{sys.abiflags}"
+    settings = {
+        "CMAKE_SYSTEM_NAME": "Linux",
+        "CMAKE_SYSTEM_PROCESSOR": guest.machine,
+        "CMAKE_CROSSCOMPILING_EMULATOR": runner,
+        # When it cross-compiles, FindPython does not ask the interpreter for this.
+        **dict.fromkeys(("Python_SOABI", "Python3_SOABI"), f"cpython-{version}-{guest.machine}-linux-gnu"),
+    }
+    (work / "cross.cmake").write_text("".join(f'set({name} "{value}")\n' for name, value in settings.items()))
+    os.environ.setdefault("CMAKE_TOOLCHAIN_FILE", str(work / "cross.cmake"))
+
+
+def meson_cross_file(work: Path) -> Path:
+    return work / "cross.ini"
+
+
+def _tell_meson(work: Path, guest: Guest, runner: Path) -> None:
+    programs = {"c": work / "bin/cc", "cpp": work / "bin/c++", "python": work / "env/bin/python"}
+    named = {
+        "exe_wrapper": runner,
+        **programs,
+        **{name: name for name in ("ar", "strip", "pkg-config", "cmake")},
+    }
+    machine = {"system": "linux", "cpu_family": guest.machine, "cpu": guest.machine, "endian": "little"}
+    lines = ["[binaries]", *(f"{name} = '{path}'" for name, path in named.items())]
+    lines += (f"{path.name} = '{path}'" for path in work.glob("env/bin/*-config"))
+    lines += ["[host_machine]", *(f"{name} = '{value}'" for name, value in machine.items())]
+    meson_cross_file(work).write_text("\n".join(lines) + "\n")
+
+
+def set_up(work: Path, guest: Guest) -> None:
+    """After the compilers' wrappers, whose folder is first on PATH."""
+    for name in _NATIVE_TOOLS:
+        if (tool := work / TOOLS_FOLDER / "bin" / name).exists():
+            (work / "bin" / name).symlink_to(tool)
+    runner = _write_runner(work, guest)
+    _tell_cmake(work, guest, runner)
+    _tell_meson(work, guest, runner)

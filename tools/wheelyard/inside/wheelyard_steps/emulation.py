@@ -1,0 +1,55 @@
+"""Gives a step's environment its Python: this machine's own, or another machine's behind an emulator.
+
+The emulated one is a script in Python's place, so no binfmt_misc is needed. Only Python and what it loads are
+emulated. The programs that it starts, such as compilers, run at their own speed.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+import shlex
+import sys
+from pathlib import Path
+
+from .jobs import FOREIGN_MARK, JOB_FILE, Guest
+
+
+@functools.cache
+def current_guest() -> Guest | None:
+    """The machine that the wheel is for, if it is not this one."""
+    fields = json.loads(Path(JOB_FILE).read_text())["guest"]
+    return Guest(**fields) if fields else None
+
+
+def emulator_command(guest: Guest) -> list[str]:
+    return [guest.emulator, "-L", guest.root]
+
+
+def _remove_python(env: Path) -> list[Path]:
+    """These files are hard links into a cache, so they are replaced and never written to."""
+    (env / "pyvenv.cfg").unlink(missing_ok=True)
+    version = f"{sys.version_info.major}.{sys.version_info.minor}"
+    programs = [env / "bin" / f"python{suffix}" for suffix in ("", "3", version, f"{version}t")]
+    for program in programs:
+        program.unlink(missing_ok=True)
+    return programs[:3]
+
+
+def adopt_environment(env: Path) -> None:
+    """It may have been made on another machine, or for another."""
+    guest = current_guest()
+    if guest and (env / FOREIGN_MARK).exists():
+        # Python finds its environment from the name that it was started by.
+        emulator, python = shlex.join(emulator_command(guest)), shlex.quote(guest.python)
+        script = f'#!/bin/sh\nexec {emulator} -0 "$0" {python} "$@"\n'
+        for program in _remove_python(env):
+            program.write_text(script)
+            program.chmod(0o755)
+        settings = f"home = {Path(guest.python).parent}\ninclude-system-site-packages = false\n"
+        (env / "pyvenv.cfg").write_text(settings)
+    elif env.is_dir() and (env / "bin/python").resolve() != Path(sys.executable).resolve():
+        import venv
+
+        _remove_python(env)
+        venv.EnvBuilder(symlinks=True, upgrade=True).create(env)
