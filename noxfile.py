@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+import tempfile
 from pathlib import Path
 
 import nox
@@ -74,6 +75,21 @@ def slow(session: nox.Session) -> None:
     for profiles in () if session.posargs else ("native", "no-blas,no-filesystem", "asan", "tsan"):
         out = f"--out=wheelyard-out/{profiles.partition(',')[0]}"
         _run(session, "tests", "-m", "wheelyard", "run", f"--with=cpu,{profiles}", out)
+
+
+@nox.session(name="release-wheelyard", python=False, default=False)
+def release_wheelyard(session: nox.Session) -> None:
+    """Prove and publish wheelyard's own wheel and sdist. The arguments are those of `release publish`."""
+    os.environ["WHEELYARD_RELEASE_TAG"] = "wheelyard-v{version}"  # `v…` is felloe's
+    tag = os.environ["GITHUB_REF_NAME"] if os.environ.get("GITHUB_REF_TYPE") == "tag" else ""
+    out = "wheelyard-out/wheelyard"
+    with tempfile.TemporaryDirectory() as staged:
+        for arguments in (
+            ("run", "--with=release,wheelyard", f"--out={out}"),
+            ("release", "stage", out, f"--tag={tag}", f"--out={staged}"),
+            ("release", "publish", staged, *session.posargs),
+        ):
+            _run(session, "tests", "-m", "wheelyard", *arguments)
 
 
 @nox.session(python=False, default=False)

@@ -13,7 +13,7 @@ updates:
         patterns: ["*"]
   # The same pins stand in tools/wheelyard/ci/templates; a test fails until both are updated.
   - package-ecosystem: github-actions
-    directories: [/, /.github/actions/*]
+    directories: [/, /.github/wheelyard/*]
     schedule:
       interval: monthly
     cooldown:

@@ -5,6 +5,24 @@ set -eu
 # shellcheck source=/dev/null
 . /dev/wheelyard/step/network.sh
 
+# Reads the indexes from a copy of the base's sources that names other addresses. Every suite stays: a base that
+# has had updates can take a -dev package only from the suite that its library came from.
+update_from() {
+  rm -rf /dev/shm/apt
+  cp -R /etc/apt /dev/shm/apt
+  for sources in sources.list sources.list.d/debian.sources; do
+    [ -f "/etc/apt/$sources" ] || continue
+    ARCHIVE=$1 SECURITY=$2 awk '{
+      for (i = 1; i <= NF; i++) {
+        if ($i ~ "^https?://[^/]+/debian/?$") $i = ENVIRON["ARCHIVE"]
+        else if ($i ~ "^https?://[^/]+/debian-security/?$" && ENVIRON["SECURITY"] != "") $i = ENVIRON["SECURITY"]
+      }
+      print
+    }' "/etc/apt/$sources" >"/dev/shm/apt/$sources"
+  done
+  apt-get -q update
+}
+
 if command -v apt-get >/dev/null; then
   export DEBIAN_FRONTEND=noninteractive
   export APT_CONFIG=/dev/shm/apt.conf
@@ -13,14 +31,12 @@ if command -v apt-get >/dev/null; then
     echo "Acquire::https::CaInfo \"$SSL_CERT_FILE\";" >>"$APT_CONFIG"
   fi
   if [ -n "${DEBIAN_MIRROR:-}" ] && grep -qx ID=debian /etc/os-release; then
-    suite=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-    keyring=/usr/share/keyrings/debian-archive-keyring.gpg
-    echo "deb [signed-by=$keyring] $DEBIAN_MIRROR $suite main" >/dev/shm/sources.list
-    mkdir /dev/shm/sources
-    find /etc/apt/sources.list.d -type f ! -name debian.sources -exec cp {} /dev/shm/sources \;
-    echo 'Dir::Etc::SourceList "/dev/shm/sources.list"; Dir::Etc::SourceParts "/dev/shm/sources";' >>"$APT_CONFIG"
+    echo 'Dir::Etc::SourceList "/dev/shm/apt/sources.list"; Dir::Etc::SourceParts "/dev/shm/apt/sources.list.d";' >>"$APT_CONFIG"
+    # Not every mirror carries the security archive. Without it, the base's own source of it stays.
+    update_from "${DEBIAN_MIRROR%/}" "${DEBIAN_MIRROR%/}-security" || update_from "${DEBIAN_MIRROR%/}" ""
+  else
+    apt-get -q update
   fi
-  apt-get -q update
   apt-get -q install --yes --no-install-recommends -o Dpkg::Use-Pty=0 "$@"
   apt-get clean
   rm -rf /var/lib/apt/lists/* /var/log/apt /var/cache/debconf/*-old /var/lib/dpkg/*-old

@@ -25,6 +25,8 @@ class GitHub(http.server.ThreadingHTTPServer):
         self.latest = None
         self.writes = []
         self.digests = True  # assets from before mid-2025 have none
+        self.may_push = True
+        self.foreign_workflows = set()  # commits whose workflows differ from the default branch's
         self.mishaps = []  # statuses with which the next uploads fail
 
     def published(self):
@@ -104,7 +106,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         }
 
     def repository(self):
-        self._reply(200, {"full_name": "acme/tiny", "url": f"{self.base}{_REPO}"})
+        rights = {"pull": True, "push": self.server.may_push}
+        self._reply(200, {"full_name": "acme/tiny", "url": f"{self.base}{_REPO}", "permissions": rights})
 
     def commit(self, reference):
         if found := self.server.commits.get(reference):
@@ -118,9 +121,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         return self._reply(200, self._release(self.server.latest)) if self.server.latest else self._missing()
 
     def create(self):
+        if json.loads(self.body).get("target_commitish") in self.server.foreign_workflows:
+            return self._reply(403, {"message": "Resource not accessible by integration"})
         key = next(self.server.ids)
         self.server.releases[key] = {"draft": False, "prerelease": False}
-        self.update(key, 201)
+        return self.update(key, 201)
 
     def update(self, key, status=200):
         fields = json.loads(self.body)

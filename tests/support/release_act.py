@@ -1,24 +1,27 @@
 """Runs a project's workflows with act, in a runner image made here, with stand-ins for GitHub's services."""
 
 import contextlib
+import importlib.metadata
 import json
 import os
 import re
-import shutil
 import subprocess
-import sys
 import uuid
 from pathlib import Path
 
 import docker
 
+from github_releases_server import TOKEN
 from release_servers import conda_program
 from wheelyard.engines.network import read_network_settings
 
 REPOSITORY = Path(__file__).parents[2]
 _STAND_INS = {
     "actions/setup-python": ("python-version",),
-    "actions/upload-artifact": ("name", "path", "overwrite", "retention-days", "if-no-files-found"),
+    "actions/upload-artifact": (
+        *("name", "path", "overwrite", "retention-days", "if-no-files-found", "include-hidden-files"),
+    ),
+    "actions/attest": ("subject-checksums",),
     "actions/download-artifact": ("name", "path", "pattern", "merge-multiple"),
     "actions/cache": ("path", "key", "restore-keys"),
     "actions/cache/restore": ("path", "key", "restore-keys"),
@@ -54,26 +57,12 @@ class Runner:
         self._had_tool_cache = bool(client.volumes.list(filters={"name": "act-toolcache"}))
 
     def make_image(self, toolchain):
-        """A toolchain image already has bash, git and Python; this adds nox and this checkout's wheelyard."""
-        wheels = self.shared / "wheels"
-        subprocess.run(
-            [sys.executable, "-m", "uv", "build", "-q", "--wheel", "-o", wheels, REPOSITORY], check=True
-        )
-        (wheel,) = wheels.glob("*.whl")
-        # A run mounts part of wheelyard itself, so the engine must see that too.
-        shutil.unpack_archive(wheel, self.shared / "site", "zip")
-        install = [
-            "uv",
-            "pip",
-            "install",
-            "-q",
-            "--system",
-            "--no-cache",
-            "--compile",
-            "pip",
-            "nox",
-            str(wheel),
-        ]
+        """A toolchain image already has bash, git and Python.
+
+        This adds pip and what wheelyard depends on, to save time. Each job installs nox and wheelyard.
+        """
+        needed = [line for line in importlib.metadata.requires("wheelyard") if "extra ==" not in line]
+        install = ["uv", "pip", "install", "-q", "--system", "--no-cache", "--compile", "pip", *needed]
         container = self._client.containers.run(
             toolchain, install, environment=self._env, volumes=self._volumes, network_mode="host", detach=True
         )
@@ -97,12 +86,13 @@ class Runner:
             with contextlib.suppress(docker.errors.APIError):
                 self._client.volumes.get("act-toolcache").remove()
 
-    def run(self, project, event, workflow, **variables):
+    def run(self, project, event, workflow, *options, **variables):
         """act's exit code, each job's result by its name, and all that was printed."""
         pins = re.findall(r"uses: ([\w-]+/[\w-]+)[\w/]*@(\w{40})", _all_text(project / ".github"))
         variables |= self._env | {
             "WHEELYARD_CACHE_DIR": self.shared / "cache",
-            "PYTHONPATH": self.shared / "site",
+            "UV_CACHE_DIR": self.shared / "uv",
+            "PIP_CACHE_DIR": self.shared / "pip",
             "WHEELYARD_PULL": "0",
             "STAND_IN_ARTIFACTS": self.shared / f"artifacts-{uuid.uuid4().hex[:8]}",
             "STAND_IN_CACHES": self.shared / "caches",
@@ -111,12 +101,8 @@ class Runner:
         command += ["-P", f"ubuntu-latest={self.image}", "--pull=false", "--action-offline-mode"]
         command += ["--no-cache-server", "--action-cache-path", self.shared / "act"]
         # With no token of its own, act would ask the `gh` command for the user's.
-        command += [
-            "-s",
-            "GITHUB_TOKEN=none",
-            "--container-options",
-            " ".join(f"-v {v}" for v in self._volumes),
-        ]
+        command += ["-s", f"GITHUB_TOKEN={TOKEN}", *options]
+        command += ["--container-options", " ".join(f"-v {v}" for v in self._volumes)]
         command += [f"--env={name}={value}" for name, value in variables.items()]
         command += [f"--local-repository={n}@{pin}={self.shared}/actions/{n}" for n, pin in set(pins)]
         done = subprocess.run(

@@ -1,7 +1,9 @@
 """Real servers on loopback for the release tests, and the means to kill a publish at a chosen write."""
 
+import base64
 import contextlib
 import functools
+import hashlib
 import http.server
 import json
 import os
@@ -81,12 +83,17 @@ def static_site(folder):
     return serving(http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler))
 
 
-def pip_install(folder, *words):
-    """Install with pip alone, and return what the package says it is."""
+def pip_install_into(folder, *words):
+    """With pip alone, and none of this machine's settings for it."""
     clean = {name: value for name, value in os.environ.items() if not name.startswith("PIP_")}
     options = ["--isolated", "--disable-pip-version-check", "install", "-q", "--no-cache-dir", "--no-compile"]
     command = [sys.executable, "-m", "pip", *options, "--target", folder, *words]
     subprocess.run(command, check=True, env=clean | {"PIP_CONFIG_FILE": os.devnull})
+
+
+def pip_install(folder, *words):
+    """Install `tiny`, and return what it says it is."""
+    pip_install_into(folder, *words)
     return (Path(folder) / "tiny" / "__init__.py").read_text().split("'")[1]
 
 
@@ -154,6 +161,32 @@ class Launcher:
             tripwire.moment = 0
         assert status in (0, -signal.SIGKILL)
         return status != 0
+
+
+@contextlib.contextmanager
+def pypiserver(home, password, *options):
+    """It keeps its files in `packages`, and knows the user `tester`. Yields its port."""
+    port = free_port()
+    (home / "packages").mkdir(parents=True)
+    digest = base64.b64encode(hashlib.sha1(password.encode()).digest()).decode()
+    (home / "passwords").write_text(f"tester:{{SHA}}{digest}\n")
+    command = [sys.executable, "-m", "pypiserver", "run", "-i", "127.0.0.1", "-p", port, "--disable-fallback"]
+    command += ["--backend", "simple-dir", *options, "-P", home / "passwords", home / "packages"]
+    with running(command, f"http://127.0.0.1:{port}/health", home / "log"):
+        yield port
+
+
+@contextlib.contextmanager
+def minio(home, secret):
+    """An S3 server that knows the key `tester`. Yields its port."""
+    port = free_port()
+    home.mkdir(exist_ok=True)
+    command = [conda_program("minio", "minio-server"), "server", "--address", f"127.0.0.1:{port}"]
+    command += ["--certs-dir", home / "certs", home / "data"]
+    settings = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": secret, "MINIO_CI_CD": "1"}
+    settings |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
+    with running(command, f"http://127.0.0.1:{port}/minio/health/cluster", home / "log", **settings):
+        yield port
 
 
 @functools.cache

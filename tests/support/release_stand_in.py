@@ -1,15 +1,30 @@
-"""Does in folders what GitHub's artifact and cache actions do, as their documentation describes it."""
+"""Does in folders what GitHub's own actions do, as their documentation describes it."""
 
 import fnmatch
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
+import venv
 from pathlib import Path
 
 
 def given(name):
     return os.environ.get(f"WITH_{name}", "")
+
+
+def setup_python():
+    """A run mounts part of wheelyard itself, so it must be installed where the engine's host has it too."""
+    folder = tempfile.mkdtemp(prefix="python-", dir=Path(__file__).parent)
+    venv.create(folder, system_site_packages=True, symlinks=True)
+    with open(os.environ["GITHUB_PATH"], "a") as path:
+        print(f"{folder}/bin", file=path)
+
+
+def attest():
+    checksums = Path(given("SUBJECT_CHECKSUMS"))
+    subprocess.run(["sha256sum", "--check", checksums.name], cwd=checksums.parent, check=True)
 
 
 def upload_artifact():
@@ -21,6 +36,7 @@ def upload_artifact():
     for path in source.rglob("*") if source.is_dir() else [source]:
         relative = path.relative_to(root)
         hidden = any(part.startswith(".") for part in relative.parts)
+        hidden = hidden and given("INCLUDE_HIDDEN_FILES") != "true"
         left_out = any(fnmatch.fnmatch(str(path), pattern.removeprefix("!")) for pattern in others)
         if path.is_file() and not hidden and not left_out:
             (store / relative).parent.mkdir(parents=True, exist_ok=True)
@@ -56,7 +72,8 @@ def keep_compiler_cache():
 
 
 {
-    "actions/setup-python": lambda: None,  # the runner image has one
+    "actions/setup-python": setup_python,
+    "actions/attest": attest,
     "actions/upload-artifact": upload_artifact,
     "actions/download-artifact": download_artifact,
     "actions/cache": keep_compiler_cache,

@@ -11,6 +11,7 @@ from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.load import Project
 from wheelyard.config.model import Words
 from wheelyard.plan.targets import Target, select_targets
+from wheelyard.release.dockerfile import write_built_in
 from wheelyard.style.fetch import refresh_locks
 from wheelyard.testing.bats import refresh_lock
 from wheelyard.toolchains import conda
@@ -73,3 +74,4 @@ def refresh_built_in(project: Project) -> Iterator[str]:
     )
     yield from _refresh(built_in_lock(), _specs(targets), keep_others=False)
     yield from (f"Wrote {path}" for path in (*refresh_locks(), refresh_lock()))
+    yield from (f"Wrote {path}" for path in write_built_in(built_in_lock().parent))

@@ -53,10 +53,14 @@ def _release() -> None:
 
     from wheelyard.base.errors import WheelyardError
     from wheelyard.config.load import load_project
+    from wheelyard.engines.network import read_network_settings
 
     declared = importlib.metadata.requires("wheelyard") or ()
     needed = [line.partition(";")[0] for line in declared if "release" in line.partition(";")[2]]
     with contextlib.suppress(WheelyardError):  # the command itself explains bad settings
         needed += load_project(Path.cwd()).settings().release.requires
-    overlay = ["run", "--quiet", "--no-project", "--python", sys.executable, *(f"--with={n}" for n in needed)]
-    os.execv(find_uv_bin(), ["uv", *overlay, "python", "-m", "wheelyard", "release", *sys.argv[1:]])
+    # uv would take its settings from this project, whose `[tool.uv]` may even demand another release of it.
+    overlay = ["run", "--quiet", "--no-project", "--project=/", "--python", sys.executable]
+    overlay += (f"--with={requirement}" for requirement in needed)
+    command = ["uv", *overlay, "python", "-m", "wheelyard", "release", *sys.argv[1:]]
+    os.execve(find_uv_bin(), command, {**read_network_settings().variables, **os.environ})

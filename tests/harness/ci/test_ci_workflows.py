@@ -4,31 +4,37 @@ import re
 import shlex
 import subprocess
 import sys
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import pytest
 import yaml
 
 from release_samples import git
 from release_servers import conda_program
-from wheelyard import __version__
 from wheelyard.ci import runner
-from wheelyard.ci.workflows import workflow_files
+from wheelyard.ci.workflows import WorkflowOptions, workflow_files
 from wheelyard.cli.main import COMMANDS, main
 from wheelyard.results.timings import read_timings
 
 REPOSITORY = Path(__file__).parents[3]
 OURS = workflow_files(
-    "tools/nox", sessions=["lint", "tests"], nightly_sessions=["slow", "lowest", "coverage"]
+    WorkflowOptions(None, sessions=["lint", "tests"], nightly_sessions=["slow", "lowest", "coverage"])
+)
+THEIRS = workflow_files(
+    WorkflowOptions("./a.whl", "release/1.x", PurePosixPath("python/my pkg"), "pkg-{version}")
 )
 
 
 def documents(files):
-    return {Path(name).name: yaml.safe_load(text) for name, text in files.items() if "/workflows/" in name}
+    return {
+        Path(name).stem.removeprefix("wheelyard-"): yaml.safe_load(text)
+        for name, text in files.items()
+        if "/workflows/" in name
+    }
 
 
 def steps(files):
-    for document in map(yaml.safe_load, files.values()):
+    for document in (yaml.safe_load(text) for name, text in files.items() if name.endswith(".yml")):
         for holder in (*document.get("jobs", {}).values(), document.get("runs", {})):
             yield from holder.get("steps", ())
 
@@ -37,7 +43,7 @@ def test_this_repositorys_workflows_are_the_templates():
     assert {name: (REPOSITORY / name).read_text() for name in OURS} == OURS
 
 
-@pytest.mark.parametrize("files", [OURS, workflow_files(branch="release/1.x")], ids=["ours", "init's"])
+@pytest.mark.parametrize("files", [OURS, THEIRS], ids=["ours", "init's"])
 def test_actionlint_and_zizmor_are_clean(files):
     for name, text in files.items():
         Path(name).parent.mkdir(parents=True, exist_ok=True)
@@ -49,28 +55,33 @@ def test_actionlint_and_zizmor_are_clean(files):
     subprocess.run([zizmor, "--offline", "--strict-collection", "--persona=pedantic", "."], check=True)
 
 
-@pytest.mark.parametrize(
-    ("origin", "requirement"),
-    [
-        (None, f"wheelyard=={__version__}"),
-        ({"url": "file:///a", "vcs_info": {"vcs": "git", "commit_id": "c0"}}, f"wheelyard=={__version__}"),
-        (
-            {"url": "https://example.com/a", "vcs_info": {"vcs": "git", "commit_id": "c0"}},
-            "wheelyard @ git+https://example.com/a@c0",
-        ),
-    ],
-)
-def test_another_project_installs_the_wheelyard_that_wrote_its_workflows(
-    tmp_path, monkeypatch, origin, requirement
-):
-    installed = tmp_path / "wheelyard-0.dist-info"
-    installed.mkdir()
-    (installed / "METADATA").write_text("Name: wheelyard\nVersion: 0\n")
-    if origin:
-        (installed / "direct_url.json").write_text(json.dumps(origin))
-    monkeypatch.syspath_prepend(tmp_path)
-    installs = [step for step in steps(workflow_files()) if "pip install" in step.get("run", "")]
-    assert [step["env"]["REQUIREMENT"] for step in installs] == [requirement]
+def test_nothing_of_the_set_has_a_name_that_a_project_might_use():
+    assert all(re.match(r"\.github/(wheelyard/|workflows/wheelyard-)", name) for name in THEIRS)
+    for workflow in documents(THEIRS).values():
+        # A group is the whole repository's, so `ci-123` would cancel the project's own run of that name.
+        assert workflow.get("concurrency", {"group": "wheelyard-"})["group"].startswith("wheelyard-")
+        assert workflow["name"].startswith("wheelyard ")
+
+
+def test_triggers_follow_the_branch_the_tag_and_the_folder():
+    triggers = {name: workflow[True] for name, workflow in documents(THEIRS).items()}  # YAML 1.1's `on`
+    assert triggers["ci"]["push"]["branches"] == ["release/1.x"]
+    assert triggers["release"]["push"]["tags"] == ["pkg-*"]
+    assert "python/my pkg/pyproject.toml" in triggers["images"]["push"]["paths"]
+
+
+def test_each_tag_has_its_own_queue_so_that_no_release_is_cancelled():
+    assert documents(THEIRS)["release"]["concurrency"] == {
+        "group": "wheelyard-release-${{ github.ref }}",
+        "cancel-in-progress": False,
+    }
+
+
+@pytest.mark.parametrize("files", [OURS, THEIRS], ids=["ours", "init's"])
+def test_no_job_waits_for_style(files):
+    jobs = {name: workflow["jobs"] for name, workflow in documents(files).items()}
+    assert [name for name in jobs if "style" in jobs[name]] == ["ci"]
+    assert not any("style" in job.get("needs", ()) for job in jobs["ci"].values())
 
 
 def test_steps_only_call_nox_and_hold_no_expression():
@@ -83,23 +94,23 @@ def test_steps_only_call_nox_and_hold_no_expression():
 
 
 def test_actions_are_pinned_and_jobs_are_bounded():
-    for used in (step["uses"] for step in steps(workflow_files()) if "uses" in step):
-        assert re.fullmatch(r"\./\.github/actions/\w+|[\w/-]+@[0-9a-f]{40}", used)
+    for used in (step["uses"] for step in steps(THEIRS) if "uses" in step):
+        assert re.fullmatch(r"\./\.github/wheelyard/\w+|[\w/-]+@[0-9a-f]{40}", used)
     for workflow in documents(OURS).values():
         assert workflow["permissions"] == {}
         assert all("uses" in job or job["timeout-minutes"] for job in workflow["jobs"].values())
 
 
-@pytest.mark.parametrize("files", [OURS, workflow_files()], ids=["ours", "init's"])
+@pytest.mark.parametrize("files", [OURS, THEIRS], ids=["ours", "init's"])
 def test_the_gate_needs_every_job_and_a_pull_request_writes_nothing(files):
     workflows = documents(files)
-    jobs = workflows["wheels.yml"]["jobs"]
+    jobs = workflows["wheels"]["jobs"]
     gate = jobs["gate"]
     assert gate["if"] == "always()"
     assert (
         set(gate["needs"]) == set(jobs) - {"gate"} == set(gate["steps"][-1]["run"].split("gate ")[1].split())
     )
-    for job in (*jobs.values(), *workflows["ci.yml"]["jobs"].values()):
+    for job in (*jobs.values(), *workflows["ci"]["jobs"].values()):
         assert set(job["permissions"].values()) == {"read"}
 
 
@@ -162,7 +173,7 @@ def test_pythons_that_share_a_wheel_share_its_build_job(plan):
 
 def test_a_release_restores_no_compiler_cache(plan):
     assert all(job["ccache"] for job in plan("")["builds"])
-    assert not any(job["ccache"] for job in plan("", "--with", "release")["builds"])
+    assert not any(job["ccache"] for job in plan("", "--with", "release,cpu")["builds"])
 
 
 @pytest.mark.parametrize(("head", "runner_label"), [("acme/tiny", "a100"), ("fork/tiny", "ubuntu-latest")])
@@ -180,6 +191,7 @@ def test_gpu_tests_go_to_their_runner_unless_a_fork_asks(plan, tmp_path, monkeyp
 
 def test_what_is_published_follows_the_channel(plan, monkeypatch):
     monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("WHEELYARD_RELEASE_ALLOW_UNTESTED_DEVICES", "true")
     assert plan("", "--with", "release")["publishes"] and not plan("", "--with", "nightly")["publishes"]
     settings = (
         'registry = "cache.example.com/a"\n'
@@ -189,6 +201,54 @@ def test_what_is_published_follows_the_channel(plan, monkeypatch):
     assert (nightly["registry"], nightly["publish-registry"]) == ("cache.example.com", "images.example.com")
     assert nightly["publishes"] and re.fullmatch(r"\d{8}", nightly["date"])
     assert not plan(settings, "--with", "release")["publishes"]
+
+
+def test_only_a_project_that_uses_lfs_has_it_checked_out(plan):
+    git(".", "init")
+    Path("weights.bin").write_text("")
+    git(".", "add", "weights.bin")
+    assert not plan("")["lfs"]
+    Path(".gitattributes").write_text("*.bin filter=lfs\n")
+    assert plan("")["lfs"]
+    jobs = documents(THEIRS)["wheels"]["jobs"]
+    assert all("plan.outputs.lfs" in jobs[name]["steps"][0]["with"]["lfs"] for name in ("build", "test"))
+
+
+ALLOWED = "release.allow-untested-devices = true\n"
+LOCAL = 'naming = "local"\n'
+
+
+@pytest.mark.parametrize(
+    ("settings", "names", "refusal"),
+    [
+        (LOCAL, "release", "no runner has a GPU for cuda12"),
+        (LOCAL, "release,cpu", None),
+        (LOCAL, "nightly", None),  # it goes nowhere
+        (LOCAL + 'release.destination.a = { url = "site", channels = ["nightly"] }', "nightly", "no runner"),
+        (LOCAL + ALLOWED, "release", None),
+        (LOCAL + f"profile.release.{ALLOWED}", "release", None),
+        (LOCAL + 'ci.gpu-runner.cuda = "a100"', "release", None),
+        (LOCAL + 'ci.gpu-runner.rocm = "mi300"', "release", "no runner has a GPU"),
+        (LOCAL + 'ci.runner = "self-hosted"', "release", None),
+        (LOCAL + ALLOWED, "release,asan", "debug or sanitizer"),
+        (ALLOWED, "release", "cpu and cuda12 would have the same name"),
+        (LOCAL + ALLOWED + 'release.destination.a.url = "pypi"', "release", "no local versions"),
+        (LOCAL + ALLOWED + 'release.destination.a = { url = "pypi", only = ["sdist"] }', "release", None),
+        (LOCAL + ALLOWED + 'release.tag = "tiny-{version}"', "release", "whose tag is tiny-1.0"),
+    ],
+)
+def test_a_release_that_stage_must_refuse_is_not_started(monkeypatch, capsys, settings, names, refusal):
+    Path("pyproject.toml").write_text('[project]\nname = "tiny"\nversion = "1.0"\n')
+    Path("wheelyard.toml").write_text(f'variants = ["cpu", "cuda12"]\n{settings}')
+    monkeypatch.setenv("GITHUB_REF_TYPE", "tag")
+    monkeypatch.setenv("GITHUB_REF_NAME", "v1.0")
+    assert main(["ci", "plan", "--with", names]) == (2 if refusal else 0)
+    assert (refusal or "") in capsys.readouterr().err
+
+
+def test_this_repositorys_own_release_passes_the_plan(monkeypatch):
+    monkeypatch.chdir(REPOSITORY)
+    assert main(["ci", "plan", "--with", "release"]) == 0
 
 
 def test_more_jobs_than_github_allows_are_refused(capsys):

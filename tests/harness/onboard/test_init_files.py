@@ -57,14 +57,12 @@ def test_the_noxfile_gives_sessions(subject):
     assert "style" in listing.stdout
 
 
-def test_workflows_follow_the_repository(subject, monkeypatch):
+def test_workflows_follow_the_repository(subject):
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     subprocess.run([*git, "init", "-q", "-b", "master"], check=True)
     subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "first"], check=True)
-    subject.init(files={"inner/setup.py": ""})
+    subject.init()
     assert any(b"branches: [master]" in content for content in subject.snapshot().values())
-    monkeypatch.chdir("inner")
-    assert "only at the top" in subject.init(None).output and not Path(".github").exists()
 
 
 def test_an_actions_stale_step_becomes_rules(subject):

@@ -15,7 +15,7 @@ import pytest
 import s3fs
 
 from release_samples import release, snapshot, staged
-from release_servers import Tripwire, conda_program, free_port, pip_install, running, serving, static_site
+from release_servers import Tripwire, minio, pip_install, serving, static_site
 
 SECRET = "an-s3-secret-key"
 
@@ -197,15 +197,10 @@ def test_a_kill_at_any_file_operation_leaves_a_sound_site_that_a_rerun_completes
 
 @pytest.fixture(scope="module")
 def s3_server(tmp_path_factory):
-    home, port = tmp_path_factory.mktemp("s3"), free_port()
-    command = [conda_program("minio", "minio-server"), "server", "--address", f"127.0.0.1:{port}"]
-    command += ["--certs-dir", home / "certs", home / "data"]
-    settings = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": SECRET, "MINIO_CI_CD": "1"}
-    settings |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
-    tripwire = Tripwire(port)
-    ready = f"http://127.0.0.1:{port}/minio/health/cluster"
-    with running(command, ready, home / "log", **settings), serving(tripwire) as address:
-        yield address, tripwire
+    with minio(tmp_path_factory.mktemp("s3"), SECRET) as port:
+        tripwire = Tripwire(port)
+        with serving(tripwire) as address:
+            yield address, tripwire
 
 
 class Bucket:
@@ -232,6 +227,11 @@ def s3(s3_server, monkeypatch):
         monkeypatch.setenv(f"AWS_{name}", value)
     s3fs.S3FileSystem.clear_instance_cache()
     return s3_server
+
+
+def test_a_bucket_that_is_not_there_stops_every_destination(tmp_path, site, s3, capsys):
+    assert release("publish", staged(tmp_path), "--to", site, "--to", "s3://absent/wheels") == 3
+    assert "cannot find the bucket" in capsys.readouterr().err and not site.exists()
 
 
 def test_a_bucket_gets_what_a_folder_gets_and_pip_reads_it(tmp_path, site, s3):

@@ -1,6 +1,8 @@
 import itertools
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -82,6 +84,43 @@ def test_a_tag_on_another_commit_is_refused(tmp_path, hub, capsys):
     hub.commits["tags/v1.0"] = "f" * 40
     assert release("publish", staged(tmp_path), *TO_GITHUB) == 1
     assert "ffffffffffff" in capsys.readouterr().err and not hub.writes
+
+
+def test_an_existing_tag_is_released_although_its_workflows_differ(tmp_path, hub):
+    hub.commits["tags/v1.0"] = COMMIT
+    hub.foreign_workflows.add(COMMIT)
+    assert release("publish", staged(tmp_path), *TO_GITHUB) == 0
+    assert list(hub.published()) == ["v1.0"]
+
+
+def test_a_nightlys_tag_is_one_that_setuptools_scm_passes_over(tmp_path, hub):
+    nightlies = [staged(tmp_path, f"1.2.1.dev2026122{day}", ["cpu"]) for day in (5, 6)]
+    for folder in (*nightlies, nightlies[0]):
+        assert release("publish", folder, *TO_GITHUB) == 0
+    assert len(hub.releases) == 2 and hub.latest is None
+    Path("pyproject.toml").write_text('[project]\nname="x"\ndynamic=["version"]\n[tool.setuptools_scm]\n')
+    git(".", "init")
+    git(".", "add", ".")
+    for tag in ("v1.2.0", *hub.published()):
+        git(".", "commit", "--allow-empty", "-m", tag)
+        git(".", "tag", tag)
+    version = subprocess.check_output([sys.executable, "-m", "setuptools_scm"], text=True)
+    assert version.startswith("1.2.1.dev2+g")
+
+
+def test_a_development_version_that_someone_tagged_keeps_that_tag(tmp_path, hub):
+    hub.commits["tags/v1.0.dev0"] = COMMIT
+    assert release("publish", staged(tmp_path, "1.0.dev0"), *TO_GITHUB) == 0
+    assert list(hub.published()) == ["v1.0.dev0"]
+
+
+def test_what_can_be_foreseen_to_fail_does_so_before_any_write(tmp_path, hub, capsys):
+    folder = staged(tmp_path)
+    Path("a file").write_text("")
+    assert release("publish", folder, *TO_GITHUB, "--index", "a file/site") == 3
+    hub.may_push = False
+    assert release("publish", folder, "--to", "site", *TO_GITHUB, "--dry-run") == 1
+    assert "but not write" in capsys.readouterr().err and not hub.writes
 
 
 def test_a_wrong_or_missing_token_is_explained_and_not_printed(tmp_path, hub, monkeypatch, capsys):

@@ -1,14 +1,11 @@
-import base64
-import hashlib
 import itertools
 import socket
-import sys
 from pathlib import Path
 
 import pytest
 
 from release_samples import release, snapshot, staged
-from release_servers import Tripwire, free_port, pip_install, running, serving
+from release_servers import Tripwire, pip_install, pypiserver, serving, static_site
 
 PASSWORD = "an-index-password"
 
@@ -16,17 +13,12 @@ PASSWORD = "an-index-password"
 @pytest.fixture(scope="module", params=["sha256", "md5"])
 def server(request, tmp_path_factory):
     """pypiserver behind a login. With MD5 links, telling files apart takes a download."""
-    home, port = tmp_path_factory.mktemp("index"), free_port()
-    (home / "packages").mkdir()
-    digest = base64.b64encode(hashlib.sha1(PASSWORD.encode()).digest()).decode()
-    (home / "passwords").write_text(f"tester:{{SHA}}{digest}\n")
+    home = tmp_path_factory.mktemp("index")
     guarded = "update" if request.param == "sha256" else "update,list,download"
-    command = [sys.executable, "-m", "pypiserver", "run", "-i", "127.0.0.1", "-p", port, "--disable-fallback"]
-    command += ["--backend", "simple-dir", "--hash-algo", request.param]
-    command += ["-a", guarded, "-P", home / "passwords", home / "packages"]
-    tripwire = Tripwire(port)
-    with running(command, f"http://127.0.0.1:{port}/health", home / "log"), serving(tripwire) as address:
-        yield address, home / "packages", tripwire
+    with pypiserver(home, PASSWORD, "--hash-algo", request.param, "-a", guarded) as port:
+        tripwire = Tripwire(port)
+        with serving(tripwire) as address:
+            yield address, home / "packages", tripwire
 
 
 @pytest.fixture(autouse=True)
@@ -84,6 +76,27 @@ def test_credentials_come_from_twines_places_and_are_never_printed(tmp_path, ind
     assert distributions(packages) == distributions(folder)
 
 
+def test_a_dry_run_tries_the_login_and_a_wrong_one_stops_every_destination(tmp_path, index, monkeypatch):
+    address, packages, _ = index
+    words = ["publish", staged(tmp_path), "--to", "site", "--to", address]
+    assert release(*words, "--dry-run") == 0
+    monkeypatch.setenv("TWINE_PASSWORD", f"not-{PASSWORD}")
+    assert release(*words, "--dry-run") == release(*words) == 1
+    monkeypatch.delenv("TWINE_PASSWORD")
+    assert release(*words, "--dry-run") == 3
+    assert not distributions(packages) and not Path("site").exists()
+
+
+def test_a_refusal_is_told_in_the_servers_own_words(tmp_path, index, capsys):
+    address, _, _ = index
+    folder = staged(tmp_path)
+    assert release("publish", folder, "--to", address) == 0
+    (tmp_path / "empty").mkdir()
+    with static_site(tmp_path / "empty") as knows_nothing:
+        assert release("publish", folder, "--to", address, "--simple", knows_nothing) == 1
+    assert "tiny-1.0+cpu-py3-none-any.whl' already exists!" in capsys.readouterr().err
+
+
 def test_a_kill_during_any_upload_is_completed_by_a_rerun(tmp_path, index, launcher):
     address, packages, tripwire = index
     folder = staged(tmp_path)
@@ -95,7 +108,7 @@ def test_a_kill_during_any_upload_is_completed_by_a_rerun(tmp_path, index, launc
         assert release(*words) == 0
         assert distributions(packages) == distributions(folder)
         empty(packages)
-    assert moment == 2 * len(distributions(folder)) + 1
+    assert moment == 2 * (len(distributions(folder)) + 1) + 1  # the login is checked with a request too
 
 
 @pytest.mark.parametrize("name", ["pypi", "testpypi", "pypi://"])

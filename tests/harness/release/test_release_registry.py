@@ -16,6 +16,7 @@ import requests
 from registry_tokens import PASSWORD, TokenService, login
 from release_samples import COMMIT, release, staged
 from release_servers import Tripwire, docker_registry, serving
+from wheelyard.release.destinations.registry_api import RegistryRepository
 
 ACCEPT = {
     "Accept": "application/vnd.oci.image.manifest.v1+json,application/vnd.oci.image.index.v1+json,"
@@ -158,8 +159,12 @@ def test_a_token_registry_takes_dockers_login_and_a_denied_push_is_a_failure(
 
         code, printed = publish_as("writer", f"not-{PASSWORD}")
         assert code == 1 and "docker login" in printed
-        # The engine answers 200 and reports the denial further down its stream.
         code, printed = publish_as("reader")
+        assert code == 1 and "docker login" in printed and "assemble" not in printed
+        with monkeypatch.context() as patch:
+            # As if the right were lost meanwhile. The engine answers 200, and tells of it in its stream.
+            patch.setattr(RegistryRepository, "check_may_push", lambda _: None)
+            code, printed = publish_as("reader")
         assert code == 1 and "could not push" in printed and "latest" not in printed
         assert publish_as("writer")[0] == 0
         assert "already up to date" in publish_as("reader")[1]
@@ -177,7 +182,9 @@ def test_a_registry_with_plain_passwords_takes_dockers_login(tmp_path, monkeypat
         for password, code in ((f"not-{PASSWORD}", 1), (PASSWORD, 0)):
             logins = {"auths": {f"127.0.0.1:{port}": {"auth": login("writer", password)}}}
             (tmp_path / "config.json").write_text(json.dumps(logins))
-            assert release("publish", folder, "--to", f"oci://127.0.0.1:{port}", *FILES) == code
+            words = ["publish", folder, "--to", f"oci://127.0.0.1:{port}", *FILES]
+            assert release(*words, "--dry-run") == code and not (tmp_path / "data/docker").exists()
+            assert release(*words) == code
 
 
 @pytest.mark.slow

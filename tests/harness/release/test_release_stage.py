@@ -152,6 +152,13 @@ def test_untested_devices_need_consent_and_are_labelled(out, folder, refused, by
     assert proofs(folder)[CPU_WHEEL] == manifest_of(folder)["targets"][0]["outcome"] == "not-device-tested"
 
 
+def test_a_profile_that_is_named_can_give_that_consent(out, folder, refused):
+    Path("wheelyard.toml").write_text("profile.release.release.allow-untested-devices = true\n")
+    write_output(out, [write_target(out, "cpu", outcome="not-device-tested")])
+    assert "--allow-untested-devices" in refused(out, "--with", "py311")
+    assert release("stage", out, "--out", folder, "--with", "py311,release") == 0
+
+
 def test_one_name_takes_one_content(out, folder, refused):
     same = [write_target(out, variant, label=False) for variant in ("cpu", "rocm")]
     assert release("stage", write_output(out, same), "--out", folder) == 0

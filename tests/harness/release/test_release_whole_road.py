@@ -1,6 +1,5 @@
-"""A small Cython project, set up by `wheelyard init`, on its way through real runs, workflows and images."""
+"""A small Cython project, set up by `wheelyard init`, on its way through real runs and images."""
 
-import contextlib
 import json
 import re
 import shutil
@@ -10,14 +9,19 @@ from pathlib import Path
 
 import pytest
 
-from release_act import REPOSITORY, Runner
+from release_act import REPOSITORY
 from release_samples import git, release
 from release_servers import docker_registry
 
 pytestmark = pytest.mark.slow
 PYTHON = "{}.{}".format(*sys.version_info)
 SUMMARY = 'Sums of "$HOME" \\ ${PATH}'
-TARGET = f"py{PYTHON.replace('.', '')}-cpu"
+IMPORT_EVERY_EXTENSION = """
+import importlib, os, sysconfig
+for name in os.listdir(sysconfig.get_path("stdlib") + "/lib-dynload"):
+    if name.endswith(".so") and not name.startswith("_tkinter"):  # it needs X11, which no image has
+        importlib.import_module(name.partition(".")[0])
+"""
 
 
 def wheelyard(project, *words):
@@ -38,7 +42,6 @@ def project(tmp_path_factory, docker_client):
     settings.write_text(settings.read_text().replace("[project]\n", described))
     git(folder, "init", "--initial-branch=main")
     wheelyard(folder, "init", "--yes", "--python", PYTHON, "--variants", "cpu", "--workflows")
-    subprocess.run([sys.executable, "-m", "wheelyard", "style", "--fix", settings], cwd=folder)
     git(folder, "add", ".")
     git(folder, "commit", "-m", "Add the project")
     wheelyard(folder, "run", "--engine", "docker", "--out", folder.parent / "out")
@@ -55,9 +58,13 @@ def test_a_pulled_runtime_image_computes_and_a_failed_smoke_test_pushes_nothing(
         Path("wheelyard.toml").write_text(
             'release.smoke = "import cythonic; assert cythonic.triangle(4) == 11"'
         )
-        assert release(*words) == 1
+        assert release(*words, "--dry-run") == release("images", folder, "--dry-run") == release(*words) == 1
         assert "AssertionError" in capsys.readouterr().err and not (tmp_path / "data/docker").exists()
         Path("wheelyard.toml").unlink()
+        assert release(*words, "--dry-run") == 0
+        assert not docker_client.images.list(
+            filters={"label": "org.opencontainers.image.title=" + local[:-4]}
+        )
         assert release(*words) == 0
         docker_client.images.remove(local)
         image = docker_client.images.pull(f"127.0.0.1:{port}/team/cythonic-cpu-runtime", "latest")
@@ -67,29 +74,9 @@ def test_a_pulled_runtime_image_computes_and_a_failed_smoke_test_pushes_nothing(
             image.id, ["python", "-c", code], network_mode="none", remove=True
         )
         assert printed.split() == [b"5050", b"10001", b"None"]
+        docker_client.containers.run(image.id, ["python", "-c", IMPORT_EVERY_EXTENSION], remove=True)
+        assert image.attrs["Size"] < 200e6
         assert image.labels["org.opencontainers.image.description"] == SUMMARY
         assert not re.search("(?i)cert|proxy|/uv/", " ".join(image.attrs["Config"]["Env"]))
     finally:
         docker_client.images.remove(image.id, force=True)
-
-
-def test_the_pull_request_workflow_passes_and_its_gate_fails_when_a_shard_is_lost(
-    project, tmp_path, docker_client
-):
-    (built,) = json.loads((project.parent / "out/report.json").read_text())["targets"]
-    with contextlib.closing(Runner(docker_client, tmp_path)) as runner:
-        runner.make_image(built["images"]["toolchain"])
-
-        code, results, _ = runner.run(project, "pull_request", "ci.yml")
-        assert code == 0 and set(results.values()) == {"success"} and len(results) == 7
-        (merged,) = tmp_path.glob("artifacts-*/wheels-and-reports")
-        report = json.loads((merged / "report.json").read_text())
-        assert [target["outcome"] for target in report["targets"]] == ["proven"] and len(report["tests"]) == 2
-        assert release("stage", merged, "--out", tmp_path / "release") == 0
-
-        lost = f"job-test-{TARGET}-2"
-        code, results, printed = runner.run(project, "pull_request", "ci.yml", STAND_IN_LOSES=lost)
-        failed = {name.rpartition("/")[2] for name, result in results.items() if result != "success"}
-        assert code != 0 and failed == {"Merge", "Gate"}
-        assert "2/2" in printed.rpartition("-s merge")[2] and "not every job succeeded: merge" in printed
-        assert "Cache restored from key: wheelyard-timings-" in printed

@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from wheelyard.base.errors import UsageError
+from wheelyard.base.git import find_top, git_names
+from wheelyard.ci.releasable import check_releasable
 from wheelyard.config.load import Project
 from wheelyard.engines.docker.registries import host_of
 from wheelyard.github import actions
@@ -77,6 +79,12 @@ def _host(address: str | None) -> str:
     return host_of(address.removeprefix("oci://")) if address else ""
 
 
+def _uses_lfs(project: Project) -> bool:
+    """A checkout that asks for LFS fails on a runner that lacks it, so only such a project asks."""
+    top = find_top(project.root)
+    return bool(top and git_names(top, "ls-files", "-z", ":(attr:filter=lfs)"))
+
+
 def plan_jobs(project: Project, names: Sequence[str], use_gpu_runners: bool = True) -> dict[str, str]:
     """The outputs of a workflow's first job."""
     targets = select_targets(project, names)
@@ -94,13 +102,17 @@ def plan_jobs(project: Project, names: Sequence[str], use_gpu_runners: bool = Tr
             "Lower `ci.shards`, or select fewer targets.",
         )
     settings = project.settings(targets[0].profiles)
-    destinations = configured(project.settings().release, "nightly" if settings.nightly else "release")
+    channel = "nightly" if settings.nightly else "release"
+    destinations = configured(project.settings().release, channel, in_workflow=True)
+    if destinations and (settings.nightly or "release" in targets[0].profiles):
+        check_releasable(project, targets, destinations)
     return {
         "builds": json.dumps(builds),
         "tests": json.dumps(tests),
         "targets": ",".join(str(target.id) for target in targets),
         "with": _selector(targets),
         "date": f"{datetime.datetime.now(datetime.timezone.utc):%Y%m%d}",
+        "lfs": _switch(_uses_lfs(project)),
         "registry": _host(settings.registry),
         "publishes": _switch(destinations),
         "publish-registry": _host(next((d.url for d in destinations if d.url.startswith("oci://")), None)),

@@ -6,7 +6,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from wheelyard.base.errors import EXIT_OK
+from wheelyard.base.errors import EXIT_OK, UsageError
+from wheelyard.base.text import escape_controls
 from wheelyard.onboard.answers import Interview
 from wheelyard.onboard.prepare import Given, prepare
 from wheelyard.onboard.survey import survey_project
@@ -17,6 +18,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--python", metavar="LIST", help="the Pythons to build for, such as 3.12,3.13")
     add("--variants", metavar="LIST", help="from cpu, cuda12, cuda13 and rocm")
     add("--workflows", action=argparse.BooleanOptionalAction, help="write GitHub workflows (default: yes)")
+    add("--update", action="store_true", help="bring the workflows up to date, and show the difference")
+    add(
+        "--keep-wheel",
+        action="store_true",
+        help="keep a wheel of wheelyard in the repository, even if it was installed from an address",
+    )
     add("--yes", "-y", action="store_true", help="ask nothing, even on a terminal")
     add("--dry-run", action="store_true", help="show the settings and write nothing")
 
@@ -27,21 +34,30 @@ def _list(title: str, items: list[str]) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.workflows is False and (arguments.update or arguments.keep_wheel):
+        raise UsageError("--update and --keep-wheel are about the workflows", "Leave out --no-workflows.")
     survey = survey_project(Path.cwd())
     print(f"Found a {survey.backend} project with {', '.join(survey.languages) or 'no native'} sources.")
     asks = not arguments.yes and sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
-    given = Given(arguments.python, arguments.variants, arguments.workflows)
+    given = Given(
+        arguments.python, arguments.variants, arguments.workflows, arguments.update, arguments.keep_wheel
+    )
     changes, draft = prepare(survey, given, Interview(input if asks else None, print))
     if draft.values:
         print(
             "\n" + draft.to_toml(("tool", "wheelyard") if "pyproject.toml" in changes.files else ()), end=""
         )
+    if changes.difference:
+        print("", *(escape_controls(line, keep="\t") for line in changes.difference), sep="\n")
+    elif arguments.update:
+        print("The workflows are up to date.")
     if not arguments.dry_run:
         changes.write()
     _list("Would write" if arguments.dry_run else "Wrote", list(changes.files))
+    _list("Would remove" if arguments.dry_run else "Removed", changes.removed)
     _list("Left as they were", changes.kept)
     _list("Not carried over", draft.left_out)
     _list("To check", draft.notes)
-    if not arguments.dry_run:
+    if not (arguments.dry_run or arguments.update):
         print("\nNext: wheelyard run")
     return EXIT_OK

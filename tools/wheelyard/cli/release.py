@@ -54,6 +54,10 @@ def _say(line: str) -> None:
     print(line, flush=True)
 
 
+def _warn(line: str) -> None:
+    print(f"wheelyard: warning: {line}", file=sys.stderr)
+
+
 def _show(manifest: Manifest) -> None:
     from wheelyard.config.units import format_size
 
@@ -121,21 +125,24 @@ def _expected(project: Project, written: str | None, profiles: list[str]) -> lis
 
 
 def _stage(arguments: argparse.Namespace) -> None:
+    from wheelyard.plan.selection import parse_selection, split_names
     from wheelyard.release.stage import StageRequest, stage
 
     project = _project()
+    profiles = parse_selection(project, split_names(arguments.names)).profiles
     manifest = stage(
         StageRequest(
             folders=arguments.folders,
             out=arguments.out,
-            settings=project.settings(),
+            settings=project.settings(profiles),
             expected=functools.partial(_expected, project, arguments.names),
             allow_untested_devices=arguments.allow_untested_devices,
             allow_debug_builds=arguments.allow_debug_builds,
             unproven=arguments.unproven,
             tag=arguments.tag,
             dry_run=arguments.dry_run,
-        )
+        ),
+        _warn,
     )
     _say(f"{'Would stage' if arguments.dry_run else 'Staged'} {_identify(manifest)} in {arguments.out}:")
     _show(manifest)
@@ -222,7 +229,9 @@ def _images(arguments: argparse.Namespace) -> None:
     for name in sorted(select(image_labels(release.manifest), split_commas(arguments.only), strict=True)):
         image = images.describe(release.manifest, name, release.folder)
         images.check_can_be_made(image, project)
-        if not arguments.dry_run:
+        if arguments.dry_run:
+            images.try_out(image, project)
+        else:
             images.assemble(image, project)
         _say(f"{'Would assemble' if arguments.dry_run else 'Assembled'} {image.local_name}")
 

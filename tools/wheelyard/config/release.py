@@ -33,6 +33,10 @@ class DestinationSettings(Table, frozen=True):
         str | None,
         doc("For a package index: its simple API, if that is not `simple/` beside the upload address."),
     ] = None
+    attestations: Annotated[
+        bool,
+        doc("For PyPI under trusted publishing: sign each file, which names the workflow in a public log."),
+    ] = True
 
 
 class ReleaseSettings(Table, frozen=True):

@@ -53,6 +53,9 @@ class ToolSettings(Table, frozen=True):
 class StyleSettings(Table, frozen=True):
     exclude: Annotated[tuple[str, ...], doc("Files that no tool or check reads, as in `.gitignore`.")] = ()
     disable: Annotated[tuple[str, ...], doc("Names of tools and whole-repository checks to drop.")] = ()
+    only_configured: Annotated[
+        bool, doc("Run only the tools that have a config file in the repository, or a table under `tool`.")
+    ] = False
     tool: Annotated[
         dict[str, ToolSettings], doc("Further tools, and changes to built-in ones, by name.")
     ] = {}

@@ -1,4 +1,4 @@
-"""The files that `init` writes: all worked out and checked first, and none over another."""
+"""The files that `init` writes: all worked out and checked first."""
 
 from __future__ import annotations
 
@@ -29,13 +29,15 @@ class Changes:
     root: Path
     files: dict[str, bytes] = field(default_factory=dict)
     kept: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    difference: list[str] = field(default_factory=list)  # the lines of a diff, for an update
 
-    def create(self, name: str, text: str) -> None:
+    def create(self, name: str, content: bytes) -> None:
         path = self.root / name
         if os.path.lexists(path) or any(parent.is_file() for parent in path.parents):
             self.kept.append(name)
         else:
-            self.files[name] = text.encode()
+            self.files[name] = content
 
     def write(self) -> None:
         """All files are complete before any is moved to its place, so a full disk changes nothing."""
@@ -46,6 +48,10 @@ class Changes:
                 partial.write_bytes(content)
                 if path.exists():
                     shutil.copymode(path, partial)
+        for name in self.removed:
+            (self.root / name).unlink()
+            with contextlib.suppress(OSError):  # its folder holds more
+                (self.root / name).parent.rmdir()
 
 
 def settings_file(survey: Survey) -> str | None:
@@ -87,8 +93,9 @@ def add_settings(changes: Changes, draft: Draft) -> None:
 
 
 def add_noxfile(changes: Changes, draft: Draft) -> None:
-    changes.create("noxfile.py", NOXFILE)
+    changes.create("noxfile.py", NOXFILE.encode())
     if "noxfile.py" in changes.kept and "wheelyard" not in read_text(changes.root / "noxfile.py"):
         draft.notes.append(
-            "For wheelyard's nox sessions, add to noxfile.py: " + NOXFILE.replace("\n\n", "; ").strip()
+            "To have wheelyard's sessions in your own nox too, add to noxfile.py: "
+            + NOXFILE.replace("\n\n", "; ").strip()
         )

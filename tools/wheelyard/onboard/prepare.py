@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from wheelyard.base.platforms import host_platform
-from wheelyard.ci.workflows import workflow_files
+from wheelyard.ci.pin import own_pin
+from wheelyard.config.load import load_project
+from wheelyard.config.release import ReleaseSettings
 from wheelyard.onboard import answers
 from wheelyard.onboard.answers import Interview
 from wheelyard.onboard.changes import Changes, add_noxfile, add_settings, settings_file
 from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.propose import Choices, propose, suggest
-from wheelyard.onboard.repository import inspect_repository
+from wheelyard.onboard.repository import GitFacts, inspect_repository
 from wheelyard.onboard.stale import convert_workflows
 from wheelyard.onboard.survey import Survey
+from wheelyard.onboard.workflows import WorkflowSet
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Given:
     python: str | None = None
     variants: str | None = None
     workflows: bool | None = None
+    update: bool = False
+    keep_wheel: bool = False
 
 
 def _choose(survey: Survey, given: Given, interview: Interview) -> Choices:
@@ -39,9 +44,10 @@ def _choose(survey: Survey, given: Given, interview: Interview) -> Choices:
     )
 
 
-def _draft(survey: Survey, choices: Choices) -> Draft:
+def _draft(survey: Survey, choices: Choices, repository: GitFacts) -> Draft:
     draft = propose(survey, choices)
-    stale, left_out = convert_workflows(survey.root)
+    draft.set("style.only-configured", True, "`wheelyard style` runs the tools that have settings here.")
+    stale, left_out = convert_workflows(repository.top)
     for key, value in (stale or {}).items():
         draft.set(f"stale.{key}", value)
     draft.left_out += left_out
@@ -50,6 +56,7 @@ def _draft(survey: Survey, choices: Choices) -> Draft:
 
 def prepare(survey: Survey, given: Given, interview: Interview) -> tuple[Changes, Draft]:
     changes = Changes(survey.root)
+    repository = inspect_repository(survey.root)
     if existing := settings_file(survey):
         draft = Draft()
         changes.kept.append(existing)
@@ -58,16 +65,17 @@ def prepare(survey: Survey, given: Given, interview: Interview) -> tuple[Changes
                 f"--python and --variants change nothing, since {existing} has settings already."
             )
     else:
-        draft = _draft(survey, _choose(survey, given, interview))
+        draft = _draft(survey, _choose(survey, given, interview), repository)
         add_settings(changes, draft)
     add_noxfile(changes, draft)
-    repository = inspect_repository(survey.root)
-    workflows = given.workflows
-    if workflows is None and repository.is_above:
-        draft.notes.append("No workflows were written: GitHub reads them only at the top of a repository.")
-    elif workflows is None:
-        workflows = interview.ask("Write GitHub workflows", "yes", answers.parse_yes_or_no)
-    if workflows:
-        for name, text in workflow_files(branch=repository.branch).items():
-            changes.create(name, text)
+    wanted = given.update or given.workflows
+    if wanted is None:
+        wanted = interview.ask("Write GitHub workflows", "yes", answers.parse_yes_or_no)
+    if wanted:
+        release = load_project(survey.root).settings().release if existing else ReleaseSettings()
+        workflows = WorkflowSet(changes, draft, repository, release.tag, own_pin(keep_wheel=given.keep_wheel))
+        if given.update:
+            workflows.update()
+        else:
+            workflows.add()
     return changes, draft

@@ -42,6 +42,7 @@ def _resolve(requirement: str, python: str) -> str:
     command = [find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-header", "--no-annotate", "--no-build"]
     command += [
         "--no-python-downloads",
+        "--directory=/",  # away from the project, whose `[tool.uv]` may demand another release of uv
         f"--python-version={python}",
         "--python-platform=x86_64-manylinux_2_28",
     ]

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 from packaging.utils import canonicalize_name
 
 from wheelyard.base.errors import UnusableEnvironment, WheelyardError
@@ -24,31 +25,26 @@ from wheelyard.engines.diagnosis import explain_exit
 from wheelyard.engines.docker.client import connect
 from wheelyard.engines.docker.containers import INSTALL_FOLDER, Containers
 from wheelyard.engines.docker.images import ImageDetails, Images, TransferFailed, in_registry
-from wheelyard.engines.docker.layers import PREFIXES
+from wheelyard.engines.docker.layers import PREFIXES, definition
 from wheelyard.engines.network import NetworkSettings, read_network_settings
 from wheelyard.release import archives
 from wheelyard.release.destinations.base import without_secrets
 from wheelyard.release.manifest import Manifest, ReleaseTarget
 from wheelyard.store.cache import Cache
+from wheelyard.toolchains import conda
+from wheelyard.toolchains.lock import LockedEnvironment
+from wheelyard.toolchains.lockbook import built_in_lock, read_locks
 
 TITLE_LABEL = "org.opencontainers.image.title"
 VERSION_LABEL = "org.opencontainers.image.version"
 INPUTS_LABEL = "dev.wheelyard.inputs"
-USER_ID = 10001
+USER_ID = 10001  # as in docker/runtime.sh
 SMOKE_SECONDS = 600
 _LOG_LINES = 15
 _INSTALLER = f"{PREFIXES}/uv"
 _HOME = "/home/app"
-_INSTALL = f"""\
-set -eu
-. {INSTALL_FOLDER}/network.sh
-uv pip install --system --no-cache --no-python-downloads "$@"
-rm -rf {_INSTALLER}
-echo 'app:x:{USER_ID}:{USER_ID}::{_HOME}:/bin/sh' >>/etc/passwd
-echo 'app:x:{USER_ID}:' >>/etc/group
-mkdir -p {_HOME}
-chown {USER_ID}:{USER_ID} {_HOME}
-"""
+# What `strip` needs of the locked compiler.
+_BINUTILS = ("binutils_impl_", "ld_impl_", "libgcc-1", "libstdcxx-1", "libzlib-", "zstd-")
 
 
 @dataclass(frozen=True)
@@ -154,6 +150,13 @@ def _instruction(keyword: str, name: str, value: str) -> str:
     return f'{keyword} {name}="{escaped}"'
 
 
+def _binutils() -> LockedEnvironment:
+    """A test image has no `strip`, so it is lent that of the built-in toolchains."""
+    compiler = next(each for each in read_locks(built_in_lock()).values() if "binutils" in each.specs)
+    needed = (each for each in compiler.packages if each.file.partition("/")[2].startswith(_BINUTILS))
+    return msgspec.structs.replace(compiler, packages=tuple(needed))
+
+
 @dataclass(frozen=True)
 class _RuntimeBuilder:
     image: ReleaseImage
@@ -189,8 +192,10 @@ class _RuntimeBuilder:
         variables = {}
         if self.settings.index:
             variables["UV_INDEX"] = f"{self.settings.index} {network.variables.get('UV_INDEX', '')}".strip()
+        conda.install(_binutils(), self.folder / "binutils")
+        script = definition("runtime.sh")
         with containers.installing(
-            self.image.base, _INSTALL, arguments, folder=self.folder, network=network, variables=variables
+            self.image.base, script, arguments, folder=self.folder, network=network, variables=variables
         ) as container:
             explain_exit(
                 containers.run(container, self.log), self.log, f"installing {wheel.name}", network=True
@@ -249,6 +254,15 @@ def assemble(image: ReleaseImage, project: Project) -> None:
         docker.images.tag(made, image.local_name)
         if replaced and list(replaced.tags) == [image.local_name] and INPUTS_LABEL in replaced.labels:
             docker.images.remove(replaced.id)  # or it would stay behind with no name
+
+
+def try_out(image: ReleaseImage, project: Project) -> None:
+    """Make every check of `assemble`, the smoke test among them, and keep no image of the release."""
+    settings = _settings_of(project, image.target)
+    with _docker() as docker:
+        base = _find_base(docker.images, image, settings.registry)
+        if image.kind == "runtime":
+            docker.images.remove(_make_runtime(docker, image, settings, base))
 
 
 def push(image: ReleaseImage, repository: str) -> None:

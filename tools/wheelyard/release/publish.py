@@ -17,9 +17,10 @@ from packaging.version import Version
 from wheelyard.base.errors import UsageError, did_you_mean
 from wheelyard.config.load import Project
 from wheelyard.config.release import DestinationSettings, ReleaseSettings
+from wheelyard.github import actions
 from wheelyard.release import extras
-from wheelyard.release.destinations.base import Shipment, Write
-from wheelyard.release.manifest import MANIFEST, Manifest
+from wheelyard.release.destinations.base import Phase, Shipment, Write
+from wheelyard.release.manifest import MANIFEST, Manifest, ReleaseFile
 from wheelyard.release.verify import Release
 
 IMAGE_KINDS = ("runtime", "devel")
@@ -35,7 +36,12 @@ class _Kind:
 
 
 _KINDS = (
-    _Kind(r"https?://.*|pypi://.*|pypi|testpypi", "package_index", ("twine",), option="simple"),
+    _Kind(
+        r"https?://.*|pypi://.*|pypi|testpypi",
+        "package_index",
+        ("twine", "trove_classifiers"),
+        option="simple",
+    ),
     _Kind(r"github://.*", "github_release", ("github", "fsspec"), option="index"),
     _Kind(r"oci://.*", "oci_registry", takes_images=True),
     _Kind(r".*", "folder", ("fsspec",)),
@@ -65,12 +71,18 @@ def destination_module(url: str) -> ModuleType:
     return importlib.import_module(f"wheelyard.release.destinations.{kind.module}")
 
 
-def configured(settings: ReleaseSettings, channel: str) -> list[DestinationSettings]:
+def configured(
+    settings: ReleaseSettings, channel: str, *, in_workflow: bool = False
+) -> list[DestinationSettings]:
     """A workflow's project that names no destination releases to its own repository."""
     named = list(settings.destination.values())
-    if not named and os.environ.get("GITHUB_ACTIONS") == "true":
+    if not named and (in_workflow or actions.is_running()):
         named = [DestinationSettings(url="github://")]
     return [each for each in named if channel in each.channels]
+
+
+def _channel(manifest: Manifest) -> str:
+    return "nightly" if Version(manifest.version).is_devrelease else "release"
 
 
 def _checked(destination: DestinationSettings) -> DestinationSettings:
@@ -104,7 +116,7 @@ def _named(word: str, settings: ReleaseSettings) -> DestinationSettings:
 
 def _destinations(request: PublishRequest) -> list[DestinationSettings]:
     settings = request.project.settings().release
-    channel = "nightly" if Version(request.release.manifest.version).is_devrelease else "release"
+    channel = _channel(request.release.manifest)
     named = [_named(word, settings) for word in request.to]
     chosen = list(dict.fromkeys(named)) or configured(settings, channel)
     if not chosen:
@@ -149,9 +161,23 @@ def select(labels: dict[str, set[str]], terms: Sequence[str], strict: bool) -> s
     return chosen
 
 
+def _file_labels(manifest: Manifest) -> dict[str, set[str]]:
+    return {file.name: {file.kind, *file.variants} for file in manifest.payload}
+
+
+def bound_for_pypi(manifest: Manifest, settings: ReleaseSettings) -> list[ReleaseFile]:
+    """The wheels and the sdist that the settings send there."""
+    chosen: set[str] = set()
+    for destination in configured(settings, _channel(manifest)):
+        url = destination.url
+        if _kind(url).module == "package_index" and destination_module(url).is_pypi(url):
+            chosen |= select(_file_labels(manifest), destination.only, strict=False)
+    return [file for file in manifest.payload if file.name in chosen and file.kind != "artifact"]
+
+
 def _shipment(request: PublishRequest, destination: DestinationSettings) -> Shipment:
     release = request.release
-    labels = {file.name: {file.kind, *file.variants} for file in release.manifest.payload}
+    labels = _file_labels(release.manifest)
     images = image_labels(release.manifest) if _kind(destination.url).takes_images else {}
     labels |= images
     # The settings serve releases of any width, so there a term may match nothing, as long as another does.
@@ -182,7 +208,8 @@ def publish(request: PublishRequest, say: Callable[[str], None]) -> int:
         if not writes:
             say(f"{shipment.destination.url}: already up to date")
     for url, write in sorted(pending, key=lambda each: each[1].phase):
-        say(f"{url}: {'would ' if request.dry_run else ''}{write.description}")
-        if not request.dry_run:
-            write.perform()
-    return len(pending)
+        action = write.rehearse if request.dry_run else write.perform
+        say(f"{url}: {'' if action else 'would '}{write.description}")
+        if action:
+            action()
+    return sum(write.phase > Phase.PREPARE for _, write in pending)

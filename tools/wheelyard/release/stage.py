@@ -6,7 +6,7 @@ import glob
 import re
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -35,6 +35,7 @@ from wheelyard.release.proven import (
     find_proven,
     public_version,
 )
+from wheelyard.release.publish import bound_for_pypi
 from wheelyard.release.verify import verify
 from wheelyard.results.report import FILE_NAME as REPORT
 
@@ -279,9 +280,22 @@ def _check_replaceable(out: Path) -> None:
         )
 
 
-def stage(request: StageRequest) -> Manifest:
+def _check_for_pypi(
+    folder: Path, manifest: Manifest, settings: Settings, warn: Callable[[str], None]
+) -> None:
+    from wheelyard.release import pypi
+
+    if bound := bound_for_pypi(manifest, settings.release):
+        pypi.check([folder / file.name for file in bound])
+        return
+    for remark in pypi.remarks([folder / file.name for file in manifest.wheels]):
+        warn(remark)
+
+
+def stage(request: StageRequest, warn: Callable[[str], None]) -> Manifest:
     """Write the release whole or not at all. A dry run makes every check, in a temporary folder."""
-    extras.require("cyclonedx", "staging a release")
+    for library in ("cyclonedx", "twine", "trove_classifiers"):
+        extras.require(library, "staging a release")
     elsewhere = [path for path in request.folders if _is_from_another_system(path)]
     outputs = [path for path in request.folders if path not in elsewhere]
     if not outputs:
@@ -303,6 +317,7 @@ def stage(request: StageRequest) -> Manifest:
         folder.mkdir(parents=True, exist_ok=True)
         _fill(_ReleaseFolder(folder), request, proven_set, unproven)
         manifest = verify(folder, heading="these outputs cannot be released").manifest
+        _check_for_pypi(folder, manifest, request.settings, warn)
         if not request.dry_run:
             _move_into_place(folder, out)
     finally:

@@ -12,6 +12,7 @@ from wheelyard.base.errors import EXIT_ENVIRONMENT, WheelyardError
 from wheelyard.base.machine import cpu_count
 from wheelyard.style import batches
 from wheelyard.style.cache import VerdictCache
+from wheelyard.style.configured import configured_paths
 from wheelyard.style.fixes import Rewriter
 from wheelyard.style.keys import Configs, Keys
 from wheelyard.style.processes import Processes
@@ -57,6 +58,10 @@ class Checker:
     def _consult_cache(self, tool: Tool, paths: list[str]) -> _Work:
         work = _Work(tool, ToolResult(tool.name))
         keys = Keys(tool, self._sources, self._all_paths)
+        if tool.only_if_configured:
+            configured = configured_paths(tool, self._sources.root, paths)
+            work.result.unconfigured = len(paths) - len(configured)
+            paths = configured
         for path in paths:
             content = self._sources.content(path)
             if content is None:

@@ -51,6 +51,8 @@ def tool_lines(result: StyleResult) -> Iterator[str]:
             notes.append(f"{tool.cached} cached")
         if tool.ignored:
             notes.append(f"{tool.ignored} more ignored by its config")
+        if tool.unconfigured:
+            notes.append(f"{tool.unconfigured} more have no settings for it")
         amount = count(tool.read, "file")
         if notes:
             amount += f" ({', '.join(notes)})"

@@ -26,6 +26,7 @@ class ToolResult(msgspec.Struct):
     read: int = 0  # by this run, or by an earlier one if `cached` counts it
     cached: int = 0
     ignored: int = 0  # by the tool's own config
+    unconfigured: int = 0  # left unread, since the project has no settings for the tool there
     findings: list[StyleFinding] = []
     breakages: list[Breakage] = []
 

@@ -42,6 +42,9 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     gave_up: str = ""  # how it prints that it could not read a file, though it then exits with 0
     needs_utf8: bool = False  # it would pass any other file unread
     only_if_config: str = ""  # runs only where a config file matches this
+    # The files by which a project shows that it uses this tool. `name:a.b` is one that has that TOML table.
+    configured_by: _Words = ()
+    only_if_configured: bool = False  # reads only the files that have one of those in or above their folder
 
     # What a result depends on, besides the file and the tool.
     cache: bool = True
@@ -71,6 +74,7 @@ _BUILDIFIER = Tool(
     source=ToolSource("conda", ("buildifier",)),
     files=("BUILD", "WORKSPACE", "WORKSPACE.bzlmod", "*.BUILD", "*.bazel", "*.bzl", "*.star", "*.sky"),
     config=(".buildifier.json",),
+    configured_by=(".buildifier.json",),
     config_links=r'[tT]ables"\s*:\s*"([^"]+)',
 )
 _SHELL_FILES = ("*.sh", "*.bash", "*.bats")
@@ -85,12 +89,15 @@ BUILT_IN = (
         format=(*_RUFF_CHECK, "--fix-only", "--quiet", "--stdin-filename={file}", "-"),
         findings=r"^(?P<file>.+?):(?:cell \d+:)?(?P<line>\d+):(?P<column>\d+): (?P<message>.+)$",
         reads_layout=True,
+        configured_by=(".ruff.toml", "ruff.toml", "pyproject.toml:tool.ruff"),
     ),
     msgspec.structs.replace(
         _RUFF,
         name="ruff-format",
         format=(*_RUFF_FORMAT, "--stdin-filename={file}", "-"),
         screen=(*_RUFF_FORMAT, "--check", "--output-format=concise"),
+        # Many projects lint with ruff and format with something else.
+        configured_by=(".ruff.toml:format", "ruff.toml:format", "pyproject.toml:tool.ruff.format"),
     ),
     Tool(
         name="cython-lint",
@@ -100,6 +107,7 @@ BUILT_IN = (
         gave_up=r"^Skipping file (?P<file>.+?), as it (?P<message>cannot be parsed.*)$",
         needs_utf8=True,
         config=(".cython-lint.toml", "pyproject.toml", "setup.cfg", "tox.ini"),
+        configured_by=(".cython-lint.toml", "pyproject.toml:tool.cython-lint"),
         user_config=("pycodestyle",),
         source_links=r"""(?m)^\s*include\s+["']([^"']+)""",
     ),
@@ -114,6 +122,7 @@ BUILT_IN = (
         screen=("clang-format", "--dry-run", "-Werror", "--ferror-limit=1"),
         lists_ignored=("clang-format", "--list-ignored"),
         config=(".clang-format", "_clang-format", ".clang-format-ignore"),
+        configured_by=(".clang-format", "_clang-format"),
     ),
     Tool(
         name="gersemi",
@@ -122,6 +131,7 @@ BUILT_IN = (
         format=("gersemi", "--no-cache", "--stdin-filepath={file}", "-"),
         screen=("gersemi", "--no-cache", "--workers=1", "--check"),
         config=(".gersemirc",),
+        configured_by=(".gersemirc",),
         config_links=r"([\w./-]+)",  # `definitions` and `extensions`, in any of YAML's spellings
     ),
     msgspec.structs.replace(
@@ -154,6 +164,7 @@ BUILT_IN = (
         # Without the second flag, a sourced file is followed only if it happens to be in the same batch.
         check=("shellcheck", "--format=gcc", "--external-sources", "--source-path=SCRIPTDIR"),
         config=(".shellcheckrc", "shellcheckrc"),
+        configured_by=(".shellcheckrc", "shellcheckrc"),
         user_config=(".shellcheckrc", "shellcheckrc"),
         source_links=r"""(?m)(?:(?:^|[\s;&|({])(?:source|\.)[ \t]+|\bsource=)(?:.*/)?["']?([\w.+-]+)""",
     ),
@@ -163,6 +174,7 @@ BUILT_IN = (
         files=_WORKFLOWS,
         check=("actionlint", "-oneline", "-no-color", "-pyflakes="),
         config=(".github/actionlint.yml", ".github/actionlint.yaml"),
+        configured_by=(".github/actionlint.yml", ".github/actionlint.yaml"),
         source_links=r"""\buses:\s*["']?(\./[^\s"']*)""",
     ),
     Tool(
@@ -173,6 +185,7 @@ BUILT_IN = (
         findings=r"^::\w+ file=(?P<file>.+?),line=(?P<line>\d+),title=(?P<code>[\w-]+)"
         r"::.+?:\d+: (?P<message>.+)$",
         config=("zizmor.yml", "zizmor.yaml", ".github/zizmor.yml", ".github/zizmor.yaml"),
+        configured_by=("zizmor.yml", "zizmor.yaml", ".github/zizmor.yml", ".github/zizmor.yaml"),
     ),
     Tool(
         name="tombi",
@@ -181,6 +194,7 @@ BUILT_IN = (
         format=("tombi", "format", "--offline", "--quiet", "--stdin-filename={file}", "-"),
         screen=("tombi", "format", "--offline", "--quiet", "--check"),
         config=(".tombi.toml", "tombi.toml", ".config/tombi.toml", "pyproject.toml"),
+        configured_by=(".tombi.toml", "tombi.toml", ".config/tombi.toml", "pyproject.toml:tool.tombi"),
         user_config=("tombi/config.toml",),
     ),
 )
@@ -224,6 +238,9 @@ def _in_folder(tool: Tool, root_name: str) -> Tool:
 def chosen_tools(settings: StyleSettings, root_name: str) -> list[Tool]:
     """The built-in table with a project's changes."""
     tools = {tool.name: _in_folder(tool, root_name) for tool in BUILT_IN}
+    if settings.only_configured:
+        for name in tools.keys() - settings.tool.keys():
+            tools[name] = msgspec.structs.replace(tools[name], only_if_configured=True)
     for name, chosen in settings.tool.items():
         if name in WHOLE_REPOSITORY_CHECKS:
             if chosen != ToolSettings(exclude=chosen.exclude):

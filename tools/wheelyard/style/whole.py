@@ -28,6 +28,10 @@ _WORTH_A_SEARCH = 500  # files; for fewer, reading them is quicker than asking g
 _NOT_RELATIVE = re.compile(r"[a-zA-Z][a-zA-Z\d+.-]*:|//|[#?]|$")
 
 
+def _is_wanted(check: str, settings: StyleSettings) -> bool:
+    return check not in settings.disable and (check in settings.tool or not settings.only_configured)
+
+
 class WholeChecks:
     def __init__(self, repository: Repository, sources: FileContents, cache: VerdictCache) -> None:
         self._repository = repository
@@ -42,11 +46,11 @@ class WholeChecks:
         }
         results = []
         for name, (check, candidates) in checks.items():
-            if name not in settings.disable:
+            if _is_wanted(name, settings):
                 read = excluder(settings.tool.get(name, ToolSettings()).exclude)(candidates)
                 findings = [StyleFinding(*problem[:3], name, problem[3]) for problem in check(read)]
                 results.append(ToolResult(name, len(read), findings=findings))
-        if is_everything and "licence" not in settings.disable:
+        if is_everything and _is_wanted("licence", settings):
             results.append(self._licence())
         return results
 

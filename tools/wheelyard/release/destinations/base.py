@@ -24,10 +24,14 @@ TIMEOUT_SECONDS = 120
 
 
 class Phase(enum.IntEnum):
+    CHECK = enum.auto()  # of credentials; it changes nothing
     PREPARE = enum.auto()  # on this machine only
+    IDENTIFY = enum.auto()  # a login or a signature that leaves a trace, though it publishes nothing
     UPLOAD = enum.auto()
-    ANNOUNCE = enum.auto()  # cannot be taken back, so it waits for every other upload
+    SUBMIT = enum.auto()  # to a package index, which may still refuse, and which never takes a file back
     INDEX = enum.auto()
+    ANNOUNCE = enum.auto()  # a draft becomes public, once all that could fail before it is done
+    LINK = enum.auto()  # indexes of a draft's files, which until then had no address to link to
     LATEST = enum.auto()
 
 
@@ -36,6 +40,11 @@ class Write:
     phase: Phase
     description: str
     perform: Callable[[], object]
+    rehearse: Callable[[], object] | None = None  # what a dry run does: the same checks, leaving nothing
+
+
+def checking(description: str, check: Callable[[], object]) -> Write:
+    return Write(Phase.CHECK, description, check, rehearse=check)
 
 
 @dataclass(frozen=True)

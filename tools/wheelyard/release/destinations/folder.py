@@ -12,7 +12,13 @@ from packaging.utils import parse_wheel_filename
 
 from wheelyard.base.errors import WheelyardError
 from wheelyard.release import indexes
-from wheelyard.release.destinations.base import Phase, Shipment, Write, becomes_latest, refuse_other_bytes
+from wheelyard.release.destinations.base import (
+    Phase,
+    Shipment,
+    Write,
+    becomes_latest,
+    refuse_other_bytes,
+)
 from wheelyard.release.destinations.storage import Storage
 from wheelyard.release.manifest import MANIFEST, ReleaseFile
 
@@ -30,7 +36,13 @@ def plan(shipment: Shipment) -> list[Write]:
         for file in shipment.files
         if not _is_there(storage, version, file)
     ]
-    return writes + plan_site(storage, shipment, lambda file: f"../../../{quote(version)}/{quote(file.name)}")
+    if writes:
+        storage.check_writable()
+
+    def address(file: ReleaseFile) -> str:
+        return f"../../../{quote(version)}/{quote(file.name)}"
+
+    return writes + plan_site(storage, shipment, address, Phase.INDEX)
 
 
 def _is_there(storage: Storage, version: str, file: ReleaseFile) -> bool:
@@ -47,7 +59,9 @@ def _upload(storage: Storage, shipment: Shipment, file: ReleaseFile) -> None:
             storage.upload(shipment.folder / file.name, f"{version}/{file.name}")
 
 
-def plan_site(storage: Storage, shipment: Shipment, address: Callable[[ReleaseFile], str]) -> list[Write]:
+def plan_site(
+    storage: Storage, shipment: Shipment, address: Callable[[ReleaseFile], str], index_phase: Phase
+) -> list[Write]:
     """The indexes and `latest`. Each is worked out again when its turn comes, from what is there by then."""
     by_variant: dict[str, list[ReleaseFile]] = defaultdict(list)
     for file in shipment.files:
@@ -57,15 +71,18 @@ def plan_site(storage: Storage, shipment: Shipment, address: Callable[[ReleaseFi
             by_variant[variant].append(file)
     version = shipment.manifest.version
     parts: list[tuple[Phase, str, Callable[[], dict[str, bytes]]]] = [
-        (Phase.INDEX, f"index simple/{name}/", functools.partial(_pages, storage, name, wheels, address))
+        (index_phase, f"index simple/{name}/", functools.partial(_pages, storage, name, wheels, address))
         for name, wheels in sorted(by_variant.items())
     ]
     parts.append((Phase.LATEST, f"move latest to {version}", functools.partial(_latest, storage, version)))
-    return [
+    writes = [
         Write(phase, description, functools.partial(_write_all, storage, changes))
         for phase, description, changes in parts
         if changes()
     ]
+    if writes:
+        storage.check_writable()
+    return writes
 
 
 def _write_all(storage: Storage, changes: Callable[[], dict[str, bytes]]) -> None:

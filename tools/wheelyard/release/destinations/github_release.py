@@ -15,7 +15,7 @@ from github.GitReleaseAsset import GitReleaseAsset
 from packaging.version import InvalidVersion, Version
 
 from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError
-from wheelyard.base.files import sha256_blocks
+from wheelyard.base.files import sha256_blocks, sha256_json
 from wheelyard.github import client
 from wheelyard.release.destinations import folder
 from wheelyard.release.destinations.base import (
@@ -37,8 +37,17 @@ MAX_NOTES_CHARACTERS = 125_000
 _UPLOAD_ATTEMPTS = 3
 
 
+def nightly_tag(version: str) -> str:
+    """It has no digit: setuptools-scm takes any tag that has one for a version, and fails on `.devN`."""
+    return "nightly-" + sha256_json(version)[:12].translate(str.maketrans("0123456789", "ghijklmnop"))
+
+
+def _token() -> str:
+    return (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+
+
 def _connect(to_write: bool) -> github.Github:
-    token = (os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN") or "").strip()
+    token = _token()
     if (token or to_write) and not client.is_token(token):
         raise UnusableEnvironment(
             "publishing to GitHub needs a token", "Set GITHUB_TOKEN to one that may write `contents`."
@@ -51,7 +60,9 @@ def _explained(where: str) -> Iterator[None]:
     try:
         yield
     except github.GithubException as error:
-        message = error.data.get("message") if isinstance(error.data, dict) else error.data
+        message = error.data
+        if isinstance(message, dict):  # a 422 says only "Validation Failed", and the reason is in `errors`
+            message = f"{message.get('message', '')} {message.get('errors', '')}"
         denied = error.status in (401, 403, 404)
         raise WheelyardError(
             f"{where} answered {error.status}: {without_secrets(message)}",
@@ -80,13 +91,22 @@ class _GithubRelease:
         self._manifest = shipment.manifest
         self.where = f"github://{repository}"
         self._tag_template = shipment.project.settings().release.tag
-        self.tag = self._tag_template.format(version=self._manifest.version)
         self._repository = _connect(to_write=True).get_repo(repository)
         # Only the list includes drafts.
         self._known = list(self._repository.get_releases())
+        self.tag = self._choose_tag()
+        self._tagged = self._commit(f"tags/{self.tag}")
         matches = [release for release in self._known if release.tag_name == self.tag]
         self.found: GitRelease | None = min(matches, key=lambda release: release.draft, default=None)
         self._assets = self._list_assets()
+
+    def _choose_tag(self) -> str:
+        """A development version keeps the usual tag only if someone has already given it that."""
+        version = self._manifest.version
+        usual = self._tag_template.format(version=version)
+        if not Version(version).is_devrelease or any(release.tag_name == usual for release in self._known):
+            return usual
+        return usual if self._commit(f"tags/{usual}") else nightly_tag(version)
 
     @property
     def _release(self) -> GitRelease:
@@ -110,11 +130,20 @@ class _GithubRelease:
         return self._commit(self._manifest.commit) if self._manifest.commit else None
 
     def check_tag(self) -> None:
-        tagged = self._commit(f"tags/{self.tag}") if self.commit else None
+        tagged = self._tagged
         if self.commit and tagged and tagged != self.commit:
             raise WheelyardError(
                 f"the tag {self.tag} is at {tagged[:12]}, but this release was built from {self.commit[:12]}",
                 "Build the tagged commit, or release under a new version.",
+            )
+
+    def check_may_write(self) -> None:
+        """GitHub states a person's rights. Those of a job's or an app's token it does not."""
+        rights = self._repository.raw_data.get("permissions") or {}
+        if rights.get("push") is False and not _token().startswith("ghs_"):
+            raise WheelyardError(
+                f"the token may read {self.where}, but not write to it",
+                "Set GITHUB_TOKEN to one that may write `contents`.",
             )
 
     def holds(self, file: ReleaseFile) -> bool:
@@ -130,13 +159,16 @@ class _GithubRelease:
         return asset.browser_download_url if asset else ""
 
     def create_draft(self) -> None:
+        # GitHub refuses a job's token any commit whose workflows differ from the default branch's, even
+        # where the tag exists and the commit would go unused.
+        target = None if self._tagged else self.commit
         self.found = self._repository.create_git_release(
             self.tag,
             f"{self._manifest.name} {self._manifest.version}",
             self._shipment.notes or "",
             draft=True,
             prerelease=Version(self._manifest.version).is_prerelease,
-            target_commitish=self.commit or github.GithubObject.NotSet,
+            target_commitish=target or github.GithubObject.NotSet,
             make_latest="false",
         )
 
@@ -247,6 +279,8 @@ def plan(shipment: Shipment) -> list[Write]:
             add(Phase.ANNOUNCE, f"publish {release.tag}", release.announce)
         if release.should_be_latest():
             add(Phase.LATEST, f"mark {release.tag} as latest", release.make_latest)
+        if writes:
+            release.check_may_write()
     if shipment.destination.index:
-        writes += folder.plan_site(Storage(shipment.destination.index), shipment, release.address)
+        writes += folder.plan_site(Storage(shipment.destination.index), shipment, release.address, Phase.LINK)
     return writes

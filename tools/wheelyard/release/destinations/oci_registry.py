@@ -9,7 +9,14 @@ from typing import Any
 
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.release import images
-from wheelyard.release.destinations.base import Phase, Shipment, Write, becomes_latest, refuse_other_bytes
+from wheelyard.release.destinations.base import (
+    Phase,
+    Shipment,
+    Write,
+    becomes_latest,
+    checking,
+    refuse_other_bytes,
+)
 from wheelyard.release.destinations.registry_api import OCI_MANIFEST, RegistryRepository, Stored, blob_digest
 
 _HOST = r"localhost(:\d{1,5})?|[a-z0-9-]+(\.[a-z0-9-]+)+(:\d{1,5})?|[a-z0-9-]+:\d{1,5}"
@@ -45,6 +52,8 @@ def plan(shipment: Shipment) -> list[Write]:
         if _latest_should_move(repository, manifest.version, None if writes else repository.manifest(tag)):
             move = functools.partial(_move_latest, repository, manifest.version, tag)
             writes.append(Write(Phase.LATEST, f"move {repository.name}:latest to {tag}", move))
+        if writes:
+            writes.append(checking(f"check the login for {repository.name}", repository.check_may_push))
     return [write for _, writes in parts for write in writes]
 
 
@@ -58,9 +67,10 @@ def _plan_image(
         return []
     images.check_can_be_made(image, shipment.project)
     assemble = functools.partial(images.assemble, image, shipment.project)
+    try_out = functools.partial(images.try_out, image, shipment.project)
     push = functools.partial(_push, image, repository, tag)
     return [
-        Write(Phase.PREPARE, f"assemble {image.local_name}", assemble),
+        Write(Phase.PREPARE, f"assemble {image.local_name}", assemble, rehearse=try_out),
         Write(Phase.UPLOAD, f"push {repository.name}:{tag}", push),
     ]
 

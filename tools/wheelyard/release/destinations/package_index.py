@@ -8,9 +8,12 @@ import functools
 import html.parser
 import io
 import logging
+import os
 import posixpath
+import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from urllib.parse import unquote, urljoin, urlsplit
 
 import requests
@@ -22,11 +25,14 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 
 from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.base.files import sha256_blocks
+from wheelyard.base.text import escape_controls
+from wheelyard.release import attestations, extras, pypi
 from wheelyard.release.destinations.base import (
     TIMEOUT_SECONDS,
     Phase,
     Shipment,
     Write,
+    checking,
     refuse_other_bytes,
     unreachable,
     without_secrets,
@@ -34,6 +40,7 @@ from wheelyard.release.destinations.base import (
 from wheelyard.release.manifest import ReleaseFile
 
 _CREDENTIALS = "twine takes them from TWINE_USERNAME and TWINE_PASSWORD, ~/.pypirc, the keyring or a CI job."
+_LONGEST_REPLY = 20_000
 
 
 class _Anchors(html.parser.HTMLParser):
@@ -62,10 +69,35 @@ def _twine_settings(url: str) -> twine.settings.Settings:
         raise UsageError(f"{url}: {without_secrets(error)}", "Check the address or ~/.pypirc.") from error
 
 
-def _identity(file: ReleaseFile) -> tuple[str, str | None]:
-    """The project that a file belongs to, and its local version."""
+def _public_site(settings: twine.settings.Settings) -> str | None:
+    """The site of PyPI or TestPyPI, if that is where uploads go."""
+    sites = {
+        urlsplit(twine.repository.WAREHOUSE).hostname: twine.repository.WAREHOUSE_WEB,
+        urlsplit(twine.repository.WAREHOUSE_WEB).hostname: twine.repository.WAREHOUSE_WEB,
+        urlsplit(twine.repository.TEST_WAREHOUSE).hostname: twine.repository.TEST_WAREHOUSE,
+    }
+    return sites.get(urlsplit(str(settings.repository_config["repository"])).hostname)
+
+
+def is_pypi(url: str) -> bool:
+    try:
+        return _public_site(_twine_settings(url)) is not None
+    except UsageError:  # a section of ~/.pypirc, which only the machine that publishes need have
+        return False
+
+
+def _server_words(reply: requests.Response) -> str:
+    """PyPI explains itself in the status line, and most other indexes in the body."""
+    body = re.sub(r"(?is)<(head|script|style)\b.*?</\1>|</?[a-z!][^<>]*>", " ", reply.text[:_LONGEST_REPLY])
+    body = " ".join(html.unescape(body).split())
+    status = f"{reply.status_code} {reply.reason}"
+    words = body if status in body else f"{status}: {body}".removesuffix(": ")
+    return escape_controls(without_secrets(words))
+
+
+def _project_of(file: ReleaseFile) -> str:
     parsed = parse_wheel_filename(file.name) if file.kind == "wheel" else parse_sdist_filename(file.name)
-    return parsed[0], parsed[1].local
+    return parsed[0]
 
 
 class _Index:
@@ -73,16 +105,13 @@ class _Index:
         self.name = shipment.destination.url
         self._settings = _twine_settings(self.name)
         upload = str(self._settings.repository_config["repository"])
-        public_sites = {
-            urlsplit(twine.repository.WAREHOUSE).hostname: twine.repository.WAREHOUSE_WEB,
-            urlsplit(twine.repository.WAREHOUSE_WEB).hostname: twine.repository.WAREHOUSE_WEB,
-            urlsplit(twine.repository.TEST_WAREHOUSE).hostname: twine.repository.TEST_WAREHOUSE,
-        }
-        site = public_sites.get(urlsplit(upload).hostname)
+        site = _public_site(self._settings)
         self.is_pypi = site is not None
         beside = (site or upload).rstrip("/").removesuffix("/legacy")
         self._simple = (shipment.destination.simple or f"{beside}/simple").rstrip("/")
         self._projects: dict[str, dict[str, str]] = {}
+        self._absent: set[str] = set()  # projects that it does not have yet
+        self._attestations: dict[Path, Any] = {}
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -128,13 +157,15 @@ class _Index:
                 # A private index sends installers on to a public one for a project that it lacks.
                 elif reply.status_code != 404 and not reply.is_redirect:
                     raise self._refusal(f"to list {project}", reply)
+                else:
+                    self._absent.add(project)
             addresses = (urljoin(reply.url, address) for address in anchors.addresses)
             self._projects[project] = {unquote(posixpath.basename(urlsplit(a).path)): a for a in addresses}
         return self._projects[project]
 
     def holds(self, file: ReleaseFile) -> bool:
         with self._explained():
-            address = self._listing(_identity(file)[0]).get(file.name)
+            address = self._listing(_project_of(file)).get(file.name)
             if address is None:
                 return False
             algorithm, _, digest = urlsplit(address).fragment.partition("=")
@@ -151,29 +182,72 @@ class _Index:
                 raise self._refusal("to send a file that it lists", reply)
             return sha256_blocks(reply.iter_content(1 << 20))
 
-    def check(self, paths: list[Path]) -> None:
-        """Find bad metadata and missing credentials before any destination is written to."""
+    @functools.cached_property
+    def trusts_the_job(self) -> bool:
+        """Whether twine will log in by trusted publishing, as it does on PyPI when it finds no password."""
+        auth = self._settings.auth
+        if not (self.is_pypi and os.environ.get("ACTIONS_ID_TOKEN_REQUEST_URL")):
+            return False
+        return not (auth.input.password or auth.config.get("password") or auth.get_password_from_keyring())
+
+    @property
+    def new_projects(self) -> list[str]:
+        """Of those that `holds` was asked about."""
+        return sorted(self._absent)
+
+    def check_metadata(self, paths: list[Path]) -> None:
         with self._explained():
             for path in paths:
                 twine.package.PackageFile.from_filename(str(path), None)
-            self._settings.create_repository().close()
+
+    def check_login(self) -> None:
+        """Sends an upload's form with no file. An index looks at the login before it refuses that."""
+        form = {":action": (None, "file_upload"), "protocol_version": (None, "1")}
+        with self._explained(), contextlib.closing(self._settings.create_repository()) as repository:
+            reply = repository.session.post(
+                repository.url, files=form, allow_redirects=False, timeout=TIMEOUT_SECONDS
+            )
+        if reply.status_code in (401, 403):
+            raise self._refusal("the login", reply)
+
+    def attest(self, paths: list[Path]) -> None:
+        self._attestations = attestations.sign(paths)
 
     def upload(self, path: Path) -> None:
         with self._explained():
+            package = twine.package.PackageFile.from_filename(str(path), None)
+            if path in self._attestations:
+                package.attestations = [self._attestations[path]]
             # New settings each time: a token from trusted publishing lasts only minutes.
-            repository = _twine_settings(self.name).create_repository()
-            with contextlib.closing(repository):
-                reply = repository.upload(twine.package.PackageFile.from_filename(str(path), None))
+            with contextlib.closing(_twine_settings(self.name).create_repository()) as repository:
+                reply = repository.upload(package)
         if not 200 <= reply.status_code < 300:
             raise self._refusal(f"to take {path.name}", reply)
 
     def _refusal(self, action: str, reply: requests.Response) -> WheelyardError:
-        cause = f"{self.name} refused {action}: {reply.status_code} {without_secrets(reply.reason)}"
+        words = _server_words(reply)
         if reply.status_code in (401, 403):
-            return WheelyardError(cause, f"Check the credentials. {_CREDENTIALS}")
-        return WheelyardError(
-            cause, "If the file is already there, name the index's simple API with --simple, and run again."
+            remedy = f"Check the credentials. {_CREDENTIALS}"
+        elif reply.status_code == 409 or "exist" in words:
+            remedy = "If the file is already there, name the index's simple API with --simple, and run again."
+        else:
+            remedy = "Put that right and run the same command again; it goes on where it stopped."
+        return WheelyardError(f"{self.name} refused {action}: {words}", remedy)
+
+
+def _plan_login(index: _Index) -> Write:
+    if not (index.trusts_the_job and index.new_projects):
+        return checking("check the login", index.check_login)
+    first, *others = index.new_projects
+    if others:
+        raise WheelyardError(
+            f"{', '.join(index.new_projects)} are all new on {index.name}, and a workflow can be the pending "
+            "trusted publisher of only one new project",
+            "Publish this first release with an account's API token in TWINE_PASSWORD. Then add the workflow "
+            "as a trusted publisher to each project, and remove the token.",
         )
+    # A pending publisher's first login is itself a write, so it follows the checks and no dry run makes it.
+    return Write(Phase.IDENTIFY, f"log in as the pending publisher, which creates {first}", index.check_login)
 
 
 def plan(shipment: Shipment) -> list[Write]:
@@ -182,15 +256,15 @@ def plan(shipment: Shipment) -> list[Write]:
     index = _Index(shipment)
     if not files:
         raise UsageError(f"no wheel or sdist is selected for {index.name}", "Widen `only`.")
-    if index.is_pypi and (local := [file.name for file in files if _identity(file)[1]]):
-        raise WheelyardError(
-            f"PyPI does not take local versions, such as that of {local[0]}",
-            'Build with `naming = "suffix"`, or send PyPI only the other files (--only sdist).',
-        )
+    if index.is_pypi:
+        pypi.check([shipment.folder / file.name for file in files])
     paths = [shipment.folder / file.name for file in files if not index.holds(file)]
     if not paths:
         return []
-    return [
-        Write(Phase.PREPARE, "check the metadata and credentials", functools.partial(index.check, paths)),
-        *(Write(Phase.ANNOUNCE, f"upload {p.name}", functools.partial(index.upload, p)) for p in paths),
-    ]
+    index.check_metadata(paths)
+    writes = [_plan_login(index)]
+    if index.trusts_the_job and shipment.destination.attestations:  # PyPI takes them from no other login
+        extras.require("pypi_attestations", "signing attestations")
+        writes.append(Write(Phase.IDENTIFY, "sign the attestations", functools.partial(index.attest, paths)))
+    writes += (Write(Phase.SUBMIT, f"upload {p.name}", functools.partial(index.upload, p)) for p in paths)
+    return writes

@@ -6,6 +6,7 @@ from __future__ import annotations
 import ipaddress
 import json
 import re
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,8 +102,7 @@ class RegistryRepository:
         with body.open("rb") as stream:
             return requests.request(method, url, data=stream, auth=auth, timeout=TIMEOUT_SECONDS, **options)
 
-    def _call(self, method: str, address: str, body: bytes | Path = b"", **options: Any) -> requests.Response:
-        """The reply is a success, or the 404 of a read."""
+    def _ask(self, method: str, address: str, body: bytes | Path = b"", **options: Any) -> requests.Response:
         url = urljoin(self._base, address)
         try:
             reply = self._send(method, url, body, **options)
@@ -111,15 +111,31 @@ class RegistryRepository:
                 reply = self._send(method, url, body, **options)
         except requests.RequestException as error:
             raise unreachable(self._host, error) from error
+        return reply
+
+    def _call(self, method: str, address: str, body: bytes | Path = b"", **options: Any) -> requests.Response:
+        """The reply is a success, or the 404 of a read."""
+        reply = self._ask(method, address, body, **options)
         if reply.ok or (reply.status_code == 404 and method in ("GET", "HEAD")):
             return reply
+        raise self._refusal(reply)
+
+    def _refusal(self, reply: requests.Response) -> WheelyardError:
         denied = reply.status_code in (401, 403)
-        raise WheelyardError(
+        return WheelyardError(
             f"{self.name} answered {reply.status_code}: {without_secrets(reply.text or reply.reason)}",
             f"Run `docker login {self._host}` as someone who may push there."
             if denied
             else "Run the same command again; it goes on where it stopped.",
         )
+
+    def check_may_push(self) -> None:
+        """Adds nothing to an upload that does not exist. A registry looks at the login first."""
+        if self._auth is None and not registries.stored_login(self._host):
+            return  # it has asked for no login, and there is none to check
+        reply = self._ask("PATCH", f"blobs/uploads/{uuid.uuid4()}")
+        if reply.status_code in (401, 403):
+            raise self._refusal(reply)
 
     def manifest(self, reference: str) -> Stored | None:
         reply = self._call("GET", f"manifests/{reference}", headers={"Accept": ", ".join(_MANIFEST_TYPES)})

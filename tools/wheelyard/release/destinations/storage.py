@@ -70,6 +70,25 @@ class Storage:
                 "Check that the bucket exists, and the credentials and network; then run the command again.",
             ) from error
 
+    def check_writable(self) -> None:
+        """As far as can be told without a write. Of a bucket, that is only that it is there."""
+        if self._is_local:
+            root = Path(self._root)
+            nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
+            if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+                raise UnusableEnvironment(
+                    f"cannot write to {self.url}: {nearest} is not a folder that can be written",
+                    "Fix its permissions, or name another.",
+                )
+        elif self._protocols & _OBJECT_STORES:
+            bucket = self._root.partition("/")[0]
+            with self._explained(""):
+                found = self._files.exists(bucket)
+            if not found:
+                raise UnusableEnvironment(
+                    f"cannot find the bucket of {self.url}", "Check that it exists, and the credentials."
+                )
+
     def read(self, name: str) -> bytes | None:
         with self._explained(name), contextlib.suppress(FileNotFoundError):
             return bytes(self._files.cat_file(self._path(name)))

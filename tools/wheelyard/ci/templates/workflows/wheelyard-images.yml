@@ -1,13 +1,13 @@
 # Pushes the toolchain and test images to the `registry` of the settings, so that runs pull them.
 # With no registry it only proves that they still build.
-name: Images
+name: wheelyard images
 
 on:
   schedule:
     - cron: "41 3 * * 1"
   push:
     branches: [main]
-    paths: [docker/**, wheelyard.lock, wheelyard.toml, pyproject.toml]
+    paths: [IMAGE_INPUTS]
   workflow_dispatch:
     inputs:
       with:
@@ -17,7 +17,7 @@ on:
 permissions: {}
 
 concurrency:
-  group: images
+  group: wheelyard-images
   cancel-in-progress: false
 
 jobs:
@@ -34,9 +34,9 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: ./.github/actions/setup
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
       - id: plan
-        run: tools/nox -s ci -- plan --with "$WITH"
+        run: nox -s ci -- plan --with "$WITH"
         env:
           WITH: ${{ inputs.with }}
 
@@ -56,14 +56,14 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: ./.github/actions/setup
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
         with:
           registry: ${{ needs.plan.outputs.registry }}
           registry-username: ${{ vars.REGISTRY_USERNAME }}
           registry-password: ${{ secrets.REGISTRY_PASSWORD }}
       - if: matrix.free-disk != ''
-        run: tools/nox -s ci -- prepare --free-disk
-      - run: tools/nox -s image -- --with "$WITH" --out "$RUNNER_TEMP/images" ${REGISTRY:+--push}
+        run: nox -s ci -- prepare --free-disk
+      - run: nox -s image -- --with "$WITH" --out "$RUNNER_TEMP/images" ${REGISTRY:+--push}
         env:
           REGISTRY: ${{ needs.plan.outputs.registry }}
           WITH: ${{ matrix.with }}

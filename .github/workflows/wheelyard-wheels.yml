@@ -1,5 +1,5 @@
-# Checks style, builds each wheel once, tests it in shards and merges the results. The other workflows call it.
-name: Wheels
+# Builds each wheel once, tests it in shards and merges the results. The other workflows call it.
+name: wheelyard wheels
 
 on:
   workflow_call:
@@ -29,32 +29,13 @@ on:
 
 permissions: {}
 
-env:
-  # nox would leave a __pycache__ beside noxfile.py, and a dirty tree cannot be released.
-  PYTHONDONTWRITEBYTECODE: "1"
-
 jobs:
-  style:
-    name: Style
-    runs-on: ubuntu-latest
-    timeout-minutes: 20
-    permissions:
-      contents: read
-    steps:
-      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
-        with:
-          persist-credentials: false
-      - uses: ./.github/actions/setup
-      - run: nox -s style -- --all
-
-  # <sessions>
   sessions:
     name: nox -s ${{ matrix.session }}
-    needs: style
     strategy:
       fail-fast: false
       matrix:
-        session: [SESSIONS]
+        session: [lint, tests]
     runs-on: ubuntu-latest
     timeout-minutes: 60
     permissions:
@@ -65,15 +46,13 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
           submodules: recursive
-      - uses: ./.github/actions/setup
-      - run: nox -s "$SESSION"
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
+      - run: tools/nox -s "$SESSION"
         env:
           SESSION: ${{ matrix.session }}
 
-  # </sessions>
   plan:
     name: Plan
-    needs: style
     runs-on: ubuntu-latest
     timeout-minutes: 10
     permissions:
@@ -84,6 +63,7 @@ jobs:
       targets: ${{ steps.plan.outputs.targets }}
       with: ${{ steps.plan.outputs.with }}
       date: ${{ steps.plan.outputs.date }}
+      lfs: ${{ steps.plan.outputs.lfs }}
       registry: ${{ steps.plan.outputs.registry }}
       publishes: ${{ steps.plan.outputs.publishes }}
       publish-registry: ${{ steps.plan.outputs.publish-registry }}
@@ -92,7 +72,7 @@ jobs:
         with:
           persist-credentials: false
           submodules: recursive
-      - uses: ./.github/actions/setup
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
       # Restored once and handed on, because shards that read different timings would divide the tests differently.
       - if: ${{ !startsWith(inputs.with, 'release,') }}
         uses: actions/cache/restore@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
@@ -101,7 +81,7 @@ jobs:
           key: wheelyard-timings-${{ github.run_id }}-${{ github.run_attempt }}
           restore-keys: wheelyard-timings-
       - id: plan
-        run: nox -s ci -- plan --with "$WITH" --timings "$RUNNER_TEMP/merged/timings.json"
+        run: tools/nox -s ci -- plan --with "$WITH" --timings "$RUNNER_TEMP/merged/timings.json"
         env:
           WITH: ${{ inputs.with }}
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
@@ -127,13 +107,14 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 0 # for a version that comes from the tags
+          lfs: ${{ needs.plan.outputs.lfs != '' }}
           persist-credentials: false
           submodules: recursive
-      - uses: ./.github/actions/setup
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
         with:
           registry: ${{ needs.plan.outputs.registry }}
       - id: prepare
-        run: nox -s ci -- prepare ${FREE_DISK:+--free-disk}
+        run: tools/nox -s ci -- prepare ${FREE_DISK:+--free-disk}
         env:
           FREE_DISK: ${{ matrix.free-disk }}
       - if: matrix.ccache != ''
@@ -142,7 +123,7 @@ jobs:
           path: ${{ steps.prepare.outputs.ccache }}
           key: wheelyard-ccache-${{ matrix.ccache }}@${{ github.sha }}
           restore-keys: wheelyard-ccache-${{ matrix.ccache }}@
-      - run: nox -s build -- --with "$WITH" --out "$RUNNER_TEMP/jobs/build-$NAME"
+      - run: tools/nox -s build -- --with "$WITH" --out "$RUNNER_TEMP/jobs/build-$NAME"
         env:
           NAME: ${{ matrix.name }}
           WITH: ${{ matrix.with }}
@@ -153,6 +134,7 @@ jobs:
         with:
           name: job-build-${{ matrix.name }}
           path: ${{ runner.temp }}/jobs
+          include-hidden-files: true # a wheel's files may lie in a folder such as `.libs`
           overwrite: true
           retention-days: 7
 
@@ -173,13 +155,14 @@ jobs:
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
+          lfs: ${{ needs.plan.outputs.lfs != '' }}
           persist-credentials: false
           submodules: recursive
-      - uses: ./.github/actions/setup
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
         with:
           registry: ${{ needs.plan.outputs.registry }}
       - if: matrix.free-disk != ''
-        run: nox -s ci -- prepare --free-disk
+        run: tools/nox -s ci -- prepare --free-disk
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: job-build-${{ matrix.build }}
@@ -189,7 +172,7 @@ jobs:
           name: timings
           path: ${{ runner.temp }}
       - run: >-
-          nox -s test -- --with "$WITH" --from "$RUNNER_TEMP/built/build-$BUILD" --shard "$SHARD"
+          tools/nox -s test -- --with "$WITH" --from "$RUNNER_TEMP/built/build-$BUILD" --shard "$SHARD"
           --timings "$RUNNER_TEMP/timings.json" --out "$RUNNER_TEMP/jobs/test-$NAME"
         env:
           BUILD: ${{ matrix.build }}
@@ -206,6 +189,7 @@ jobs:
             ${{ runner.temp }}/jobs
             !${{ runner.temp }}/jobs/**/*.whl
             !${{ runner.temp }}/jobs/*/*/artifacts/**
+          include-hidden-files: true
           overwrite: true
           retention-days: 7
 
@@ -221,13 +205,13 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: ./.github/actions/setup
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: job-*
           merge-multiple: true
           path: ${{ runner.temp }}/jobs
-      - run: nox -s merge -- "$RUNNER_TEMP/jobs" --expect "$TARGETS" --out "$RUNNER_TEMP/merged"
+      - run: tools/nox -s merge -- "$RUNNER_TEMP/jobs" --expect "$TARGETS" --out "$RUNNER_TEMP/merged"
         env:
           TARGETS: ${{ needs.plan.outputs.targets }}
       - uses: actions/cache/save@55cc8345863c7cc4c66a329aec7e433d2d1c52a9 # v6.1.0
@@ -239,10 +223,11 @@ jobs:
         with:
           name: wheels-and-reports
           path: ${{ runner.temp }}/merged
+          include-hidden-files: true
           overwrite: true
       - if: inputs.stage && needs.plan.outputs.publishes != ''
         run: >-
-          nox -s release -- stage "$RUNNER_TEMP/merged" --with "$WITH" --tag "$TAG" --out "$RUNNER_TEMP/release"
+          tools/nox -s release -- stage "$RUNNER_TEMP/merged" --with "$WITH" --tag "$TAG" --out "$RUNNER_TEMP/release"
         env:
           TAG: ${{ github.ref_type == 'tag' && github.ref_name || '' }}
           WITH: ${{ needs.plan.outputs.with }}
@@ -257,7 +242,7 @@ jobs:
   # Make this the one required check. GitHub counts a skipped check as passed, so it always runs.
   gate:
     name: Gate
-    needs: [style, plan, build, test, merge]
+    needs: [sessions, plan, build, test, merge]
     if: always()
     runs-on: ubuntu-latest
     timeout-minutes: 10
@@ -267,7 +252,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: ./.github/actions/setup
-      - run: nox -s ci -- gate style plan build test merge
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
+      - run: tools/nox -s ci -- gate sessions plan build test merge
         env:
           NEEDS: ${{ toJSON(needs) }}

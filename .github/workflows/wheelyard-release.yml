@@ -1,4 +1,4 @@
-name: Release
+name: wheelyard release
 
 on:
   push:
@@ -12,15 +12,15 @@ on:
 
 permissions: {}
 
-# Two publishes at once could lose each other's entries in a bucket's index.
+# One group for each tag: a group keeps one waiting run, and cancels it when another arrives.
 concurrency:
-  group: release
+  group: wheelyard-release-${{ github.ref }}
   cancel-in-progress: false
 
 jobs:
   wheels:
     name: Wheels
-    uses: ./.github/workflows/wheels.yml
+    uses: ./.github/workflows/wheelyard-wheels.yml # zizmor: ignore[self-repository]
     with:
       with: release,${{ inputs.with }}
       stage: true
@@ -32,6 +32,7 @@ jobs:
   publish:
     name: Publish
     needs: wheels
+    if: needs.wheels.outputs.publishes != ''
     runs-on: ubuntu-latest
     timeout-minutes: 120
     environment: release
@@ -46,7 +47,7 @@ jobs:
         with:
           fetch-depth: 0 # the notes come from the history
           persist-credentials: false
-      - uses: ./.github/actions/setup
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
         with:
           registry: ${{ needs.wheels.outputs.publish-registry }}
           registry-username: ${{ vars.REGISTRY_USERNAME }}
@@ -61,13 +62,17 @@ jobs:
         uses: actions/attest@1e69f48acb82d1966a394da916b4c1698aa569d6 # v4.2.2
         with:
           subject-checksums: ${{ runner.temp }}/release/SHA256SUMS
-      - uses: ./.github/actions/publish
+      # The project's own way in to a cloud, if it has written one.
+      - if: hashFiles('.github/wheelyard/login/action.yml') != ''
+        uses: ./.github/wheelyard/login # zizmor: ignore[self-repository]
+      - uses: ./.github/wheelyard/publish # zizmor: ignore[self-repository]
         with:
           with: ${{ needs.wheels.outputs.with }}
           images: ${{ needs.wheels.outputs.publish-registry }}
           dry-run: ${{ github.ref_type != 'tag' && 'yes' || '' }}
         env:
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD }}
-          TWINE_USERNAME: ${{ vars.TWINE_USERNAME }}
+          # A secret that is not set is empty, and must not hide what a login has exported.
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
+          TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD || env.TWINE_PASSWORD }}
+          TWINE_USERNAME: ${{ vars.TWINE_USERNAME || env.TWINE_USERNAME }}

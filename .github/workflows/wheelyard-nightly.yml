@@ -1,4 +1,4 @@
-name: Nightly
+name: wheelyard nightly
 
 on:
   schedule:
@@ -12,17 +12,16 @@ on:
 permissions: {}
 
 concurrency:
-  group: nightly
+  group: wheelyard-nightly
   cancel-in-progress: false
 
 jobs:
-  # <nightly-sessions>
   sessions:
     name: nox -s ${{ matrix.session }}
     strategy:
       fail-fast: false
       matrix:
-        session: [SESSIONS]
+        session: [slow, lowest, coverage]
     runs-on: ubuntu-latest
     timeout-minutes: 240
     permissions:
@@ -33,16 +32,15 @@ jobs:
           fetch-depth: 0
           persist-credentials: false
           submodules: recursive
-      - uses: ./.github/actions/setup
-      - run: nox -s ci -- prepare --free-disk
-      - run: nox -s "$SESSION"
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
+      - run: tools/nox -s ci -- prepare --free-disk
+      - run: tools/nox -s "$SESSION"
         env:
           SESSION: ${{ matrix.session }}
 
-  # </nightly-sessions>
   wheels:
     name: Wheels
-    uses: ./.github/workflows/wheels.yml
+    uses: ./.github/workflows/wheelyard-wheels.yml # zizmor: ignore[self-repository]
     with:
       with: nightly,${{ inputs.with }}
       stage: true
@@ -68,7 +66,7 @@ jobs:
         with:
           fetch-depth: 0 # the notes come from the history
           persist-credentials: false
-      - uses: ./.github/actions/setup
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
         with:
           registry: ${{ needs.wheels.outputs.publish-registry }}
           registry-username: ${{ vars.REGISTRY_USERNAME }}
@@ -77,12 +75,16 @@ jobs:
         with:
           name: release
           path: ${{ runner.temp }}/release
-      - uses: ./.github/actions/publish
+      # The project's own way in to a cloud, if it has written one.
+      - if: hashFiles('.github/wheelyard/login/action.yml') != ''
+        uses: ./.github/wheelyard/login # zizmor: ignore[self-repository]
+      - uses: ./.github/wheelyard/publish # zizmor: ignore[self-repository]
         with:
           with: ${{ needs.wheels.outputs.with }}
           images: ${{ needs.wheels.outputs.publish-registry }}
         env:
-          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
-          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
-          TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD }}
-          TWINE_USERNAME: ${{ vars.TWINE_USERNAME }}
+          # A secret that is not set is empty, and must not hide what a login has exported.
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
+          TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD || env.TWINE_PASSWORD }}
+          TWINE_USERNAME: ${{ vars.TWINE_USERNAME || env.TWINE_USERNAME }}

@@ -1,4 +1,4 @@
-name: Stale
+name: wheelyard stale
 
 on:
   schedule:
@@ -14,7 +14,7 @@ permissions: {}
 
 # Two runs at once could each post the same warning.
 concurrency:
-  group: stale
+  group: wheelyard-stale
   cancel-in-progress: false
 
 jobs:
@@ -30,10 +30,7 @@ jobs:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      # <install>
-      - uses: ./.github/actions/setup
-      # </install>
-      - run: nox -s stale -- ${DRY_RUN:+--dry-run}
+      - run: tools/nox -s stale -- ${DRY_RUN:+--dry-run}
         env:
           DRY_RUN: ${{ inputs.dry-run && 'yes' || '' }}
           GITHUB_TOKEN: ${{ github.token }}

@@ -1,0 +1,164 @@
+"""PyPI's own rules, and trusted publishing, against a stand-in on loopback."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from github_releases_server import TOKEN, GitHub
+from pypi_server import API_TOKEN, PyPI
+from release_samples import release, snapshot, staged, write_output, write_target
+from release_servers import serving
+from wheelyard.github import client
+
+TO_PYPI = 'release.destination.main.url = "pypi"\n'
+BROKEN_TEXT = "\nTitle\n==\n\n.. nosuchdirective::\n"
+# Sigstore cannot be reached from a test, so this takes the place of the program that signs.
+SIGNER = """
+import hashlib, json, pathlib, sys
+assert sys.argv[1] == "sign"
+for path in map(pathlib.Path, sys.argv[2:]):
+    signed = {"name": path.name, "sha256": hashlib.sha256(path.read_bytes()).hexdigest()}
+    pathlib.Path(f"{path}.publish.attestation").write_text(json.dumps(signed))
+"""
+
+
+@pytest.fixture(autouse=True)
+def pypi(tmp_path, monkeypatch):
+    server = PyPI()
+    server.authority.cert_pem.write_to_path(tmp_path / "authority.pem")
+    with serving(server) as address:
+        for name in ("https_proxy", "HTTPS_PROXY"):
+            monkeypatch.setenv(name, address)
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.setenv(name, "127.0.0.1")
+        monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(tmp_path / "authority.pem"))
+        monkeypatch.setenv("HOME", str(tmp_path))
+        server.address = address
+        yield server
+
+
+@pytest.fixture
+def job(pypi, monkeypatch):
+    """A job that has `id-token: write`, and an empty variable for the password that it lacks."""
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_URL", f"{pypi.address}/job-token?version=1")
+    monkeypatch.setenv("ACTIONS_ID_TOKEN_REQUEST_TOKEN", "of-the-runner")
+    monkeypatch.setenv("TWINE_PASSWORD", "")
+
+
+@pytest.fixture
+def signer(tmp_path, monkeypatch):
+    (tmp_path / "programs").mkdir()
+    (tmp_path / "programs/pypi_attestations.py").write_text(SIGNER)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "programs"))
+
+
+def plain_release(tmp_path):
+    return staged(tmp_path, variants=["cpu"], label=False)
+
+
+def output(tmp_path, **wheel):
+    return write_output(tmp_path / "out", [write_target(tmp_path / "out", "cpu", label=False, wheel=wheel)])
+
+
+def stage(out):
+    return release("stage", out, "--with", "py311", "--out", out.parent / "release")
+
+
+@pytest.mark.parametrize(
+    ("metadata", "message"),
+    [
+        (BROKEN_TEXT, "does not render as reStructuredText (line "),
+        (f"Description-Content-Type: text/x-rst; charset=UTF-8\n{BROKEN_TEXT}", "does not render"),
+        ("Requires-Dist: theme @ git+https://me:s3cret@example.invalid/t ; extra == 'docs'\n", "direct URL"),
+        ("Classifier: Topic :: Wheels\n", "`Topic :: Wheels` is not a classifier"),
+        ("Classifier: Private :: Do Not Upload\n", "is not a classifier"),
+        ("Classifier: Natural Language :: Ukranian\n", "is deprecated"),
+        (f"Summary: {'long ' * 120}\n", "over 512 characters"),
+        (f"Project-URL: {'x' * 33}, https://example.com\n", "over 32 characters"),
+        ("Home-page: example.com\n", "not an http or https address"),
+        ("Description-Content-Type: text/html\n", "Invalid distribution metadata"),
+    ],
+)
+def test_what_pypi_always_refuses_is_found_before_any_write(tmp_path, capsys, metadata, message):
+    out, folder = output(tmp_path, metadata=metadata), tmp_path / "release"
+    Path("wheelyard.toml").write_text(TO_PYPI)
+    assert stage(out) == 1 and not folder.exists()
+    assert message in (printed := capsys.readouterr().err) and "s3cret" not in printed
+
+    Path("wheelyard.toml").unlink()
+    assert stage(out) == 0
+    assert "warning: PyPI would refuse" in capsys.readouterr().err
+    assert release("publish", folder, "--to", "site", "--to", "pypi") == 1
+    assert message in capsys.readouterr().err and not Path("site").exists()
+
+
+def test_only_what_is_bound_for_pypi_must_keep_its_rules(tmp_path, capsys):
+    Path("wheelyard.toml").write_text(TO_PYPI)
+    sound = f"Classifier: Typing :: Typed\nDescription-Content-Type: text/markdown\n{BROKEN_TEXT}"
+    assert stage(output(tmp_path, metadata=sound)) == 0 and not capsys.readouterr().err
+    out = output(tmp_path, version="1.0+cpu", tag="py3-none-linux_x86_64")
+    assert stage(out) == 1
+    assert "local versions" in (printed := capsys.readouterr().err) and "tag linux_x86_64" in printed
+    for other in ('{ url = "pypi", only = ["sdist"] }', '{ url = "https://index.invalid/" }'):
+        Path("wheelyard.toml").write_text(f"release.destination.main = {other}")
+        assert stage(out) == 0
+
+
+@pytest.mark.usefixtures("job", "signer")
+def test_a_pending_publisher_uploads_each_file_with_its_attestation(tmp_path, pypi):
+    pypi.pending, folder = "tiny", plain_release(tmp_path)
+    before = snapshot(folder)
+    assert release("publish", folder, "--to", "pypi", "--dry-run") == 0
+    assert not pypi.projects
+    assert release("publish", folder, "--to", "pypi") == 0
+    assert set(pypi.uploads) == {"tiny-1.0-py3-none-any.whl", "tiny-1.0.tar.gz"}
+    for name, form in pypi.uploads.items():
+        signed = {"name": name, "sha256": hashlib.sha256(form["content"]).hexdigest()}
+        assert json.loads(form["attestations"]) == [signed]
+    assert snapshot(folder) == before
+
+
+@pytest.mark.usefixtures("job")
+def test_files_that_cannot_be_signed_go_nowhere_unless_signing_is_off(tmp_path, pypi, capsys):
+    """The real program runs, and finds that the job's token is no identity."""
+    pypi.projects["tiny"], folder = {}, plain_release(tmp_path)
+    assert release("publish", folder, "--to", "site", "--to", "pypi") == 3
+    assert "Failed to detect identity" in capsys.readouterr().err
+    assert not pypi.uploads and not Path("site").exists()
+    Path("wheelyard.toml").write_text(f"{TO_PYPI}release.destination.main.attestations = false")
+    assert release("publish", folder) == 0
+    assert len(pypi.uploads) == 2 and not any("attestations" in form for form in pypi.uploads.values())
+
+
+@pytest.mark.usefixtures("job", "signer")
+def test_several_new_projects_need_a_token_and_are_told_so_beforehand(tmp_path, pypi, monkeypatch, capsys):
+    out = tmp_path / "out"
+    names = {variant: {"name": f"tiny-{variant}"} for variant in ("cpu", "cuda12")}
+    write_output(out, [write_target(out, v, label=False, wheel=wheel) for v, wheel in names.items()])
+    assert stage(out) == 0
+    pypi.pending = "tiny-cpu"
+    assert release("publish", tmp_path / "release", "--to", "pypi") == 1
+    assert "tiny, tiny-cpu, tiny-cuda12 are all new" in capsys.readouterr().err and not pypi.projects
+    monkeypatch.setenv("TWINE_PASSWORD", API_TOKEN)
+    assert release("publish", tmp_path / "release", "--to", "pypi") == 0
+    assert sorted(pypi.projects) == ["tiny", "tiny-cpu", "tiny-cuda12"]
+
+
+def test_a_github_release_becomes_public_only_after_the_indexes(tmp_path, pypi, monkeypatch, capsys):
+    hub = GitHub()
+    monkeypatch.setenv("TWINE_PASSWORD", API_TOKEN)
+    monkeypatch.setenv("GITHUB_TOKEN", TOKEN)
+    monkeypatch.setattr(client, "SECONDS_BETWEEN_WRITES", 0)
+    words = ["publish", plain_release(tmp_path), "--to", "github://acme/tiny", "--to", "pypi", "--to", "site"]
+    with serving(hub) as address:
+        monkeypatch.setenv("GITHUB_API_URL", address)
+        pypi.refusal = "File too large. Limit for project 'tiny' is 100 MB."
+        assert release(*words) == 1
+        assert pypi.refusal in capsys.readouterr().err and hub.releases and not hub.published()
+        pypi.refusal = None
+        assert release(*words) == 0
+    printed = capsys.readouterr().out
+    assert printed.index("site: index simple/cpu/") < printed.index("publish v1.0") and hub.published()

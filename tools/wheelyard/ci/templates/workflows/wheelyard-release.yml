@@ -1,0 +1,78 @@
+name: wheelyard release
+
+on:
+  push:
+    tags: [TAGS]
+  # Started on a branch, it is a dry run.
+  workflow_dispatch:
+    inputs:
+      with:
+        description: Targets and further profiles, such as py312,cuda12
+        type: string
+
+permissions: {}
+
+# One group for each tag: a group keeps one waiting run, and cancels it when another arrives.
+concurrency:
+  group: wheelyard-release-${{ github.ref }}
+  cancel-in-progress: false
+
+jobs:
+  wheels:
+    name: Wheels
+    uses: ./.github/workflows/wheelyard-wheels.yml # zizmor: ignore[self-repository]
+    with:
+      with: release,${{ inputs.with }}
+      stage: true
+    permissions:
+      contents: read
+      packages: read # prebuilt images
+
+  # PyPI cannot trust a reusable workflow as a publisher, so this job stands here.
+  publish:
+    name: Publish
+    needs: wheels
+    if: needs.wheels.outputs.publishes != ''
+    runs-on: ubuntu-latest
+    timeout-minutes: 120
+    environment: release
+    permissions:
+      artifact-metadata: write # the record of an attestation
+      attestations: write # signed provenance
+      contents: write # the GitHub release
+      id-token: write # trusted publishing and signing
+      packages: write # images
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          fetch-depth: 0 # the notes come from the history
+          persist-credentials: false
+      - uses: ./.github/wheelyard/setup # zizmor: ignore[self-repository]
+        with:
+          registry: ${{ needs.wheels.outputs.publish-registry }}
+          registry-username: ${{ vars.REGISTRY_USERNAME }}
+          registry-password: ${{ secrets.REGISTRY_PASSWORD }}
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
+        with:
+          name: release
+          path: ${{ runner.temp }}/release
+      - run: nox -s release -- verify "$RUNNER_TEMP/release"
+      # GitHub attests private repositories only on its Enterprise plan.
+      - if: github.ref_type == 'tag' && !github.event.repository.private
+        uses: actions/attest@1e69f48acb82d1966a394da916b4c1698aa569d6 # v4.2.2
+        with:
+          subject-checksums: ${{ runner.temp }}/release/SHA256SUMS
+      # The project's own way in to a cloud, if it has written one.
+      - if: hashFiles('.github/wheelyard/login/action.yml') != ''
+        uses: ./.github/wheelyard/login # zizmor: ignore[self-repository]
+      - uses: ./.github/wheelyard/publish # zizmor: ignore[self-repository]
+        with:
+          with: ${{ needs.wheels.outputs.with }}
+          images: ${{ needs.wheels.outputs.publish-registry }}
+          dry-run: ${{ github.ref_type != 'tag' && 'yes' || '' }}
+        env:
+          # A secret that is not set is empty, and must not hide what a login has exported.
+          AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID || env.AWS_ACCESS_KEY_ID }}
+          AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY || env.AWS_SECRET_ACCESS_KEY }}
+          TWINE_PASSWORD: ${{ secrets.TWINE_PASSWORD || env.TWINE_PASSWORD }}
+          TWINE_USERNAME: ${{ vars.TWINE_USERNAME || env.TWINE_USERNAME }}

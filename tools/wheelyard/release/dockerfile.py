@@ -1,0 +1,190 @@
+"""A toolchain as a Dockerfile, for people who scan, extend or rebuild images. wheelyard itself builds none.
+
+`wheelyard image --dockerfile` writes a target's, and `python -m wheelyard.release.dockerfile docker` those of
+the built-in toolchains. Each needs no context and no BuildKit, and mirrors `engines/docker/layers.py`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+import shlex
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from wheelyard.base.errors import UsageError
+from wheelyard.base.files import write_atomically
+from wheelyard.base.places import cache_folder, definitions_folder
+from wheelyard.config.layers import layer_setting
+from wheelyard.config.load import load_project
+from wheelyard.engines.docker.layers import DEFAULT_BASE, PREFIXES, definition
+from wheelyard.plan.targets import Target, select_targets
+from wheelyard.toolchains.definitions import expand, search_path
+from wheelyard.toolchains.lock import LockedEnvironment
+from wheelyard.toolchains.lockbook import LockBook, LockedImage
+
+BUILT_IN_PYTHON = "py313"
+RATTLER = "py-rattler>=0.30,<0.31"  # the installer that wheelyard uses, at the same releases
+_FIRST_LINE = "# The toolchain of {name}, written by wheelyard from its definition and its lock."
+
+_INSTALLER = """\
+import asyncio, os, shutil, sys
+import rattler
+prefix, *packages = sys.argv[1:]
+alias = os.environ.get("CONDA_CHANNEL_ALIAS")
+config = rattler.ChannelConfig(alias.rstrip("/") + "/") if alias else rattler.ChannelConfig()
+records = []
+for package in packages:
+    path, sha256 = package.split("#")
+    channel, subdir, file = path.split("/")
+    name, version, build = file.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
+    build, sha256 = rattler.BuildString(build), bytes.fromhex(sha256)
+    base = rattler.Channel(channel, config).base_url.rstrip("/")
+    record = rattler.PackageRecord(name, version, build, 0, subdir, sha256=sha256)
+    records.append(rattler.RepoDataRecord(record, file, f"{base}/{subdir}/{file}", base))
+client = rattler.Client.default_client()
+asyncio.run(rattler.install(records, prefix, client=client, show_progress=False))
+shutil.rmtree(f"{prefix}/conda-meta")"""
+
+_HEAD = """\
+{first_line}
+#   docker build --tag toolchain - <THIS_FILE
+ARG BASE={base}
+ARG DEBIAN={debian}
+
+# The packages are fetched in a stage of their own, so that no installer, mirror or certificate stays behind.
+FROM ${{DEBIAN}} AS fetch
+# For a private network: its certificate authorities, as PEM text, and its mirrors.
+ARG EXTRA_CERTIFICATES
+ARG CONDA_CHANNEL_ALIAS
+ARG PIP_INDEX_URL
+ARG SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
+RUN apt-get update \\
+    && apt-get install --yes --no-install-recommends ca-certificates python3-pip \\
+    && printenv EXTRA_CERTIFICATES | tee -a "$SSL_CERT_FILE" >/dev/null \\
+    && pip install --break-system-packages --cert "$SSL_CERT_FILE" "{rattler}"
+# /install.py PREFIX CHANNEL/SUBDIR/FILE#SHA256... installs exactly those files, and solves nothing.
+"""
+
+
+def _continued(first: str, rest: Sequence[str]) -> str:
+    return " \\\n    ".join((first, *rest))
+
+
+def _fetch_prefix(name: str, environment: LockedEnvironment) -> str:
+    packages = (f"{each.channel}/{each.file}#{each.sha256}" for each in environment.packages)
+    words = [word if re.fullmatch(r"[\w./#+-]+", word) else shlex.quote(word) for word in packages]
+    specs = " ".join(", ".join(environment.specs).split())
+    return f"# {specs}\n" + _continued(f"RUN python3 /install.py {PREFIXES}/{name}", words)
+
+
+def _fetch_stage(locked: LockedImage) -> Iterator[str]:
+    for name, environment in locked.prefixes.items():
+        yield _fetch_prefix(name, environment)
+    left_out = [line for line in definition("left-out.txt").splitlines() if not line.startswith("#")]
+    removal = _continued("RUN rm -rf", [f"{PREFIXES}/*/{pattern}" for pattern in left_out])
+    yield f"# No build needs these.\n{removal}"
+
+
+def _install_system_packages(names: Sequence[str], *, is_debian: bool) -> str:
+    listed = shlex.join(names)
+    apt = [
+        "apt-get update",
+        f"&& DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends {listed}",
+        "&& rm -rf /var/lib/apt/lists/*",
+    ]
+    if is_debian:
+        return _continued(f"RUN {apt[0]}", apt[1:])
+    other = "manager=$(command -v dnf || command -v microdnf || command -v yum)"
+    install = f'&& "$manager" install -y {listed} && "$manager" clean all;'
+    return _continued(
+        "RUN if command -v apt-get; then", [*apt[:-1], f"{apt[-1]};", f"else {other}", install, "fi"]
+    )
+
+
+def _text(value: str) -> str:
+    """For the inside of double quotes, where a Dockerfile would expand `$NAME`."""
+    if "\n" in value or "\r" in value:
+        raise UsageError(
+            "a Dockerfile cannot set a variable that holds a line break", "Take it out of `env`."
+        )
+    return re.sub(r'[\\"$]', r"\\\g<0>", value)
+
+
+def _final_stage(locked: LockedImage) -> Iterator[str]:
+    recipe = locked.recipe
+    lines = ["FROM ${BASE}"]
+    if recipe.base:
+        lines.append("USER 0")
+    for layer in recipe.layers:
+        if layer.system:
+            lines.append(_install_system_packages(layer.system, is_debian=recipe.base is None))
+        lines += (f"COPY --from=fetch {PREFIXES}/{name} {PREFIXES}/{name}" for name in layer.conda)
+    yield "\n".join(lines)
+
+    folders = {name: f"{PREFIXES}/{name}" for name in locked.prefixes}
+    env = {name: _text(expand(value, folders)) for name, value in recipe.env.items()}
+    path = search_path(list(folders.values()), env, "${PATH}")
+    env = {"LANG": "${LANG:-C.UTF-8}", **env, "PATH": path}
+    yield "\n".join(f'ENV {name}="{value}"' for name, value in env.items())
+    compile_all = (
+        "import compileall, sysconfig; compileall.compile_dir(sysconfig.get_path('stdlib'), quiet=2)"
+    )
+    yield (
+        "# The packages' own bytecode does not match the times of their sources.\n"
+        f'RUN python -I -c "{compile_all}"\nENTRYPOINT []\nCMD ["/bin/bash"]'
+    )
+
+
+def dockerfile(target: Target, root: Path) -> str:
+    """That of the image in which `target` is built. `root` is the project's, for its lock."""
+    recipe = target.build_image
+    if recipe.local_toolkit:
+        raise UsageError(
+            f"{target.id} is built with this machine's own toolkit, so it has no image", "Choose another."
+        )
+    locked = LockBook(root, cache_folder(), offline=target.settings.offline).lock(recipe)
+    head = _HEAD.format(
+        first_line=_FIRST_LINE.format(name=target.id),
+        base=recipe.base or DEFAULT_BASE,
+        debian=DEFAULT_BASE,
+        rattler=RATTLER,
+    )
+    installer = [*map(shlex.quote, _INSTALLER.splitlines()), ">/install.py"]
+    blocks = [
+        head + _continued(r"RUN printf '%s\n'", installer),
+        *_fetch_stage(locked),
+        *_final_stage(locked),
+    ]
+    return "\n\n".join(blocks) + "\n"
+
+
+def is_generated(text: str) -> bool:
+    return text.partition("\n")[0].rstrip().endswith(_FIRST_LINE.partition("{name}")[2])
+
+
+def built_in_dockerfiles() -> dict[str, str]:
+    """By file name, one for each built-in toolchain that has an image."""
+    folder = definitions_folder()
+    project = load_project(folder, environ={})
+    built_in = [layer for layer in project.base if layer.source == "built-in"]
+    project = dataclasses.replace(project, base=built_in, axes={})
+    toolchains = project.settings().toolchains
+    project.variants = {name: [layer_setting("built-in", ("toolchain",), name)] for name in toolchains}
+    return {
+        f"{name}.Dockerfile": dockerfile(select_targets(project, [BUILT_IN_PYTHON, name])[0], folder)
+        for name, toolchain in toolchains.items()
+        if not toolchain.local
+    }
+
+
+def write_built_in(folder: Path) -> list[Path]:
+    files = {folder / name: text for name, text in built_in_dockerfiles().items()}
+    for path, text in files.items():
+        write_atomically(path, text)
+    return list(files)
+
+
+if __name__ == "__main__":
+    write_built_in(Path(sys.argv[1]))
