@@ -239,10 +239,9 @@ def _selected_ids(project: Project, settings: Settings, selection: Selection) ->
                 f"the Pythons, variants and axes multiply to more than {MAX_TARGETS:,} targets",
                 "Select fewer with --with, or use fewer axes.",
             )
-        for platform, python, variant, *values in itertools.product(
-            platforms, pythons, variants, *axis_values
-        ):
-            ids.setdefault(TargetId(python, variant, tuple(values), platform), part)
+        combinations = itertools.product(platforms, pythons, variants, itertools.product(*axis_values))
+        for platform, python, variant, values in combinations:
+            ids.setdefault(TargetId(python, variant, values, platform), part)
     return ids
 
 
