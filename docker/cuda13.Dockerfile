@@ -16,7 +16,7 @@ RUN apt-get update \
     && pip install --break-system-packages --cert "$SSL_CERT_FILE" "py-rattler>=0.30,<0.31"
 # /install.py PREFIX CHANNEL/SUBDIR/FILE#SHA256... installs exactly those files, and solves nothing.
 RUN printf '%s\n' \
-    'import asyncio, os, shutil, sys' \
+    'import asyncio, json, os, pathlib, shutil, sys' \
     'import rattler' \
     'prefix, *packages = sys.argv[1:]' \
     'alias = os.environ.get("CONDA_CHANNEL_ALIAS")' \
@@ -32,6 +32,13 @@ RUN printf '%s\n' \
     '    records.append(rattler.RepoDataRecord(record, file, f"{base}/{subdir}/{file}", base))' \
     'client = rattler.Client.default_client()' \
     'asyncio.run(rattler.install(records, prefix, client=client, show_progress=False))' \
+    'for path in pathlib.Path(prefix).glob("conda-meta/*.json"):' \
+    '    record = json.loads(path.read_bytes())' \
+    '    libraries = [name for name in record["files"] if ".so" in name]' \
+    '    kept = pathlib.Path(prefix, "share/wheelyard-licences", record["name"])' \
+    '    if libraries and os.path.isdir(licences := record["extracted_package_dir"] + "/info/licenses"):' \
+    '        shutil.copytree(licences, kept)' \
+    '        pathlib.Path(f"{kept}.files").write_text("\n".join(libraries))' \
     'shutil.rmtree(f"{prefix}/conda-meta")' \
     >/install.py
 

@@ -5,8 +5,10 @@ py-rattler is imported where it is used, since a run that finds its images never
 
 from __future__ import annotations
 
+import json
 import os
 import re
+import shutil
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -16,6 +18,7 @@ from wheelyard.base.files import remove_tree
 from wheelyard.base.locks import install_once
 from wheelyard.base.places import cache_folder
 from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64, MACOS_AARCH64, MACOS_X86_64, Platform
+from wheelyard.inside.wheelyard_steps.jobs import LICENCES_FOLDER
 from wheelyard.toolchains.lock import LockedEnvironment, LockedPackage
 
 if TYPE_CHECKING:
@@ -131,6 +134,17 @@ def _record(package: LockedPackage) -> rattler.RepoDataRecord:
     return rattler.RepoDataRecord(record, file_name, f"{base.rstrip('/')}/{package.file}", base)
 
 
+def _keep_licences(folder: Path) -> None:
+    """A package's licence files are not installed with it, and a wheel that bundles its library needs them."""
+    for path in folder.glob("conda-meta/*.json"):
+        record = json.loads(path.read_bytes())
+        libraries = [name for name in record["files"] if ".so" in name]
+        licences = Path(record["extracted_package_dir"], "info/licenses")
+        if libraries and licences.is_dir():
+            shutil.copytree(licences, folder / LICENCES_FOLDER / record["name"])
+            (folder / LICENCES_FOLDER / f"{record['name']}.files").write_text("\n".join(libraries))
+
+
 def install(environment: LockedEnvironment, folder: Path, prefix: str | None = None) -> None:
     """Install into `folder`, checking every digest. `prefix` is where it will be used, if elsewhere."""
     import rattler
@@ -146,6 +160,7 @@ def install(environment: LockedEnvironment, folder: Path, prefix: str | None = N
             alternative_target_prefix=prefix,
         )
     )
+    _keep_licences(folder)
     # These records name the mirror and the cache folder, which must not reach an image.
     remove_tree(folder / "conda-meta")
 

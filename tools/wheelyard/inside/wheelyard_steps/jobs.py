@@ -25,6 +25,7 @@ DEVICES_FILE = "devices.json"
 OPENED_FILE = "opened-device"
 AFTERMATH_FILE = "aftermath.json"
 TOOLS_FOLDER = "tools"  # in a build for another machine: its requirements again, for this one
+LICENCES_FOLDER = "share/wheelyard-licences"  # in a prefix: a folder and a list of libraries for each package
 FOREIGN_MARK = "for-another-machine"  # in an environment
 
 
