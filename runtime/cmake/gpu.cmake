@@ -26,7 +26,7 @@ target_include_directories(felloe_gpu PRIVATE src)
 target_link_libraries(felloe_gpu PRIVATE ${CMAKE_DL_LIBS})
 target_compile_definitions(felloe_gpu PRIVATE FELLOE_${language})
 target_link_options(felloe_gpu PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/gpu/exports.map)
-if(language STREQUAL "CUDA")
+if(CMAKE_CUDA_COMPILER_ID STREQUAL "NVIDIA")
   target_compile_options(felloe_gpu PRIVATE --expt-relaxed-constexpr)
   if(CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12.9)
     # Or nvcc seeds its internal names at random, and the build is not reproducible.

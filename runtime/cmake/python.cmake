@@ -6,8 +6,9 @@ foreach(module _core _flow _files _transport)
   add_custom_command(
     OUTPUT ${module}.c
     COMMAND
-      ${Python_EXECUTABLE} -m cython -3 --no-c-in-traceback -X binding=False,auto_pickle=False
-      felloe/${module}.pyx -o ${PROJECT_BINARY_DIR}/${module}.c
+      ${Python_EXECUTABLE} -m cython -3 --no-c-in-traceback -X
+      binding=False,auto_pickle=False,freethreading_compatible=True felloe/${module}.pyx -o
+      ${PROJECT_BINARY_DIR}/${module}.c
     WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}/python
     DEPENDS ${package}/${module}.pyx ${declarations}
     DEPENDS_EXPLICIT_ONLY # or it would wait for libfelloe

@@ -13,13 +13,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import grpc
 import numpy as np
 import pytest
-import trustme
 
 import felloe
 from felloe import _wire, _worker, errors
+
+grpc = pytest.importorskip("grpc")
+trustme = pytest.importorskip("trustme")
 
 pytestmark = [
     pytest.mark.skipif(felloe.build_info()["backend"] != "cpu", reason="workers are the same in every build"),

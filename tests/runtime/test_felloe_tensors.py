@@ -2,6 +2,7 @@ import copy
 import gc
 import itertools
 import operator
+import os
 import pickle
 import re
 import weakref
@@ -324,6 +325,7 @@ def test_no_operands_or_attributes_crash_an_op():
     assert succeeded > 1000
 
 
+@pytest.mark.skipif("tsan" in os.environ.get("LD_PRELOAD", ""), reason="its shadow of 2 GB is too large")
 def test_sizes_past_two_to_the_31():
     rows, columns = 2**15 + 1, 2**16
     hit = felloe.logical_and(felloe.tensor(np.arange(rows) == rows - 1)[:, None], np.arange(columns) == 5)

@@ -154,7 +154,7 @@ cdef class Dispatcher:
                 if identities not in trace.variants:
                     trace.variants[identities] = self._trace(leaves, structure, dict(identities))
                 trace = trace.variants[identities]
-        elif not kwargs and len(inputs) == len(args) and all([type(each) is Tensor for each in args]):
+        elif HAS_GIL and not kwargs and all([type(each) is Tensor for each in args]):
             self.recent, self.recent_key = trace, tuple([key_of(each) for each in args])
         return trace.run(inputs, leaves)
 

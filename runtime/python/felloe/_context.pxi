@@ -23,8 +23,9 @@ cdef int check_signals(void* state) noexcept nogil:
 
 
 # Each thread's stack of entered contexts; the count spares the usual case a look at it.
+# Without the GIL it stays at 1, so every op looks, and none shares `quick_status`.
 cdef object entered = _local()
-cdef Py_ssize_t entered_count = 0
+cdef Py_ssize_t entered_count = 0 if HAS_GIL else 1
 
 
 cdef class Context:
@@ -65,13 +66,15 @@ cdef class Context:
     def __enter__(self):
         global entered_count
         entered.__dict__.setdefault("stack", []).append(self)
-        entered_count += 1
+        if HAS_GIL:
+            entered_count += 1
         return self
 
     def __exit__(self, *exception):
         global entered_count
         entered.stack.pop()
-        entered_count -= 1
+        if HAS_GIL:
+            entered_count -= 1
 
     def log_ops(self, bint enabled=True):
         """Starts or stops logging the name of each op that runs."""

@@ -3,6 +3,18 @@ from libc.stdint cimport int64_t
 from felloe cimport _capi as c
 
 
+cdef extern from *:
+    """
+    #ifdef Py_GIL_DISABLED
+    #define FL_HAS_GIL 0
+    #else
+    #define FL_HAS_GIL 1
+    #endif
+    """
+    # A few short cuts keep state that only the GIL guards, and are not taken without it.
+    const bint HAS_GIL "FL_HAS_GIL"
+
+
 cdef class Status:
     cdef c.FL_Status* handle
     cdef int check(self) except -1

@@ -80,9 +80,10 @@ cdef c.FL_Tensor* new_scalar(Op op, number, int beside) except NULL:
         if op.takes_any_integer and not fits(number, dtype):
             dtype = c.FL_INT64 if fits(number, c.FL_INT64) else c.FL_FLOAT64
     store(number, dtype, &element)
-    cdef c.FL_Tensor* scalar = c.FL_NewScalar(dtype, &element, quick_status.handle)
+    cdef Status status = quick_status if HAS_GIL else Status()
+    cdef c.FL_Tensor* scalar = c.FL_NewScalar(dtype, &element, status.handle)
     if scalar == NULL:
-        quick_status.check()
+        status.check()
     return scalar
 
 

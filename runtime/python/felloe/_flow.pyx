@@ -9,8 +9,8 @@ from libc.string cimport memcmp, memcpy
 
 from felloe cimport _capi as c
 from felloe._core cimport (
-    Context, Handles, Integers, Op, Operand, Status, Tensor, adopt, borrow_status, current, decode, encode,
-    handles_of, report, return_status, take_strings,
+    HAS_GIL, Context, Handles, Integers, Op, Operand, Status, Tensor, adopt, borrow_status, current, decode,
+    encode, handles_of, report, return_status, take_strings,
 )
 
 from types import MethodType

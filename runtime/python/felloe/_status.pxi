@@ -35,6 +35,8 @@ cdef Status spare_status = None
 
 cdef Status borrow_status():
     global spare_status
+    if not HAS_GIL:
+        return Status()
     cdef Status status = spare_status
     spare_status = None
     return Status() if status is None else status
@@ -44,7 +46,8 @@ cdef int return_status(Status status) except -1:
     """Raises the status's error, if it has one."""
     global spare_status
     status.check()
-    spare_status = status
+    if HAS_GIL:
+        spare_status = status
     return 0
 
 

@@ -44,6 +44,8 @@ bool spin_until(Condition condition) {
       if (condition()) return true;
 #ifdef __x86_64__
       __builtin_ia32_pause();
+#elif defined(__aarch64__)
+      asm volatile("yield");
 #endif
     }
   } while (std::chrono::steady_clock::now() < deadline);

@@ -22,11 +22,9 @@ constexpr int kDLPackDeviceType = 10;  // kDLROCM
 #define FL_SHUFFLE_XOR(word, lanes) __shfl_xor_sync(0xffffffffu, word, lanes)
 #define FL_GPU_BLAS(name) "cublas" #name
 #define FL_GPU_BLAS_V2(name) FL_GPU_BLAS(name) "_v2"
-#define FL_TEXT(number) #number
-#define FL_CUBLAS_FILE(major) "libcublas.so." FL_TEXT(major)
 using GpuProperties = cudaDeviceProp;
 constexpr cudaError_t kOutOfMemory = cudaErrorMemoryAllocation;
-constexpr const char* kDefaultBlas = FL_CUBLAS_FILE(__CUDACC_VER_MAJOR__);
+constexpr const char* kDefaultBlas = CUDART_VERSION >= 13000 ? "libcublas.so.13" : "libcublas.so.12";
 constexpr int kBlasAsItIs = 0, kBlasTransposed = 1;
 constexpr int kDLPackDeviceType = 2;  // kDLCUDA
 #endif
