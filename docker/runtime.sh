@@ -7,10 +7,11 @@ python=/opt/wheelyard/python
 . $step/network.sh
 
 # Half of conda-forge's Python is debugging data. This comes first, so that the wheel stays as it was tested.
+strip=$(find $step/binutils/bin -name '*-strip')
 find $python/bin $python/lib -type f \( -name 'python3.*[0-9t]' -o -name '*.so' -o -name '*.so.*' \) |
   while read -r file; do
     if [ "$(head -c 4 "$file" | tail -c 3)" = ELF ]; then
-      $step/binutils/bin/*-strip --strip-unneeded "$file"
+      "$strip" --strip-unneeded "$file"
     fi
   done
 # Without a compiler, nothing can use its headers or its linker.

@@ -44,3 +44,6 @@ jobs:
       packages: read # prebuilt images
     secrets:
       WHEELYARD_CCACHE_REMOTE: ${{ secrets.WHEELYARD_CCACHE_REMOTE }}
+      # Only a push gets the login that may write.
+      WHEELYARD_STORE_OPTIONS: >-
+        ${{ github.event_name == 'push' && secrets.WHEELYARD_STORE_WRITER || secrets.WHEELYARD_STORE_READER }}

@@ -41,7 +41,7 @@ _NESTING = {
 }
 _OWN_KERNEL_FILES = """
 mount --bind /proc/sys/net /proc/sys/net
-for place in /proc/sys/net $(grep -E '^cgroup2? ' /proc/mounts | cut -d ' ' -f 2); do
+for place in /proc/sys/net $(grep -E '^[^ ]+ [^ ]+ cgroup2? ' /proc/mounts | cut -d ' ' -f 2); do
   mount -o remount,bind,rw $place
 done
 """

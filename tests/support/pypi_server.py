@@ -10,7 +10,7 @@ import hashlib
 import http.server
 import json
 import ssl
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 import trustme
 import twine.repository
@@ -54,7 +54,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         path = urlsplit(self.path).path
         if path == "/job-token":
-            return self._reply(200, {"value": "e30.e30.e30"})
+            claims = json.dumps({"aud": parse_qs(urlsplit(self.path).query)["audience"][0]}).encode()
+            return self._reply(
+                200, {"value": f"e30.{base64.urlsafe_b64encode(claims).decode().rstrip('=')}.e30"}
+            )
         if path == "/_/oidc/audience":
             return self._reply(200, {"audience": "pypi"})
         files = self.server.projects.get(path.removeprefix("/simple/").strip("/"))

@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import os
 import re
+import shlex
 import subprocess
 import uuid
 from pathlib import Path
@@ -54,6 +55,9 @@ class Runner:
         self._volumes = [f"{shared}:{shared}"]
         self._volumes += [f"{path}:/host-network/{name}:ro" for name, path in network.files.items()]
         self._volumes += [f"{volume.folder}:{volume.folder}:ro" for volume in network.link_folders]
+        node = conda_program("node", "nodejs")  # act runs `hashFiles` with it
+        self._volumes.append(f"{node.parents[1]}:{node.parents[1]}:ro")
+        self._link_node = f"ln -s {node} /usr/local/bin/node"
         self._had_tool_cache = bool(client.volumes.list(filters={"name": "act-toolcache"}))
 
     def make_image(self, toolchain):
@@ -64,7 +68,12 @@ class Runner:
         needed = [line for line in importlib.metadata.requires("wheelyard") if "extra ==" not in line]
         install = ["uv", "pip", "install", "-q", "--system", "--no-cache", "--compile", "pip", *needed]
         container = self._client.containers.run(
-            toolchain, install, environment=self._env, volumes=self._volumes, network_mode="host", detach=True
+            toolchain,
+            ["sh", "-c", f"{self._link_node} && {shlex.join(install)}"],
+            environment=self._env,
+            volumes=self._volumes,
+            network_mode="host",
+            detach=True,
         )
         try:
             assert container.wait()["StatusCode"] == 0, container.logs().decode()
@@ -89,12 +98,13 @@ class Runner:
     def run(self, project, event, workflow, *options, **variables):
         """act's exit code, each job's result by its name, and all that was printed."""
         pins = re.findall(r"uses: ([\w-]+/[\w-]+)[\w/]*@(\w{40})", _all_text(project / ".github"))
-        variables |= self._env | {
-            "WHEELYARD_CACHE_DIR": self.shared / "cache",
+        run_id = uuid.uuid4().hex[:8]
+        usual = self._env | {
+            "WHEELYARD_CACHE_DIR": self.shared / f"cache-{run_id}",
             "UV_CACHE_DIR": self.shared / "uv",
             "PIP_CACHE_DIR": self.shared / "pip",
             "WHEELYARD_PULL": "0",
-            "STAND_IN_ARTIFACTS": self.shared / f"artifacts-{uuid.uuid4().hex[:8]}",
+            "STAND_IN_ARTIFACTS": self.shared / f"artifacts-{run_id}",
             "STAND_IN_CACHES": self.shared / "caches",
         }
         command = [conda_program("act"), event, "-W", f".github/workflows/{workflow}", "--json", "--rm"]
@@ -103,7 +113,7 @@ class Runner:
         # With no token of its own, act would ask the `gh` command for the user's.
         command += ["-s", f"GITHUB_TOKEN={TOKEN}", *options]
         command += ["--container-options", " ".join(f"-v {v}" for v in self._volumes)]
-        command += [f"--env={name}={value}" for name, value in variables.items()]
+        command += [f"--env={name}={value}" for name, value in (usual | variables).items()]
         command += [f"--local-repository={n}@{pin}={self.shared}/actions/{n}" for n, pin in set(pins)]
         done = subprocess.run(
             command,

@@ -53,22 +53,27 @@ def download_artifact():
         shutil.copytree(artifact, given("PATH"), dirs_exist_ok=True)
 
 
+def is_compiler_cache():
+    """The jobs share that folder anyway."""
+    return given("PATH") == f"{os.environ['WHEELYARD_CACHE_DIR']}/ccache"
+
+
+def copy(source, destination):
+    Path(destination).parent.mkdir(parents=True, exist_ok=True)
+    (shutil.copytree if Path(source).is_dir() else shutil.copyfile)(source, destination)
+
+
 def restore_cache():
     if entries := sorted(Path(os.environ["STAND_IN_CACHES"]).glob(f"{given('RESTORE_KEYS')}*")):
-        Path(given("PATH")).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(entries[-1], given("PATH"))
+        copy(entries[-1], given("PATH"))
         print(f"Cache restored from key: {entries[-1].name}")
 
 
 def save_cache():
-    store = Path(os.environ["STAND_IN_CACHES"])
-    store.mkdir(exist_ok=True)
-    shutil.copyfile(given("PATH"), store / given("KEY"))
-
-
-def keep_compiler_cache():
-    """The jobs share the cache folder anyway."""
-    assert given("PATH") == f"{os.environ['WHEELYARD_CACHE_DIR']}/ccache"
+    """A key is written once."""
+    entry = Path(os.environ["STAND_IN_CACHES"], given("KEY"))
+    if not (is_compiler_cache() or entry.exists()):
+        copy(given("PATH"), entry)
 
 
 {
@@ -76,7 +81,7 @@ def keep_compiler_cache():
     "actions/attest": attest,
     "actions/upload-artifact": upload_artifact,
     "actions/download-artifact": download_artifact,
-    "actions/cache": keep_compiler_cache,
+    "actions/cache": is_compiler_cache,
     "actions/cache/restore": restore_cache,
     "actions/cache/save": save_cache,
 }[sys.argv[1]]()

@@ -148,7 +148,7 @@ class Subject:
 
     def finish(self, process, expect=0, out="wheelyard-out"):
         output = process.communicate()[0]
-        assert process.returncode == expect, output
+        assert process.returncode == expect, f"{output}\nexit code {process.returncode}"
         assert "Traceback (most" not in "".join(
             line for line in output.splitlines() if not line.startswith("  |")
         )

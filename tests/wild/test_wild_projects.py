@@ -51,6 +51,7 @@ def fetch(requirement, folder):
 
 
 def init_and_run(project, selection, **variables):
+    variables["WHEELYARD_TEST_NETWORK"] = "false"  # some suites reach for public servers
     for words in (["init"], ["run", "--engine", "docker", "--with", selection]):
         command = [sys.executable, "-m", "wheelyard", *words]
         subprocess.run(command, cwd=project, env=os.environ | variables, stdin=subprocess.DEVNULL, check=True)

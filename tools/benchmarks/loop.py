@@ -1,6 +1,6 @@
 """The wait from an edit to a tested wheel: wheelyard beside cibuildwheel, in turn, with images present.
 
-Prints a Markdown table of medians. After an edit, pytest's own time is left out on both sides.
+Prints a Markdown table of medians. Each is a whole command, with a few seconds of tests.
 """
 
 from __future__ import annotations
@@ -28,20 +28,12 @@ from wheelyard.config.load import load_project
 from wheelyard.project.sdists import unpack
 
 CHECKOUT = Path(__file__).resolve().parent.parent.parent
-CFTIME = "cftime==1.6.5"
+CFTIME, CONTOURPY = "cftime==1.6.5", "contourpy==1.3.3"
+PYTHON_EDIT = "a Python edit"
+NATIVE_LINE = "[[gnu::used, gnu::retain]] static int edited{} = {};"
 FELLOE_TESTS = "tests/runtime/test_felloe_tape.py"  # a few seconds' worth, on both sides
 CUDA = {"FELLOE_BACKEND": "cuda", "CUDAARCHS": "75-real;80-real;90-real;90-virtual"}
 _edits = itertools.count(1)
-
-
-@dataclass(frozen=True)
-class Timing:
-    whole: float
-    pytest: float
-
-    @property
-    def wait(self) -> float:
-        return self.whole - self.pytest
 
 
 @dataclass(frozen=True)
@@ -68,50 +60,51 @@ def _timed(argv: Sequence[str], folder: Path, env: Mapping[str, str]) -> tuple[f
     return time.perf_counter() - started, ended.stdout
 
 
-def _pytest_seconds(output: str) -> float:
-    return sum(map(float, re.findall(r"\d+ passed.* in ([\d.]+)s", output)))
-
-
 class Bench:
     def __init__(self, subject: Subject, scratch: Path, repeats: int) -> None:
         self.subject, self.scratch, self.repeats = subject, scratch, repeats
         self.cache, self.out = scratch / "cache", scratch / "out"
+        self.peer_seconds = 0.0
 
-    def wheelyard(self, command: str = "run") -> Timing:
+    def wheelyard(self, *words: str, **variables: str) -> float:
         argv = [
             sys.executable,
             "-m",
             "wheelyard",
-            command,
+            *words,
             f"--with={self.subject.selection}",
             f"--out={self.out}",
         ]
-        env = {**os.environ, "WHEELYARD_ENGINE": "docker", "WHEELYARD_CACHE_DIR": str(self.cache)}
+        env = {
+            **os.environ,
+            "WHEELYARD_ENGINE": "docker",
+            "WHEELYARD_CACHE_DIR": str(self.cache),
+            **variables,
+        }
         seconds, output = _timed(argv, self.subject.folder, env)
-        print(output.partition("\n\n")[0], file=sys.stderr)
-        return Timing(seconds, _pytest_seconds((self.out / "run.log").read_text()))
+        print(*(line for line in output.splitlines() if "passed in" in line), "", sep="\n", file=sys.stderr)
+        return seconds
 
-    def cibuildwheel(self, peer: Peer) -> Timing:
+    def others_share(self) -> float:
+        """Of the last run: what the backend, auditwheel and pytest took."""
+        log = (self.out / "run.log").read_text()
+        return sum(map(float, re.findall(r"(?m)(?:^python took |\d+ passed.* in )([\d.]+) ?s", log)))
+
+    def cibuildwheel(self, peer: Peer) -> float:
         argv, env = peer.command(self.subject.folder, self.scratch / "wheelhouse")
-        seconds, output = _timed(argv, self.subject.folder, env)
-        print(f"cibuildwheel: {seconds:.1f} s", file=sys.stderr)
-        return Timing(seconds, _pytest_seconds(output))
+        return _timed(argv, self.subject.folder, env)[0]
 
-    def median(self, before: Callable[[], object], measure: Callable[[], Timing], repeats: int) -> Timing:
-        timings = []
-        for _ in range(repeats):
-            before()
-            timings.append(measure())
-        whole = statistics.median(timing.whole for timing in timings)
-        return Timing(whole, whole - statistics.median(timing.wait for timing in timings))
+    def median(self, measure: Callable[[], float], repeats: int = 3) -> float:
+        return statistics.median(measure() for _ in range(repeats))
 
-    def row(self, case: str, ours: float, target: str, met: bool, *peers: float | None) -> None:
-        cells = [f"{peer:.1f} s ({peer / ours:.1f}x)" if peer else "" for peer in (*peers, None, None)[:2]]
-        verdict = "met" if met else "**missed**"
-        print(
-            f"| {self.subject.name}: {case} | {ours:.2f} s | {' | '.join(cells)} | {target} | {verdict} |",
-            flush=True,
+    def row(self, case: str, ours: float, *, times: float = 0, under: float = 0) -> None:
+        target = " ".join(
+            text for text, is_set in ((f"{times}x", times), (f"under {under} s", under)) if is_set
         )
+        is_met = self.peer_seconds >= times * ours and (not under or ours < under)
+        peer = "" if under else f"{self.peer_seconds:.1f} s ({self.peer_seconds / ours:.1f}x)"
+        verdict = target if is_met else f"{target}: **missed**"
+        print(f"| {self.subject.name}: {case} | {ours:.2f} s | {peer} | {verdict} |", flush=True)
 
     @contextlib.contextmanager
     def peer(self) -> Iterator[Peer]:
@@ -121,48 +114,52 @@ class Bench:
         with stand_in(images) as image:
             yield dataclasses.replace(self.subject.peer, image=image, pythons=tuple(images))
 
-    def empty_caches(self, peer: Peer, factor: float) -> Timing:
+    def from_nothing(self, *words: str, **variables: str) -> float:
+        remove_tree(self.cache)
+        return self.wheelyard(*words, **variables)
+
+    def empty_caches(self, peer: Peer) -> None:
         """cibuildwheel keeps nothing between runs, so its time here is its time after any edit too."""
-        ours = self.median(lambda: remove_tree(self.cache), self.wheelyard, self.repeats)
-        theirs = self.median(lambda: None, lambda: self.cibuildwheel(peer), self.repeats)
-        self.row("empty caches", ours.whole, f"{factor}x", theirs.whole >= factor * ours.whole, theirs.whole)
-        return theirs
+        self.peer_seconds = self.median(lambda: self.cibuildwheel(peer), self.repeats)
+        self.row("empty caches", self.median(lambda: self.from_nothing("run"), self.repeats))
 
     def nothing_changed(self, case: str, limit: float) -> None:
         time.sleep(2)  # files that are this new are always read again
-        self.wheelyard()
-        seconds = self.median(lambda: None, self.wheelyard, 9).whole
-        self.row(case, seconds, f"under {limit} s", seconds < limit)
+        self.wheelyard("run")
+        self.row(case, self.median(lambda: self.wheelyard("run"), 9), under=limit)
 
-    def edits(self, peer: Peer, plain: Timing) -> None:
-        wired = dataclasses.replace(peer, ccache=self.scratch / "ccache")
-        self.cibuildwheel(wired)
-        for case in self.subject.edits:
-            edit = lambda case=case: self.subject.edit(case)  # noqa: E731
-            ours = self.median(edit, self.wheelyard, max(3, self.repeats)).wait
-            if case == "one test file edited":
-                self.row(case, ours, "under 2 s", ours < 2, plain.wait)
-                continue
-            cached = self.median(edit, lambda: self.cibuildwheel(wired), self.repeats).wait
-            if "Python" in case:
-                self.row(case, ours, "8x", plain.wait >= 8 * ours, plain.wait, cached)
-            else:
-                self.row(
-                    case,
-                    ours,
-                    "5x and 1.5x",
-                    plain.wait >= 5 * ours and cached >= 1.5 * ours,
-                    plain.wait,
-                    cached,
-                )
+    def after_edit(self, case: str, *words: str) -> float:
+        self.subject.edit(case)
+        return self.wheelyard("run", *words)
 
-    def large_tree(self) -> None:
-        for number in range(50_000):
-            path = self.subject.folder / f"many/{number // 500}/{number}.txt"
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(str(number))
-        _commit(self.subject.folder)
-        self.nothing_changed("nothing changed, 50,000 files", 1.5)
+    def edits(self, case: str) -> None:
+        runs = [(self.after_edit(case), self.others_share()) for _ in range(3)]
+        self.row(f"full run after {case}", statistics.median(whole for whole, _ in runs))
+        if case == PYTHON_EDIT:
+            self.row("wheelyard's own share of that", statistics.median(a - b for a, b in runs), under=1.5)
+        draft = self.median(lambda: self.after_edit(case, "--draft"))
+        self.row(f"draft after {case}", draft, times=20 if case == PYTHON_EDIT else 8)
+
+    def fresh_machine(self, case: str) -> None:
+        """It has empty caches and the store. A run with nothing to do looks at no image."""
+        store = {"WHEELYARD_STORE_URL": str(self.scratch / "store")}
+        self.subject.edit(case)
+        self.wheelyard("run", **store, WHEELYARD_STORE_WRITE="1")
+        self.row(
+            "fresh machine, nothing changed", self.median(lambda: self.from_nothing("run", **store)), under=10
+        )
+        self.subject.edit(case)
+        edited = self.median(lambda: self.from_nothing("run", **store), self.repeats)
+        self.row(f"fresh machine, {case}", edited, times=3)
+
+    def arm(self) -> None:
+        """The peer here is wheelyard's own build for x86-64."""
+        arm = {"WHEELYARD_PLATFORMS": "linux-aarch64"}
+        self.wheelyard("image")
+        self.wheelyard("image", **arm)
+        self.peer_seconds = self.median(lambda: self.from_nothing("build"), self.repeats)
+        seconds = self.median(lambda: self.from_nothing("build", **arm), self.repeats)
+        self.row("build for Arm from empty caches, beside x86-64", seconds, times=0.5)
 
 
 def _commit(folder: Path) -> None:
@@ -182,61 +179,66 @@ def _felloe(name: str, folder: Path, selection: str, edits: Mapping[str, tuple[s
     return Subject(name, folder, selection, peer, edits)
 
 
-def _cftime(folder: Path) -> Subject:
-    fetch = [sys.executable, "-m", "unearth", "--no-binary", "--download", str(folder.parent), CFTIME]
+def _published(requirement: str, folder: Path, settings: str) -> None:
+    fetch = [sys.executable, "-m", "unearth", "--no-binary", "--download", str(folder.parent), requirement]
     subprocess.run(fetch, check=True, stdout=subprocess.DEVNULL)
-    with next(folder.parent.glob("cftime-*.tar.gz")).open("rb") as sdist:
+    with next(folder.parent.glob("*.tar.gz")).open("rb") as sdist:
         unpack(sdist, folder)
-    (folder / "wheelyard.toml").write_text('test.requires = ["pytest-cov"]\n')
+    (folder / "wheelyard.toml").write_text(f"test.network = false\n{settings}")
     _commit(folder)
-    edits = {"one Python file edited": ("src/cftime/_strptime.py", "# {}")}
-    return Subject("cftime", folder, "cpu", Peer("", (), ".", "test", ("pytest-cov",), {}), edits)
 
 
 def _subject(name: str, folder: Path) -> Subject:
     if name == "cftime":
-        return _cftime(folder)
+        _published(CFTIME, folder, 'test.requires = ["pytest-cov"]\ntest.args = ["-k", "strptime"]')
+        edits = {
+            PYTHON_EDIT: ("src/cftime/_strptime.py", "# {}"),
+            "a Cython edit": ("src/cftime/_cftime.pyx", "edited{} = {}"),
+        }
+        return Subject(name, folder, "cpu", Peer("", (), ".", "test -k strptime", ("pytest-cov",), {}), edits)
+    if name in ("contourpy", "arm"):
+        tests = "tests/test_minimal.py"
+        _published(CONTOURPY, folder, f'test.paths = ["{tests}"]\ntest.files = ["tests"]')
+        edits = {PYTHON_EDIT: ("lib/contourpy/chunk.py", "# {}"), "a C++ edit": ("src/util.cpp", NATIVE_LINE)}
+        return Subject("contourpy", folder, "cpu", Peer("", (), ".", tests, (), {}), edits)
     if name == "four-pythons":
         return _felloe("felloe for CUDA on four Pythons", folder, "cuda12,py311,py312,py313,py314", {})
     if name == "cuda":
-        kernel = "__global__ void edited{}(int* out) { *out = {}; }"
-        files = ("reduce.cu", "map.cu")  # the second slowest to compile, and the slowest
-        kernels = {
-            f"{file} edited": (f"runtime/src/gpu/{file}", kernel.replace("edited", file[:-3]))
-            for file in files
-        }
-        return _felloe("felloe for CUDA", folder, "cuda12", kernels)
+        kernel = ("runtime/src/gpu/reduce.cu", "__global__ void edited{}(int* out) { *out = {}; }")
+        return _felloe("felloe for CUDA", folder, "cuda12", {"a CUDA edit": kernel})
     edits = {
-        "one test file edited": (FELLOE_TESTS, "# {}"),
-        "one Python file edited": ("runtime/python/felloe/_info.py", "# {}"),
-        "one C++ file edited": (
-            "runtime/src/core/layout.cc",
-            "[[gnu::used, gnu::retain]] static int edited{} = {};",
-        ),
+        PYTHON_EDIT: ("runtime/python/felloe/_info.py", "# {}"),
+        "a C++ edit": ("runtime/src/core/layout.cc", NATIVE_LINE),
     }
     return _felloe("felloe", folder, "cpu", edits)
 
 
+def _measure(name: str, bench: Bench) -> None:
+    if name == "arm":
+        bench.arm()
+        return
+    with bench.peer() as peer:
+        bench.empty_caches(peer)
+    edits = list(bench.subject.edits)
+    for case in edits:
+        bench.edits(case)
+    if PYTHON_EDIT in edits:
+        bench.nothing_changed("nothing changed", 0.5)
+        bench.fresh_machine(edits[-1])
+
+
 def main() -> None:
-    names = ("felloe", "cftime", "cuda", "four-pythons")
+    names = ("cftime", "contourpy", "felloe", "cuda", "four-pythons", "arm")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("subjects", nargs="*", help=f"of {', '.join(names)} (default: all)")
-    parser.add_argument("--repeats", type=int, default=3, help="of the long runs (default: 3)")
+    parser.add_argument("--repeats", type=int, default=3, help="of the runs from empty caches (default: 3)")
     arguments = parser.parse_args()
     if unknown := set(arguments.subjects) - set(names):
         parser.error(f"unknown subjects: {', '.join(sorted(unknown))}")
-    print("| case | wheelyard | cibuildwheel | with ccache | target | |\n|---|---|---|---|---|---|")
+    print("| case | wheelyard | cibuildwheel | target |\n|---|---|---|---|")
     for name in arguments.subjects or names:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            bench = Bench(_subject(name, Path(scratch, "project")), Path(scratch), arguments.repeats)
-            with bench.peer() as peer:
-                plain = bench.empty_caches(peer, 2.5 if name == "four-pythons" else 1)
-                if name in ("felloe", "cftime"):
-                    bench.nothing_changed("nothing changed", 0.5)
-                if bench.subject.edits:
-                    bench.edits(peer, plain)
-            if name == "cftime":
-                bench.large_tree()
+            _measure(name, Bench(_subject(name, Path(scratch, "project")), Path(scratch), arguments.repeats))
 
 
 if __name__ == "__main__":

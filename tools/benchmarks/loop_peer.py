@@ -15,8 +15,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-import tomlkit
-
 from wheelyard.engines.network import read_network_settings
 
 _PREFIXES = "/opt/wheelyard"
@@ -74,29 +72,18 @@ class Peer:
     test_path: str
     test_requires: tuple[str, ...]
     env: Mapping[str, str]
-    ccache: Path | None = None  # a compiler cache, wired in by hand
 
     def _environment(self) -> dict[str, str]:
-        env = {
+        return {
             "PIP_CERT": _CERTIFICATES,
             "CMAKE_PREFIX_PATH": f"{_PREFIXES}/packages",
             "CUDAHOSTCXX": f"{_PREFIXES}/gcc/bin/g++",
             "LDFLAGS": _STATIC_CXX,
             **self.env,
         }
-        if self.ccache:
-            env |= {f"CMAKE_{language}_COMPILER_LAUNCHER": "ccache" for language in ("C", "CXX", "CUDA")}
-            env |= {"CCACHE_DIR": "/ccache", "CCACHE_BASEDIR": "/", "CCACHE_NOHASHDIR": "1"}
-            if self.package == ".":
-                env["CC"] = "ccache gcc"
-            else:
-                env["SKBUILD_BUILD_DIR"] = "/tmp/build"
-        return env
 
     def command(self, folder: Path, out: Path) -> tuple[list[str], dict[str, str]]:
         mounts = [_mount_certificates()]
-        if self.ccache:
-            mounts.append(f"--volume={self.ccache}:/ccache")
         settings = {
             "CIBW_BUILD": " ".join(f"{name}-manylinux_x86_64" for name in self.pythons),
             "CIBW_MANYLINUX_X86_64_IMAGE": self.image,
@@ -105,13 +92,6 @@ class Peer:
             "CIBW_TEST_REQUIRES": " ".join(("pytest", *self.test_requires)),
             "CIBW_TEST_COMMAND": f"pytest -q {{project}}/{self.test_path}",
         }
-        # An isolated environment has a new path each time, and no object that reads from it would hit.
-        if self.ccache:
-            project = tomlkit.loads((folder / self.package / "pyproject.toml").read_text())
-            settings["CIBW_BEFORE_BUILD"] = shlex.join(
-                ["pip", "install", *project["build-system"]["requires"]]
-            )
-            settings["CIBW_BUILD_FRONTEND"] = "build; args: --no-isolation"
         # An empty configuration, so that a project's own choice of images and tests does not apply.
         (out.parent / "empty.toml").write_text("[tool.cibuildwheel]\n")
         options = ["--platform=linux", f"--config-file={out.parent}/empty.toml", f"--output-dir={out}"]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wheelyard.base.platforms import TARGET_PLATFORMS, Platform
 from wheelyard.config.interpreters import INTERPRETERS
+from wheelyard.config.layers import layer_setting
 from wheelyard.config.load import Project
 from wheelyard.config.model import Words
 from wheelyard.plan.targets import Target, select_targets
@@ -67,11 +68,14 @@ def refresh_built_in(project: Project) -> Iterator[str]:
     variants = {
         name: layers[:1] for name, layers in project.variants.items() if layers[0].source == "built-in"
     }
+    variants["clang"] = [layer_setting("built-in", ("toolchain",), "cuda-clang")]
     base = [layer for layer in project.base if layer.source == "built-in"]
-    bare = dataclasses.replace(project, base=base, variants=variants, axes={}, overrides=[])
-    targets = select_targets(
-        bare, [*(python.name for python in INTERPRETERS), *variants, *map(str, TARGET_PLATFORMS)]
-    )
+    bare = dataclasses.replace(project, base=base, variants=variants, axes={}, targets={}, profiles={})
+    names = [*(python.name for python in INTERPRETERS), *variants, *map(str, TARGET_PLATFORMS)]
+    targets = []
+    for languages in ([], ["fortran", "rust"]):
+        bare.overrides = [layer_setting("built-in", ("build", "languages"), languages)]
+        targets += select_targets(bare, names)
     yield from _refresh(built_in_lock(), _specs(targets), keep_others=False)
     yield from (f"Wrote {path}" for path in (*refresh_locks(), refresh_lock()))
     yield from (f"Wrote {path}" for path in write_built_in(built_in_lock().parent))

@@ -25,8 +25,11 @@ _FORWARDED = ("run", "build", "image", "test", "plan", "merge", "style", "releas
 _RELEASE = "from wheelyard.sessions import _release; _release()"
 
 
-def register(python: Callable[[], str] = lambda: sys.executable) -> None:
-    """Add a session for each job; `run` is the default. `python` gives an interpreter that has wheelyard."""
+def register(python: Callable[[], str] = lambda: sys.executable, *, folder: Path | None = None) -> None:
+    """Add a session for each job; `run` is the default.
+
+    `python` gives an interpreter that has wheelyard. `folder` is the project's, if the noxfile is elsewhere.
+    """
     import nox
 
     # nox would die of SIGTERM and leave the run going; it passes an interrupt on.
@@ -35,6 +38,7 @@ def register(python: Callable[[], str] = lambda: sys.executable) -> None:
     def add(command: str) -> None:
         def forward(session: nox.Session) -> None:
             program = ("-c", _RELEASE) if command == "release" else ("-m", "wheelyard", command)
+            os.chdir(folder or Path.cwd())
             session.run(python(), *program, *session.posargs, log=False, external=True)
 
         summary = COMMANDS[command]

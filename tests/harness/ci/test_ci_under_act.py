@@ -22,7 +22,7 @@ from wheelyard.ci.pin import own_pin
 pytestmark = pytest.mark.slow
 PASSWORD = "a-password-of-tests"
 OWN_FILES = {
-    ".github/workflows/wheels.yml": "on: push\njobs: {wheels: {runs-on: mine, steps: [run: cibuildwheel]}}\n",
+    ".github/workflows/wheels.yml": "on: push\njobs: {wheels: {runs-on: mine, steps: [run: make wheels]}}\n",
     ".github/workflows/ci.yml": "on: pull_request\njobs: {tests: {runs-on: mine, steps: [run: nox]}}\n",
     ".gitignore": "*.whl\n",
     "noxfile.py": "import a_plugin_of_ours\n",
@@ -101,6 +101,8 @@ def repository(tmp_path_factory, services):
     package.edit(
         "pyproject.toml", "[tool.wheelyard]\n", f'[tool.wheelyard]\nregistry = "{services.registry}"\n'
     )
+    release = "[tool.wheelyard.profile.release]\n"
+    package.edit("pyproject.toml", release, f"{release}# One Python is enough, in place of: ")
     with (top / "python/pyproject.toml").open("a") as settings:
         settings.write(SETTINGS.format(index=services.index, registry=services.registry))
     git(top, "add", "--all")
@@ -177,6 +179,16 @@ def test_a_tag_is_released_to_pip_and_docker(act, services, repository, tmp_path
         assert installed_version(tmp_path / "b", "-i", f"{site}/simple/cpu/", "plain") == "1.0"
     image = f"{services.registry}/plain-cpu-runtime:latest"
     assert run_pulled(docker_client, image, ["python", "-c", COMPUTE]) == b"42\n"
+
+
+def test_what_the_main_branch_stored_needs_no_job_and_still_passes_the_gate(act, tmp_path):
+    event = {"ref": "refs/heads/main", "repository": {"default_branch": "main"}}
+    (tmp_path / "event.json").write_text(json.dumps(event))
+    options = ("push", "ci", "-e", tmp_path / "event.json")
+    assert_all_succeeded(act(*options, STAND_IN_CACHES=tmp_path / "caches"), jobs=7)
+    ran = act(*options, STAND_IN_CACHES=tmp_path / "caches")
+    assert_all_succeeded(ran, jobs=4)
+    assert "build: not needed" in ran[2] and "test: not needed" in ran[2]
 
 
 def test_the_images_workflow_pushes_a_toolchain_that_compiles(act, services, runner, docker_client):

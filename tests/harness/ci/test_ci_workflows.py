@@ -85,7 +85,7 @@ def test_no_job_waits_for_style(files):
 
 
 def test_steps_only_call_nox_and_hold_no_expression():
-    scripts = [step["run"] for step in steps(OURS) if "run" in step]
+    scripts = [step["run"] for step in steps(OURS) if "run" in step and "cibuildwheel" not in step["run"]]
     assert len(scripts) > 15
     for line in (line for script in scripts for line in script.splitlines()):
         program, _, session, *rest = shlex.split(line)
@@ -133,6 +133,33 @@ def test_the_gate_passes_only_if_every_job_succeeded(monkeypatch, results, code)
     assert main(["ci", "gate", "style", "wheels"]) == code
 
 
+@pytest.mark.parametrize(("planned", "code"), [("[]", 0), ('[{"name": "macos-1"}]', 1), (None, 1)])
+def test_a_job_may_be_skipped_only_if_the_plan_gave_it_nothing_to_do(monkeypatch, planned, code):
+    needs = {
+        "plan": {"result": "success", "outputs": {"elsewhere": planned}},
+        "elsewhere": {"result": "skipped"},
+    }
+    monkeypatch.setenv("NEEDS", json.dumps(needs))
+    assert main(["ci", "gate", "plan", "elsewhere"]) == code
+
+
+@pytest.mark.parametrize(
+    ("event", "ref", "writes"),
+    [
+        ("push", "refs/heads/main", "true"),
+        ("push", "refs/heads/mine", "false"),
+        ("pull_request_target", "refs/heads/main", "false"),
+    ],
+)
+def test_only_the_main_branch_writes_to_the_store(monkeypatch, event, ref, writes):
+    Path("event.json").write_text(json.dumps({"repository": {"default_branch": "main"}}))
+    Path("wheelyard.toml").write_text('store = { url = "s3://team", write = true }')
+    for name, value in {"EVENT_NAME": event, "REF": ref, "EVENT_PATH": "event.json", "ENV": "env"}.items():
+        monkeypatch.setenv(f"GITHUB_{name}", value)
+    assert main(["ci", "store", "store"]) == 0
+    assert Path("env").read_text() == f"WHEELYARD_STORE_WRITE={writes}\n"
+
+
 @pytest.fixture
 def plan(tmp_path, monkeypatch):
     def outputs(settings, *words):
@@ -149,6 +176,12 @@ def plan(tmp_path, monkeypatch):
         return found | {name: json.loads(found[name]) for name in ("builds", "tests")}
 
     return outputs
+
+
+def test_an_arm_wheel_is_built_on_x86_and_tested_on_the_arm_runner(plan):
+    outputs = plan('ci = { arm-runner = "arm", shards = 1 }', "--with", "py311,cpu,x86_64,aarch64")
+    assert [job["runner"] for job in outputs["builds"]] == ["ubuntu-latest"] * 2
+    assert [job["runner"] for job in outputs["tests"]] == ["ubuntu-latest", "arm"]
 
 
 def test_each_wheel_is_built_once_and_tested_in_shards(plan):

@@ -84,7 +84,7 @@ def test_all_problems_come_together_with_file_and_key(tmp_path):
         ("python = []", "at least one"),
         ('variants = ["cuda"]', "unknown variant `cuda` (did you mean `cuda1"),
         ('naming = "locale"', "did you mean `local`?"),
-        ("requires = []", "did you mean `build.requires` or `test.requires`"),
+        ("requires = []", "`build.requires` or `test.requires`"),
         ("audit.max_size = 1", "did you mean `max-size`"),
         ('build.requires = ["numpy=2"]', "is not a requirement"),
         ('build.env = { "A B" = "1" }', "not the name of an environment variable"),

@@ -3,6 +3,7 @@
 import pytest
 
 from pebbles import BACKENDS
+from release_servers import docker_registry
 
 ON_ARM = """import platform, subprocess, sys
 def test_machine():
@@ -40,7 +41,8 @@ def test_an_arm_wheel_is_proven_with_no_change_to_the_project(pebble, backend):
     assert (name.endswith("-aarch64-linux-gnu.so"), module[18:20]) == (True, ELF_AARCH64)
 
 
-def test_both_platforms_make_one_release_from_one_sdist(pebble):
+@slow
+def test_both_platforms_make_one_release_from_one_sdist(pebble, tmp_path, docker_client):
     project = pebble().settings('platforms = ["linux-x86_64", "linux-aarch64"]\n')
     project.commit()
     for index in (1, 2):
@@ -53,7 +55,28 @@ def test_both_platforms_make_one_release_from_one_sdist(pebble):
     project.run("release", "verify", "../staged")
     assert len(list(project.folder.parent.glob("staged/*.whl"))) == 2
 
+    with docker_registry(tmp_path) as port:
+        publish = (
+            "release",
+            "publish",
+            "../staged",
+            "--to",
+            f"oci://127.0.0.1:{port}",
+            "--only",
+            "cpu-runtime",
+        )
+        project.run(*publish)
+        assert "already up to date" in project.run(*publish).output
+        name = f"127.0.0.1:{port}/pebble-cpu-runtime"
+        for architecture in ("amd64", "arm64"):
+            docker_client.images.remove(f"pebble-cpu-runtime:1.0-{architecture}")
+            image = docker_client.images.pull(name, "latest", platform=f"linux/{architecture}")
+            assert image.attrs["Architecture"] == architecture
+            assert image.labels["dev.wheelyard.target"].endswith("aarch64") == (architecture == "arm64")
+            docker_client.images.remove(image.id, force=True)
 
+
+@slow
 def test_a_fault_that_only_arm_has_fails_there(pebble):
     project = pebble().write("pebble/answer.h", "#define ANSWER ((char)-1 < 0 ? 42 : 0)\n")
     assert project.run("run", "--with", "aarch64", expect=1).claims["suite"] == "failed"

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shlex
 import shutil
 import signal
@@ -105,7 +106,8 @@ def test_a_container_killed_from_outside_fails_its_step(subject, docker_client):
     with project.running("run", env=HOLD) as process:
         wait_for_hold(project)
         docker_client.api.kill(holder(docker_client, process)["Id"])
-        assert "killed from outside" in project.finish(process, 1).output
+        # The step's script may live just long enough to see its child die.
+        assert re.search("killed (from outside|by SIGKILL)", project.finish(process, 1).output)
     recovers(project)
 
 
@@ -132,6 +134,7 @@ def test_a_lost_connection_is_the_environments_fault(subject, docker_client):
 
 def test_an_image_removed_behind_its_back_is_made_again_when_a_step_needs_it(subject, docker_client):
     project = subject("plain")
+    project.env["WHEELYARD_BUILD_CONDA"] = "lzo"  # for an image that no other test would make again
     toolchain = project.run().target["images"]["toolchain"]
     docker_client.api.remove_image(toolchain)
     assert set(recovers(project).statuses.values()) == {"cached"}

@@ -1,5 +1,6 @@
 """A kit, from `wheelyard kit` through a machine that has only Python to a staged release."""
 
+import hashlib
 import io
 import json
 import os
@@ -168,7 +169,9 @@ def test_a_wrong_machine_and_a_damaged_kit_each_get_one_line(pebble):
             content += b"\0" * (member.name == "wheel")
             member.size = len(content)
             new.addfile(member, io.BytesIO(content))
-    assert "not the one that was built" in "".join(refusal(swapped.getvalue(), expect=1))
+    payload = swapped.getvalue()
+    as_packed = {"size": len(payload), "sha256": hashlib.sha256(payload).hexdigest()}
+    assert "not the one that was built" in "".join(refusal(payload, expect=1, **as_packed))
 
 
 def test_a_kit_that_is_stopped_leaves_nothing(pebble, tmp_path):

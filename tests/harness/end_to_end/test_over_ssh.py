@@ -47,7 +47,8 @@ def test_the_tests_run_there_and_the_result_says_so(project, box):
 
 
 def test_each_variant_has_its_own_machine_and_the_gpus_are_that_machines(project, box):
-    for_gpu(project, f'variant.cuda12.test.on = "{box.url}"', gpus="86", driver="/opt/driver")
+    same_files = 'variant.cpu.waive = [{ rule = "unexpected-device-code", reason = "it is only data" }]'
+    for_gpu(project, f'variant.cuda12.test.on = "{box.url}"\n{same_files}', gpus="86", driver="/opt/driver")
     assert project.run().target["outcome"] == "not-device-tested"
     box.send("/opt/driver", {"libcuda.so.1": (project.folder / "driver/libcuda.so.1").read_bytes()})
     ran = project.run("run", "--with", "cpu,cuda12", env={"CUDA_VISIBLE_DEVICES": ""})
@@ -93,7 +94,7 @@ def test_whatever_ends_the_run_nothing_is_left_there_and_the_next_run_goes_on(pr
     assert box.sh(f"ls {FAR_CACHE}/work") == ""
 
     project.write("tests/test_hold.py", f"def test_hold():\n    assert {code}\n")
-    assert project.run("run", "--test-on", box.url).ran == ["test"]
+    assert project.run("run", "--test-on", box.url).target["outcome"] == "proven"
 
 
 def test_a_full_far_disk_is_no_result_of_the_tests(project, box):

@@ -35,7 +35,7 @@ def test_the_whole_job_runs_there_and_its_caches_stay_there(project, box):
     project.write("pebble/more.py", "")
     assert "compiler cache: 1 hits, 0 misses" in project.run().log("wheel")
     assert project.run("shell", "--test", "-c", "python -c 'import pebble'; exit 7", expect=7)
-    wait_until(lambda: box.sh(f"{box.program} ps --all --quiet") == "", 30)
+    wait_until(lambda: "wheelyard-" not in box.sh(f"{box.program} ps --all"), 30)
 
 
 def test_a_base_counts_by_its_content_on_every_engine(project, box, docker_client):

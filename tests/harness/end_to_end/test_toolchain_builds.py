@@ -45,13 +45,15 @@ def test_flags_reach_only_the_files_that_match(subject):
         ("cuda12", "docker", ["sm_80", "sm_90a", "compute_90"]),
         pytest.param("cuda13", "docker", ["sm_120"], marks=slow),
         pytest.param("cuda13", "host", ["sm_80", "compute_80"], marks=slow),
+        pytest.param("cuda13,aarch64", "docker", ["sm_90", "compute_90"], marks=slow),
+        pytest.param("cuda12,clang", "docker", ["sm_80", "sm_90", "compute_90"], marks=slow),
         ("rocm", "docker", ["gfx90a", "gfx1100"]),
     ],
 )
 def test_a_gpu_variant_holds_its_architectures_and_is_not_called_proven(subject, variant, engine, archs):
     project = subject("mixed", engine).settings(
         f'archs = {json.dumps(archs)}\nbuild.flags."*.cu" = ["-DMARK=3", "-g"]\n'
-        'test.env.MARKS = "[0, 0, 3, 0]"\n'
+        'test.env.MARKS = "[0, 0, 3, 0]"\nprofile.clang.toolchain = "cuda-clang"\n'
     )
     hidden = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
     ran = project.run("run", "--with", variant, env=hidden)

@@ -2,8 +2,8 @@ import pytest
 
 from scripted_gpus import script_nvidia_smi
 from subjects import lay_out
-from wheelyard.engines.docker.sandbox import device_options
-from wheelyard.gpu.devices import amd_device_nodes, find_gpus, visible_variables
+from wheelyard.engines.docker.devices import chosen_devices
+from wheelyard.gpu.devices import amd_device_groups, find_gpus, visible_variables
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_the_variable_chooses_among_what_the_driver_reports(nvidia, visible, exp
     nvidia(2)
     found = find_gpus("cuda", {} if visible is None else {"CUDA_VISIBLE_DEVICES": visible})
     assert [gpu.uuid[4:] for gpu in found] == expected.split()
-    requests = device_options(found).get("device_requests", [])
+    requests = chosen_devices(found, by_cdi=False).get("device_requests", [])
     assert [uuid for request in requests for uuid in request.device_ids] == [gpu.uuid for gpu in found]
 
 
@@ -53,7 +53,7 @@ def test_a_process_on_this_machine_is_shown_the_gpus_as_the_caller_named_them(nv
 
 def test_amd_gpus_come_from_the_kernels_topology_with_numeric_groups(amd_root):
     assert [gpu.arch for gpu in find_gpus("rocm", {}, amd_root)] == ["gfx90a"] * 4
-    assert amd_device_nodes(amd_root) == (["/dev/kfd", "/dev/dri"], [str(amd_root.stat().st_gid)])
+    assert amd_device_groups(amd_root) == [str(amd_root.stat().st_gid)]
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,11 @@ def test_cuda_home_takes_what_it_lacks_from_nvidias_python_packages(tmp_path):
     )
     theirs = ["include/cuda.h", "include/cusparse.h", "lib/libcudart.so.13", "lib/libcublas.so.13"]
     lay_out(tmp_path, {f"{packages}/{name}": "package" for name in theirs})
+    lay_out(tmp_path, {"work/bin/nvcc": "wrapper"})
     home = compilers._cuda_home(tmp_path / "work", tmp_path / "kit/bin/nvcc")
     seen = ["include/cuda.h", "lib64/libcudart.so", "include/cusparse.h", "lib64/libcublas.so"]
     assert [(home / name).read_text() for name in seen] == ["toolkit", "toolkit", "package", "package"]
+    assert (home / "bin/nvcc").read_text() == "wrapper"
 
 
 @pytest.mark.parametrize(("words", "output"), [(["echo", "compiled"], "compiled"), (["-s"], "real -s")])

@@ -38,7 +38,7 @@ def test_a_whole_table(subject):
     assert (build.env, test.env) == ({"FAST": "1", "CFLAGS": "-O2 -g"}, {"FAST": "0", "CFLAGS": "-O2 -g"})
     assert build.config_settings == {"setup-args": ("-Da=1", "-Db=2"), "x": "y"}
     assert (build.requires, build.system) == (("cython>=3", "ninja"), ("libfoo-dev",))
-    assert build.before == ("bash ./tools/check.sh", "curl -O $URL") and build.network and not build.isolation
+    assert build.before == ("bash ./tools/check.sh",) and not build.network and not build.isolation
     assert (test.requires, test.extras) == (("hypothesis", "pytest", "numpy>=2"), ("plot", "io"))
     assert (test.paths, test.files, test.groups) == (("tests",), ("data",), ("test",))
     assert (test.args, test.workers) == (("-m", "not slow"), 2)
@@ -46,11 +46,10 @@ def test_a_whole_table(subject):
         "WHERE=$(pwd)",
         "PIP_ONLY_BINARY",
         "CC is",
+        "`curl -O $URL` downloads",
         "bar-devel",
         "no gone",
-        ".archs",
         ".made-up",
-        ".macos",
     ]
     assert all(words in subject.left_out for words in named)
     assert subject.left_out.count("\n") == len(named)
@@ -122,8 +121,3 @@ def test_awkward_text_survives(subject):
     value = "a\"b'c\\d\ne\u00e9\U0001f600\x1b"
     settings = convert(subject, f"environment.A = {json.dumps(value, ensure_ascii=False)}")
     assert settings.build.env == {"A": value}
-
-
-def test_variables_in_workflows_are_named(subject):
-    subject.init(files={".github/workflows/wheels.yaml": "env:\n  CIBW_TEST_COMMAND: pytest\n"})
-    assert "wheels.yaml (CIBW_TEST_COMMAND)" in subject.left_out

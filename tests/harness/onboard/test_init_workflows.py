@@ -43,7 +43,7 @@ def dangling(top):
     """What our workflows use from the repository, and it does not have."""
     text = "".join(path.read_text() for path in top.glob(".github/workflows/wheelyard-*.yml"))
     used = set(re.findall(r"uses: \./(\S+)", text)) - {".github/wheelyard/login"}
-    assert len(used) == 3
+    assert len(used) == 4
     return [name for name in used if not (top / name).exists()]
 
 

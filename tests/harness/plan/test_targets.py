@@ -3,6 +3,7 @@ import json
 import pytest
 
 from wheelyard.base.errors import UsageError
+from wheelyard.base.platforms import LINUX_AARCH64
 from wheelyard.cli.main import main
 from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.load import load_project
@@ -62,6 +63,49 @@ def test_what_cannot_be_had_is_left_out_unless_it_is_asked_for_by_name(select, n
 def test_a_free_threaded_python_never_shares_a_wheel(select):
     targets = select('python = ["3.13t", "3.14t", "3.14", "3.15"]\nbuild.once = true\n')
     assert [target.build_python.version for target in targets] == ["3.13t", "3.14t", "3.14", "3.14"]
+
+
+def test_a_table_for_a_pattern_of_targets_comes_after_the_variants_and_dependencies_add_up(select):
+    text = f'{BOTH}dependencies = ["a"]\nvariant.cpu = {{ dependencies = ["b"], test.retries = 1 }}\n'
+    native, arm = select(text + 'target."*-aarch64" = { dependencies = ["c"], test.retries = 2 }', "cpu")
+    assert (native.settings.dependencies, native.settings.test.retries) == (("a", "b"), 1)
+    assert (arm.settings.dependencies, arm.settings.test.retries) == (("a", "b", "c"), 2)
+
+
+def test_on_an_arm_machine_the_test_image_is_its_own_and_has_no_emulator(select, monkeypatch):
+    monkeypatch.setattr("wheelyard.plan.targets.host_platform", lambda: LINUX_AARCH64)
+    (target,) = select(BOTH, "cpu,aarch64")
+    assert {name: specs[0] for name, specs in target.test_image.conda_specs.items()} == dict.fromkeys(
+        ("uv", "python"), LINUX_AARCH64
+    )
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "languages"),
+    [
+        ("meson.build", "project('a', ['c', 'fortran'])", ("fortran",)),
+        ("CMakeLists.txt", "project(a C)\nenable_language(Fortran)", ("fortran",)),
+        ("CMakeLists.txt", "project(a C)\n# enable_language(Fortran)", ()),
+        ("setup.py", "from setuptools_rust import RustExtension", ("rust",)),
+    ],
+)
+def test_a_compiler_comes_with_the_build_files_that_use_it(select, tmp_path, file, text, languages):
+    (tmp_path / file).write_text(text)
+    (target,) = select("")
+    names = {spec.partition("=")[0] for _, specs in target.build_image.conda_specs.values() for spec in specs}
+    assert target.languages == languages
+    assert ("gfortran" in names, "rust" in names) == ("fortran" in languages, "rust" in languages)
+
+
+def test_settings_add_to_the_architectures_and_rocm_has_libraries_too(select):
+    (target,) = select(
+        'archs = ["gfx90a"]\nbuild.env.CMAKE_ARGS = "-DA=b"\nrocm-libraries = ["hipblas"]', "rocm"
+    )
+    assert recipes.build_variables(target)["CMAKE_ARGS"] == "-DCMAKE_HIP_ARCHITECTURES=gfx90a -DA=b"
+    assert (target.toolchain.system[-1], target.toolchain.test_system[-1]) == (
+        "libhipblas-dev",
+        "libhipblas0",
+    )
 
 
 def test_axes_multiply_and_exclude_removes(select):
@@ -124,10 +168,14 @@ def test_variants_share_their_first_layers_and_the_test_image_has_no_compiler(se
 
 def test_the_built_in_lock_covers_every_built_in_target_and_holds_no_url(select):
     locks = read_locks(built_in_lock())
-    names = ",".join([*(python.name for python in INTERPRETERS), "cpu,cuda12,cuda13,rocm,x86_64,aarch64"])
+    names = ",".join(
+        [*(python.name for python in INTERPRETERS), "cpu,cuda12,cuda13,rocm,clang,x86_64,aarch64"]
+    )
+    clang = 'variant.clang.toolchain = "cuda-clang"\n'
     recipes = [
         recipe
-        for each in select("", names)
+        for languages in ("[]", '["fortran", "rust"]')
+        for each in select(f"{clang}build.languages = {languages}", names)
         if not each.obstacle
         for recipe in (each.build_image, each.test_image)
     ]

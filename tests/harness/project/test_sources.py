@@ -140,3 +140,12 @@ def test_dependency_groups_include_each_other_but_not_themselves(tree):
 def test_only_a_package_that_asks_git_depends_on_it(tree):
     assert not read_package(tree.folder).reads_git
     assert read_package(tree.write("setup.py", 'check_output(["git", "describe"])').folder).versioned_by_git
+
+
+def test_an_unpacked_sdist_keeps_the_list_of_its_files(tmp_path):
+    for name in ("PKG-INFO", "a.egg-info/SOURCES.txt"):
+        (tmp_path / "sdist" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "sdist" / name).touch()
+    assert "a.egg-info/SOURCES.txt" in Sources(tmp_path / "sdist", Digests(tmp_path / "digests")).listing(
+        [""]
+    )

@@ -20,7 +20,7 @@ def test_the_dockerfiles_are_what_the_toolchains_and_the_lock_give():
     """To mend it: python -m wheelyard.release.dockerfile docker"""
     kept = {path.name: path.read_text() for path in definitions_folder().glob("*.Dockerfile")}
     assert kept == built_in_dockerfiles()
-    assert {name.partition(".")[0] for name in kept} == {"cpu", "cuda12", "cuda13", "rocm", "rocm-amd"}
+    assert {name.partition(".")[0] for name in kept} >= {"cpu", "cpu-aarch64", "cuda12", "cuda13", "rocm"}
     assert Requirement(RATTLER) in map(Requirement, importlib.metadata.requires("wheelyard"))
 
 

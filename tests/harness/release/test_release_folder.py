@@ -260,7 +260,7 @@ def test_a_missing_bucket_and_wrong_credentials_are_explained(tmp_path, s3, monk
     s3fs.S3FileSystem.clear_instance_cache()
     assert release("publish", folder, "--to", bucket.url) == 3
     printed = "".join(capsys.readouterr())
-    assert printed.count("Check that the bucket exists") == 2 and SECRET not in printed
+    assert printed.count("exists, and the credentials") == 2 and SECRET not in printed
 
 
 @pytest.mark.slow

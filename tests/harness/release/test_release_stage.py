@@ -176,6 +176,19 @@ def test_sdists_may_differ_in_their_times_but_not_in_content(out, folder, refuse
     assert release("stage", write_output(out, targets), "--out", folder) == 0
 
 
+def test_a_release_refuses_to_go_without_the_wheels_that_are_left_to_cibuildwheel(
+    tmp_path, out, folder, capsys
+):
+    write_output(out, [write_target(out, "cpu")])
+    Path("wheelyard.toml").write_text(
+        'cibuildwheel = { macos = ["macos-latest"], windows = ["windows-latest"] }'
+    )
+    for tag, code in (("macosx_11_0_arm64", 1), ("win_amd64", 0)):
+        wheel = write_wheel(tmp_path / "elsewhere", tag=f"py3-none-{tag}")
+        assert release("stage", out, "--unproven", wheel.parent, "--out", folder) == code
+    assert "leave Windows to cibuildwheel" in capsys.readouterr().err
+
+
 def test_wheels_from_other_systems_join_as_unproven(tmp_path, out, folder, refused):
     write_output(out, [write_target(out, variant) for variant in ("cpu", "cuda12")])
     mac = write_wheel(tmp_path / "wheelhouse", tag="py3-none-macosx_11_0_arm64")

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import fcntl
 import os
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from wheelyard.base.files import remove_tree
 
+# The place, among a run's targets, of the one that this thread works for.
+RANK = contextvars.ContextVar("rank", default=0)
 _COMPLETE = ".wheelyard-complete"
 
 
@@ -60,23 +64,36 @@ def install_once(folder: Path, install: Callable[[Path], object]) -> Path:
 
 
 class Slots:
-    """The jobs that a run may have going at once, shared by all its targets."""
+    """The jobs that a run may have going at once. They are handed out in the order of its targets."""
 
     def __init__(self, count: int) -> None:
         self.count = count
-        self._free = count
+        self._held: Counter[int] = Counter()  # by rank
+        self._waiting: list[int] = []
         self._changed = threading.Condition()
+
+    def _available(self, rank: int) -> int:
+        if rank == 0:  # the first result is the one that someone is waiting for
+            return self.count - self._held[0]
+        return self.count - self._held.total() if rank == min(self._waiting) else 0
 
     @contextlib.contextmanager
     def take(self, wanted: int = 1) -> Iterator[int]:
         """Wait for one slot, then take as many of `wanted` as are free, so that no core waits for another."""
+        if wanted == 0:
+            yield 1
+            return
+        rank = RANK.get()
         with self._changed:
-            self._changed.wait_for(lambda: self._free > 0)
-            granted = min(max(wanted, 1), self._free)
-            self._free -= granted
+            self._waiting.append(rank)
+            self._changed.wait_for(lambda: self._available(rank) > 0)
+            granted = min(wanted, self._available(rank))
+            self._waiting.remove(rank)
+            self._held[rank] += granted
+            self._changed.notify_all()
         try:
             yield granted
         finally:
             with self._changed:
-                self._free += granted
+                self._held[rank] -= granted
                 self._changed.notify_all()

@@ -14,6 +14,11 @@ class Platform:
     system: str  # as `sys.platform` has it
     machine: str  # as wheels' tags have it
 
+    @property
+    def architecture(self) -> str:
+        """As Debian and container images spell the machine."""
+        return {"x86_64": "amd64", "aarch64": "arm64"}.get(self.machine, self.machine)
+
     def __str__(self) -> str:
         return f"{self.system}-{self.machine}"
 

@@ -6,10 +6,13 @@ import datetime
 import json
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 from wheelyard.base.errors import UsageError
 from wheelyard.base.git import find_top, git_names
+from wheelyard.ci import cibuildwheel
 from wheelyard.ci.releasable import check_releasable
+from wheelyard.ci.stored import take_stored
 from wheelyard.config.load import Project
 from wheelyard.engines.docker.registries import host_of
 from wheelyard.github import actions
@@ -46,19 +49,30 @@ def _build_job(name: str, targets: Sequence[Target]) -> MatrixEntry:
     }
 
 
+def _shard_count(target: Target) -> int:
+    """Only pytest's tests can be divided."""
+    return 1 if target.settings.test.command else target.settings.ci.shards
+
+
+def _is_tested_as_here(target: Target) -> bool:
+    """Or else what this machine finds stored says nothing of its own runner."""
+    ci, vendor = target.settings.ci, target.toolchain.vendor
+    return not ((vendor and ci.gpu_runner.get(vendor)) or (target.is_cross and ci.arm_runner))
+
+
 def _test_jobs(build: str, target: Target, use_gpu_runners: bool) -> list[MatrixEntry]:
     settings = target.settings
     vendor = target.toolchain.vendor
     gpu_runner = settings.ci.gpu_runner.get(vendor) if vendor and use_gpu_runners else None
-    # Only pytest's tests can be divided.
-    count = 1 if settings.test.command else settings.ci.shards
+    arm_runner = settings.ci.arm_runner if target.is_cross and target.test_image.kind == "test" else None
+    count = _shard_count(target)
     return [
         {
             "name": f"{target.id}-{number}",
             "with": _selector([target]),
             "build": build,
             "shard": f"{number}/{count}",
-            "runner": gpu_runner or settings.ci.runner,
+            "runner": gpu_runner or arm_runner or settings.ci.runner,
             "require-device": _switch(gpu_runner),
             "free-disk": _frees_disk(target),
         }
@@ -85,11 +99,17 @@ def _uses_lfs(project: Project) -> bool:
     return bool(top and git_names(top, "ls-files", "-z", ":(attr:filter=lfs)"))
 
 
-def plan_jobs(project: Project, names: Sequence[str], use_gpu_runners: bool = True) -> dict[str, str]:
-    """The outputs of a workflow's first job."""
+def plan_jobs(
+    project: Project, names: Sequence[str], use_gpu_runners: bool = True, stored_in: Path | None = None
+) -> dict[str, str]:
+    """The outputs of a workflow's first job. A target whose results are stored gets a folder, and no job."""
     targets = select_targets(project, names)
+    stored = []
+    if stored_in:
+        candidates = [(target, _shard_count(target)) for target in targets if _is_tested_as_here(target)]
+        stored = [target.id for target in take_stored(project, candidates, stored_in)]
     by_wheel: dict[str, list[Target]] = defaultdict(list)
-    for target in targets:
+    for target in (target for target in targets if target.id not in stored):
         by_wheel[str(target.wheel_id)].append(target)
     builds = [_build_job(name, sharers) for name, sharers in by_wheel.items()]
     tests = []
@@ -102,6 +122,7 @@ def plan_jobs(project: Project, names: Sequence[str], use_gpu_runners: bool = Tr
             "Lower `ci.shards`, or select fewer targets.",
         )
     settings = project.settings(targets[0].profiles)
+    elsewhere = cibuildwheel.plan_jobs(project.root, settings)
     channel = "nightly" if settings.nightly else "release"
     destinations = configured(project.settings().release, channel, in_workflow=True)
     if destinations and (settings.nightly or "release" in targets[0].profiles):
@@ -109,6 +130,8 @@ def plan_jobs(project: Project, names: Sequence[str], use_gpu_runners: bool = Tr
     return {
         "builds": json.dumps(builds),
         "tests": json.dumps(tests),
+        "elsewhere": json.dumps(elsewhere),
+        "stored": ",".join(map(str, stored)),
         "targets": ",".join(str(target.id) for target in targets),
         "with": _selector(targets),
         "date": f"{datetime.datetime.now(datetime.timezone.utc):%Y%m%d}",

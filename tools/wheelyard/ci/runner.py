@@ -19,6 +19,8 @@ _SPARE_FOLDERS = (
     Path("/usr/share/swift"),
     Path("/opt/hostedtoolcache/CodeQL"),
 )
+NOT_NEEDED = "not needed"  # the plan gave it nothing to do. `merge` still demands every target
+_PLANNED_BY = {"build": "builds", "test": "tests", "elsewhere": "elsewhere"}
 _ENOUGH_BYTES = 40 * 10**9
 
 
@@ -45,7 +47,12 @@ def free_disk(
 def job_results(needs: str, expected: Sequence[str]) -> dict[str, str]:
     """Each job's result, from a workflow's `toJSON(needs)`. An expected job that is absent is `missing`."""
     try:
-        results = {name: str(job["result"]) for name, job in json.loads(needs).items()}
+        jobs = json.loads(needs)
+        results = {name: str(job["result"]) for name, job in jobs.items()}
+        planned = jobs.get("plan", {}).get("outputs") or {}
+        for name, matrix in _PLANNED_BY.items():
+            if results.get(name) == "skipped" and planned.get(matrix) == "[]":
+                results[name] = NOT_NEEDED
     except (ValueError, AttributeError, KeyError, TypeError) as error:
         raise UsageError(
             "NEEDS does not hold the results of jobs", "In the step's `env`, set NEEDS to toJSON(needs)."

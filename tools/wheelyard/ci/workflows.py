@@ -19,13 +19,11 @@ _HEADER = "# Written by `wheelyard init`. `wheelyard init --update` writes it an
 _SESSIONS = '''\
 """The sessions that the workflows call, whatever the project's own noxfile.py holds."""
 
-import os
 from pathlib import Path
 
 from wheelyard.sessions import register
 
-os.chdir(Path(__file__).resolve().parents[2] / {package})
-register()
+register(folder=Path(__file__).resolve().parents[2] / {package})
 '''
 # A wheel that is kept here must reach a clone whole, whatever the project's own rules say of wheels.
 _GIT_RULES = {".gitignore": "!*.whl\n.nox/\n__pycache__/\n", ".gitattributes": "*.whl binary !filter\n"}
@@ -76,7 +74,7 @@ def _fill(template: str, options: WorkflowOptions) -> str:
     text = _sessions_job(text, "sessions", options.sessions)
     text = _sessions_job(text, "nightly-sessions", options.nightly_sessions)
     if options.sessions:
-        text = text.replace("[plan, build, test, merge]", "[sessions, plan, build, test, merge]")
+        text = text.replace("elsewhere, merge]", "elsewhere, merge, sessions]")
         text = text.replace("gate plan", "gate sessions plan")
 
     nox = f"nox -f {NOXFILE}" if is_installed else "tools/nox"

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+from pathlib import Path
 
 from wheelyard.base.errors import UnusableEnvironment, UsageError
 from wheelyard.cli.tables import print_table
+from wheelyard.config.load import load_project
 from wheelyard.config.units import format_size
 from wheelyard.engines.docker.client import connect
 from wheelyard.engines.docker.far_sandbox import cache_volume
 from wheelyard.engines.docker.images import Images, is_layer
+from wheelyard.run.session import shared_store
 from wheelyard.store.cache import Cache
 
 
@@ -21,8 +24,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--all", action="store_true", help="prune all that wheelyard put in the folder")
     parser.add_argument(
+        "--store", action="store_true", help="prune the shared store, and not this machine's cache"
+    )
+    parser.add_argument(
         "--images", action="store_true", help="also remove wheelyard's images and volume, unless in use"
     )
+
+
+def _prune_shared(arguments: argparse.Namespace) -> None:
+    project = load_project(Path.cwd())
+    shared = shared_store(project, project.settings(), print)
+    if shared is None or not shared.writes:
+        raise UsageError(
+            "--store needs a shared store that may be written", "Set `store.url` and `store.write`."
+        )
+    try:
+        freed = shared.prune(0 if arguments.all else arguments.days)
+    except Exception as error:  # each file system has errors of its own
+        raise UnusableEnvironment(
+            f"could not prune the shared store: {error}", "Check `store.url`."
+        ) from error
+    print(f"Freed {format_size(freed)} in the shared store")
 
 
 def _show(cache: Cache) -> None:
@@ -63,9 +85,11 @@ def _prune(cache: Cache, arguments: argparse.Namespace) -> None:
 
 def execute(arguments: argparse.Namespace) -> int:
     cache = Cache.locate()
-    if arguments.action != "prune" and (arguments.all or arguments.images):
-        raise UsageError("--all and --images belong to `wheelyard cache prune`", "Add `prune`.")
-    if arguments.action == "prune":
+    if arguments.action != "prune" and (arguments.all or arguments.images or arguments.store):
+        raise UsageError("--all, --images and --store belong to `wheelyard cache prune`", "Add `prune`.")
+    if arguments.store:
+        _prune_shared(arguments)
+    elif arguments.action == "prune":
         _prune(cache, arguments)
     elif arguments.action == "dir":
         print(cache.root)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from wheelyard.base.errors import EXIT_OK, UsageError
 from wheelyard.base.text import escape_controls
+from wheelyard.cli.tables import print_table
 from wheelyard.onboard.answers import Interview
+from wheelyard.onboard.layout import find_package
 from wheelyard.onboard.prepare import Given, prepare
 from wheelyard.onboard.survey import survey_project
 
@@ -17,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--python", metavar="LIST", help="the Pythons to build for, such as 3.12,3.13")
     add("--variants", metavar="LIST", help="from cpu, cuda12, cuda13 and rocm")
+    add("--package", metavar="DIR", help="the folder of the package, if there are several below this one")
     add("--workflows", action=argparse.BooleanOptionalAction, help="write GitHub workflows (default: yes)")
     add("--update", action="store_true", help="bring the workflows up to date, and show the difference")
     add(
@@ -36,13 +39,14 @@ def _list(title: str, items: list[str]) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     if arguments.workflows is False and (arguments.update or arguments.keep_wheel):
         raise UsageError("--update and --keep-wheel are about the workflows", "Leave out --no-workflows.")
-    survey = survey_project(Path.cwd())
+    root = Path.cwd()
+    survey = survey_project(root / find_package(root, arguments.package))
     print(f"Found a {survey.backend} project with {', '.join(survey.languages) or 'no native'} sources.")
     asks = not arguments.yes and sys.stdin is not None and sys.stdin.isatty() and sys.stdout.isatty()
     given = Given(
         arguments.python, arguments.variants, arguments.workflows, arguments.update, arguments.keep_wheel
     )
-    changes, draft = prepare(survey, given, Interview(input if asks else None, print))
+    changes, draft = prepare(root, survey, given, Interview(input if asks else None, print))
     if draft.values:
         print(
             "\n" + draft.to_toml(("tool", "wheelyard") if "pyproject.toml" in changes.files else ()), end=""
@@ -56,6 +60,9 @@ def execute(arguments: argparse.Namespace) -> int:
     _list("Would write" if arguments.dry_run else "Wrote", list(changes.files))
     _list("Would remove" if arguments.dry_run else "Removed", changes.removed)
     _list("Left as they were", changes.kept)
+    if draft.builders:
+        print()
+        print_table(("wheels", "built by"), draft.builders)
     _list("Not carried over", draft.left_out)
     _list("To check", draft.notes)
     if not (arguments.dry_run or arguments.update):

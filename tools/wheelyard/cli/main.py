@@ -23,6 +23,7 @@ from wheelyard.base import errors
 _CLEANING_SECONDS = 3
 COMMANDS = {
     "run": "build images and wheels, audit them, and test them in clean containers",
+    "watch": "after each save, build and test a draft: quick, and no proof",
     "build": "the same as `run`, without the tests",
     "image": "build the toolchain and test images only",
     "test": "run the test step, on this project's wheels or those of another run",

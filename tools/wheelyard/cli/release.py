@@ -226,8 +226,8 @@ def _images(arguments: argparse.Namespace) -> None:
 
     project = _project()
     release = verify(arguments.release)
-    for name in sorted(select(image_labels(release.manifest), split_commas(arguments.only), strict=True)):
-        image = images.describe(release.manifest, name, release.folder)
+    names = sorted(select(image_labels(release.manifest), split_commas(arguments.only), strict=True))
+    for image in (each for name in names for each in images.describe(release.manifest, name, release.folder)):
         images.check_can_be_made(image, project)
         if arguments.dry_run:
             images.try_out(image, project)

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelyard.base.errors import UsageError
+from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.cli import common
 from wheelyard.cli.progress import open_progress
 from wheelyard.cli.summary import print_result
 from wheelyard.config.load import Project
 from wheelyard.plan.targets import Target, select_targets
 from wheelyard.results.job import Shard, parse_shard
-from wheelyard.results.report import EarlierRun
+from wheelyard.results.report import EarlierRun, read_report
 from wheelyard.results.timings import read_timings
 from wheelyard.run.job import run_targets
 from wheelyard.run.session import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--draft", action="store_true", help="take short cuts; the result is quick, and no proof"
+    )
+    add_testing(parser)
+
+
+def add_testing(parser: argparse.ArgumentParser) -> None:
     common.add_selection(parser)
     common.add_test_machine(parser)
     parser.add_argument("--shard", metavar="I/N", help="run this part of each suite; `merge` joins the parts")
@@ -56,8 +64,23 @@ def run_and_report(project: Project, targets: Sequence[Target], request: Request
     return result.exit_code
 
 
+def _files_that_failed(arguments: argparse.Namespace) -> tuple[str, ...]:
+    """In the last run, if there was one."""
+    try:
+        tests = read_report(common.output_folder(arguments, common.project_of(arguments))).tests
+    except WheelyardError:
+        return ()
+    return tuple(
+        sorted({test.nodeid.partition("::")[0] for test in tests if test.outcome in ("failed", "error")})
+    )
+
+
 def execute(arguments: argparse.Namespace) -> int:
+    if arguments.draft and arguments.shard:
+        raise UsageError("a draft cannot be merged, so it has no shards", "Leave out --shard.")
+    failed = _files_that_failed(arguments) if arguments.draft else ()
     common.withdraw_last_verdict(arguments)
     project = common.project_of(arguments)
     targets = select_targets(project, common.selected_names(arguments), print)
-    return run_and_report(project, targets, testing_request(arguments, project), verbose=arguments.verbose)
+    request = dataclasses.replace(testing_request(arguments, project), draft=arguments.draft, first=failed)
+    return run_and_report(project, targets, request, verbose=arguments.verbose)

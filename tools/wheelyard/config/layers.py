@@ -20,7 +20,9 @@ _OTHER_VARIABLES = (
     "WHEELYARD_CUDA_PATHS",
     "WHEELYARD_DEBIAN_MIRROR",
     "WHEELYARD_NIGHTLY_DATE",
+    "WHEELYARD_STORE_OPTIONS",
 )
+_LISTS_THAT_ADD_UP = (("dependencies",),)
 _BOOLEANS = dict.fromkeys(("1", "true", "yes", "on"), True) | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
@@ -77,7 +79,7 @@ def merge(layers: Iterable[Layer]) -> Merged:
             if isinstance(value, Mapping):
                 table.setdefault(path[-1], {})
             else:
-                table[path[-1]] = value
+                table[path[-1]] = [*table.get(path[-1], ()), *value] if path in _LISTS_THAT_ADD_UP else value
                 origins[path] = layer
     try:
         return Merged(msgspec.convert(data, Settings), origins)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from typing import Any
 from wheelyard.base.errors import UsageError, did_you_mean
 from wheelyard.base.places import definitions_folder
 from wheelyard.config.interpreters import Interpreter
+from wheelyard.config.languages import Language, find_languages
 from wheelyard.config.layers import Layer, Merged, environment_layers, merge, settings_error
 from wheelyard.config.model import Settings
 from wheelyard.config.toml import read_toml
@@ -19,7 +21,8 @@ from wheelyard.config.validate import KeyPath, dotted
 
 _SELECTOR_NAME = re.compile(r"[a-z][a-z0-9_.]*")  # joined by `-` into a target's id
 _PROFILE_NAME = re.compile(r"[a-z][a-z0-9_.-]*")
-_LAYER_TABLES = ("variant", "axis", "profile")
+_TARGET_PATTERN = re.compile(r"[a-z0-9_.*?-]+")
+_LAYER_TABLES = ("variant", "axis", "target", "profile")
 # These decide which targets there are, or hold for a whole run, so one target's layer cannot set them.
 _WHOLE_RUN_KEYS = (
     "python",
@@ -32,6 +35,8 @@ _WHOLE_RUN_KEYS = (
     "registry",
     "offline",
     "cache",
+    "cibuildwheel",
+    "store",
 )
 
 
@@ -41,16 +46,32 @@ class Project:
     base: list[Layer] = field(default_factory=list)
     variants: dict[str, list[Layer]] = field(default_factory=dict)
     axes: dict[str, dict[str, list[Layer]]] = field(default_factory=dict)
+    targets: dict[str, list[Layer]] = field(default_factory=dict)  # by a pattern of ids
     profiles: dict[str, list[Layer]] = field(default_factory=dict)
     overrides: list[Layer] = field(default_factory=list)  # variables, then flags
+    _languages: dict[str, tuple[Language, ...]] = field(default_factory=dict)
+
+    def languages(self, settings: Settings) -> tuple[Language, ...]:
+        if settings.build.languages is not None:
+            return settings.build.languages
+        if settings.package not in self._languages:
+            self._languages[settings.package] = find_languages(self.root / settings.package)
+        return self._languages[settings.package]
 
     def merged(
-        self, profiles: Sequence[str] = (), variant: str | None = None, axes: Mapping[str, str] | None = None
+        self,
+        profiles: Sequence[str] = (),
+        variant: str | None = None,
+        axes: Mapping[str, str] | None = None,
+        target_id: str | None = None,
     ) -> Merged:
         layers = list(self.base)
         if variant:
             layers += self.variants[variant]
         layers += [layer for axis, value in (axes or {}).items() for layer in self.axes[axis][value]]
+        for pattern, own in self.targets.items():
+            if target_id and fnmatch.fnmatchcase(target_id, pattern):
+                layers += own
         layers += [layer for profile in profiles for layer in self.profiles[profile]]
         return merge([*layers, *self.overrides])
 
@@ -114,9 +135,10 @@ class _Sorter:
         for key in [key for key in table if key in ("profiles", "axes")]:
             self._complain((*path, key), f"unknown setting{did_you_mean(key, _LAYER_TABLES)}")
             del table[key]
-        variants, axes, profiles = (((*path, key), table.pop(key, {})) for key in _LAYER_TABLES)
+        variants, axes, targets, profiles = (((*path, key), table.pop(key, {})) for key in _LAYER_TABLES)
         self.project.base.append(Layer(self.source, path, table))
         self._add_named(self.project.variants, *variants, _SELECTOR_NAME)
+        self._add_named(self.project.targets, *targets, _TARGET_PATTERN)
         self._add_named(self.project.profiles, *profiles, _PROFILE_NAME)
         for axis, values in self._table(*axes).items():
             self._add_named(self.project.axes.setdefault(axis, {}), (*axes[0], axis), values, _SELECTOR_NAME)
@@ -133,7 +155,7 @@ class _Sorter:
                 )
             table = self._table((*path, name), content)
             for key in _WHOLE_RUN_KEYS:
-                if key in table and spelling is _SELECTOR_NAME:
+                if key in table and spelling is not _PROFILE_NAME:
                     self._complain(
                         (*path, name, key), "holds for a whole run; set it at the top or in a profile"
                     )
@@ -151,7 +173,7 @@ class _Sorter:
 
 def _all_layers(project: Project) -> Iterator[Layer]:
     yield from project.base
-    for named in (project.variants, *project.axes.values(), project.profiles):
+    for named in (project.variants, *project.axes.values(), project.targets, project.profiles):
         for layers in named.values():
             yield from layers
     yield from project.overrides

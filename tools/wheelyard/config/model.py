@@ -7,7 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 
+from wheelyard.config.downloads import Download
+from wheelyard.config.elsewhere import Kind
 from wheelyard.config.interpreters import INTERPRETERS, default_interpreter
+from wheelyard.config.languages import Language
 from wheelyard.config.release import CiSettings, ReleaseSettings
 from wheelyard.config.remote import HERE, Kubernetes, parse_test_machine
 from wheelyard.config.stale import StaleSettings
@@ -16,6 +19,7 @@ from wheelyard.config.table import Table, doc
 from wheelyard.config.units import parse_size
 from wheelyard.config.waivers import Waiver
 from wheelyard.gpu.archs import parse_archs
+from wheelyard.gpu.libraries import ROCM_LIBRARIES
 
 ENGINES = ("auto", "docker", "host", "kubernetes")
 PYTHONS = tuple(interpreter.version for interpreter in INTERPRETERS)
@@ -88,11 +92,12 @@ class Toolchain(Table, frozen=True):
     env: Annotated[
         Variables,
         checked(
-            "Its environment. `CC`, `CXX`, `CUDA_HOME`, `HIPCXX` and `ROCM_PATH` name the compilers; "
-            "`PATH` goes ahead of the base's.",
+            "Its environment. `CC`, `CXX`, `FC`, `CUDA_HOME`, `CUDACXX`, `HIPCXX` and `ROCM_PATH` name the "
+            "compilers; `PATH` goes ahead of the base's.",
             _variable_names,
         ),
     ] = {}
+    requires: Annotated[Words, doc("Python packages that are part of it, added to each build's.")] = ()
     archs: Annotated[Words, checked("The architectures built by default.", parse_archs)] = ()
     known_archs: Annotated[
         Words, checked("All that it can compile. Unset: the compiler is asked.", parse_archs)
@@ -106,7 +111,19 @@ class Toolchain(Table, frozen=True):
 
 
 class Build(Table, frozen=True):
-    env: Annotated[Variables, checked("Variables for the sdist and wheel steps.", _variable_names)] = {}
+    env: Annotated[
+        Variables,
+        checked(
+            "Variables for the sdist and wheel steps. Search paths and `CMAKE_ARGS` add to the toolchain's; "
+            "an empty `SOURCE_DATE_EPOCH` unsets it.",
+            _variable_names,
+        ),
+    ] = {}
+    languages: Annotated[
+        tuple[Language, ...] | None,
+        doc("Compilers besides C and C++. Unset: those that its files use."),
+    ] = None
+    download: Annotated[tuple[Download, ...], doc("Fetched and checked ahead of the offline build.")] = ()
     requires: Annotated[
         Words, checked("Added to, or pinning, the project's own build requirements.", _check_requirements)
     ] = ()
@@ -153,8 +170,14 @@ class Build(Table, frozen=True):
         ),
     ] = False
     base: Annotated[str | None, checked("A base image in place of the toolchain's.", _image_name)] = None
-    system: Annotated[Words, checked("More system packages.", _system_packages)] = ()
+    system: Annotated[
+        Words,
+        checked("More system packages. Their libraries may raise the tag.", _system_packages),
+    ] = ()
     conda: Annotated[Words, doc("More conda-forge packages, such as libraries to link.")] = ()
+    conda_tools: Annotated[
+        Words, doc("As `conda`, for programs and headers: these are for the machine that builds.")
+    ] = ()
     artifacts: Annotated[
         Words, doc("Patterns of files in the wheel that are also released as one archive per target.")
     ] = ()
@@ -220,6 +243,18 @@ class CompilerCache(Table, frozen=True):
     write: Annotated[bool, doc("Write to the remote storage as well as reading it.")] = False
 
 
+class SharedStore(Table, frozen=True):
+    url: Annotated[
+        str | None,
+        doc("A store of results that machines share: a folder, `s3://…`, `https://…` or the like."),
+    ] = None
+    write: Annotated[bool, doc("Write to it as well as reading it.")] = False
+    compiled: Annotated[bool, doc("Share the compiler caches through it too.")] = True
+    requires: Annotated[
+        Words, checked("What the workflows install to reach it, such as `s3fs`.", _check_requirements)
+    ] = ()
+
+
 class Settings(Table, frozen=True):
     package: Annotated[str, checked("Folder of the package to build.", _check_inside_project)] = "."
     python: Annotated[Words, checked("Pythons to build for. Unset: the running one.", _check_pythons)] = (
@@ -238,6 +273,16 @@ class Settings(Table, frozen=True):
             "CUDA's libraries to build and test against, such as `cublas`.",
             _each_matches(r"[a-z][a-z0-9]*", "a name such as `cublas`"),
         ),
+    ] = ()
+    rocm_libraries: Annotated[
+        Words,
+        checked(
+            "ROCm's libraries to build and test against, such as `hipblas`.",
+            _each_matches("|".join(ROCM_LIBRARIES), f"one of {', '.join(sorted(ROCM_LIBRARIES))}"),
+        ),
+    ] = ()
+    dependencies: Annotated[
+        Words, checked("Added to the wheel's own requirements. Each layer's add up.", _check_requirements)
     ] = ()
     archs: Annotated[
         Words | None,
@@ -281,8 +326,13 @@ class Settings(Table, frozen=True):
     offline: Annotated[bool, doc("Download nothing; fail if something is not in the cache.")] = False
     jobs: Annotated[Count | None, doc("Jobs at once. Unset: from the CPUs and memory.")] = None
     cache: Annotated[bool, doc("Reuse the results of steps. False is `--force`.")] = True
+    cibuildwheel: Annotated[
+        dict[Kind, Words],
+        doc("The wheels that cibuildwheel builds, each kind with its runners. A release needs them all."),
+    ] = {}
     waive: Annotated[tuple[Waiver, ...], doc("Findings that are harmless here, each with its reason.")] = ()
     ccache: CompilerCache = CompilerCache()
+    store: SharedStore = SharedStore()
     build: Build = Build()
     audit: Audit = Audit()
     test: Tests = Tests()

@@ -27,6 +27,7 @@ def schema() -> dict[str, Any]:
     root = copy.deepcopy(definitions["Settings"])
     root["properties"] |= {
         "variant": layers,
+        "target": layers,
         "profile": layers,
         "axis": {"type": "object", "additionalProperties": layers},
     }

@@ -65,6 +65,9 @@ class ReleaseSettings(Table, frozen=True):
 class CiSettings(Table, frozen=True):
     shards: Annotated[int, doc("The number of jobs that share the tests of one wheel.", ge=1, le=256)] = 2
     runner: Annotated[str, doc("The runner label of build and test jobs.", min_length=1)] = "ubuntu-latest"
+    arm_runner: Annotated[
+        str | None, doc("A runner for the tests of Arm wheels, such as `ubuntu-24.04-arm`. Unset: emulated.")
+    ] = None
     gpu_runner: Annotated[
         dict[Literal["cuda", "rocm"], str],
         doc("By vendor, the label of runners that have its GPU. Tests there fail if they find none."),

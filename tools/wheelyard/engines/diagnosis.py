@@ -7,11 +7,13 @@ of other programs decide which kind of error the user gets.
 from __future__ import annotations
 
 import re
+import signal
 from dataclasses import dataclass
 
 from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, WheelyardError, disk_full
 from wheelyard.base.logs import StepLog
 from wheelyard.engines.protocol import Exit
+from wheelyard.gpu.libraries import ROCM_LIBRARIES, cuda_library_of
 
 _SIGKILL = 128 + 9
 _DISK = re.compile(r"No space left on device|Disk quota exceeded|enough free space in")
@@ -25,6 +27,10 @@ _NETWORK = re.compile(
     r"|Network is unreachable|Connection refused|Failed to fetch|error sending request|operation timed out"
     r"|invalid peer certificate|Network connectivity is disabled|network was disabled",
     re.IGNORECASE,
+)
+_MISSING = re.compile(
+    r"links to:?\s+(?:target\s+)?\"?(?:CUDA|roc|hip)::(\w+)|(\w+)\.h(?:: No such file|' file not found)"
+    r"|cannot find -l(\w+)|configuration file provided by\s+\"(\w+)\""
 )
 
 
@@ -50,6 +56,49 @@ def tells_of_full_disk(output: str) -> bool:
     return bool(_DISK.search(output))
 
 
+def tells_of_no_network(output: str) -> bool:
+    return bool(_NETWORK.search(output))
+
+
+def _wanted_address(output: str) -> str | None:
+    """The one that is named nearest to the first sign of trouble."""
+    trouble = _NETWORK.search(output)
+    addresses = list(re.finditer(r"""(https?|git)://[^\s'"`<>()]*[^\s'"`<>().,:;]""", output))
+    if trouble is None or not addresses:
+        return None
+    return min(addresses, key=lambda found: abs(found.start() - trouble.start()))[0]
+
+
+def _how_to_do_without_network(output: str, settings: SettingNames) -> str:
+    last_resort = f"`{settings.network} = true`"
+    if "as a dependency of package" in output:
+        return f"Commit a current Cargo.lock, whose crates are fetched for you, or set {last_resort}."
+    address = _wanted_address(output)
+    if settings is not BUILD_SETTINGS or address is None or "/simple/" in address:
+        named = "`build.download` or " if settings is BUILD_SETTINGS else ""
+        return f"Declare what it downloads in {named}`{settings.requires}`, or set {last_resort}."
+    lines = [f"Set {last_resort}, or better, add:", "[[tool.wheelyard.build.download]]"]
+    if re.search(r"Cloning into|unable to access '", output):
+        lines += [f'git = "{address.rstrip("/")}"', 'commit = "<its whole hash>"']
+    else:
+        lines += [f'url = "{address}"', 'sha256 = "<what sha256sum prints for it>"']
+    content = re.search(r"([\w.+-]+)-(populate|subbuild)", output)
+    lines.append(f'cmake = "{content[1]}"' if content else 'path = "<where the build looks for it>"')
+    return "\n".join(lines)
+
+
+def _missing_library(output: str) -> str:
+    for found in _MISSING.finditer(output):
+        word = next(filter(None, found.groups()))
+        if (library := cuda_library_of(word)) and library != "cudart":
+            return f"Add `{library}` to `cuda-libraries`."
+        if word in ROCM_LIBRARIES:
+            return f"Add `{word}` to `rocm-libraries`."
+    if _MISSING.search(output):
+        return "If that is another project's library, name its package in `build.conda` or `build.system`."
+    return ""
+
+
 def explain_exit(
     ended: Exit, log: StepLog, doing: str, *, network: bool = False, settings: SettingNames = BUILD_SETTINGS
 ) -> None:
@@ -64,7 +113,10 @@ def explain_exit(
     if ended.out_of_memory or _MEMORY.search(output):
         raise WheelyardError(f"{doing} ran out of memory", "Lower `jobs`, or give the engine more memory.")
     if ended.code == _SIGKILL:
-        raise WheelyardError(f"{doing} was killed from outside", "Run again.")
+        raise WheelyardError(
+            f"{doing} was killed by SIGKILL, as the system does when memory runs out",
+            "Unless someone killed it, lower `jobs`, or give the engine more memory.",
+        )
     if _NETWORK.search(output) and network:
         raise UnusableEnvironment(
             f"{doing} could not reach the network",
@@ -74,7 +126,10 @@ def explain_exit(
     if _NETWORK.search(output):
         raise BrokenClaim(
             settings.offline_claim,
-            f"{doing} tried to reach the network, which is cut off",
-            f"Declare what it downloads in `{settings.requires}`, or set `{settings.network} = true`.",
+            f"{doing} tried to reach {_wanted_address(output) or 'the network'}, which is cut off",
+            _how_to_do_without_network(output, settings),
         )
-    raise CommandFailed(f"{doing} failed with exit code {ended.code}")
+    if ended.code - 128 in set(signal.Signals):
+        raise CommandFailed(f"{doing} died of {signal.Signals(ended.code - 128).name}")
+    remedy = _missing_library(output) if settings is BUILD_SETTINGS else ""
+    raise CommandFailed(f"{doing} failed with exit code {ended.code}", remedy)

@@ -15,6 +15,7 @@ from wheelyard.engines.volumes import Volume
 _PROXIES = re.compile(r"(https?|all|no)_proxy", re.IGNORECASE)
 _INDEXES = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
 _UV_OPTIONS = re.compile(r"UV_(INDEX_STRATEGY|INSECURE_HOST|HTTP_TIMEOUT|HTTP_RETRIES)")
+_CARGO_OPTIONS = re.compile(r"CARGO_(REGISTRIES_\w+|HTTP_(PROXY|TIMEOUT)|NET_RETRY)")
 _UV_CREDENTIALS = re.compile(r"UV_INDEX_\w+_(USERNAME|PASSWORD)")
 _UV_NAMES_OF_PIP_OPTIONS = {
     "index-url": "UV_INDEX_URL",
@@ -29,7 +30,8 @@ _SYSTEM_BUNDLES = (
 )
 # Each file that is carried over, by the name of its copy, with the variables that tell programs of it.
 _FILE_VARIABLES = {
-    "certificates.pem": _CA_VARIABLES,
+    "cargo.toml": (),
+    "certificates.pem": (*_CA_VARIABLES, "CARGO_HTTP_CAINFO"),
     "client.pem": ("SSL_CLIENT_CERT", "PIP_CLIENT_CERT"),
     "netrc": ("NETRC",),
     "uv.toml": ("UV_CONFIG_FILE",),
@@ -89,7 +91,7 @@ def _pip_options(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _variables(environ: Mapping[str, str], pip: Mapping[str, str]) -> dict[str, str]:
-    patterns = (_PROXIES, _UV_OPTIONS, _UV_CREDENTIALS)
+    patterns = (_PROXIES, _UV_OPTIONS, _UV_CREDENTIALS, _CARGO_OPTIONS)
     variables = {
         name: value
         for name, value in environ.items()
@@ -112,6 +114,7 @@ def _variables(environ: Mapping[str, str], pip: Mapping[str, str]) -> dict[str, 
 
 def _files(environ: Mapping[str, str], pip: Mapping[str, str]) -> dict[str, Path]:
     candidates: dict[str, list[str | Path | None]] = {
+        "cargo.toml": [Path(environ.get("CARGO_HOME") or _home(environ) / ".cargo", "config.toml")],
         "certificates.pem": [*map(environ.get, _CA_VARIABLES), pip.get("cert"), *_SYSTEM_BUNDLES],
         "client.pem": [environ.get("SSL_CLIENT_CERT"), pip.get("client-cert")],
         "netrc": [environ.get("NETRC"), _home(environ) / ".netrc"],
@@ -146,11 +149,11 @@ def _redactions(
             redactions |= address_redactions(value, "<proxy>")
         elif name in _INDEXES or name.endswith("INDEX_URL"):
             redactions |= address_redactions(value, "<mirror>")
-        elif name.endswith("_PASSWORD"):
+        elif name.endswith(("_PASSWORD", "_TOKEN")):
             redactions[value] = "<secret>"
     mirrors = [*link_urls, environ.get("WHEELYARD_CCACHE_REMOTE", ""), environ.get("CONDA_CHANNEL_ALIAS", "")]
-    if "uv.toml" in files:
-        mirrors += re.findall(r"https?://[^\s\"']+", files["uv.toml"].read_text(errors="replace"))
+    for name in files.keys() & {"uv.toml", "cargo.toml"}:
+        mirrors += re.findall(r"https?://[^\s\"']+", files[name].read_text(errors="replace"))
     for mirror in mirrors:
         redactions |= address_redactions(mirror, "<mirror>")
     return redactions

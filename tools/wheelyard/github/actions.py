@@ -57,6 +57,23 @@ def _append(variable: str, text: str) -> None:
             stream.write(text)
 
 
+@contextlib.contextmanager
+def muted() -> Iterator[None]:
+    """Meanwhile nothing is reported to the job."""
+    hidden = {
+        name: os.environ.pop(name) for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY") if name in os.environ
+    }
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
+
+
+def set_variables(values: Mapping[str, str]) -> None:
+    """For the job's later steps. Each is one line."""
+    _append("GITHUB_ENV", "".join(f"{name}={value}\n" for name, value in values.items()))
+
+
 def has_summary() -> bool:
     return bool(os.environ.get("GITHUB_STEP_SUMMARY"))
 

@@ -6,6 +6,7 @@ Any Python 3 must be able to read this file, so that a wrong one is told so.
 """
 
 import errno
+import hashlib
 import json
 import os
 import platform
@@ -15,7 +16,6 @@ import sysconfig
 import tarfile
 import tempfile
 import zipfile
-import zlib
 from typing import Any, NoReturn
 
 NEEDS_FILE = "needs.json"
@@ -43,13 +43,21 @@ def _check_machine(needs: Any) -> None:
         _give_up("this kit needs glibc " + wanted + ", and this machine has " + (release or "none"))
 
 
+def _check_content(kit: str, needs: Any) -> None:
+    """A tar file that is cut short can read as a whole one."""
+    digest, size, block = hashlib.sha256(), needs["size"], 1 << 20
+    with open(kit, "rb") as stream:
+        for start in range(0, size, block):
+            digest.update(stream.read(min(block, size - start)))
+    if digest.hexdigest() != needs["sha256"]:
+        _give_up(kit + " is damaged; copy it again")
+
+
 def _unpack(kit: str, folder: str) -> None:
     try:
         with tarfile.open(kit, "r|gz") as archive:
             archive.extraction_filter = lambda member, path: member  # it is as trusted as this very file
             archive.extractall(folder)
-    except (tarfile.TarError, zlib.error, EOFError) as error:
-        _give_up(kit + " is damaged (" + str(error) + "); copy it again")
     except OSError as error:
         why = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else str(error)
         _give_up("cannot unpack the kit in " + folder + ": " + why + "; choose another folder with TMPDIR")
@@ -58,7 +66,9 @@ def _unpack(kit: str, folder: str) -> None:
 def main() -> int:
     kit = os.path.abspath(os.path.dirname(__file__))
     with zipfile.ZipFile(kit) as archive:
-        _check_machine(json.loads(archive.read(NEEDS_FILE).decode()))
+        needs = json.loads(archive.read(NEEDS_FILE).decode())
+    _check_machine(needs)
+    _check_content(kit, needs)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as when Slurm ends a job
     try:
         with tempfile.TemporaryDirectory(prefix="wheelyard-kit-") as folder:

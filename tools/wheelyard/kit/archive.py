@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from wheelyard.base.errors import UsageError
-from wheelyard.base.files import replacing
+from wheelyard.base.files import replacing, sha256_file
 from wheelyard.inside import kit_main
 from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, list_tree
 
@@ -66,14 +66,16 @@ def check_destination(path: Path) -> None:
 
 @contextlib.contextmanager
 def writing_kit(path: Path, needs: Mapping[str, object]) -> Iterator[KitWriter]:
-    starter = io.BytesIO()  # made apart, so that its offsets stay small however much lies ahead of it
-    with zipfile.ZipFile(starter, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("__main__.py"), Path(kit_main.__file__).read_bytes())
-        archive.writestr(zipfile.ZipInfo(kit_main.NEEDS_FILE), json.dumps(needs))
     with replacing(path) as partial, partial.open("wb") as stream:
         with (
             gzip.GzipFile("", "wb", _COMPRESSION, stream, mtime=0) as packed,
             tarfile.open(fileobj=packed, mode="w|") as payload,
         ):
             yield KitWriter(payload)
+        stream.flush()
+        needs = {**needs, "size": stream.tell(), "sha256": sha256_file(partial)}
+        starter = io.BytesIO()  # made apart, so that its offsets stay small however much lies ahead of it
+        with zipfile.ZipFile(starter, "w") as archive:
+            archive.writestr(zipfile.ZipInfo("__main__.py"), Path(kit_main.__file__).read_bytes())
+            archive.writestr(zipfile.ZipInfo(kit_main.NEEDS_FILE), json.dumps(needs))
         stream.write(starter.getvalue())

@@ -12,10 +12,9 @@ from pathlib import Path
 from wheelyard.base.errors import UsageError
 from wheelyard.base.files import replacing
 from wheelyard.config.load import load_project
-from wheelyard.config.toml import TOMLDecodeError, loads
+from wheelyard.config.toml import TOMLDecodeError, loads, read_toml
 from wheelyard.onboard.data import dig, read_text
 from wheelyard.onboard.draft import Draft
-from wheelyard.onboard.survey import Survey
 from wheelyard.plan.targets import select_targets
 
 NOXFILE = """from wheelyard.sessions import register
@@ -54,11 +53,12 @@ class Changes:
                 (self.root / name).parent.rmdir()
 
 
-def settings_file(survey: Survey) -> str | None:
+def settings_file(root: Path) -> str | None:
     """The file that already has wheelyard's settings."""
-    if os.path.lexists(survey.root / "wheelyard.toml"):
+    if os.path.lexists(root / "wheelyard.toml"):
         return "wheelyard.toml"
-    return None if dig(survey.pyproject, "tool", "wheelyard") is None else "pyproject.toml"
+    pyproject = read_toml(root / "pyproject.toml") if (root / "pyproject.toml").is_file() else {}
+    return None if dig(pyproject, "tool", "wheelyard") is None else "pyproject.toml"
 
 
 def _appended(original: bytes, draft: Draft) -> bytes | None:

@@ -13,27 +13,27 @@ from wheelyard.config.validate import dotted
 from wheelyard.onboard import commands
 from wheelyard.onboard.data import read_text, table_at, texts, words
 from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.old_settings import OldSettings
 from wheelyard.onboard.survey import Survey
 
-_OTHER_PLATFORMS = ("macos", "windows", "ios", "android", "pyodide")
-_LINUX_ONLY = "wheelyard builds manylinux wheels of CPython for x86-64"
+# These choose the builds, which `division` shares out, or are for builds that stay with cibuildwheel.
+_NOT_OURS = re.compile(
+    r"archs|enable|free-threaded-support|macos|windows|ios|android|pyodide|musllinux-.*"
+    r"|manylinux-(?!x86[_-]64).*"
+)
+_LINUX_ONLY = "it is for builds that are not wheelyard's"
 _WHY_NOT = {
-    "archs": _LINUX_ONLY,
-    "enable": _LINUX_ONLY,
-    "free-threaded-support": _LINUX_ONLY,
-    "musllinux-": _LINUX_ONLY,
-    "manylinux-": _LINUX_ONLY,
     "build-verbosity": "each step's whole output is in its log",
     "container-engine": "choose an engine with DOCKER_HOST",
     "dependency-versions": "the toolchains are locked",
     "environment-pass": "list credentials in `secrets`, and give other variables a value in `build.env`",
     "repair-wheel-command": "wheelyard runs auditwheel; for each `--exclude`, use `external`",
     "test-skip": "every target is tested; `exclude` leaves one out",
-    **dict.fromkeys(_OTHER_PLATFORMS, "keep cibuildwheel for this platform"),
 }
 _APT_INSTALL = re.compile(r"apt(?:-get)? (?:-\S+ )*install ((?:[\w.+:=-]+ ?)+)")
 _DOWNLOADS = re.compile(r"\b(curl|wget|git (clone|fetch|submodule)|pip3? (install|download))\b")
 _NEEDS_ROOT = re.compile(r"\b(yum|dnf|apt|apt-get|apk)\b")
+_IN_THEIR_IMAGE = re.compile(r"(?<![\w./}-])/project\b")
 _MAX_SELECTORS = 1000
 
 
@@ -53,7 +53,10 @@ def _expand_braces(pattern: str) -> Iterator[str]:
 
 
 def _selects(selectors: object, python: str) -> bool:
-    identifier = f"cp{python.replace('.', '')}-manylinux_x86_64"
+    return selects(selectors, f"cp{python.replace('.', '')}-manylinux_x86_64")
+
+
+def selects(selectors: object, identifier: str) -> bool:
     words = " ".join(texts(selectors)).split()
     patterns = (pattern for word in words for pattern in _expand_braces(word[:200]))
     limited = itertools.islice(patterns, _MAX_SELECTORS)
@@ -62,7 +65,7 @@ def _selects(selectors: object, python: str) -> bool:
 
 def selected_pythons(survey: Survey) -> tuple[list[str], bool]:
     """The Pythons that `build` and `skip` leave, and whether `build` names them."""
-    table = table_at(survey.pyproject, "tool", "cibuildwheel")
+    table = survey.old_settings.table
     build, skip = table.get("build", "*"), table.get("skip")
     pythons = [python for python in survey.pythons if _selects(build, python) and not _selects(skip, python)]
     return pythons or survey.pythons, bool(pythons and re.search(r"cp\{?3\{?[0-9]", " ".join(texts(build))))
@@ -116,7 +119,7 @@ class _Converter:
 
     def convert(self, options: dict[str, tuple[str, Any]]) -> None:
         """In the handlers' order, so that `test-environment` wins and `before-test` comes first."""
-        unknown = [name for name in options if name not in self.handlers]
+        unknown = [name for name in options if not (name in self.handlers or _NOT_OURS.fullmatch(name))]
         for name in [*(name for name in self.handlers if name in options), *unknown]:
             self.where, value = options[name]
             try:
@@ -142,6 +145,8 @@ class _Converter:
                 r"[$`]|\{(project|package)\}", text
             ):
                 self.leave_out(f"`{name}={text}` needs a shell, and values here are plain text")
+            elif _IN_THEIR_IMAGE.search(text):
+                self.leave_out(f"`{name}={text}` names a folder of cibuildwheel's container")
             elif name.startswith(("PIP_", "UV_")):
                 self.leave_out(f"{name} is for the installer; see `index` and `build.isolation`")
             elif name in (
@@ -199,8 +204,24 @@ class _Converter:
                 self.leave_out(
                     f"`{command}` is more than plain requirements; list those in `{step}.requires`"
                 )
+            elif obstacle := self.obstacle_to(step, command):
+                self.leave_out(f"`{command}` {obstacle}")
             else:
                 self.shell(step, command)
+
+    def obstacle_to(self, step: str, command: str) -> str | None:
+        """Why a command, or a script that it runs, cannot work here as it did in cibuildwheel's image."""
+        scripts = (read_text(self.root / path) for path in commands.project_paths(command, self.root))
+        text = re.sub(r"(?m)^\s*#.*", "", "\n".join((command, *scripts)))
+        if re.search(r"\bpip3? install\b", text):
+            return f"runs pip, which is not there; list what it installs in `{step}.requires`"
+        if _NEEDS_ROOT.search(text):
+            return f"needs root; list Debian's packages in `{step}.system`"
+        if _IN_THEIR_IMAGE.search(text):
+            return f"uses /project; make its paths relative, and add it to `{step}.before`"
+        if step == "build" and _DOWNLOADS.search(text):
+            return "downloads, and builds have no network; declare that in `build.download`"
+        return None
 
     def shell(self, step: str, command: str) -> None:
         self.draft.set(
@@ -208,8 +229,6 @@ class _Converter:
         )
         if step == "test":
             self.draft.extend("test.files", commands.project_paths(command, self.root))
-        elif _DOWNLOADS.search(command):
-            self.draft.set("build.network", True, "A command in `before` downloads.")
 
     def test_requires(self, value: object) -> None:
         requirements = commands.expand_requirements(words(value), self.root)
@@ -233,7 +252,11 @@ class _Converter:
         arguments = commands.pytest_arguments(links[-1])
         if arguments is None or any("pytest" in link for link in links[:-1]):
             self.draft.set("test.command", commands.in_project(" && ".join(links)))
-            self.draft.extend("test.files", commands.project_paths(" ".join(links), self.root))
+            named = commands.project_paths(" ".join(links), self.root)
+            # A script may name more, often from a variable that holds the project's folder.
+            scripts = " ".join(read_text(self.root / path) for path in named if path.endswith(".sh"))
+            more = commands.project_paths(re.sub(r"\$\{?\w+\}?/", "", scripts), self.root)
+            self.draft.extend("test.files", [*named, *(path for path in more if "/" in path)])
             return
         for link in links[:-1]:
             self.shell("test", link)
@@ -258,13 +281,16 @@ class _Converter:
             self.draft.set("test.args", others)
 
 
-def _linux_options(table: dict[str, Any], pythons: list[str], draft: Draft) -> dict[str, tuple[str, Any]]:
+def _linux_options(old: OldSettings, pythons: list[str], draft: Draft) -> dict[str, tuple[str, Any]]:
     """Each option as a Linux build sees it, with where it was written."""
-    prefix = ("tool", "cibuildwheel")
+    table, prefix = old.table, ("tool", "cibuildwheel")
     options = {name: (dotted((*prefix, name)), value) for name, value in table.items()}
     options.pop("linux", None)
     for name, value in table_at(table, "linux").items():
         options[name] = dotted((*prefix, "linux", name)), value
+    if old.file:
+        options = {name: (f"{old.file}: {where}", value) for name, (where, value) in options.items()}
+    options |= {name: (where, table[name]) for name, where in old.origins.items()}
     overrides = options.pop("overrides", ("", []))[1]
     for index, override in enumerate(overrides if isinstance(overrides, list) else [overrides]):
         where = f"tool.cibuildwheel.overrides[{index}]"
@@ -282,9 +308,5 @@ def _linux_options(table: dict[str, Any], pythons: list[str], draft: Draft) -> d
 
 
 def carry_over(survey: Survey, pythons: list[str], draft: Draft) -> None:
-    table = table_at(survey.pyproject, "tool", "cibuildwheel")
-    _Converter(survey, draft).convert(_linux_options(table, pythons, draft))
-    for path in sorted(survey.root.glob(".github/workflows/*.y*ml")):
-        if names := sorted(set(re.findall(r"\bCIBW_[A-Z0-9_]+", read_text(path)))):
-            where = path.relative_to(survey.root).as_posix()
-            draft.left_out.append(f"{where} ({', '.join(names)}): only pyproject.toml is converted")
+    _Converter(survey, draft).convert(_linux_options(survey.old_settings, pythons, draft))
+    draft.left_out += survey.old_settings.left_out

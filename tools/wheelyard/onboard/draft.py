@@ -21,6 +21,7 @@ class Draft:
     values: dict[Key, Any] = field(default_factory=dict)
     reasons: dict[Key, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # what the user should look at
+    builders: list[tuple[str, str]] = field(default_factory=list)  # a kind of wheel, and who builds it
     left_out: list[str] = field(default_factory=list)  # what could not be carried over
 
     def get(self, key: str, default: Any = None) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 
 from wheelyard.base.platforms import host_platform
 from wheelyard.ci.pin import own_pin
@@ -13,6 +14,7 @@ from wheelyard.onboard import answers
 from wheelyard.onboard.answers import Interview
 from wheelyard.onboard.changes import Changes, add_noxfile, add_settings, settings_file
 from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.layout import describe_layout
 from wheelyard.onboard.propose import Choices, propose, suggest
 from wheelyard.onboard.repository import GitFacts, inspect_repository
 from wheelyard.onboard.stale import convert_workflows
@@ -54,10 +56,11 @@ def _draft(survey: Survey, choices: Choices, repository: GitFacts) -> Draft:
     return draft
 
 
-def prepare(survey: Survey, given: Given, interview: Interview) -> tuple[Changes, Draft]:
-    changes = Changes(survey.root)
-    repository = inspect_repository(survey.root)
-    if existing := settings_file(survey):
+def prepare(root: Path, survey: Survey, given: Given, interview: Interview) -> tuple[Changes, Draft]:
+    """`root` gets the settings. The package may be in a folder below it."""
+    changes = Changes(root)
+    repository = inspect_repository(root)
+    if existing := settings_file(root):
         draft = Draft()
         changes.kept.append(existing)
         if given.python or given.variants:
@@ -66,13 +69,14 @@ def prepare(survey: Survey, given: Given, interview: Interview) -> tuple[Changes
             )
     else:
         draft = _draft(survey, _choose(survey, given, interview), repository)
+        describe_layout(root, survey.root, repository.top, draft)
         add_settings(changes, draft)
     add_noxfile(changes, draft)
     wanted = given.update or given.workflows
     if wanted is None:
         wanted = interview.ask("Write GitHub workflows", "yes", answers.parse_yes_or_no)
     if wanted:
-        release = load_project(survey.root).settings().release if existing else ReleaseSettings()
+        release = load_project(root).settings().release if existing else ReleaseSettings()
         workflows = WorkflowSet(changes, draft, repository, release.tag, own_pin(keep_wheel=given.keep_wheel))
         if given.update:
             workflows.update()

@@ -6,8 +6,8 @@ import re
 from dataclasses import dataclass
 
 from wheelyard.config.interpreters import default_interpreter
-from wheelyard.onboard import cibuildwheel, pytorch, suite, switches
-from wheelyard.onboard.data import dig, parse_requirement, texts
+from wheelyard.onboard import cibuildwheel, division, pytorch, suite, switches, vendor_libraries
+from wheelyard.onboard.data import dig, parse_requirement, requirements_named, texts
 from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.pytorch import Torch
 from wheelyard.onboard.survey import Survey
@@ -24,7 +24,7 @@ _BUILD_IMPORTS = {
     "setuptools_scm": "setuptools-scm",
     "setuptools_rust": "setuptools-rust",
 }
-_OTHER_COMPILERS = {"Fortran": "gfortran", "Rust": "rust"}
+_STABLE_ABI = re.compile(r"""abi3-py3([0-9]+)|py_limited_api["']?\s*[:=]\s*["']cp3([0-9]+)""")
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,11 @@ def suggest(survey: Survey) -> Choices:
         running = default_interpreter().version
         pythons = [running if running in pythons else pythons[0]]
     torch = pytorch.choose_torch(survey, pythons[0]) if pytorch.is_extension(survey) else None
-    cuda_variant = "cuda13" if torch and torch.cuda_major >= 13 else "cuda12"
+    # A package that only runs beside PyTorch still shares its CUDA libraries.
+    beside = torch
+    if not torch and "CUDA" in survey.languages and requirements_named("torch", survey.dependencies):
+        beside = pytorch.choose_torch(survey, pythons[0])
+    cuda_variant = "cuda13" if beside and beside.cuda_major >= 13 else "cuda12"
     return Choices(pythons, switches.suggest_variants(survey, cuda_variant), torch)
 
 
@@ -49,6 +53,8 @@ def _serves_every_python(survey: Survey) -> bool:
     stable = dig(survey.pyproject, "tool", "scikit-build", "wheel", "py-api")
     stable = stable or dig(survey.setup_cfg, "bdist_wheel", "py_limited_api")
     stable = stable or dig(survey.setup.arguments, "options", "bdist_wheel", "py_limited_api")
+    if not stable and (found := _STABLE_ABI.search(survey.text("Cargo.toml", "pyproject.toml", "setup.py"))):
+        stable = f"cp3{found[1] or found[2]}"
     if since := re.fullmatch(r"cp3([0-9]{1,2})", str(stable)):
         return int(since[1]) <= int(survey.pythons[0].partition(".")[2])
     return (
@@ -64,13 +70,14 @@ def _set_up_build(survey: Survey, draft: Draft) -> None:
         draft.extend("build.requires", [*needed, *filter(parse_requirement, early)], "What setup.py needs.")
     if _serves_every_python(survey):
         draft.set("build.once", True, "One wheel serves every Python.")
-    for language, package in _OTHER_COMPILERS.items():
-        if language in survey.languages:
-            draft.notes.append(
-                f"There are {language} sources; if they are built, add `{package}` to `build.conda`."
-            )
-    if re.search(r"FetchContent_Declare|CPMAddPackage", survey.text("CMakeLists.txt"), re.IGNORECASE):
-        draft.notes.append("CMake may download; builds have no network unless `build.network = true`.")
+    if re.search(r"FetchContent_Declare|CPMAddPackage", survey.build_text("CMakeLists.txt"), re.IGNORECASE):
+        draft.notes.append("CMake may download, and builds have no network; see `build.download`.")
+    if "SOURCE_DATE_EPOCH" in survey.build_text("CMakeLists.txt"):
+        draft.notes.append(
+            'CMake looks at SOURCE_DATE_EPOCH, and may then leave out SIMD; `build.env` can set it to "".'
+        )
+    if "Rust" in survey.languages and not any(path.name == "Cargo.lock" for path in survey.files):
+        draft.notes.append("Crates are fetched by a Cargo.lock, and the package has none; commit one.")
 
 
 def propose(survey: Survey, choices: Choices) -> Draft:
@@ -86,8 +93,11 @@ def propose(survey: Survey, choices: Choices) -> Draft:
     _set_up_build(survey, draft)
     switches.set_switches(survey, choices.variants, draft)
     suite.set_up(survey, choices.variants, draft)
+    vendor_libraries.set_up(survey, choices.variants, draft, from_framework=choices.torch is not None)
     if choices.torch:
         pytorch.set_up(choices.torch, choices.variants, draft)
     if not set(supported) <= set(choices.pythons):
         draft.set("profile.release.python", sorted({*supported, *choices.pythons}))
+    if survey.old_settings.exist:
+        division.divide(survey.old_settings, survey.pythons, draft)
     return draft

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from packaging.specifiers import SpecifierSet
 
 from wheelyard.base import process
+from wheelyard.gpu.libraries import cuda_major_of
 from wheelyard.onboard.data import requirements_named
 from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.survey import Survey
@@ -62,11 +63,7 @@ def choose_torch(survey: Survey, python: str) -> Torch:
         known = [(2, minor) for minor in range(_NEWEST_KNOWN_MINOR, -1, -1)]
         fitting = (each for each in known if any(f"2.{each[1]}.{patch}" in allowed for patch in range(4)))
         release = next(fitting, known[0])
-    runtime = re.search(r"^nvidia-cuda-runtime[\w-]*==([0-9]+)", pins, re.MULTILINE)
-    if runtime:
-        cuda_major = int(runtime[1])
-    else:
-        cuda_major = 13 if release >= _FIRST_WITH_CUDA_13 else 12
+    cuda_major = cuda_major_of(pins) or (13 if release >= _FIRST_WITH_CUDA_13 else 12)
     name = f"{release[0]}.{release[1]}"
     exact = [str(each) for each in allowed if each.operator == "==" and each.version.startswith(f"{name}.")]
     return Torch(name, cuda_major, f"torch{exact[0]}" if exact else f"torch=={name}.*", found is not None)
@@ -82,11 +79,13 @@ def set_up(torch: Torch, variants: list[str], draft: Draft) -> None:
         draft.extend("test.requires", ["numpy"], "Without NumPy, importing torch warns.")
     shared = draft.values.pop(("build", "requires"), [])
     others = [each for each in shared if not requirements_named("torch", [each])]
+    axis = f"axis.torch.torch{torch.release.replace('.', '')}"
     draft.set(
-        f"axis.torch.torch{torch.release.replace('.', '')}.build.requires",
+        f"{axis}.build.requires",
         [torch.requirement, *others],
         "The tests get the very release that the build had.",
     )
+    draft.set(f"{axis}.dependencies", [torch.requirement], "With any other release, it would not load.")
     if not torch.is_confirmed:
         draft.notes.append(
             f"The package index did not say which torch is newest; check {torch.requirement}, "

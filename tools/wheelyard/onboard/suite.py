@@ -74,6 +74,15 @@ def _add_support_files(survey: Survey, draft: Draft) -> None:
     draft.extend("test.files", (path for path in needed if path not in packages))
 
 
+def _add_files_of_command(survey: Survey, command: str, draft: Draft) -> None:
+    """Only the named files are copied for the tests, and a command such as `make test` names none."""
+    if not draft.get("test.files"):
+        usual = [*_USUAL_FOLDERS, *(["Makefile"] if re.search(r"\bmake\b", command) else [])]
+        draft.extend("test.files", (name for name in usual if (survey.root / name).exists()))
+    copied = ", ".join(draft.get("test.files", ())) or "nothing"
+    draft.notes.append(f"`test.command` sees the installed wheel and {copied}; add more in `test.files`.")
+
+
 def _add_requirements(survey: Survey, draft: Draft) -> None:
     sources = {"test.groups": survey.groups, "test.extras": survey.extras}
     for names in (("test", "tests", "testing"), ("dev", "develop")):
@@ -82,7 +91,7 @@ def _add_requirements(survey: Survey, draft: Draft) -> None:
                 if name in declared and (
                     name.startswith("test") or requirements_named("pytest", declared[name])
                 ):
-                    draft.set(key, [name])
+                    draft.extend(key, [name])
                     return
         for path in survey.files:
             if _REQUIREMENTS_FILE.fullmatch(str(path)):
@@ -110,12 +119,15 @@ def _name_gpu_tests(survey: Survey, variants: Sequence[str], draft: Draft) -> No
 
 def set_up(survey: Survey, variants: Sequence[str], draft: Draft) -> None:
     """Fills in what cibuildwheel's settings did not."""
-    if draft.get("test.command") is None and draft.get("test.paths") is None:
+    is_found_here = draft.get("test.command") is None and draft.get("test.paths") is None
+    if is_found_here:
         _locate(survey, draft)
     _add_support_files(survey, draft)
+    if command := draft.get("test.command"):
+        _add_files_of_command(survey, command, draft)
     if draft.get("test.command") is None and draft.get("test.paths") is None:
         return
-    if not any(draft.get(f"test.{key}") for key in ("requires", "extras", "groups")):
+    if is_found_here or not any(draft.get(f"test.{key}") for key in ("requires", "extras", "groups")):
         _add_requirements(survey, draft)
     if draft.get("test.command") is None and any(variant != "cpu" for variant in variants):
         _name_gpu_tests(survey, variants, draft)

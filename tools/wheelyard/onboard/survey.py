@@ -16,7 +16,8 @@ from wheelyard.base.errors import UsageError
 from wheelyard.config.ini import read_ini
 from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.toml import read_toml
-from wheelyard.onboard.data import dig, read_text, table_at, texts
+from wheelyard.onboard.data import dig, read_text, requirements_named, table_at, texts
+from wheelyard.onboard.old_settings import OldSettings, find_old_settings
 from wheelyard.onboard.setup_script import SetupScript, read_setup_script
 
 MAX_FILES = 200_000
@@ -29,14 +30,16 @@ _BACKENDS = {
 }
 _NOT_SOURCES = re.compile(r"\..*|build|_skbuild|dist|node_modules|__pycache__|wheelyard-out|.*\.egg-info")
 _NOT_THE_PACKAGE = re.compile(r"docs?|examples?|samples?|tutorials?|bench(marks?)?|tests?|testing")
-_VENDORED = re.compile(r"third[_-]?party|3rd[_-]?party|extern(al)?|vendor(ed)?|subprojects|deps")
+_VENDORED = re.compile(
+    r"third[_-]?party|3rd[_-]?party|extern(al)?([_-].*)?|vendor(ed)?([_-].*)?|subprojects|deps"
+)
 _LANGUAGES = {".c": "C", ".cc": "C++", ".cpp": "C++", ".cxx": "C++", ".pyx": "Cython", ".cu": "CUDA"}
 _LANGUAGES |= {".hip": "HIP", ".f90": "Fortran", ".f": "Fortran", ".rs": "Rust"}
 
 
 @dataclass(frozen=True)
 class Survey:
-    root: Path
+    root: Path  # the package's folder
     pyproject: dict[str, Any]
     setup: SetupScript
     setup_cfg: dict[str, dict[str, str]]
@@ -45,6 +48,9 @@ class Survey:
     @property
     def backend(self) -> str:
         declared = str(dig(self.pyproject, "build-system", "build-backend") or "setuptools")
+        if dig(self.pyproject, "build-system", "backend-path"):  # the project's own, which wraps a known one
+            wrapped = (name for name in _BACKENDS.values() if requirements_named(name, self.build_requires))
+            return next(wrapped, declared)
         return _BACKENDS.get(declared.partition(".")[0], declared)
 
     @property
@@ -108,13 +114,32 @@ class Survey:
         ]
 
     @cached_property
+    def built_sources(self) -> list[PurePosixPath]:
+        """With the files of each vendored project that the build adds."""
+        added = re.findall(
+            r"add_subdirectory\s*\(\s*\"?(?:\$\{\w+\}/)?([\w./-]+)", self.text("CMakeLists.txt")
+        )
+        named = re.findall(r"[\w.-]+/[\w.-]+", self.text("setup.py"))
+        folders = [name for name in (*added, *named) if _VENDORED.fullmatch(name.partition("/")[0])]
+        vendored = (path for path in self.files if any(map(path.is_relative_to, folders)))
+        return self.sources + [p for p in vendored if not any(map(_NOT_THE_PACKAGE.fullmatch, p.parts[:-1]))]
+
+    @cached_property
+    def old_settings(self) -> OldSettings:
+        return find_old_settings(self.root)
+
+    @cached_property
     def languages(self) -> list[str]:
-        suffixes = {path.suffix.lower() for path in self.sources}
+        suffixes = {path.suffix.lower() for path in self.built_sources}
         return list(dict.fromkeys(name for suffix, name in _LANGUAGES.items() if suffix in suffixes))
 
     def text(self, *names: str) -> str:
         """The content of the package's files that have one of these names."""
         return "\n".join(read_text(self.root / path) for path in self.sources if path.name in names)
+
+    def build_text(self, *names: str) -> str:
+        """The same of `built_sources`."""
+        return "\n".join(read_text(self.root / path) for path in self.built_sources if path.name in names)
 
 
 def _walk(root: Path) -> Iterator[PurePosixPath]:

@@ -43,13 +43,25 @@ def _switch(
     return None
 
 
+def _choices(lists: str) -> Iterator[Switch]:
+    """CMake's cache variables that name a back end, such as `BACKEND=cuda`."""
+    for name, default in re.findall(r'^\s*set\s*\(\s*(\w+)\s+"?(\w*)"?\s+CACHE\s+STRING', lists, re.I | re.M):
+        compared = re.findall(rf'\b{name}\}}?"?\s+STREQUAL\s+"?(\w+)', lists)
+        off = next((value for value in (default, *compared) if value.lower() == "cpu"), default)
+        for vendor, word in _VENDOR_WORDS.items():
+            if on := next((value for value in compared if re.fullmatch(word, value, re.I)), None):
+                yield Switch(name, "cmake", vendor, default == on, values=(off, on))
+
+
 def _declared(survey: Survey) -> Iterator[Switch | None]:
     for name, default in survey.setup.variables.items():
         yield _switch(name, "variable", default)
     if survey.backend == "scikit-build-core":
         option = r"""^\s*option\s*\(\s*(\w+)\s+"[^"]*"\s*([^\s)]*)"""
-        for name, default in re.findall(option, survey.text("CMakeLists.txt"), re.I | re.M):
+        lists = survey.build_text("CMakeLists.txt")
+        for name, default in re.findall(option, lists, re.I | re.M):
             yield _switch(name, "cmake", default, "OFF", "ON")
+        yield from _choices(lists)
     if survey.backend == "meson-python":
         options = survey.text("meson.options", "meson_options.txt")
         for name, rest in re.findall(r"^option\s*\(\s*'(\w+)'([^)]*)", options, re.M):
@@ -60,14 +72,20 @@ def _declared(survey: Survey) -> Iterator[Switch | None]:
 
 
 def find_switches(survey: Survey) -> list[Switch]:
-    return list(dict.fromkeys(filter(None, _declared(survey))))
+    """A vendored project's count only if the package has none. One that says GPU often means OpenCL."""
+    found = list(dict.fromkeys(filter(None, _declared(survey))))
+    own = survey.text("setup.py", "CMakeLists.txt", "meson.options", "meson_options.txt")
+    found = [switch for switch in found if switch.name in own] or found
+    if any("CUDA" in switch.name.upper() for switch in found):
+        return [switch for switch in found if "GPU" not in switch.name.upper()]
+    return found
 
 
 def suggest_variants(survey: Survey, cuda_variant: str) -> list[str]:
     gpu = [
         name for name, language in ((cuda_variant, "CUDA"), ("rocm", "HIP")) if language in survey.languages
     ]
-    build_files = survey.text("setup.py", "CMakeLists.txt", "meson.build")
+    build_files = survey.build_text("setup.py", "CMakeLists.txt", "meson.build")
     # FORCE_CUDA only stands in for a GPU at build time; it does not mean that there is CPU code.
     switches = [switch for switch in find_switches(survey) if "FORCE" not in switch.name]
     builds_without = not gpu or switches or _OPTIONAL.search(build_files)
@@ -78,7 +96,8 @@ def set_switches(survey: Survey, variants: Sequence[str], draft: Draft) -> None:
     switches = find_switches(survey)
     for variant in variants:
         build = f"variant.{variant}.build"
-        for switch in switches:
+        # Several may share a name, and then the variant's own comes last.
+        for switch in sorted(switches, key=lambda each: variant.startswith(each.vendor)):
             wanted = variant.startswith(switch.vendor) != switch.forbids
             # Many scripts take any value of a variable for yes, so one that is off by default stays unset.
             if not wanted and not switch.is_on:

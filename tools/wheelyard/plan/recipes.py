@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from wheelyard.audit import policy
 from wheelyard.config.units import parse_size
 from wheelyard.config.waivers import Waiver
-from wheelyard.gpu import archs
+from wheelyard.gpu import archs, libraries
 from wheelyard.inside.wheelyard_steps.jobs import Compilation
 from wheelyard.plan.targets import Target
 
@@ -41,6 +43,24 @@ def manylinux_policy(target: Target) -> str:
     return f"{name}_{target.platform.machine}"
 
 
+def may_need_newer_policy(target: Target) -> bool:
+    """A library of the base system is as new as that system, so it decides, unless the settings do."""
+    build = target.settings.build
+    return bool(build.system) and build.manylinux is None and manylinux_policy(target) != "auto"
+
+
+def cuda_major(target: Target) -> int | None:
+    release = target.toolchain.release
+    return int(release.partition(".")[0]) if release and target.toolchain.vendor == "cuda" else None
+
+
+def provided_libraries(target: Target) -> dict[str, str]:
+    """Those of NVIDIA's packages in `dependencies`, each with its folder in site-packages."""
+    major = cuda_major(target)
+    names = {str(canonicalize_name(Requirement(text).name)) for text in target.settings.dependencies}
+    return libraries.installed_folders(names, major) if major else {}
+
+
 def _vendor_variables(target: Target) -> dict[str, str]:
     if target.toolchain.vendor == "cuda":
         return {
@@ -64,14 +84,19 @@ def build_variables(target: Target) -> dict[str, str]:
     variables = {"PYTHONHASHSEED": "0", **_vendor_variables(target)}
     if not strips(target):
         variables["SKBUILD_INSTALL_STRIP"] = "false"
-    return variables | target.settings.build.env
+    own = dict(target.settings.build.env)
+    if "CMAKE_ARGS" in own and "CMAKE_ARGS" in variables:
+        own["CMAKE_ARGS"] = f"{variables['CMAKE_ARGS']} {own['CMAKE_ARGS']}"
+    return variables | own
 
 
-def _default_arch_flags(target: Target) -> list[str]:
+def _default_arch_flags(target: Target) -> dict[str, list[str]]:
     """For a device compiler that a build calls with no architecture."""
+    names = dict.fromkeys(arch.name.replace("compute_", "sm_") for arch in target.archs)
+    flags = {"clang": [f"--offload-arch={name}" for name in names]}
     if target.toolchain.vendor == "cuda":
-        return archs.nvcc_gencode(target.archs).split()
-    return [f"--offload-arch={arch.name}" for arch in target.archs]
+        flags["cuda"] = archs.nvcc_gencode(target.archs).split()
+    return flags
 
 
 def _seeds_nvcc(target: Target) -> bool:
@@ -95,12 +120,14 @@ def compilation(target: Target) -> Compilation:
         # Those of a toolchain that lists what it knows were checked with the settings.
         archs_to_check=[] if toolchain.known_archs else [arch.name for arch in target.archs],
         default_arch_flags=_default_arch_flags(target),
+        ptx_archs=[a.name.replace("compute_", "sm_") for a in target.archs if a.name.startswith("compute_")],
         seeds_nvcc=_seeds_nvcc(target),
         file_flags=[(pattern, list(flags)) for pattern, flags in build.flags.items()],
         common_flags=["-g", "-O0", "-UNDEBUG"] if build.debug else [],
         host_flags=_host_flags(target),
         link_flags=list(build.link_flags),
         static_cxx=links_cxx_statically(target),
+        system_libraries=bool(build.system) and not target.is_cross,
         allows_native=any(waiver.path is None for waiver in waivers_for(target, "portable")),
     )
 

@@ -15,6 +15,7 @@ from wheelyard.base.errors import UsageError, did_you_mean
 from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64, Platform, host_platform
 from wheelyard.base.text import abridged
 from wheelyard.config.interpreters import Interpreter
+from wheelyard.config.languages import Language
 from wheelyard.config.layers import Merged, settings_error
 from wheelyard.config.load import Project
 from wheelyard.config.model import Settings, Toolchain
@@ -81,6 +82,7 @@ class Target:
     named: bool  # its variant was asked for by name, so it is never left out quietly
     merged: Merged
     toolchain: Toolchain
+    languages: tuple[Language, ...]
     archs: tuple[Arch, ...]
     label: str
     obstacle: str | None = None  # why it cannot be had at all
@@ -124,6 +126,7 @@ class Target:
         if not self.is_cross:
             return self
         toolchain = _toolchain(self.merged, self.variant)
+        toolchain = definitions.with_languages(toolchain, self.settings.build, self.languages)
         twin = dataclasses.replace(self.id, platform=definitions.BUILD_PLATFORM)
         return dataclasses.replace(self, id=twin, toolchain=toolchain)
 
@@ -151,8 +154,8 @@ class Target:
     def test_image(self) -> ImageRecipe:
         if self.settings.test.compiler or self.settings.build.sanitize:
             return self.test_toolchain_image
-        recipe = definitions.clean_image(self.settings, self.toolchain, self.python, self.platform)
-        return recipe.without_emulator() if self.platform == host_platform() else recipe
+        runs_on = self.platform if self.platform == host_platform() else definitions.BUILD_PLATFORM
+        return definitions.clean_image(self.settings, self.toolchain, self.python, self.platform, runs_on)
 
 
 def _ending_of(platform: Platform) -> str:
@@ -248,9 +251,10 @@ def _selected_ids(project: Project, settings: Settings, selection: Selection) ->
 def _target(project: Project, profiles: Sequence[str], target_id: TargetId, asked: Selection) -> Target:
     variant = target_id.variant
     axes = dict(zip(project.axes, target_id.axis_values, strict=True))
-    merged = project.merged(profiles, variant, axes)
+    merged = project.merged(profiles, variant, axes, str(target_id))
     settings = merged.settings
     toolchain, platform = _toolchain(merged, variant), target_id.platform
+    languages = project.languages(settings)
     named, obstacle = bool(asked.variants), None
     own_toolchain = f"{settings.toolchain}{_ending_of(platform)}"
     if own_toolchain not in settings.toolchains:
@@ -259,8 +263,12 @@ def _target(project: Project, profiles: Sequence[str], target_id: TargetId, aske
     elif not target_id.python.exists_for(platform):
         obstacle = f"there is no Python {target_id.python.version} for {platform}"
         named = bool(asked.pythons and asked.platforms)
+    elif "rust" in languages and platform != definitions.BUILD_PLATFORM:
+        obstacle = f"wheelyard does not cross-compile Rust for {platform}"
+        named = bool(asked.platforms)
     else:
         toolchain = definitions.resolve_toolchain(settings, own_toolchain)
+        toolchain = definitions.with_languages(toolchain, settings.build, languages)
     if {"address", "thread"} <= set(settings.build.sanitize):
         raise _Invalid(f"{merged.where('build', 'sanitize')}: `address` and `thread` exclude each other")
     build_python = target_id.python
@@ -275,6 +283,7 @@ def _target(project: Project, profiles: Sequence[str], target_id: TargetId, aske
         named=named,
         merged=merged,
         toolchain=toolchain,
+        languages=languages,
         archs=_archs(merged, toolchain, variant),
         label=_label(merged, toolchain, variant, axes),
         obstacle=obstacle,

@@ -57,7 +57,8 @@ def _is_pattern(line: str) -> bool:
 
 def _walk(folder: str, prefix: str, rules: _IgnoreRules, is_sdist: bool) -> Iterator[str]:
     """The files of a folder that has no git."""
-    lines = [] if prefix else _IGNORED.split()
+    # An sdist's egg-info lists its files, which is all that setuptools has to go by without git.
+    lines = [] if prefix else [line for line in _IGNORED.split() if not (is_sdist and "egg-info" in line)]
     # An unpacked sdist holds generated sources on purpose, beside the .gitignore that names them.
     if not is_sdist and os.path.isfile(ignore := os.path.join(folder, ".gitignore")):
         lines += Path(ignore).read_text("utf-8-sig", errors="replace").splitlines()
@@ -76,6 +77,11 @@ def _walk(folder: str, prefix: str, rules: _IgnoreRules, is_sdist: bool) -> Iter
 
 def is_lfs_pointer(content: bytes) -> bool:
     return len(content) <= _LONGEST_LFS_POINTER and content.startswith(_LFS_POINTER) and b"oid " in content
+
+
+def digest_of_signature(signature: str) -> str | None:
+    """The file's SHA-256, unless it is a link."""
+    return None if signature.startswith(_LINK) else signature.removeprefix(_PROGRAM)
 
 
 def under(name: str, paths: Iterable[str]) -> bool:
@@ -242,6 +248,15 @@ class Snapshot:
                 os.symlink(signature.removeprefix(_LINK), destination / name)
             else:
                 self._copy_file(name, signature, destination / name)
+
+    def below(self, folder: str) -> Snapshot | None:
+        """The same files, named from that folder, if they are all in it."""
+        if not all(under(name, [folder]) for name in self.listing):
+            return None
+        prefix = f"{folder}/".lstrip("/")
+        return Snapshot(
+            self.top / folder, {name.removeprefix(prefix): each for name, each in self.listing.items()}
+        )
 
     def lfs_pointers(self) -> list[str]:
         files = {

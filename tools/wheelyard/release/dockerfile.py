@@ -16,6 +16,7 @@ from pathlib import Path
 from wheelyard.base.errors import UsageError
 from wheelyard.base.files import write_atomically
 from wheelyard.base.places import cache_folder, definitions_folder
+from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64
 from wheelyard.config.layers import layer_setting
 from wheelyard.config.load import load_project
 from wheelyard.engines.docker.layers import DEFAULT_BASE, PREFIXES, definition
@@ -132,7 +133,7 @@ def _final_stage(locked: LockedImage) -> Iterator[str]:
 
     folders = {name: f"{PREFIXES}/{name}" for name in locked.prefixes}
     env = {name: _text(expand(value, folders)) for name, value in recipe.env.items()}
-    path = search_path(list(folders.values()), env, "${PATH}")
+    path = search_path([folder for name, folder in folders.items() if name != "guest"], env, "${PATH}")
     env = {"LANG": "${LANG:-C.UTF-8}", **env, "PATH": path}
     yield "\n".join(f'ENV {name}="{value}"' for name, value in env.items())
     compile_all = (
@@ -176,14 +177,16 @@ def built_in_dockerfiles() -> dict[str, str]:
     folder = definitions_folder()
     project = load_project(folder, environ={})
     built_in = [layer for layer in project.base if layer.source == "built-in"]
-    project = dataclasses.replace(project, base=built_in, axes={})
+    project = dataclasses.replace(project, base=built_in, axes={}, targets={}, profiles={})
     toolchains = project.settings().toolchains
-    project.variants = {name: [layer_setting("built-in", ("toolchain",), name)] for name in toolchains}
-    return {
-        f"{name}.Dockerfile": dockerfile(select_targets(project, [BUILT_IN_PYTHON, name])[0], folder)
-        for name, toolchain in toolchains.items()
-        if not toolchain.local
-    }
+    files = {}
+    for name in (name for name, toolchain in toolchains.items() if not toolchain.local):
+        native = name.removesuffix(f"-{LINUX_AARCH64.machine}")
+        project.variants = {native: [layer_setting("built-in", ("toolchain",), native)]}
+        platform = LINUX_X86_64 if native == name else LINUX_AARCH64
+        (target,) = select_targets(project, [BUILT_IN_PYTHON, native, platform.machine])
+        files[f"{name}.Dockerfile"] = dockerfile(target, folder)
+    return files
 
 
 def write_built_in(folder: Path) -> list[Path]:

@@ -18,6 +18,7 @@ from wheelyard.base.errors import UnusableEnvironment, WheelyardError
 from wheelyard.base.files import sha256_json
 from wheelyard.base.logs import Redactor, StepLog
 from wheelyard.base.metadata import WheelMetadata
+from wheelyard.base.platforms import TARGET_PLATFORMS, Platform
 from wheelyard.config.load import Project
 from wheelyard.config.model import Settings
 from wheelyard.engines.choice import CAPABILITIES
@@ -27,11 +28,12 @@ from wheelyard.engines.docker.containers import INSTALL_FOLDER, Containers
 from wheelyard.engines.docker.images import ImageDetails, Images, TransferFailed, in_registry
 from wheelyard.engines.docker.layers import PREFIXES, definition
 from wheelyard.engines.network import NetworkSettings, read_network_settings
-from wheelyard.release import archives
+from wheelyard.release import archives, guest_image
 from wheelyard.release.destinations.base import without_secrets
 from wheelyard.release.manifest import Manifest, ReleaseTarget
 from wheelyard.store.cache import Cache
 from wheelyard.toolchains import conda
+from wheelyard.toolchains.definitions import BUILD_PLATFORM
 from wheelyard.toolchains.lock import LockedEnvironment
 from wheelyard.toolchains.lockbook import built_in_lock, read_locks
 
@@ -58,6 +60,10 @@ class ReleaseImage:
     labels: dict[str, str]
 
     @property
+    def platform(self) -> Platform:
+        return self.target.target_id.platform if self.kind == "runtime" else BUILD_PLATFORM
+
+    @property
     def local_name(self) -> str:
         return f"{self.repository}:{self.tag}"
 
@@ -72,12 +78,30 @@ def _source_address(metadata: WheelMetadata) -> str | None:
     return f"{server}/{repository}" if server and repository else metadata.repository
 
 
-def describe(manifest: Manifest, name: str, folder: Path) -> ReleaseImage:
-    """`name` is like `cuda12-runtime`. Of that variant's targets, the newest Python's is used."""
+def describe(manifest: Manifest, name: str, folder: Path) -> list[ReleaseImage]:
+    """`name` is like `cuda12-runtime`. Each platform has one, from its newest Python's target.
+
+    Of several, each is tagged with its architecture, and a registry joins them under the version.
+    """
     flavour, _, kind = name.rpartition("-")
     candidates = [target for target in manifest.targets if target.target_id.flavour == flavour]
-    target = max(candidates, key=lambda each: each.target_id.python)
-    base = target.images.get("test" if kind == "runtime" else "toolchain")
+    candidates.sort(key=lambda each: (not each.target_id.python.free_threaded, each.target_id.python))
+    newest = {target.target_id.platform: target for target in candidates}
+    platforms = [platform for platform in TARGET_PLATFORMS if platform in newest]
+    if kind == "devel" or len(platforms) == 1:  # every toolchain runs on x86-64
+        return [_describe(manifest, name, newest[platforms[0]], version_tag(manifest), folder)]
+    return [
+        _describe(
+            manifest, name, newest[platform], f"{version_tag(manifest)}-{platform.architecture}", folder
+        )
+        for platform in platforms
+    ]
+
+
+def _describe(manifest: Manifest, name: str, target: ReleaseTarget, tag: str, folder: Path) -> ReleaseImage:
+    kind = name.rpartition("-")[2]
+    is_native = target.target_id.platform == BUILD_PLATFORM
+    base = target.images.get("test" if kind == "runtime" and is_native else "toolchain")
     engine = CAPABILITIES.get(target.engine)
     if not (base and engine and engine.container_images):
         raise WheelyardError(
@@ -98,7 +122,7 @@ def describe(manifest: Manifest, name: str, folder: Path) -> ReleaseImage:
         INPUTS_LABEL: sha256_json([kind, base, target.sha256]),
     }
     stated = {label: value for label, value in labels.items() if value}
-    return ReleaseImage(kind, target, folder / target.wheel, base, repository, version_tag(manifest), stated)
+    return ReleaseImage(kind, target, folder / target.wheel, base, repository, tag, stated)
 
 
 @dataclass(frozen=True)
@@ -168,50 +192,76 @@ class _RuntimeBuilder:
 
     def build(self, base: ImageDetails) -> str:
         """Gives the image's id. It is flattened, since only that takes the installer's bytes out again."""
+        if self.image.platform != BUILD_PLATFORM:
+            return self._build_for_guest()
         archive = self.folder / "root.tar"
-        self._install(archive)
+        conda.install(_binutils(), self.folder / "binutils")
+        with self._installed("runtime.sh") as container:
+            self.docker.containers.export(container, archive)
         instructions = [f"USER {USER_ID}:{USER_ID}", f"WORKDIR {_HOME}", 'CMD ["python"]']
         for name, value in base.env.items():
             instructions.append(_instruction("ENV", name, value.replace(f"{_INSTALLER}/bin:", "")))
         instructions += (_instruction("LABEL", name, value) for name, value in self.image.labels.items())
         candidate = self.docker.images.import_archive(archive, instructions)
         try:
-            self._smoke_test(candidate)
+            with self.docker.containers.created(candidate, ["python", "-c", self._smoke_code]) as container:
+                self._smoke_test(container)
         except BaseException:
             self.docker.images.remove(candidate, force=True)
             raise
         return candidate
 
-    def _install(self, archive: Path) -> None:
-        """Write the whole file system of the base, with the wheel installed, to `archive`."""
+    def _build_for_guest(self) -> str:
+        platform, containers = self.image.platform, self.docker.containers
+        staged, system, own, whole = (
+            self.folder / f"{name}.tar" for name in ("staged", "system", "own", "image")
+        )
+        with self._installed("runtime-guest.sh", platform.machine) as container:
+            containers.get_archive(container, guest_image.STAGING, staged)
+        guest_image.take_staged_layer(staged, own)
+        guest_image.write_base_layer(
+            platform, self.settings, self.docker.images, containers, system, self.log
+        )
+        command = guest_image.smoke_command(platform, self._smoke_code)
+        with containers.created(self.image.base, command, user=str(USER_ID)) as container:
+            containers.put_archive(container, staged)
+            containers.put_archive(container, system, guest_image.STAGING)
+            self._smoke_test(container)
+        guest_image.write_image(platform, [system, own], USER_ID, _HOME, self.image.labels, whole)
+        return self.docker.images.load(whole)
+
+    @contextlib.contextmanager
+    def _installed(self, script_name: str, *first: str) -> Iterator[str]:
+        """A container of the base, in which that script has installed the wheel."""
         wheel, containers, network = self.image.wheel, self.docker.containers, self.network
         shutil.copyfile(wheel, self.folder / wheel.name)
-        arguments = [f"{INSTALL_FOLDER}/{wheel.name}"]
+        arguments = [*first, f"{INSTALL_FOLDER}/{wheel.name}"]
         if network.no_index:
             arguments.append("--no-index")
         variables = {}
         if self.settings.index:
             variables["UV_INDEX"] = f"{self.settings.index} {network.variables.get('UV_INDEX', '')}".strip()
-        conda.install(_binutils(), self.folder / "binutils")
-        script = definition("runtime.sh")
+        script = definition(script_name)
         with containers.installing(
             self.image.base, script, arguments, folder=self.folder, network=network, variables=variables
         ) as container:
             explain_exit(
                 containers.run(container, self.log), self.log, f"installing {wheel.name}", network=True
             )
-            containers.export(container, archive)
+            yield container
 
-    def _smoke_test(self, candidate: str) -> None:
-        """As the image's own user, with no network."""
+    @property
+    def _smoke_code(self) -> str:
         modules = archives.read_wheel(self.image.wheel).modules
-        code = self.settings.release.smoke or "\n".join(f"import {name}" for name in modules)
-        with self.docker.containers.created(candidate, ["python", "-c", code]) as container:
-            if self.docker.containers.run(container, self.log, SMOKE_SECONDS).code != 0:
-                raise WheelyardError(
-                    f"the smoke test of {self.image.local_name} failed",
-                    "Declare what is missing among the wheel's dependencies, or change `release.smoke`.",
-                )
+        return self.settings.release.smoke or "\n".join(f"import {name}" for name in modules)
+
+    def _smoke_test(self, container: str) -> None:
+        """As the image's own user, with no network."""
+        if self.docker.containers.run(container, self.log, SMOKE_SECONDS).code != 0:
+            raise WheelyardError(
+                f"the smoke test of {self.image.local_name} failed",
+                "Declare what is missing among the wheel's dependencies, or change `release.smoke`.",
+            )
 
 
 def _make_runtime(docker: _Docker, image: ReleaseImage, settings: Settings, base: ImageDetails) -> str:
@@ -238,7 +288,7 @@ def _settings_of(project: Project, target: ReleaseTarget) -> Settings:
     own_values = target.target_id.axis_values
     axes = {axis: value for axis, values in project.axes.items() for value in own_values if value in values}
     variant = target.variant if target.variant in project.variants else None
-    return project.merged((), variant, axes).settings
+    return project.merged((), variant, axes, target.id).settings
 
 
 def assemble(image: ReleaseImage, project: Project) -> None:

@@ -156,6 +156,11 @@ def _check_source_of_tests(tested: Part, commit: str | None) -> None:
 def _prove(parts: Sequence[Part], commit: str | None, allowed: Allowed) -> ProvenTarget:
     tested = _best_test_run(parts, allowed.untested_devices)
     _check_source_of_tests(tested, commit)
+    if taken := [name for part in parts for name in part.target.evidence.from_shared_store]:
+        raise _NotProven(
+            f"it has results from the shared store ({', '.join(dict.fromkeys(taken))}), and a release trusts "
+            "none; run it with the `release` profile"
+        )
     if not allowed.debug_builds and any(_is_debug_build(part.target) for part in parts):
         raise _NotProven(
             "it is a debug or sanitizer build; build it without, or accept that with --allow-debug-builds "

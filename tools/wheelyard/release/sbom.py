@@ -7,6 +7,7 @@ import re
 import uuid
 from pathlib import Path, PurePosixPath
 
+import msgspec
 from cyclonedx.model import HashAlgorithm, HashType, Property
 from cyclonedx.model.bom import Bom
 from cyclonedx.model.component import Component, ComponentType
@@ -17,6 +18,7 @@ from packaging.version import Version
 
 from wheelyard.audit.policy import original_name
 from wheelyard.base.files import sha256_json
+from wheelyard.config import downloads
 from wheelyard.release import archives
 from wheelyard.release.manifest import Manifest, ReleaseFile
 
@@ -68,6 +70,20 @@ def _wheel(file: ReleaseFile, path: Path) -> Component:
     )
 
 
+def _downloaded(source: downloads.Component) -> Component:
+    component = Component(
+        type=ComponentType.LIBRARY,
+        bom_ref=f"download-{sha256_json(msgspec.to_builtins(source))[:20]}",
+        name=source.name,
+        version=source.version or None,
+        hashes=_hashes(source.sha256) if source.sha256 else None,
+    )
+    if source.kind == "crate":
+        component.purl = PackageURL("cargo", None, source.name, source.version)
+    component.properties.add(Property(name="wheelyard:downloaded-from", value=source.address))
+    return component
+
+
 def _plain_file(file: ReleaseFile) -> Component:
     return Component(type=ComponentType.FILE, bom_ref=file.name, name=file.name, hashes=_hashes(file.sha256))
 
@@ -91,8 +107,12 @@ def bill_of_materials(manifest: Manifest, folder: Path) -> bytes:
     files = [_wheel(f, folder / f.name) if f.kind == "wheel" else _plain_file(f) for f in manifest.payload]
     bom.components.update(files)
     bom.register_dependency(project, files)
-    for component in files:
-        bom.register_dependency(component, component.components)
+    given = {t.wheel: t.evidence.build.components for t in manifest.targets if t.evidence.build}
+    sources = {source: _downloaded(source) for listed in given.values() for source in listed}
+    bom.components.update(sources.values())
+    for file, component in zip(manifest.payload, files, strict=True):
+        downloaded = (sources[source] for source in given.get(file.name, ()))
+        bom.register_dependency(component, [*component.components, *downloaded])
     document = json.loads(JsonV1Dot6(bom).output_as_string())
     # The library always writes the present time, which would make each staging a different release.
     del document["metadata"]["timestamp"]

@@ -21,6 +21,7 @@ from wheelyard.audit.policy import original_name, vendor_of_library
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import partial_path, remove_tree, sha256_file
 from wheelyard.base.formats import encode_json
+from wheelyard.config.elsewhere import KINDS
 from wheelyard.config.model import Settings
 from wheelyard.config.waivers import Waiver
 from wheelyard.release import archives, extras, provenance
@@ -67,10 +68,15 @@ class _ReleaseFolder:
             raise WheelyardError(f"{source} has a name that indexes cannot carry", "Rename it.")
         if earlier := self.files.get(name):
             if earlier.sha256 != digest:
+                remedy = (
+                    'Tell variants apart with the setting `naming = "local"` or `"suffix"` and build again, '
+                    "or stage them as separate releases."
+                )
+                if kind == "wheel" and variants == earlier.variants and re.search("-(abi3|none)-", name):
+                    remedy = "It serves several Pythons, and each built its own. Set `build.once = true`."
                 raise WheelyardError(
                     f"two different files are bound for the name {name}: {self._sources[name]} and {source}",
-                    'Tell variants apart with the setting `naming = "local"` or `"suffix"` and build again, '
-                    "or stage them as separate releases.",
+                    remedy,
                 )
             shared = tuple(sorted({*earlier.variants, *variants}))
             self.files[name] = msgspec.structs.replace(earlier, variants=shared)
@@ -260,6 +266,20 @@ def _check_tag(request: StageRequest, version: str) -> None:
         )
 
 
+def _check_none_is_missing(settings: Settings, unproven: Sequence[Path]) -> None:
+    """A nightly has none of cibuildwheel's."""
+    kinds = (
+        []
+        if settings.nightly
+        else [KINDS[kind] for kind, runners in settings.cibuildwheel.items() if runners]
+    )
+    if missing := [kind.title for kind in kinds if not any(kind.wheels.fullmatch(w.name) for w in unproven)]:
+        raise WheelyardError(
+            f"the settings leave {', '.join(missing)} to cibuildwheel, and there is no such wheel here",
+            "Add its wheels with --unproven, or change the setting `cibuildwheel`.",
+        )
+
+
 def _check_replaceable(out: Path) -> None:
     """Only an earlier staging is ever replaced."""
     if not out.exists():
@@ -303,6 +323,7 @@ def stage(request: StageRequest, warn: Callable[[str], None]) -> Manifest:
             "a release needs at least one wheel that wheelyard proved", "Add the output folder of a run."
         )
     unproven = [wheel for path in (*elsewhere, *request.unproven) for wheel in _wheels_at(path)]
+    _check_none_is_missing(request.settings, unproven)
     out = request.out.resolve()
     _check_replaceable(out)
     settings = request.settings.release

@@ -28,6 +28,7 @@ _MEANINGS = {
     "proven": "its whole suite passed on the installed wheel",
     "not-device-tested": "its other tests passed, but none ran on a GPU",
     "built": "built and audited, with no tests",
+    "draft": "its tests passed on a wheel that took short cuts, which proves nothing",
     "partial": "a part of its suite passed",
 }
 

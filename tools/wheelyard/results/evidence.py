@@ -9,6 +9,7 @@ import msgspec
 
 from wheelyard.audit.waiving import Checked
 from wheelyard.base.machine import FarMachine
+from wheelyard.config.downloads import Component
 
 ClaimStatus = Literal["held", "failed", "waived", "not-shown"]
 
@@ -38,6 +39,10 @@ class BuildFacts(msgspec.Struct, frozen=True, kw_only=True):
     network_reason: str = ""  # the project's own, if it asked for a network
     sanitizers: tuple[str, ...] = ()
     debug: bool = False
+    components: tuple[Component, ...] = ()  # that were downloaded for it
+    newer_policy: str = ""  # why it is for newer systems than its toolchain's wheels are
+    system: str = ""  # a digest of the versions of its base system's packages, which its log lists
+    draft: bool = False
     checked: Checked = Checked()
 
 
@@ -85,6 +90,7 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     build: BuildFacts | None = None
     imports: ImportFacts | None = None
     tests: TestFacts | None = None
+    from_shared_store: tuple[str, ...] = ()  # the steps whose results came from there
     broken: tuple[Claim, ...] = ()  # by a step that failed before it had a result
 
     @property
@@ -118,10 +124,11 @@ def join_observed(parts: Sequence[Observed]) -> Observed:
     imports = [part.imports for part in parts if part.imports]
     shards = [part.tests for part in parts if part.tests]
     return Observed(
-        build=max(builds, key=lambda facts: facts.had_network, default=None),
+        build=max(builds, key=lambda facts: (facts.draft, facts.had_network), default=None),
         imports=max(
             imports, key=lambda facts: (len(facts.checked.findings), facts.needs_driver), default=None
         ),
         tests=join_tests(shards) if shards else None,
+        from_shared_store=tuple(dict.fromkeys(name for part in parts for name in part.from_shared_store)),
         broken=tuple(dict.fromkeys(claim for part in parts for claim in part.broken)),
     )

@@ -153,7 +153,9 @@ def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidenc
         why = target.detail or "see its run.log"
         failed_steps = {step.name for step in target.steps if step.status == "failed"}
         suite_says_why = suite is not None and not suite.ok and failed_steps <= {"test"}
-        if target.outcome == "blocked":
+        if target.outcome == "draft" or ((build := target.evidence.build) and build.draft):
+            faults.append(f"{part.folder} holds a draft, which proves nothing; run again without --draft")
+        elif target.outcome == "blocked":
             obstacles.append(f"blocked in {part.folder}: {why}")
         elif (failed_steps or target.outcome == "failed") and not suite_says_why:
             faults.append(f"failed in {part.folder}: {why}")

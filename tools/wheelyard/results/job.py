@@ -46,6 +46,7 @@ class SuiteJob(msgspec.Struct, frozen=True, kw_only=True):
     wheel_modules: tuple[str, ...] = ()  # top-level names that may be imported only from site-packages
     # The last of `args`, which came from the command line and not from the settings. Written only if set.
     given_args: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    first: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET  # files whose tests run ahead of the others
 
     def with_given_args(self, args: tuple[str, ...]) -> SuiteJob:
         """Such a job runs what its caller chose, and never counts as the whole suite."""

@@ -18,7 +18,7 @@ FORMAT = 1
 FILE_NAME = "report.json"
 
 StepStatus = Literal["passed", "cached", "failed", "skipped"]
-Outcome = Literal["proven", "not-device-tested", "built", "partial", "failed", "blocked"]
+Outcome = Literal["proven", "not-device-tested", "built", "partial", "draft", "failed", "blocked"]
 TestOutcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed", "flaky", "not-run"]
 
 

@@ -81,6 +81,8 @@ def _source(evidence: Evidence) -> Claim:
     build = evidence.observed.build
     if build is None or evidence.audit is None:
         return Claim("source", "not-shown", _NOT_RECORDED if evidence.audit else "no wheel was made")
+    if build.draft:
+        return Claim("source", "not-shown", "it is a draft, which was not built from an sdist")
     return Claim("source", "held", f"built from its sdist, and that from {build.source}")
 
 
@@ -101,6 +103,8 @@ def _portable(evidence: Evidence) -> Claim:
     if evidence.observed.build is None:
         return Claim("portable", "not-shown", _NOT_RECORDED)
     remarks = [f"its tags are true: {', '.join(evidence.audit.tags)}"]
+    if reason := evidence.observed.build.newer_policy:
+        remarks.append(f"older systems cannot install it, since {reason}")
     if (imports := evidence.observed.imports) and imports.needs_gil:
         remarks.append(f"importing {abridged(imports.needs_gil)} turns the GIL back on")
     return Claim("portable", "held", "; ".join(remarks))
@@ -208,6 +212,8 @@ def _outcome(evidence: Evidence, claims: list[Claim]) -> tuple[Outcome, str]:
     if not evidence.built:
         return "failed", "nothing shows that its wheel was built and passed the audit"
     tests, imports = evidence.tests, evidence.observed.imports
+    if (build := evidence.observed.build) and build.draft:
+        return "draft", tests.summary if tests else ""
     if tests is None:
         return "built", ""
     if _narrowed_by(evidence) or not tests.whole:

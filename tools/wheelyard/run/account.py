@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 import time
 import traceback
 from collections.abc import Iterator, Sequence
@@ -81,6 +82,7 @@ class Account:
         self._results = {name: StepResult(name=name, status="skipped") for name in steps}
         self._open: dict[str, _OpenStep] = {}
         self._current: _OpenStep | None = None
+        self._thread: threading.Thread | None = None
 
     @property
     def steps(self) -> list[StepResult]:
@@ -97,6 +99,17 @@ class Account:
         assert self._current
         self._current.result.status, self._current.result.detail = status, detail
 
+    @property
+    def status(self) -> StepStatus:
+        assert self._current
+        return self._current.result.status
+
+    def leave_out_wait(self, seconds: float) -> None:
+        """A step's time is what it took, and not how long it stood in line. Shards wait side by side."""
+        if self._current and threading.current_thread() is self._thread:
+            self._current.result.started += seconds
+            self._current.result.seconds -= seconds
+
     def is_open(self, name: str) -> bool:
         return name in self._open
 
@@ -107,7 +120,7 @@ class Account:
         Blocks can be nested, and a step can stay open: an image is made when a later step first needs it.
         """
         outer, step = self._current, self._begin(name)
-        self._current = step
+        self._current, self._thread = step, threading.current_thread()
         started = time.time()
         try:
             if self.interrupted:

@@ -12,6 +12,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -20,7 +21,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from wheelyard.base.errors import Cancelled, UnusableEnvironment, UsageError, WheelyardError
-from wheelyard.base.files import copy_atomically, discard
+from wheelyard.base.files import copy_atomically, discard, link_or_copy
+from wheelyard.base.locks import RANK
 from wheelyard.base.logs import StepLog
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Engine, Image, LinkedFolder, SandboxSpec
@@ -29,11 +31,22 @@ from wheelyard.plan.targets import Target
 from wheelyard.run.account import Account, Observer
 from wheelyard.run.sandboxes import Sandboxes
 from wheelyard.run.session import Session
-from wheelyard.run.steps.environment import INSTALL, RESOLVE, Environment, InstalledEnvironment, Requirements
+from wheelyard.run.steps.build import WheelInputs
+from wheelyard.run.steps.downloads import CRATES, DOWNLOAD, CrateInputs, Downloaded, DownloadInputs
+from wheelyard.run.steps.environment import (
+    INSTALL,
+    JOIN,
+    RESOLVE,
+    Environment,
+    InstalledEnvironment,
+    JoinInputs,
+    Requirements,
+)
 from wheelyard.run.steps.files import File, Folder
 from wheelyard.run.steps.sandbox import Allowance, StepSandbox, read_secrets
 from wheelyard.run.steps.step import Inputs, Result, SandboxInputs, Step
 from wheelyard.run.suite_inputs import Place
+from wheelyard.store import compiled
 from wheelyard.store.entries import Entry, Product
 from wheelyard.store.keys import Key
 from wheelyard.toolchains.definitions import ImageRecipe
@@ -48,6 +61,7 @@ class Executor:
             target, session.engine.name, request.steps, request.out, session.redact, observer
         )
         self.images: dict[str, Image] = {}  # "toolchain" and "test"; and "sdist", for another machine
+        self.from_shared_store: list[str] = []  # the names of the steps
         self._session = session
         self._target = target
         self._sandboxes = Sandboxes()
@@ -186,10 +200,14 @@ class Executor:
                 return self._obtain(step, inputs, log)
 
         whole_log.status(f"testing in {len(shards)} shards")
-        with ThreadPoolExecutor(len(shards)) as pool:
+        with ThreadPoolExecutor(len(shards), initializer=RANK.set, initargs=(RANK.get(),)) as pool:
             pending = [pool.submit(obtain, *each) for each in enumerate(shards, 1)]
         results, reasons = zip(*(each.result() for each in pending), strict=True)
         return self._conclude(step, join(results, folder / "joined"), next(filter(None, reasons), None))
+
+    def made_anew(self) -> bool:
+        """Whether the step under way had work to do."""
+        return self.account.status == "passed"
 
     def _conclude(self, step: Step[Inputs, Result], result: Result, reason: str | None) -> Result:
         self._results.append(result)
@@ -200,7 +218,9 @@ class Executor:
         if (error := step.failure(result)) and not self._session.request.shell:
             raise error
         if reason is None:
-            self.account.set_status("cached")
+            self.account.set_status(
+                "cached", "from the shared store" if step.name in self.from_shared_store else ""
+            )
         else:
             self.account.set_status("passed", reason)
         return result
@@ -218,7 +238,25 @@ class Executor:
 
     def install(self, environment: Environment) -> InstalledEnvironment:
         with self._turn:
-            return self._obtain_with_uv(INSTALL, environment)
+            parts = environment.parts()
+            installed = tuple(self._obtain_with_uv(INSTALL, part) for part in parts)
+            if len(parts) == 1:
+                return installed[0]
+            return self.obtain(JOIN, JoinInputs(keys=tuple(map(INSTALL.key, parts)), parts=installed))
+
+    def obtain(self, step: Step[Inputs, Result], inputs: Inputs) -> Result:
+        """A result that the report does not show."""
+        return self._obtain(step, inputs, self.log)[0]
+
+    def store_as(self, step: Step[Inputs, Result], inputs: Inputs, result: Result) -> None:
+        """Keep another step's work as this one's result."""
+        key = Key(step.name, step.key(inputs))
+        self._session.store.replace(key, lambda folder: Product(_put_into(folder, result, link_or_copy)))
+
+    def _download(self, wanted: DownloadInputs | CrateInputs) -> Downloaded:
+        if isinstance(wanted, CrateInputs):
+            return self.obtain(CRATES, wanted)
+        return self.obtain(DOWNLOAD, wanted)
 
     def hint(self, subject: object) -> list[str]:
         return self._session.store.hint(subject)
@@ -230,34 +268,46 @@ class Executor:
         """The result, and why it had to be made if it was not in the store."""
 
         def produce(folder: Path) -> Product:
-            with self._sandbox_for(inputs, log) as sandbox:
+            with self._compiler_caches(inputs), self._sandbox_for(inputs, log) as sandbox:
                 result = step.produce(inputs, sandbox)
                 keep = step.failure(result) is None and step.is_reusable(inputs, result)
-                return Product(_move_into(folder, result), keep)
+                return Product(_put_into(folder, result, shutil.move), keep)
 
         def inspect(entry: Entry) -> str | None:
             return step.why_outdated(inputs, _read_from(entry, step.result_type))
 
         def prepare() -> None:
+            if self._session.request.stored_only:
+                raise UnusableEnvironment(f"the {step.name} step has no stored result")
             if isinstance(inputs, SandboxInputs):
                 self._prepare_image(inputs)
 
         key, owner = Key(step.name, step.key(inputs)), f"{self._session.root}:{self._target.id}"
-        entry = self._session.store.obtain(key, owner, produce, inspect, prepare)
+        travels = step.travels and not (self._session.request.draft and step is not RESOLVE)
+        entry = self._session.store.obtain(key, owner, produce, inspect, prepare, travels)
+        if entry.is_shared:
+            self.from_shared_store.append(step.name)
         return _read_from(entry, step.result_type), entry.reason
+
+    def _compiler_caches(self, inputs: object) -> contextlib.AbstractContextManager[None]:
+        session, shared = self._session, self._session.store.shared
+        is_wanted = session.settings.store.compiled and session.settings.cache
+        if not (shared and is_wanted and isinstance(inputs, WheelInputs) and inputs.caches):
+            return contextlib.nullcontext()
+        self.from_shared_store.append("compiled objects")
+        subject = [inputs.sdist.name.partition("-")[0], str(self._target.id), inputs.compilation.host_flags]
+        return compiled.carried(shared, subject, inputs.caches.local.folder, session.staging)
 
     def _obtain_with_uv(self, step: Step[_UvInputs, Result], inputs: _UvInputs) -> Result:
         try:
-            return self._obtain(step, inputs, self.log)[0]
+            return self.obtain(step, inputs)
         except (UnusableEnvironment, UsageError):
             raise
         except WheelyardError:
             if inputs.fallback is None:
                 raise
         self.log.line("trying again in the toolchain image, in case a requirement needs a compiler")
-        return self._obtain(
-            step, dataclasses.replace(inputs, image=self._identify(inputs.fallback)), self.log
-        )[0]
+        return self.obtain(step, dataclasses.replace(inputs, image=self._identify(inputs.fallback)))
 
     @contextlib.contextmanager
     def _sandbox_for(
@@ -282,6 +332,7 @@ class Executor:
         self._prepare_image(inputs)
         installed = self.install(inputs.environment) if inputs.environment else None
         tools = self.install(inputs.tools) if inputs.tools else None
+        downloads = {name: self._download(wanted) for name, wanted in inputs.downloads.items()}
 
         network = None
         if inputs.network and not session.settings.offline:
@@ -297,8 +348,14 @@ class Executor:
             seconds=inputs.timeout,
             reusable=inputs.shares_sandbox and not shell,
         )
-        with engine.reserve(inputs.jobs) as jobs, self._sandboxes.lend(engine, spec) as sandbox:
+        asked = time.time()
+        with contextlib.ExitStack() as stack:
+            jobs = stack.enter_context(engine.reserve(inputs.jobs))
+            self.account.leave_out_wait(time.time() - asked)
+            sandbox = stack.enter_context(self._sandboxes.lend(engine, spec))
             versions = {}
+            for name, downloaded in downloads.items():
+                sandbox.put(name, downloaded.tree)
             if tools:
                 sandbox.put(TOOLS_FOLDER, LinkedFolder(tools.tree.path))
             if installed:
@@ -325,13 +382,13 @@ class Executor:
                 copy_atomically(output.path, path)
 
 
-def _move_into(folder: Path, result: object) -> dict[str, Any]:
-    """Move a result's files into a folder of the store, and give the result as plain data that names them."""
+def _put_into(folder: Path, result: object, transfer: Callable[[str, str], object]) -> dict[str, Any]:
+    """Bring a result's files to a folder of the store, and give the result as plain data that names them."""
 
     def move(value: File | Folder) -> str:
         destination = folder / value.name
         destination.parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(value.path, destination)
+        transfer(str(value.path), str(destination))
         return value.name
 
     data: dict[str, Any] = msgspec.to_builtins(result, enc_hook=move)

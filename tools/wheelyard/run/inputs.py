@@ -12,16 +12,20 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from wheelyard.base.errors import WheelyardError
+from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.config.downloads import Component
 from wheelyard.config.units import parse_size
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
+from wheelyard.gpu.libraries import cuda_major_of
+from wheelyard.inside.wheelyard_steps.jobs import CRATES_FOLDER, Placement
 from wheelyard.plan import recipes
 from wheelyard.plan.targets import Target
 from wheelyard.project import history
+from wheelyard.project.crates import locked_crates
 from wheelyard.project.history import History
 from wheelyard.project.package import Package, read_package
-from wheelyard.project.sources import Snapshot, under
+from wheelyard.project.sources import Snapshot, digest_of_signature, under
 from wheelyard.project.suite import Suite, find_suite
 from wheelyard.run.session import Session
 from wheelyard.run.steps.audit import AuditInputs
@@ -34,6 +38,8 @@ from wheelyard.run.steps.build import (
     SdistInputs,
     WheelInputs,
 )
+from wheelyard.run.steps.downloads import CrateInputs, DownloadInputs
+from wheelyard.run.steps.draft import Draft, DraftInputs, edits_of, is_python
 from wheelyard.run.steps.environment import Environment, Index, Requirements, interpreter_of
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.repair import AUDITWHEEL, RepairInputs
@@ -92,7 +98,7 @@ class TargetInputs:
 
     def build_requirements(self, toolchain: Image, given: Provisions) -> Requirements:
         build, package = self.settings.build, self._package
-        wanted = [*package.requires, *given.requirements, *build.requires]
+        wanted = [*package.requires, *given.requirements, *build.requires, *self.target.toolchain.requires]
         if build.isolation:
             return self.requirements("build", toolchain, wanted)
         wanted += [*package.dependencies, "pip", "setuptools"]
@@ -137,18 +143,47 @@ class TargetInputs:
             **self._backend_call(toolchain, environment, given, asks_git=given.git),
         )
 
-    def repair(self, toolchain: Image, tools: Environment, sdist: Sdist, built: BuiltWheel) -> RepairInputs:
+    def draft(self, toolchain: Image, environment: Environment, given: Provisions) -> DraftInputs:
+        asks_git = self._package.versioned_by_git or given.git
+        source = self._checkout if asks_git else self._package_files
+        return DraftInputs(
+            source=dataclasses.replace(source, by_name_only=frozenset(filter(is_python, source.listing))),
+            tests=source.by_name_only,
+            package=self.session.sources.name_of(self.package_folder),
+            shares_cxx=given.shared_cxx,
+            tools=dataclasses.replace(environment, foreign_machine=None) if toolchain.guest else None,
+            jobs=self._jobs,
+            **self._backend_call(toolchain, environment, given, asks_git=asks_git),
+        )
+
+    def edited_members(self, inputs: DraftInputs, draft: Draft) -> dict[str, File]:
+        """The files that take the place of the stored draft's own."""
+        source = inputs.source
+        return {
+            draft.copies[name]: File(name, source.top / name, digest_of_signature(source.listing[name]))
+            for name in edits_of(inputs, draft)
+            if name in draft.copies
+        }
+
+    def repair(
+        self, toolchain: Image, tools: Environment, sdist: Sdist | Draft, built: BuiltWheel
+    ) -> RepairInputs:
         name, version = recipes.wheel_identity(self.target, sdist.name, sdist.version)
         return RepairInputs(
             image=toolchain,
             environment=tools,
             volumes=self._cache_volumes,  # it needs none, but can then use the build's own sandbox
             timeout=self.settings.build.timeout,
+            jobs=0,
             wheel=built.file,
             libraries=tuple(built.libraries),
             name=name,
             version=version,
             manylinux=recipes.manylinux_policy(self.target),
+            may_be_newer=recipes.may_need_newer_policy(self.target),
+            project_name=sdist.name,
+            dependencies=tuple(dict.fromkeys(self.settings.dependencies)),
+            provided=recipes.provided_libraries(self.target),
             strip=recipes.strips(self.target),
             may_lack=tuple(
                 waiver.path or "*"
@@ -158,7 +193,7 @@ class TargetInputs:
             artifacts=self.settings.build.artifacts,
         )
 
-    def audit(self, sdist: Sdist, wheel: File) -> AuditInputs:
+    def audit(self, sdist: Sdist | Draft, wheel: File) -> AuditInputs:
         policy = recipes.audit_policy(self.target, has_native_sources=sdist.has_native_sources)
         return AuditInputs(wheel=wheel, policy=policy)
 
@@ -166,6 +201,7 @@ class TargetInputs:
         self, toolchain: Image, environment: Environment, given: Provisions, *, asks_git: bool
     ) -> dict[str, Any]:
         """The fields of `BuildInputs`."""
+        self._check_framework(environment)
         build, package, caches = self.settings.build, self._package, self._compiler_caches
         cache_needs_network = caches is not None and isinstance(caches.remote, str)
         if cache_needs_network and not build.network:
@@ -188,6 +224,11 @@ class TargetInputs:
             "before": build.before,
             "build_variables": recipes.build_variables(self.target),
             "compilation": recipes.compilation(self.target),
+            "downloads": self._downloads(toolchain),
+            "placements": tuple(
+                Placement(f"downloads/{number}", each.is_file, each.path, each.cmake)
+                for number, each in enumerate(build.download)
+            ),
             "not_bundled": tuple(recipes.not_bundled(self.target)),
             "waivers": recipes.waivers_for(self.target, "source", "portable"),
             "in_git": self.session.sources.in_git,
@@ -196,6 +237,42 @@ class TargetInputs:
             "git_objects": git_objects,
             "caches": caches,
         }
+
+    def _downloads(self, toolchain: Image) -> dict[str, DownloadInputs | CrateInputs]:
+        build, offline = self.settings.build, self.settings.offline
+        downloads: dict[str, DownloadInputs | CrateInputs] = {
+            f"downloads/{number}": DownloadInputs(
+                wanted=each.component, unpack=each.is_archive, offline=offline
+            )
+            for number, each in enumerate(build.download)
+        }
+        # With a network of its own, cargo fetches what it needs.
+        if "rust" in self.target.languages and not build.network and self._crates:
+            downloads[CRATES_FOLDER] = CrateInputs(
+                image=toolchain,
+                network=True,
+                timeout=build.timeout,
+                components=self._crates,
+                source=self._package_files,
+                offline=offline,
+            )
+        return downloads
+
+    def _check_framework(self, environment: Environment) -> None:
+        """An extension shares its framework's CUDA run time, so the two must be of one major release."""
+        ours = recipes.cuda_major(self.target)
+        theirs = cuda_major_of("\n".join(environment.pins.values()))
+        if "torch" in environment.pins and ours and theirs and ours != theirs:
+            raise UsageError(
+                f"{environment.pins['torch']} is built for CUDA {theirs}, "
+                f"and the variant {self.target.variant} for CUDA {ours}",
+                f"Set `variant.{self.target.variant}.index` to PyTorch's index for CUDA {ours}, "
+                "or require a release of torch that is built for it.",
+            )
+
+    @functools.cached_property
+    def _crates(self) -> tuple[Component, ...]:
+        return locked_crates(self._package_files)
 
     @functools.cached_property
     def _package(self) -> Package:

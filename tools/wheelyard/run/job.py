@@ -18,7 +18,7 @@ import msgspec
 from wheelyard import __version__
 from wheelyard.audit.model import Waived
 from wheelyard.audit.waiving import unused_waiver_notes
-from wheelyard.base import errors
+from wheelyard.base import errors, locks
 from wheelyard.base.files import remove_tree
 from wheelyard.base.logs import Redactor
 from wheelyard.base.platforms import Platform
@@ -176,7 +176,13 @@ class _Worker(threading.Thread):
     """Takes one target through the pipeline."""
 
     def __init__(
-        self, session: Session, target: Target, jobs: int, leader: _Worker | None, observer: Observer
+        self,
+        session: Session,
+        target: Target,
+        rank: int,
+        jobs: int,
+        leader: _Worker | None,
+        observer: Observer,
     ) -> None:
         """It compiles only after `leader` has, whose objects then serve it too."""
         super().__init__(daemon=True)
@@ -185,10 +191,12 @@ class _Worker(threading.Thread):
         self.compiled = threading.Event()
         self._session = session
         self._inputs = TargetInputs(session, target, jobs)
+        self._rank = rank
         self._leader = leader
         self._finished = False
 
     def run(self) -> None:
+        locks.RANK.set(self._rank)
         try:
             with contextlib.suppress(Stopped):
                 run_pipeline(self._inputs, self.executor, self._turn())
@@ -235,26 +243,25 @@ def _admit(session: Session, targets: Sequence[Target]) -> tuple[list[Target], d
 
 
 def _plan_workers(session: Session, targets: Sequence[Target], observer: Observer) -> list[_Worker]:
-    """A variant's first Python builds ahead of its others, which then find its device code in the cache."""
-    firsts: dict[tuple[str, Platform], Target] = {}
+    """Targets that would compile the same things take turns, so that the later ones find them in the cache.
+
+    A platform's first target leads its variants, and a variant's first Python leads its others.
+    """
+    firsts: dict[tuple[Platform, str | None], Target] = {}
+    leaders: dict[TargetId, Target] = {}
     for target in targets:
-        firsts.setdefault((target.id.flavour, target.platform), target)
-    followers = {
-        target.id
-        for target in targets
-        if target is not firsts[target.id.flavour, target.platform] and target.settings.ccache.enabled
-    }
+        of_platform = firsts.setdefault((target.platform, None), target)
+        of_variant = firsts.setdefault((target.platform, target.id.flavour), target)
+        leader = of_platform if of_variant is target else of_variant
+        if leader is not target and target.settings.ccache.enabled:
+            leaders[target.id] = leader
     slots = session.slots.count
     workers: dict[TargetId, _Worker] = {}
-    for target in targets:
-        if target.id in followers:
-            jobs, leader = (
-                max(1, slots // len(followers)),
-                workers[firsts[target.id.flavour, target.platform].id],
-            )
-        else:
-            jobs, leader = max(_LEAST_JOBS_OF_A_LEADER, slots // (len(targets) - len(followers))), None
-        workers[target.id] = _Worker(session, target, jobs, leader, observer)
+    for rank, target in enumerate(targets):
+        is_first = target is firsts[target.platform, target.id.flavour]
+        jobs = max(_LEAST_JOBS_OF_A_LEADER if is_first else 1, slots // max(1, len(targets) - 1))
+        ahead = workers[leaders[target.id].id] if target.id in leaders else None
+        workers[target.id] = _Worker(session, target, rank, slots if rank == 0 else jobs, ahead, observer)
     return list(workers.values())
 
 

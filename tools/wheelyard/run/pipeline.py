@@ -7,21 +7,30 @@ keeps the account from which the target gets its verdict. A step that fails ends
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Callable
 
+import msgspec
+
 from wheelyard.base.errors import WheelyardError
+from wheelyard.base.text import abridged
 from wheelyard.engines.protocol import Image
+from wheelyard.results.evidence import ImportFacts
+from wheelyard.results.job import SuiteJob
+from wheelyard.results.timings import Timings
 from wheelyard.run.adopt import adopt_wheel
 from wheelyard.run.executor import Executor
 from wheelyard.run.inputs import TargetInputs
+from wheelyard.run.session import Request
 from wheelyard.run.steps.audit import AUDIT
 from wheelyard.run.steps.build import SDIST, WHEEL, BuildNeeds, Provisions
+from wheelyard.run.steps.draft import DRAFT, PATCH, PatchInputs, describe_draft
 from wheelyard.run.steps.environment import Environment
 from wheelyard.run.steps.imports import IMPORTS
 from wheelyard.run.steps.repair import REPAIR
 from wheelyard.run.steps.step import Inputs, Result, Step
-from wheelyard.run.steps.test import TEST, join_shards
+from wheelyard.run.steps.test import TEST, TestInputs, join_shards
 from wheelyard.run.suite_inputs import SuiteInputs, Wheel
 
 _MOST_ROUNDS = 6
@@ -40,14 +49,19 @@ def run_pipeline(
     if request.wheels_from:
         with executor.step("wheel"):
             wheel = adopt_wheel(request.wheels_from, inputs.target.id, executor)
+    elif request.draft:
+        wheel = _draft_wheel(inputs, executor, turn)
     else:
         toolchain = images["toolchain"]
         with executor.step("sdist"):
-            sdist = _build(
+            sdist, _ = _build(
                 SDIST, inputs.native.sdist, images.get("sdist", toolchain), inputs.native, executor
             )
         with turn, executor.step("wheel"):
-            built = _build(WHEEL, functools.partial(inputs.wheel, sdist), toolchain, inputs, executor)
+            built, used = _build(WHEEL, functools.partial(inputs.wheel, sdist), toolchain, inputs, executor)
+            if executor.made_anew():  # a draft can start from it
+                drafted = inputs.draft(toolchain, used.environment, used.provisions)
+                executor.store_as(DRAFT, drafted, describe_draft(drafted, built, sdist.name, sdist.version))
         with executor.step("repair"):
             tools = executor.resolve(inputs.repair_requirements(toolchain))
             repaired = executor.run(REPAIR, inputs.repair(toolchain, tools, sdist, built))
@@ -57,13 +71,34 @@ def run_pipeline(
 
     if request.last_step == "test":
         with executor.step("test"):
-            _test(SuiteInputs(inputs, images["test"], wheel), executor)
+            _test(SuiteInputs(inputs, images["test"], wheel), executor, request)
 
 
-def _test(suite: SuiteInputs, executor: Executor) -> None:
+def _draft_wheel(
+    inputs: TargetInputs, executor: Executor, turn: contextlib.AbstractContextManager[None]
+) -> Wheel:
+    """With no sdist. Edited Python files go into the repaired wheel, whose audit they cannot change."""
+    toolchain = executor.images["toolchain"]
+    with turn, executor.step("wheel"):
+        draft, used = _build(DRAFT, inputs.draft, toolchain, inputs, executor)
+        executor.keep(draft.built)
+    with executor.step("repair"):
+        tools = executor.resolve(inputs.repair_requirements(toolchain))
+        repaired = patched = executor.run(REPAIR, inputs.repair(toolchain, tools, draft, draft.built))
+        if members := inputs.edited_members(used, draft):
+            patched = executor.run(PATCH, PatchInputs(wheel=repaired.file, members=members))
+            executor.account.set_status("passed", f"replaced {abridged(members, 3)}")
+    with executor.step("audit"):
+        audit = executor.run(AUDIT, inputs.audit(draft, repaired.file))
+    return Wheel(patched.file, draft.name, draft.built.build_requirements, audit.archs)
+
+
+def _test(suite: SuiteInputs, executor: Executor, request: Request) -> None:
     """The wheel is imported in the clean image, and again where the tests run if that takes a GPU driver."""
-    alone = executor.resolve(suite.own_requirements())
-    imported = executor.run(IMPORTS, suite.imports(alone, executor.clean_place()))
+    imported = ImportFacts()
+    if not (request.draft and suite.has_tests) or suite.is_gpu_variant:
+        alone = executor.resolve(suite.own_requirements())
+        imported = executor.run(IMPORTS, suite.imports(alone, executor.clean_place()))
     if not suite.has_tests:
         executor.skip("the project has no tests")
         return
@@ -71,9 +106,26 @@ def _test(suite: SuiteInputs, executor: Executor) -> None:
     if imported.needs_driver and place != executor.clean_place():
         imported = executor.run(IMPORTS, suite.imports(alone, place))
     executor.keep(suite.scope())
-    executor.run_shards(
-        TEST, suite.tests(executor.resolve(suite.test_requirements()), imported, place), join_shards
-    )
+    shards = suite.tests(executor.resolve(suite.test_requirements()), imported, place)
+    if request.shard.count > 1:
+        shards = [_with_known_timings(shards[0], executor, request)]
+    executor.run_shards(TEST, shards, join_shards)
+
+
+def _with_known_timings(shard: TestInputs, executor: Executor, request: Request) -> TestInputs:
+    """Timings change with every run. Whoever only looks for a stored shard asks with those that it had."""
+    job = shard.runner
+    if not isinstance(job, SuiteJob):
+        return shard
+    subject = TEST.key(dataclasses.replace(shard, runner=msgspec.structs.replace(job, timings={})))
+    if not request.stored_only:
+        executor.leave_hint(subject, [msgspec.json.encode(job.timings).decode()])
+        return shard
+    with contextlib.suppress(IndexError, msgspec.DecodeError):
+        job = msgspec.structs.replace(
+            job, timings=msgspec.json.decode(executor.hint(subject)[0], type=Timings)
+        )
+    return dataclasses.replace(shard, runner=job)
 
 
 def _build(
@@ -82,19 +134,20 @@ def _build(
     toolchain: Image,
     inputs: TargetInputs,
     executor: Executor,
-) -> Result:
-    """Run the sdist or wheel step, and again if the build turns out to need what it was not given.
+) -> tuple[Result, Inputs]:
+    """Run a step that calls the backend, and again if the build turns out to need what it was not given.
 
     What it needed is left as a hint, so that the next run starts with it.
     """
-    subject = inputs.backend_subject(step.name)
+    subject = inputs.backend_subject("sdist" if step is SDIST else "wheel")
     given = Provisions.from_hint(executor.hint(subject))
     for round_number in range(_MOST_ROUNDS):
         environment = executor.resolve(inputs.build_requirements(toolchain, given))
-        if round_number:  # only now that it is known to resolve
+        if round_number or given != Provisions():  # only now that it is known to resolve
             executor.leave_hint(subject, given.as_hint())
         try:
-            return executor.run(step, make_inputs(toolchain, environment, given))
+            made = make_inputs(toolchain, environment, given)
+            return executor.run(step, made), made
         except BuildNeeds as needs:
             given = needs.provisions if round_number == 0 else needs.provisions.with_requirements_of(given)
         executor.log.line(f"building again, with {given}")

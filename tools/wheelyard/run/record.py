@@ -25,6 +25,7 @@ from wheelyard.run.adopt import AdoptedWheel
 from wheelyard.run.executor import Executor
 from wheelyard.run.session import Request, Session
 from wheelyard.run.steps.build import BuiltWheel, Sdist
+from wheelyard.run.steps.draft import Draft
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.repair import RepairedWheel
 from wheelyard.run.steps.test import TestRun
@@ -53,12 +54,17 @@ def _build_facts(target: Target, executor: Executor, source: Source) -> BuildFac
     if not made:
         return None
     had_network = any(result.had_network for result in made)
+    built, repaired = executor.result_of(BuiltWheel), executor.result_of(RepairedWheel)
     return BuildFacts(
         source=source,
         had_network=had_network,
         network_reason=recipes.network_reason(target) if had_network else "",
         sanitizers=target.settings.build.sanitize,
         debug=target.settings.build.debug,
+        components=built.components if built else (),
+        system=built.system if built else "",
+        draft=executor.result_of(Draft) is not None,
+        newer_policy=repaired.newer_policy if repaired else "",
         checked=sum((result.checked for result in made), Checked()),
     )
 
@@ -66,6 +72,7 @@ def _build_facts(target: Target, executor: Executor, source: Source) -> BuildFac
 def _evidence(target: Target, executor: Executor, session: Session, *, finished: bool) -> Evidence:
     adopted = executor.result_of(AdoptedWheel)
     run, scope = executor.result_of(TestRun), executor.result_of(SuiteScope)
+    taken_earlier = adopted.built.evidence.from_shared_store if adopted else ()
     evidence = Evidence(
         gpu_variant=target.toolchain.vendor is not None,
         built=_was_built(executor, session.request),
@@ -74,6 +81,7 @@ def _evidence(target: Target, executor: Executor, session: Session, *, finished:
             build=_build_facts(target, executor, session.source),
             imports=executor.result_of(ImportFacts),
             tests=scope.added_to(run.facts) if run and scope else None,
+            from_shared_store=tuple(dict.fromkeys((*taken_earlier, *executor.from_shared_store))),
         ),
         tests=run.as_evidence(narrowed=bool(session.request.test_args)) if run else None,
     )
@@ -145,6 +153,8 @@ def record_target(target: Target, executor: Executor, session: Session, *, finis
     result.images = {kind: image.tag for kind, image in executor.images.items()}
     if sdist := executor.result_of(Sdist):
         result.name, result.version, result.sdist = sdist.name, sdist.version, artifact(sdist.file)
+    if draft := executor.result_of(Draft):
+        result.name, result.version = draft.name, draft.version
     if built := executor.result_of(BuiltWheel):
         result.build_requirements = built.build_requirements
     if repaired := executor.result_of(RepairedWheel):

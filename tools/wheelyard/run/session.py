@@ -28,6 +28,7 @@ from wheelyard.results.job import Shard
 from wheelyard.results.report import EarlierRun
 from wheelyard.store.cache import Cache
 from wheelyard.store.entries import Store
+from wheelyard.store.shared import SharedStore
 from wheelyard.toolchains.lockbook import LockBook
 
 
@@ -42,6 +43,9 @@ class Request:
     test_args: tuple[str, ...] = ()
     wheels_from: EarlierRun | None = None
     push: bool = False
+    draft: bool = False
+    first: tuple[str, ...] = ()  # the files of tests that a draft runs ahead of the others
+    stored_only: bool = False  # a step that has no stored result fails
     shell: tuple[str, ...] | None = None  # runs in place of the last step's program
 
     @property
@@ -94,10 +98,20 @@ def make_redactor(targets: Sequence[Target], network: NetworkSettings) -> Redact
     redactions = dict(network.redactions)
     for settings in (target.settings for target in targets):
         redactions |= {os.environ.get(name, ""): "<secret>" for name in settings.secrets}
-        for url in filter(None, (settings.index, settings.ccache.remote)):
+        for url in filter(None, (settings.index, settings.ccache.remote, settings.store.url)):
             credentials = re.findall(r"//([^/]*)@", url)
             redactions |= dict.fromkeys(credentials, "<secret>")
     return Redactor(redactions)
+
+
+def shared_store(project: Project, settings: Settings, notify: Callable[[str], None]) -> SharedStore | None:
+    """A folder may be named from the project's own."""
+    url = settings.store.url
+    if not url or (settings.offline and "://" in url.removeprefix("file://")):
+        return None
+    if "://" not in url:
+        url = str(project.root / os.path.expanduser(url))
+    return SharedStore(url, notify, writes=settings.store.write)
 
 
 @contextlib.contextmanager
@@ -142,7 +156,13 @@ def open_session(
             cache=cache,
             staging=staging,
             engines=engines,
-            store=Store(cache.root, staging, digests, force=not settings.cache),
+            store=Store(
+                cache.root,
+                staging,
+                digests,
+                force=not settings.cache,
+                shared=shared_store(project, settings, notify),
+            ),
             digests=digests,
             sources=Sources(project.root, digests, (request.out, cache.root)),
             lockbook=LockBook(project.root, cache.root, offline=settings.offline),

@@ -94,6 +94,10 @@ class SuiteInputs:
         found = self._suite.paths or any(self._installed_tests.values())
         return bool(found or test.command or "--pyargs" in test.args or self._session.request.shell)
 
+    @property
+    def is_gpu_variant(self) -> bool:
+        return self._target.toolchain.vendor is not None
+
     # The wheel alone
 
     def own_requirements(self) -> Requirements:
@@ -118,7 +122,7 @@ class SuiteInputs:
             packages=tuple(name for name in packages if not _NOT_FOR_USERS.fullmatch(name.partition(".")[0])),
             external_packages=tuple(map(requirement_name, self._providers)),
             sanitizers=self._settings.build.sanitize,
-            is_gpu_variant=self._target.toolchain.vendor is not None,
+            is_gpu_variant=self.is_gpu_variant,
             driver_folders=tuple(filter(None, search_path)),
             waivers=recipes.waivers_for(self._target, "stands-alone", "missing-library"),
         )
@@ -354,6 +358,7 @@ class SuiteInputs:
             variant=target.id.timings_name,
             wheel_sha256=self._wheel.file.sha256,
             wheel_modules=self._metadata.modules,
+            first=request.first or msgspec.UNSET,
         )
         return job.with_given_args(request.test_args)
 

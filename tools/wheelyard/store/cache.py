@@ -24,13 +24,14 @@ _DIGEST = r"[0-9a-f]{16,40}(\.lock)?"
 # share its folder with other things, so nothing else is ever counted or removed.
 _NAMES = {
     "objects": _DIGEST,
-    "results": r"sdist|wheel|repair|audit|imports|test|resolve|install|\w+-environment",
+    "results": r"sdist|wheel|draft|repair|audit|imports|test"
+    r"|resolve|install|join|download|crates|\w+-environment",
     "last": _DIGEST,
     "hints": _DIGEST,
     "digests": _DIGEST,
     "solved": _DIGEST,
     "locks": r"(wheelyard-\w+-)?[0-9a-f]{16,40}",
-    "ccache": r"[0-9a-f]|cython|deflate|lock|tmp",
+    "ccache": r"[0-9a-f]|cython|rust|deflate|lock|tmp",
     "conda": r"index|packages",
     "uv": r"[a-z-]+-v[0-9]+|\.tmp\w+|\.gitignore|\.lock|CACHEDIR\.TAG",
     "mmdebstrap": r"etc|usr",

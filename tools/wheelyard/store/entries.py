@@ -7,6 +7,7 @@ is written last and atomically, so an entry is either whole or absent. Beside it
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import stat
@@ -20,8 +21,9 @@ import msgspec
 
 from wheelyard.base import locks
 from wheelyard.base.digests import Digests
-from wheelyard.base.files import remove_tree, sha256_file, sha256_json, write_atomically
+from wheelyard.base.files import file_within, remove_tree, sha256_file, sha256_json, write_atomically
 from wheelyard.store.keys import Key
+from wheelyard.store.shared import Damaged, SharedStore
 
 FORMAT = 1
 # A result may have one folder of this name, such as a Python environment, that is too large to hash on every
@@ -35,6 +37,8 @@ class Pointer(msgspec.Struct):
     object: str
     files: dict[str, str]
     data: dict[str, Any]
+    is_shared: bool = False
+    sizes: dict[str, int] = {}  # in the shared store, where they decide how long a file may take
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Entry:
     files: dict[str, str]  # relative path -> SHA-256
     data: dict[str, Any]
     reason: str | None = None  # why it had to be made; none if it was found
+    is_shared: bool = False  # it came from the shared store, now or earlier
 
 
 @dataclass(frozen=True)
@@ -61,7 +66,16 @@ Inspector = Callable[[Entry], str | None]  # says why a stored entry will not do
 
 
 class Store:
-    def __init__(self, root: Path, scratch: Path, digests: Digests, *, force: bool = False) -> None:
+    def __init__(
+        self,
+        root: Path,
+        scratch: Path,
+        digests: Digests,
+        *,
+        force: bool = False,
+        shared: SharedStore | None = None,
+    ) -> None:
+        self.shared = shared
         self._root = root
         self._scratch = scratch
         self._digests = digests
@@ -75,13 +89,19 @@ class Store:
         produce: Producer,
         inspect: Inspector = lambda entry: None,
         prepare: Callable[[], object] = lambda: None,
+        travels: bool = False,
     ) -> Entry:
         """The entry for `key`, made by `produce` in an empty folder unless a sound one is stored.
 
         `owner` names the project and target, whose last key explains a miss. `prepare` is called on a miss,
-        before the key is locked, so that others who want the same entry need not wait for it.
+        before the key is locked, so that others who want the same entry need not wait for it. An entry that
+        `travels` is looked for in the shared store too, and offered to it.
         """
+        shared = self.shared if travels and not self._force else None
         found = self._find(key, inspect)
+        if isinstance(found, _Miss) and shared:
+            with locks.hold(self._root / "locks" / key.digest):
+                found = self._fetch(shared, key, inspect) or found
         if isinstance(found, _Miss):
             prepare()
             with locks.hold(self._root / "locks" / key.digest):
@@ -89,17 +109,33 @@ class Store:
                 if isinstance(found, _Miss):
                     found = self._make(key, produce, found.reason or self._explain(key, owner))
         self._remember(key, owner)
+        if shared and shared.writes and self._pointer_path(key.step, key.digest).exists():
+            self._offer(shared, key, found)
         return found
+
+    def replace(self, key: Key, produce: Producer) -> None:
+        """Store an entry, whatever was there."""
+        with locks.hold(self._root / "locks" / key.digest):
+            self._make(key, produce, "")
 
     def hint(self, subject: object) -> list[str]:
         """A guess that an earlier run left. A wrong or lost one costs time, and changes no result."""
+        path = self._hint_path(subject)
         try:
-            return msgspec.json.decode(self._hint_path(subject).read_bytes(), type=list[str])
+            if self.shared and not self._force and not path.exists():
+                return msgspec.json.decode(
+                    self.shared.read_record(f"hints/{path.name}") or b"[]", type=list[str]
+                )
+            return msgspec.json.decode(path.read_bytes(), type=list[str])
         except (OSError, ValueError, msgspec.DecodeError):
             return []
 
     def leave_hint(self, subject: object, hint: list[str]) -> None:
-        write_atomically(self._hint_path(subject), json.dumps(hint))
+        path, content = self._hint_path(subject), json.dumps(hint).encode()
+        if not path.exists() or path.read_bytes() != content:
+            write_atomically(path, content)
+        if self.shared and not self._force:
+            self.shared.write(f"hints/{path.name}", content, {})
 
     def _hint_path(self, subject: object) -> Path:
         return self._root / "hints" / sha256_json(subject)[:40]
@@ -122,7 +158,9 @@ class Store:
             return _Miss(_DAMAGED)
         if pointer.format != FORMAT:
             return _Miss("its cache entry has another format")
-        entry = Entry(self._root / "objects" / pointer.object, pointer.files, pointer.data)
+        entry = Entry(
+            self._root / "objects" / pointer.object, pointer.files, pointer.data, None, pointer.is_shared
+        )
         if pointer.object != _object_name(pointer.files, pointer.data) or not self._is_whole(entry):
             return _Miss(_DAMAGED)
         if reason := inspect(entry):
@@ -150,15 +188,53 @@ class Store:
         files = _hash_files(folder)
         if not product.keep:
             return Entry(folder, files, product.data, reason)
-        name = _object_name(files, product.data)
-        entry = Entry(self._root / "objects" / name, files, product.data, reason)
+        return self._keep(key, Entry(folder, files, product.data, reason))
+
+    def _fetch(self, shared: SharedStore, key: Key, inspect: Inspector) -> Entry | None:
+        record = shared.read_record(f"{key.step}/{key.digest}")
+        if record is None:
+            return None
+        folder = Path(tempfile.mkdtemp(prefix=f"{key.step}-", dir=self._scratch))
+        try:
+            pointer = msgspec.json.decode(record, type=Pointer)
+            # Here it also covers the key, so that no record can pass for another's.
+            if pointer.format != FORMAT or pointer.object != _object_name(
+                pointer.files, [key.digest, pointer.data]
+            ):
+                raise Damaged
+            for name, digest in pointer.files.items():
+                destination = file_within(folder, name)
+                if destination is None:
+                    raise Damaged
+                shared.fetch(digest, pointer.sizes.get(name, 0), destination)
+        except (Damaged, ValueError, msgspec.DecodeError):
+            shared.report_damage()
+            return None
+        entry = Entry(folder, pointer.files, pointer.data, is_shared=True)
+        return None if inspect(entry) else self._keep(key, entry)
+
+    def _offer(self, shared: SharedStore, key: Key, entry: Entry) -> None:
+        """Even one that it has: pruning goes by when a record was last written."""
+        sizes = {name: (entry.folder / name).stat().st_size for name in entry.files}
+        checksum = _object_name(entry.files, [key.digest, entry.data])
+        record = msgspec.json.encode(Pointer(FORMAT, checksum, entry.files, entry.data, sizes=sizes))
+        blobs = {digest: entry.folder / name for name, digest in entry.files.items()}
+        shared.write(f"{key.step}/{key.digest}", record, blobs, replace=entry.reason is not None)
+
+    def _keep(self, key: Key, made: Entry) -> Entry:
+        """Move an entry's files to their place, and point its key to them."""
+        path, folder = self._pointer_path(key.step, key.digest), made.folder
+        name = _object_name(made.files, made.data)
+        entry = dataclasses.replace(made, folder=self._root / "objects" / name)
         with locks.hold(self._root / "locks" / name):
             if not (entry.folder.is_dir() and self._is_whole(entry)):
                 remove_tree(entry.folder)
                 entry.folder.parent.mkdir(exist_ok=True)
                 folder.rename(entry.folder)
         write_atomically(path.with_suffix(".key"), key.record)
-        write_atomically(path, msgspec.json.encode(Pointer(FORMAT, name, files, product.data)))
+        write_atomically(
+            path, msgspec.json.encode(Pointer(FORMAT, name, made.files, made.data, made.is_shared))
+        )
         self._made.add(key.digest)
         return entry
 
@@ -179,7 +255,7 @@ class Store:
             write_atomically(path, key.digest)
 
 
-def _object_name(files: dict[str, str], data: dict[str, Any]) -> str:
+def _object_name(files: dict[str, str], data: object) -> str:
     return sha256_json([files, data])[:40]
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from wheelyard.base.errors import EXIT_ENVIRONMENT, WheelyardError
 from wheelyard.base.machine import cpu_count
@@ -20,6 +21,9 @@ from wheelyard.style.results import Breakage, Fix, StyleFinding, StyleResult, To
 from wheelyard.style.sources import MAX_BYTES, FileContents
 from wheelyard.style.tools import Tool
 
+_Result = TypeVar("_Result")
+_POLL_SECONDS = 0.1
+
 
 @dataclass
 class _Work:
@@ -30,6 +34,13 @@ class _Work:
     # Files that share a batch share their config, since some tools look for it once a run.
     pending: dict[Configs, list[str]] = field(default_factory=lambda: defaultdict(list))
     suspects: set[str] = field(default_factory=set)
+
+
+def _result_of(future: Future[_Result]) -> _Result:
+    # A signal that lands on another thread does not wake this one, so it looks up by itself.
+    while not future.done():
+        wait([future], _POLL_SECONDS)
+    return future.result()
 
 
 class Checker:
@@ -104,7 +115,7 @@ class Checker:
                     batch = batches.Batch(work.tool, self._sources.root, self._processes)
                     futures.append((work, pool.submit(batch.judge, chunk)))
         for work, future in futures:
-            verdicts = future.result()
+            verdicts = _result_of(future)
             for path in verdicts.passed:
                 self._remember(work, path, was_read=True)
             for path in verdicts.ignored:
@@ -127,7 +138,7 @@ class Checker:
         by_name = {work.tool.name: work for work in works}
         fixes = []
         for path, future in futures.items():
-            rewrite = future.result()
+            rewrite = _result_of(future)
             for name in rewrite.passed:
                 self._remember(by_name[name], path, was_read=True)
             for finding in rewrite.findings:

@@ -135,7 +135,7 @@ def _record(package: LockedPackage) -> rattler.RepoDataRecord:
 
 
 def _keep_licences(folder: Path) -> None:
-    """A package's licence files are not installed with it, and a wheel that bundles its library needs them."""
+    """A package's licences are not installed with it, and a wheel that bundles its library needs them."""
     for path in folder.glob("conda-meta/*.json"):
         record = json.loads(path.read_bytes())
         libraries = [name for name in record["files"] if ".so" in name]

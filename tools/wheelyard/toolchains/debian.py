@@ -14,10 +14,9 @@ from wheelyard.base import process
 from wheelyard.base.errors import UnusableEnvironment, disk_full
 from wheelyard.base.files import remove_tree
 from wheelyard.base.logs import StepLog
-from wheelyard.base.platforms import LINUX_X86_64, Platform
+from wheelyard.base.platforms import Platform
 
 SUITE = "trixie"
-_ARCHITECTURES = {LINUX_X86_64: "amd64"}
 _NO_BOOTSTRAP = "Let wheelyard pull (`pull = true`), name a base image (`build.base`), or use --engine host."
 
 
@@ -115,7 +114,7 @@ def unpack_base_system(platform: Platform, tool: Path, folder: Path, log: StepLo
     mirror = host_mirror() or _default_mirror(program)
     argv: list[str | Path] = ["perl", program, "--mode=chrootless", "--variant=extract"]
     argv += ["--include=?essential", "--include=apt,mawk", "--skip=essential/unlink,cleanup,check/chrootless"]
-    argv += [f"--architectures={_ARCHITECTURES[platform]}"]
+    argv += [f"--architectures={platform.architecture}"]
     argv += [f"--keyring={tool}/usr/share/keyrings/debian-archive-keyring.gpg", SUITE, folder]
     if mirror:
         argv.append(mirror)

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
 from wheelyard.base.platforms import LINUX_X86_64, Platform
 from wheelyard.config.interpreters import Interpreter
-from wheelyard.config.model import Settings, Toolchain, Words
+from wheelyard.config.languages import Language
+from wheelyard.config.model import Build, Settings, Toolchain, Words
 from wheelyard.gpu.archs import Vendor
+from wheelyard.gpu.libraries import ROCM_LIBRARIES, conda_package
+from wheelyard.inside.wheelyard_steps.jobs import BUILD_TOOLS_PREFIX
 
 # In every toolchain, whatever its base.
 INSTALLER = ("uv",)
 TOOLS = ("cmake", "ninja", "make", "ccache", "patchelf", "pkg-config", "git")
+RUST = ("rust", "sccache", "sysroot_linux-64=2.28")
 
 BUILD_PLATFORM = LINUX_X86_64
 _GUEST_PREFIXES = ("guest", "packages")
@@ -99,11 +103,14 @@ def _cuda_archs(release: str) -> Words:
 def resolve_toolchain(settings: Settings, name: str) -> Toolchain:
     """The named toolchain with its release, host compiler and CUDA libraries filled in."""
     toolchain = settings.toolchains[name]
+    if toolchain.vendor == "rocm" and not toolchain.local:
+        toolchain = _with_rocm_libraries(toolchain, settings.rocm_libraries)
     is_cuda = toolchain.vendor == "cuda"
     release = toolchain.release
     if is_cuda and settings.cuda:
         release = settings.cuda
     values = {"release": release or "", "gcc-release": _GCC}
+    values["cuda-libraries"] = "".join(f",{library}" for library in settings.cuda_libraries)
     known_archs = toolchain.known_archs
     if is_cuda and release:
         accepted = [gcc for first, gcc in _HOST_COMPILERS.items() if first <= _numbers(release)]
@@ -113,7 +120,7 @@ def resolve_toolchain(settings: Settings, name: str) -> Toolchain:
     def prefixes(conda: Mapping[str, Words], suffix: str) -> dict[str, Words]:
         filled = {key: tuple(expand(spec, values) for spec in specs) for key, specs in conda.items()}
         if "cuda" in filled:
-            filled["cuda"] += tuple(_cuda_package(library) + suffix for library in settings.cuda_libraries)
+            filled["cuda"] += tuple(conda_package(library) + suffix for library in settings.cuda_libraries)
         return filled
 
     return msgspec.structs.replace(
@@ -123,29 +130,53 @@ def resolve_toolchain(settings: Settings, name: str) -> Toolchain:
         known_archs=known_archs,
         base=toolchain.base and expand(toolchain.base, values),
         test_base=toolchain.test_base and expand(toolchain.test_base, values),
+        requires=tuple(expand(requirement, values) for requirement in toolchain.requires),
         conda=prefixes(toolchain.conda, "-dev"),
         test_conda=prefixes(toolchain.test_conda, ""),
     )
 
 
-def _cuda_package(library: str) -> str:
-    return f"cuda-{library}" if library in ("nvrtc", "cupti", "nvtx", "opencl") else f"lib{library}"
+def _with_rocm_libraries(toolchain: Toolchain, libraries: Words) -> Toolchain:
+    with_code = [name for name in libraries if ROCM_LIBRARIES[name]]
+    if toolchain.base is None:
+        to_build = [f"lib{name}-dev" for name in libraries]
+        to_run = [f"lib{name}{ROCM_LIBRARIES[name]}" for name in with_code]
+    else:  # as AMD's own repository names them
+        to_build, to_run = [f"{name}-devel" for name in libraries], with_code
+    return msgspec.structs.replace(
+        toolchain, system=(*toolchain.system, *to_build), test_system=(*toolchain.test_system, *to_run)
+    )
+
+
+def _names_of(specs: Iterable[str]) -> set[str]:
+    return {re.split(r"[^\w-]", spec)[0] for spec in specs}
+
+
+def with_languages(toolchain: Toolchain, build: Build, languages: Sequence[Language]) -> Toolchain:
+    """With the compilers that the project needs, unless it has named its own."""
+    conda, env = dict(toolchain.conda), dict(toolchain.env)
+    gcc = next((spec for spec in conda.get("gcc", ()) if spec.startswith("gcc=")), None)
+    # gfortran links only in gcc's own prefix, and at its release.
+    if gcc and ("fortran" in languages or "gfortran" in _names_of(build.conda)):
+        if "gfortran" not in _names_of(conda["gcc"]):
+            conda["gcc"] += (gcc.replace("gcc", "gfortran"),)
+        env.setdefault("FC", "{gcc}/bin/gfortran")
+    named = _names_of(spec for specs in (*conda.values(), build.conda, build.conda_tools) for spec in specs)
+    if "rust" in languages and "rust" not in named and not toolchain.local:
+        conda.setdefault("rust", RUST)
+    return msgspec.structs.replace(toolchain, conda=conda, env=env)
 
 
 def _layers(*layers: ImageLayer) -> tuple[ImageLayer, ...]:
     return tuple(layer for layer in layers if layer.system or layer.conda)
 
 
-def _guest_layers(python: Interpreter, platform: Platform) -> list[ImageLayer]:
+def _guest_layers(python: Interpreter, platform: Platform | None) -> list[ImageLayer]:
     """The emulator's system is the oldest that the wheel's tag allows, so its tests show that too."""
-    if platform == BUILD_PLATFORM:
+    if platform is None:
         return []
     emulator = (f"qemu-execve-{platform.machine}", f"sysroot_{platform}=2.28")
     return [ImageLayer(conda={"emulator": emulator, "guest": (*python.conda_specs, "libstdcxx")})]
-
-
-def _guest(platform: Platform) -> Platform | None:
-    return None if platform == BUILD_PLATFORM else platform
 
 
 def toolchain_image(
@@ -153,16 +184,22 @@ def toolchain_image(
 ) -> ImageRecipe:
     """What most targets share comes first, so that they share its layers."""
     build = settings.build
-    last = {"python": python.conda_specs}
-    if build.conda:
-        last["packages"] = build.conda
+    guest = None if platform == BUILD_PLATFORM else platform
+    packages = build.conda
+    if "FC" in toolchain.env and "gfortran" in _names_of(toolchain.conda.get("gcc", ())):
+        packages = tuple(spec for spec in packages if _names_of([spec]) != {"gfortran"})
+    if guest is None:
+        own = {"packages": packages + build.conda_tools}
+    else:
+        own = {"packages": packages, BUILD_TOOLS_PREFIX: build.conda_tools}
+    last = {"python": python.conda_specs, **{name: specs for name, specs in own.items() if specs}}
     layers = _layers(
         ImageLayer(conda={"uv": INSTALLER, "tools": TOOLS}),
         *(ImageLayer(conda={name: specs}) for name, specs in toolchain.conda.items()),
         ImageLayer(system=toolchain.system),
         ImageLayer(system=build.system),
         ImageLayer(conda=last),
-        *_guest_layers(python, platform),
+        *_guest_layers(python, guest),
     )
     local = toolchain.vendor if toolchain.local else None
     return ImageRecipe(
@@ -172,24 +209,25 @@ def toolchain_image(
         layers,
         toolchain.env,
         local,
-        _guest(platform),
+        guest,
     )
 
 
 def clean_image(
-    settings: Settings, toolchain: Toolchain, python: Interpreter, platform: Platform
+    settings: Settings, toolchain: Toolchain, python: Interpreter, platform: Platform, runs_on: Platform
 ) -> ImageRecipe:
     """The test image: Python, an installer and the vendor's run-time libraries, and no compiler."""
+    guest = None if platform == runs_on else platform
     layers = _layers(
         ImageLayer(conda={"uv": INSTALLER, "python": python.conda_specs}),
-        *_guest_layers(python, platform),
+        *_guest_layers(python, guest),
         ImageLayer(system=toolchain.test_system),
         ImageLayer(conda=toolchain.test_conda),
         ImageLayer(system=settings.test.system),
     )
     local = toolchain.vendor if toolchain.local else None
     base = settings.test.base or toolchain.test_base
-    return ImageRecipe("test", BUILD_PLATFORM, base, layers, toolchain.test_env, local, _guest(platform))
+    return ImageRecipe("test", runs_on, base, layers, toolchain.test_env, local, guest)
 
 
 def search_path(prefixes: Sequence[str], env: Mapping[str, str], inherited: str) -> str:

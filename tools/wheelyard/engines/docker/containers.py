@@ -177,9 +177,13 @@ class Containers:
         self._client.wait(container)
         return bool(self._client.inspect_container(container)["State"]["OOMKilled"])
 
-    def put_archive(self, container: str, archive: Path) -> None:
+    def put_archive(self, container: str, archive: Path, folder: str = "/") -> None:
         with archive.open("rb") as stream:
-            self._client.put_archive(container, "/", stream)
+            self._client.put_archive(container, folder, stream)
+
+    def get_archive(self, container: str, folder: str, archive: Path) -> None:
+        with archive.open("wb") as stream:
+            stream.writelines(self._client.get_archive(container, folder)[0])
 
     def export(self, container: str, archive: Path) -> None:
         """Write its whole file system to a tar file."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import docker
 
 from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.base.files import sha256_json
+from wheelyard.base.platforms import Platform
 from wheelyard.engines.docker.client import engine_errors
 
 # Podman puts a registry's name in front.
@@ -86,6 +88,38 @@ class Images:
             raise TransferFailed(str(getattr(refusal, "explanation", refusal))) from refusal
         if local_name:
             self.tag(name, local_name)
+
+    @contextlib.contextmanager
+    def pulled_for(self, name: str, platform: Platform) -> Iterator[str]:
+        """The id of another machine's image. The name is then put back. Raises TransferFailed."""
+        before = self.inspect(name)
+        wanted = f"{platform.system}/{platform.architecture}"
+        try:
+            _follow_transfer(self._client.pull(name, stream=True, decode=True, platform=wanted))
+        except docker.errors.DockerException as refusal:
+            raise TransferFailed(str(getattr(refusal, "explanation", refusal))) from refusal
+        pulled = self._client.inspect_image(name)
+        try:
+            if pulled["Architecture"] != platform.architecture:
+                raise TransferFailed(f"{name} is not for {wanted}")
+            yield pulled["Id"]
+        finally:
+            if before:
+                self._client.tag(before.id, *docker.utils.parse_repository_tag(name))
+            else:
+                self.remove(name)
+
+    @engine_errors()
+    def load(self, archive: Path) -> str:
+        """Take in an image as `docker save` writes it. Gives its id."""
+        with archive.open("rb") as stream:
+            reply = str(list(self._client.load_image(stream) or ()))
+        loaded = re.search(r"Loaded image[^']*(sha256:[0-9a-f]{64})", reply)
+        if not loaded:
+            raise UnusableEnvironment(
+                f"the engine could not load an image: {reply[-500:]}", "Check its disk."
+            )
+        return loaded[1]
 
     @engine_errors()
     def push(self, name: str, remote_name: str) -> None:

@@ -7,6 +7,7 @@ import functools
 import math
 import os
 import re
+import threading
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -72,6 +73,7 @@ class KubernetesEngine:
         self._channels = Channels()
         self._pods = Slots(settings.max_pods)
         self._jobs: set[str] = set()
+        self._deleting = threading.Lock()
         placement = [settings.resources, settings.gpus, settings.node_selector, settings.tolerations]
         self.machine = f"{self._cluster.server} {sha256_json(msgspec.to_builtins(placement))[:12]}"
 
@@ -107,7 +109,7 @@ class KubernetesEngine:
     def close(self) -> None:
         self._channels.close()
         for name in list(self._jobs):
-            self._cluster.delete_job(name)
+            self._delete(name)
         if docker := self.__dict__.get("_docker"):
             docker.close()
 
@@ -118,9 +120,9 @@ class KubernetesEngine:
     @contextlib.contextmanager
     def _started(self, name: str, spec: SandboxSpec) -> Iterator[Channel]:
         cluster, image = self._cluster, in_registry(self._registry, spec.image.tag)
+        job = cluster.create_job(jobs.job_manifest(name, image, spec, self._settings))
         self._jobs.add(name)
         try:
-            job = cluster.create_job(jobs.job_manifest(name, image, spec, self._settings))
             if spec.secrets:
                 cluster.create_secret(jobs.secret_manifest(job, dict(spec.secrets)))
             pod = self._wait_until_running(name)["metadata"]["name"]
@@ -128,8 +130,14 @@ class KubernetesEngine:
                 pod, boot_command(spec.image.python), functools.partial(self._why_ended, name)
             )
         finally:
-            cluster.delete_job(name)
-            self._jobs.discard(name)
+            self._delete(name)
+
+    def _delete(self, job: str) -> None:
+        """`close` waits here for a step's own call: a thread that is inside TLS at exit can crash Python."""
+        with self._deleting:
+            if job in self._jobs:
+                self._cluster.delete_job(job)
+                self._jobs.remove(job)
 
     def _wait_until_running(self, job: str) -> Manifest:
         began, subject = time.monotonic(), f"the pod of Job {self._cluster.namespace}/{job}"

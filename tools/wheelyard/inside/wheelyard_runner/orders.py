@@ -22,7 +22,11 @@ class TimingFields(TypedDict):
     units: dict[str, float]
 
 
-class JobFields(TypedDict):
+class _OptionalJobFields(TypedDict, total=False):
+    first: list[str]
+
+
+class JobFields(_OptionalJobFields):
     """The fields of `wheelyard.results.job.SuiteJob` that the runner acts on."""
 
     args: list[str]

@@ -170,6 +170,8 @@ class ShardSelection:
         if dropped := [item for item in session.items if item not in runnable]:
             self._config.hook.pytest_deselected(items=dropped)
             session.items[:] = [item for item in session.items if item in runnable]
+        if first := self._job.get("first"):
+            session.items.sort(key=lambda item: self.identities[item].file not in first)
         if self._worker:
             self._describe_to_controller(session.items)
 

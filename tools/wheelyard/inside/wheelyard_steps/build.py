@@ -13,19 +13,19 @@ from typing import Any
 
 import pyproject_hooks
 
-from . import compilers, cross, cxx_runtime, generated
-from .common import StepError, activate, ask, call, elf_files, hand_over, phase, prepend, run_before, run_path
+from . import compilers, cross, cxx_runtime, generated, rust, surroundings, usage
+from .common import StepError, ask, call, elf_files, hand_over, note_system, phase, run_before, run_path
 from .emulation import current_guest
-from .jobs import ASKED_GIT_FILE, MORE_REQUIREMENTS_FILE, SHARES_CXX_FILE, STALE_FILE, BuildJob, Compilation
-
-
-def _offer_prefixes(prefixes: list[Path]) -> None:
-    """Let every build system find the libraries in these prefixes."""
-    prepend("CMAKE_PREFIX_PATH", prefixes)
-    prepend("PKG_CONFIG_PATH", (p / folder / "pkgconfig" for p in prefixes for folder in ("lib", "share")))
-    prepend("LIBRARY_PATH", (prefix / "lib" for prefix in prefixes))
-    for variable in ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
-        prepend(variable, (prefix / "include" for prefix in prefixes))
+from .jobs import (
+    ASKED_GIT_FILE,
+    MORE_REQUIREMENTS_FILE,
+    SHARES_CXX_FILE,
+    STALE_FILE,
+    USED_MODULES_FILE,
+    BuildJob,
+    Compilation,
+    Placement,
+)
 
 
 def _config_settings(work: Path, job: BuildJob) -> dict[str, str | list[str]]:
@@ -108,18 +108,24 @@ def _call_backend(work: Path, job: BuildJob) -> Path | None:
 
 
 def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
-    job = BuildJob(compilation=Compilation(**fields.pop("compilation")), **fields)
-    activate(work, job.env)
-    os.environ["PREFIX"] = str(work / "prefix")
-    prepend("PATH", [work / "prefix/bin"])
-    libraries = [work / "prefix"]
-    if "packages" in job.prefixes:
-        libraries.append(Path(job.prefixes["packages"]))
-    _offer_prefixes(libraries)
+    fields["compilation"] = Compilation(**fields["compilation"])
+    fields["placements"] = [Placement(**each) for each in fields["placements"]]
+    job = BuildJob(**fields)
+    surroundings.set_up(work, job)
+    cross.offer_cuda(work)
     compilers.set_up(work, job)
     if guest := current_guest():
         cross.set_up(work, guest)
     _stand_in_for_git(work, job)
+    if job.kind == "sdist" and job.backend == "maturin":
+        # The sources may be an unpacked sdist, and it refuses those files which it would write itself.
+        for name in ("PKG-INFO", "Cargo.toml.orig", ".cargo_vcs_info.json"):
+            (work / job.package / name).unlink(missing_ok=True)
+    with rust.set_up(work, job):
+        _build(work, job, shell)
+
+
+def _build(work: Path, job: BuildJob, shell: list[str] | None) -> None:
     translations = generated.outdate_translations(work / job.package)
     run_before(work, job.before, work / job.package)
     compilers.list_headers(work)  # again, since those commands may have added some
@@ -142,4 +148,6 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
             (work / SHARES_CXX_FILE).touch()
         stale = generated.stale_translations(work, translations)
         (work / STALE_FILE).write_text("".join(f"{path.relative_to(work / job.package)}\n" for path in stale))
+        (work / USED_MODULES_FILE).write_text("\n".join(usage.used_modules(work, job, libraries)))
+        note_system(work)
         compilers.summarize(work, job)

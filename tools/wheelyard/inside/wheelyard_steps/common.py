@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
+import shutil
 import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
 from .emulation import current_guest, emulator_command
-from .jobs import PHASE_FILE
+from .jobs import PHASE_FILE, SYSTEM_FILE
 
+# manylinux lets a wheel expect these of any system.
+ON_EVERY_SYSTEM = re.compile(r"lib(stdc\+\+|gcc_s|z|expat|atomic|nsl)\.so")
 _SHARED_LIBRARY_OR_PROGRAM = (b"\2\0", b"\3\0")  # ELF's e_type
 
 
@@ -36,8 +41,11 @@ def call(
 ) -> None:
     """Run a command that must succeed. `env` is added to this process's own."""
     print(f"$ {shlex.join(map(str, argv))}", flush=True)
+    started = time.monotonic()
     code = subprocess.run(argv, cwd=folder, env={**os.environ, **(env or {})}).returncode
     name = Path(argv[0]).name
+    if code == 0:
+        print(f"{name} took {time.monotonic() - started:.2f} s", flush=True)
     if code > 0:
         raise StepError(f"{name} exited with {code}", code)
     if code < 0:
@@ -53,6 +61,14 @@ def hand_over(argv: Sequence[str], folder: Path) -> NoReturn:
 def ask(*argv: str | Path) -> str:
     """The output of a command, which may fail."""
     return subprocess.run(argv, capture_output=True, text=True, errors="replace").stdout.strip()
+
+
+def note_system(work: Path) -> None:
+    """An image's tag does not say which updates its base had, so a result records that."""
+    listing = ask("dpkg-query", "--show") if shutil.which("dpkg-query") else ""
+    if not listing and shutil.which("rpm"):
+        listing = ask("rpm", "--query", "--all")
+    (work / SYSTEM_FILE).write_text(listing)
 
 
 def prepend(variable: str, values: Iterable[str | Path], separator: str = os.pathsep) -> None:

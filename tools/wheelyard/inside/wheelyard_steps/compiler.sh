@@ -60,10 +60,10 @@ for argument; do
     -o* | --output-file*) has_output=1 ;;
     -MD | --generate-dependencies-with-compile) dependencies=all ;;
     -MMD) dependencies=partial ;;
-    -arch* | -gencode* | --gpu-architecture* | --generate-code* | --offload-arch* | --amdgpu-target*) has_arch=1 ;;
+    -arch* | -gencode* | --gpu-architecture* | --generate-code* | --offload-arch* | --cuda-gpu-arch* | --amdgpu-target*) has_arch=1 ;;
     *frandom-seed*) has_seed=1 ;;
     -*) ;;
-    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cu | *.hip) source=$argument ;;
+    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cu | *.hip | *.[fF] | *.[fF][09][0358]) source=$argument ;;
   esac
 done
 if [ "$mode" = query ] && [ -n "$has_output$source" ]; then

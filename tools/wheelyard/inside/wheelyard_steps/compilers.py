@@ -17,11 +17,13 @@ from . import cxx_runtime
 from .common import StepError, ask, phase, prepend
 from .cython_cache import UNKNOWN_CYTHON_FILE
 from .jobs import COMPILED_FILE, FIXED_WORK, NATIVE_FLAGS_FILE, TOOLS_FOLDER, BuildJob
+from .surroundings import search_flags
 
 _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
 _HOST_FLAG = re.compile(
     r"-(O.*|g(\d|gdb.*|dwarf.*)|f(?!tz|mad).+|m(?!axr|64).+|W(?!error$|no-deprecated-gpu).+)"
 )
+_FORTRAN = ("gfortran", "f95")
 # PyTorch and many CMake projects put any ccache that they find in front of the compiler. There it would
 # never hit, and would switch off the one inside the wrapper.
 _CCACHE_STAND_IN = '#!/bin/sh\ncase "${{1:--}}" in -*) exec {} "$@" ;; esac\nexec "$@"\n'
@@ -29,7 +31,7 @@ _CCACHE_STAND_IN = '#!/bin/sh\ncase "${{1:--}}" in -*) exec {} "$@" ;; esac\nexe
 
 @dataclass(frozen=True)
 class Compiler:
-    language: str  # "host", "cuda" or "hip"
+    language: str  # "host"; or, for device code, "cuda" if it is nvcc and "clang" if it is that
     argv: list[str]
     names: tuple[str, ...]
 
@@ -40,14 +42,16 @@ def _find(command: str) -> list[str]:
     return [found, *arguments] if found else []
 
 
-def _compilers(job: BuildJob) -> Iterator[Compiler]:
+def _compilers(work: Path, job: BuildJob) -> Iterator[Compiler]:
     """The real compilers of the toolchain, each with the names that its wrapper goes by."""
     environ = os.environ
     # A C++ compiler is not needed by every project, so only one that was named has to be there.
-    for variable, names in (("CC", ("gcc", "cc")), ("CXX", ("g++", "c++"))):
+    for variable, names in (("CC", ("gcc", "cc")), ("CXX", ("g++", "c++")), ("FC", _FORTRAN)):
         if argv := _find(environ.get(variable, names[1])):
             is_clang = "clang" in Path(argv[0]).name
-            yield Compiler("host", argv, names[1:] if is_clang else names)
+            yield Compiler(
+                "host", [*argv, *search_flags(work, job, is_host=True)], names[1:] if is_clang else names
+            )
         elif variable in environ:
             raise StepError(f"the toolchain has no `{environ[variable]}`, which {variable} names")
     if job.compilation.vendor == "cuda":
@@ -55,15 +59,20 @@ def _compilers(job: BuildJob) -> Iterator[Compiler]:
         if not nvcc:
             raise StepError("the toolchain has no nvcc; set CUDA_HOME in its `env`")
         yield Compiler("cuda", nvcc, ("nvcc",))
+        if "clang" in environ.get("CUDACXX", "") and (clang := _find(environ["CUDACXX"])):
+            ptx = [f"--cuda-include-ptx={name}" for name in job.compilation.ptx_archs]
+            flags = [f"--cuda-path={work}/cuda", *ptx, "-Qunused-arguments"]
+            flags += search_flags(work, job, is_host=False)
+            yield Compiler("clang", [*clang, *flags], ("cudaclang++",))
     if job.compilation.vendor == "rocm":
         rocm = environ.setdefault("ROCM_PATH", "/opt/rocm")
-        extra = shlex.split(environ.pop("HIPFLAGS", ""))
+        extra = shlex.split(environ.pop("HIPFLAGS", "")) + search_flags(work, job, is_host=False)
         clang = _find(environ.get("HIPCXX", shlex.quote(f"{rocm}/llvm/bin/clang++")))
         if not clang:
             raise StepError("the toolchain has no clang for HIP; set HIPCXX or ROCM_PATH in its `env`")
-        yield Compiler("hip", [*clang, *extra], ("hipclang++",))
+        yield Compiler("clang", [*clang, *extra], ("hipclang++",))
         if hipcc := _find(shlex.quote(f"{rocm}/bin/hipcc")):
-            yield Compiler("hip", [*hipcc, *extra], ("hipcc",))
+            yield Compiler("clang", [*hipcc, *extra], ("hipcc",))
 
 
 def _case_pattern(pattern: str) -> str:
@@ -99,7 +108,7 @@ def _flag_lines(work: Path, job: BuildJob, compiler: Compiler) -> Iterator[str]:
         flags.append(f"-ffile-prefix-map={work}={FIXED_WORK}")
     yield f'set -- "$@" {_spell(flags, compiler)}'
     if compiler.language != "host":
-        archs = shlex.join(job.compilation.default_arch_flags)
+        archs = shlex.join(job.compilation.default_arch_flags[compiler.language])
         yield f'[ -n "$has_arch" ] || [ -z "$source" ] || set -- "$@" {archs}'
     if compiler.language == "cuda" and job.compilation.seeds_nvcc:
         seed = f'"--frandom-seed=${{source#{shlex.quote(str(work))}/}}"'
@@ -132,17 +141,17 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
         if job.shares_cxx:  # for programs that the build runs; the repair step drops it
             last.append(f"-Wl,-rpath,{work}/static-cxx")
     linker = shlex.join([compiler.argv[0], *first, *compiler.argv[1:]])
-    kind = {"cuda": "nvcc", "hip": "clang"}.get(compiler.language, "auto")
+    kind = {"cuda": "nvcc", "clang": "clang"}.get(compiler.language, "auto")
     cache = f"CCACHE_COMPILERTYPE={kind} CCACHE_COMPILERCHECK=string:{_identity(job, compiler)}"
-    if compiler.language == "hip" or "clang" in Path(compiler.argv[0]).name:
+    if compiler.language == "clang" or "clang" in Path(compiler.argv[0]).name:
         cache += f" CCACHE_PREFIX={shlex.quote(str(work / 'all-passes'))}"
     ccache = shlex.quote(shutil.which("ccache") or "ccache")
     functions = [
         f"work={shlex.quote(str(work))}",
         f'compiled="$work/{COMPILED_FILE}" native_flags="$work/{NATIVE_FLAGS_FILE}"',
         f"allows_native={'1' if job.compilation.allows_native else ''}",
-        # Without `find`, headers that the build generates could not be told apart.
-        f"cached={'1' if job.cache and shutil.which('find') else ''}",
+        # Without `find`, headers that the build generates could not be told apart. ccache knows no Fortran.
+        f"cached={'1' if job.cache and shutil.which('find') and compiler.names != _FORTRAN else ''}",
         f'real() {{ exec {real} "$@"; }}',
         f'linker() {{ exec {linker} "$@" {shlex.join(last)}; }}',
         f'through_cache() {{ export {cache}; exec {ccache} {real} "$@"; }}',
@@ -165,7 +174,7 @@ def _cuda_home(work: Path, nvcc: Path) -> Path:
     root, home = nvcc.parent.parent, work / "cuda"
     _link_all(root, home, ("bin", "include", "lib", "lib64"))
     _link_all(root / "bin", home / "bin", ("nvcc", "nvcc.profile"))
-    (home / "bin/nvcc").symlink_to(work / "bin/nvcc")
+    (work / "bin/nvcc").rename(home / "bin/nvcc")
     target = next(root.glob("targets/*-linux"), root)
     libraries = target / "lib64" if (target / "lib64").is_dir() else target / "lib"
     # PyTorch's headers include those of cuBLAS and others, which it installs as NVIDIA's PyPI packages.
@@ -173,6 +182,23 @@ def _cuda_home(work: Path, nvcc: Path) -> Path:
     _overlay(home / "include", target / "include", [package / "include" for package in packages])
     _overlay(home / "lib64", libraries, [package / "lib" for package in packages])
     return home
+
+
+def _rocm_home(work: Path, hipcc: Path) -> Path:
+    """The toolkit, with the wrapper as its hipcc."""
+    root, home = hipcc.parent.parent, work / "rocm"
+    _link_all(root, home, ("bin",))
+    _link_all(root / "bin", home / "bin", ("hipcc",))
+    (work / "bin/hipcc").rename(home / "bin/hipcc")
+    return home
+
+
+def _put_on_path(wrapper: Path) -> None:
+    """Builds look for the toolkit two folders above the compiler on PATH. It hides only the real one's."""
+    folders = os.environ["PATH"].split(os.pathsep)
+    holders = (index for index, folder in enumerate(folders) if Path(folder, wrapper.name).exists())
+    folders.insert(next(holders, len(folders)), str(wrapper.parent))
+    os.environ["PATH"] = os.pathsep.join(folders)
 
 
 def _overlay(destination: Path, own: Path, others: list[Path]) -> None:
@@ -230,6 +256,10 @@ def _set_up_cache(work: Path, job: BuildJob, cache: str) -> None:
             (site_packages / "_wheelyard_cython.pth").write_text(line)
 
 
+def _may_be_header(name: str) -> bool:
+    return os.path.splitext(name)[1] in _HEADER_SUFFIXES and not name.startswith((".", "PKG-INFO"))
+
+
 def list_headers(work: Path) -> None:
     """Part of every object's key: a new header may hide one that an earlier build read."""
     names = []
@@ -237,13 +267,13 @@ def list_headers(work: Path) -> None:
         for parent, _, files in os.walk(work / folder):
             if "/.git" in parent:
                 continue
-            headers = [name for name in files if os.path.splitext(name)[1] in _HEADER_SUFFIXES]
+            headers = [name for name in files if _may_be_header(name)]
             names += [os.path.relpath(os.path.join(parent, name), work) for name in headers]
     (work / "headers.txt").write_bytes(os.fsencode("\n".join(sorted(names))))
 
 
 def set_up(work: Path, job: BuildJob) -> None:
-    compilers = list(_compilers(job))
+    compilers = list(_compilers(work, job))
     wrappers = work / "bin"
     for folder in (wrappers, work / "matched", work / "static-cxx"):
         folder.mkdir()
@@ -260,10 +290,16 @@ def set_up(work: Path, job: BuildJob) -> None:
                     cxx_runtime.link_runtime(_find(os.environ.get("CC", "cc")), archive, work / "static-cxx")
         if compiler.language == "cuda":
             home = str(_cuda_home(work, Path(compiler.argv[0]).resolve()))
-            os.environ.update(CUDA_HOME=home, CUDA_PATH=home, CUDAToolkit_ROOT=home)
+            os.environ.update(
+                CUDA_HOME=home, CUDA_PATH=home, CUDAToolkit_ROOT=home, CUDACXX=f"{home}/bin/nvcc"
+            )
+            _put_on_path(Path(home, "bin/nvcc"))
+        if compiler.names == ("hipcc",):
+            _put_on_path(_rocm_home(work, Path(compiler.argv[0])) / "bin/hipcc")
         if job.compilation.archs_to_check and compiler.names in (("nvcc",), ("hipclang++",)):
             _check_architectures(work, job, compiler)
-    variables = {"CC": "cc", "CXX": "c++", "CUDACXX": "nvcc", "CUDAHOSTCXX": "c++", "HIPCXX": "hipclang++"}
+    variables = {"CC": "cc", "CXX": "c++", "FC": "gfortran", "CUDAHOSTCXX": "c++", "HIPCXX": "hipclang++"}
+    variables["CUDACXX"] = "cudaclang++"
     os.environ.update(
         {v: str(wrappers / name) for v, name in variables.items() if (wrappers / name).exists()}
     )

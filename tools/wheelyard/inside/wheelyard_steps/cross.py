@@ -5,13 +5,16 @@ The backend runs in that machine's Python, emulated, so it gets the true tags an
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
 from .emulation import emulator_command
 from .jobs import TOOLS_FOLDER, Guest
+from .surroundings import tell_cmake
 
 # They read the sources and write the same for every machine, so this machine's own are used, at full speed.
 _NATIVE_TOOLS = ("meson", "cython", "cythonize", "cmake", "ninja", "patchelf")
@@ -37,8 +40,7 @@ def _tell_cmake(work: Path, guest: Guest, runner: Path) -> None:
         # When it cross-compiles, FindPython does not ask the interpreter for this.
         **dict.fromkeys(("Python_SOABI", "Python3_SOABI"), f"cpython-{version}-{guest.machine}-linux-gnu"),
     }
-    (work / "cross.cmake").write_text("".join(f'set({name} "{value}")\n' for name, value in settings.items()))
-    os.environ.setdefault("CMAKE_TOOLCHAIN_FILE", str(work / "cross.cmake"))
+    tell_cmake(work, settings)
 
 
 def meson_cross_file(work: Path) -> Path:
@@ -57,6 +59,20 @@ def _tell_meson(work: Path, guest: Guest, runner: Path) -> None:
     lines += (f"{path.name} = '{path}'" for path in work.glob("env/bin/*-config"))
     lines += ["[host_machine]", *(f"{name} = '{value}'" for name, value in machine.items())]
     meson_cross_file(work).write_text("\n".join(lines) + "\n")
+
+
+def offer_cuda(work: Path) -> None:
+    """Makes one toolkit of NVIDIA's packages, which are installed both for this machine and for that one."""
+    for toolkit in (work / TOOLS_FOLDER).glob("lib/*/site-packages/nvidia/cu[0-9]*"):
+        if (toolkit / "bin/nvcc").exists() and "CUDA_HOME" not in os.environ:
+            libraries = work / "env" / toolkit.relative_to(work / TOOLS_FOLDER) / "lib"
+            shutil.rmtree(toolkit / "lib")
+            for name in ("lib", "lib64"):
+                (toolkit / name).symlink_to(libraries)
+            for library in libraries.glob("lib*.so.[0-9]*"):  # wheels cannot hold links
+                with contextlib.suppress(FileExistsError):
+                    (libraries / f"{library.name.partition('.so.')[0]}.so").symlink_to(library.name)
+            os.environ["CUDA_HOME"] = str(toolkit)
 
 
 def set_up(work: Path, guest: Guest) -> None:

@@ -13,12 +13,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .common import ask, list_needs, phase, prepend
+from .common import ON_EVERY_SYSTEM, ask, list_needs, phase, prepend
 from .emulation import current_guest
 
 _RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
-# manylinux lets a wheel expect these of any system.
-_ON_EVERY_SYSTEM = re.compile(r"lib(stdc\+\+|gcc_s|z|expat|atomic|nsl)\.so")
 
 
 def site_packages(work: Path) -> Path:
@@ -95,7 +93,7 @@ def borrowed_libraries(mapped: Iterable[str]) -> list[str]:
     python = Path(guest.python if guest else sys.executable)
     folder = python.parent.parent / "lib" if guest else Path(sys.base_prefix, "lib")
     paths = set(map(Path, mapped))
-    beside = {path for path in paths if path.parent == folder and not _ON_EVERY_SYSTEM.match(path.name)}
+    beside = {path for path in paths if path.parent == folder and not ON_EVERY_SYSTEM.match(path.name)}
     if not beside:
         return []
     pythons_own = [python, *(path for path in paths if path.parent.name == "lib-dynload")]

@@ -20,11 +20,17 @@ NATIVE_FLAGS_FILE = "native-flags.txt"  # the flags for this very processor that
 COMPILED_FILE = "compiled.txt"  # each source file that was compiled
 SHARES_CXX_FILE = "shares-cxx"  # the wheel's libraries pass C++ objects to each other
 STALE_FILE = "stale.txt"  # generated files that were compiled although their source had changed
+USED_MODULES_FILE = "used-modules.txt"
+SYSTEM_FILE = "system-packages.txt"  # of the image's base, with their versions
 IMPORTS_FILE = "imports.json"
 DEVICES_FILE = "devices.json"
 OPENED_FILE = "opened-device"
 AFTERMATH_FILE = "aftermath.json"
 TOOLS_FOLDER = "tools"  # in a build for another machine: its requirements again, for this one
+NEWER_POLICY_FILE = "newer-policy.txt"  # why the wheel is for newer systems than the toolchain's are
+CRATES_FOLDER = "downloads/crates"
+DOWNLOADED_FILE = "file"  # in the folder of a download that is not unpacked
+BUILD_TOOLS_PREFIX = "build-tools"
 LICENCES_FOLDER = "share/wheelyard-licences"  # in a prefix: a folder and a list of libraries for each package
 FOREIGN_MARK = "for-another-machine"  # in an environment
 
@@ -61,14 +67,31 @@ class Compilation:
 
     vendor: str | None
     archs_to_check: list[str]
-    default_arch_flags: list[str]
+    default_arch_flags: dict[str, list[str]]  # for "cuda", which is nvcc, and for "clang"
+    ptx_archs: list[str]  # as clang names them
     seeds_nvcc: bool
     file_flags: list[tuple[str, list[str]]]  # by file pattern, in order
     common_flags: list[str]
     host_flags: list[str]  # for C and C++ only, when compiling and when linking
     link_flags: list[str]
     static_cxx: bool
+    system_libraries: bool  # the base system's may be used
     allows_native: bool  # flags such as -march=native
+
+
+@dataclass(frozen=True)
+class CratesJob:
+    manifests: list[str]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Of a download, which the build finds in `folder`."""
+
+    folder: str
+    is_file: bool
+    path: str | None
+    cmake: str | None
 
 
 @dataclass(frozen=True)
@@ -84,6 +107,7 @@ class BuildJob:
     prefixes: dict[str, str]
     compilation: Compilation
     not_bundled: list[str]
+    placements: list[Placement]
     checkout: str | None  # the package's folder in a copy of the checkout, which answers in place of git
     shares_cxx: bool
     cache: str | None  # the compiler cache's folder
@@ -96,9 +120,13 @@ class RepairJob:
     libraries: str  # the folder of those that the build made, and that the wheel needs
     prefixes: dict[str, str]
     policy: str
+    may_be_newer: bool  # than that policy
     not_bundled: list[str]
     strip: bool
     may_lack: list[str]  # patterns of libraries whose needs may go unmet
+    provided: dict[str, str]  # how a library's name starts -> its folder in site-packages
+    project_name: str
+    dependencies: list[str]
     name: str
     version: str
     stem: str  # how its file name and its .dist-info folder start

@@ -8,17 +8,18 @@ import fnmatch
 import hashlib
 import io
 import os
+import posixpath
 import re
 import zipfile
 from pathlib import Path
 from typing import Any
 
 from . import stripping
-from .common import StepError, call, elf_files, list_needs, phase, prepend, run_path
+from .bundling import Bundler, glibc_of
+from .common import StepError, ask, call, elf_files, phase, prepend, run_path
 from .emulation import current_guest
 from .jobs import RepairJob
 
-_GLIBC = re.compile(r"manylinux_2_(\d+)")
 _EPOCH = (1980, 1, 1, 0, 0, 0)
 
 
@@ -43,6 +44,17 @@ def _set_header(metadata: bytes, header: bytes, value: str) -> bytes:
     return b"".join(lines)
 
 
+def _set_requirements(metadata: bytes, job: RepairJob) -> bytes:
+    """Under another name, a project's references to its own extras would install a second copy of it."""
+    headers = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)[0].rstrip(b"\r\n")
+    rest = metadata[len(headers) :]
+    if job.name != job.project_name:
+        spellings = "[-_.]+".join(re.split(r"[-_.]+", job.project_name)).encode()
+        own = rb"(?im)^(Requires-Dist:[ \t]*)%b(?![\w.-])" % spellings
+        headers = re.sub(own, rb"\g<1>" + job.name.encode(), headers)
+    return b"\n".join([headers, *(f"Requires-Dist: {each}".encode() for each in job.dependencies)]) + rest
+
+
 def _rename(tree: Path, job: RepairJob) -> None:
     found = list(tree.glob("*.dist-info"))
     if len(found) != 1:
@@ -51,7 +63,7 @@ def _rename(tree: Path, job: RepairJob) -> None:
     metadata = (dist_info / "METADATA").read_bytes()
     metadata = _set_header(metadata, b"Name", job.name)
     metadata = _set_header(metadata, b"Version", job.version)
-    (dist_info / "METADATA").write_bytes(metadata)
+    (dist_info / "METADATA").write_bytes(_set_requirements(metadata, job))
     for old in (dist_info, dist_info.with_suffix(".data")):
         if old.is_dir():
             old.rename(tree / f"{job.stem}{old.suffix}")
@@ -79,11 +91,19 @@ def _pack(tree: Path, wheel: Path, stem: str, compression: int) -> None:
         add(record_name, record.getvalue().encode(), 0o100644)
 
 
-def _clean(library: Path, strip: bool) -> list[str]:
+def _ways_to_packages(name: str, library: Path, job: RepairJob) -> list[str]:
+    """The run path by which it reaches the libraries of `dependencies`, which are installed beside it."""
+    needs = ask("patchelf", "--print-needed", library).split() if job.provided else []
+    folders = [path for start, path in job.provided.items() if any(need.startswith(start) for need in needs)]
+    return [f"$ORIGIN/{posixpath.relpath(folder, posixpath.dirname(name) or '.')}" for folder in folders]
+
+
+def _clean(name: str, library: Path, job: RepairJob) -> list[str]:
     """Drop the absolute folders from its run path, and give them back, for auditwheel to search."""
     entries = run_path(library)
     relative = [entry for entry in entries if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
-    if strip:
+    relative += [way for way in dict.fromkeys(_ways_to_packages(name, library, job)) if way not in relative]
+    if job.strip:
         stripping.strip(library)
     if relative != entries:
         change = ["--force-rpath", "--set-rpath", ":".join(relative)] if relative else ["--remove-rpath"]
@@ -104,42 +124,13 @@ def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Pa
     return [*folders, os.environ.get("LD_LIBRARY_PATH", "")]
 
 
-def _unmet_needs(library: Path) -> list[str]:
-    """The libraries that it needs, and that auditwheel will not find."""
-    listing = list_needs(library, os.environ["AUDITWHEEL_LD_LIBRARY_PATH"])
-    return re.findall(r"(\S+) => not found", listing)
-
-
-def _auditwheel(work: Path, job: RepairJob, wheel: Path, libraries: dict[str, Path]) -> None:
-    """`libraries` are the wheel's own, by their names in it."""
-    excluded = list(job.not_bundled)
-    for name, library in libraries.items():
-        if any(fnmatch.fnmatchcase(name, pattern) for pattern in job.may_lack):
-            excluded += _unmet_needs(library)
-    command: list[str | Path] = [work / "env/bin/python", "-I", "-m", "auditwheel", "repair"]
-    if job.policy != "auto" and not current_guest():  # it takes only its own machine's policies by name
-        command += ["--plat", job.policy, "--only-plat"]
-    command += [f"--exclude={pattern}" for pattern in excluded]
-    try:
-        call([*command, "--wheel-dir", work / "out", wheel])
-    except StepError as error:
-        advice = (
-            "Provide a missing library through `build.conda` or `build.system`, or name it in `external`."
-        )
-        for name, library in libraries.items():
-            for need in _unmet_needs(library):
-                if not any(fnmatch.fnmatch(need, pattern) for pattern in excluded):
-                    message = f"auditwheel could not repair the wheel: {name} needs {need}, which is nowhere"
-                    raise StepError(message, error.code, advice, "stands-alone") from error
-        raise StepError("auditwheel could not repair the wheel", error.code) from error
-
-
-def _hold_to_policy(work: Path, job: RepairJob) -> None:
+def _hold_to_policy(work: Path, job: RepairJob, bundler: Bundler) -> None:
     """auditwheel has chosen the oldest policy that the wheel meets. It gets the one that was asked for."""
     (wheel,) = (work / "out").glob("*.whl")
     head, _, met = wheel.stem.rpartition("-")
-    glibc, wanted = (min(_GLIBC.findall(tags), key=int, default="") for tags in (met, job.policy))
-    if not glibc or int(glibc) > int(wanted):
+    glibc = glibc_of(met)
+    if glibc is None or glibc > (glibc_of(job.policy) or 0):
+        bundler.check_policy()
         remedy = 'Link nothing that needs a newer system, or set `build.manylinux = "auto"`.'
         raise StepError(f"the wheel meets {met}, and not {job.policy}", remedy=remedy, claim="portable")
     tree = work / "repaired"
@@ -175,14 +166,15 @@ def run(work: Path, fields: dict[str, Any], shell: None) -> None:
         raise StepError(f"{built.name} is not a wheel for {guest.machine}", remedy=remedy, claim="portable")
     _unpack(built, tree)
     _rename(tree, job)
-    libraries = list(elf_files(sorted(tree.rglob("*"))))
-    from_run_paths = [folder for library in libraries for folder in _clean(library, job.strip)]
+    libraries = {str(path.relative_to(tree)): path for path in elf_files(sorted(tree.rglob("*")))}
+    from_run_paths = [folder for name, path in libraries.items() for folder in _clean(name, path, job)]
     if libraries and not file_name.endswith("-any.whl"):
-        _pack(tree, work / file_name, job.stem, zipfile.ZIP_STORED)  # auditwheel unpacks it at once
         prepend("AUDITWHEEL_LD_LIBRARY_PATH", _library_folders(job, from_run_paths))
-        _auditwheel(work, job, work / file_name, {str(each.relative_to(tree)): each for each in libraries})
-        if job.policy != "auto" and current_guest():
-            _hold_to_policy(work, job)
+        bundler = Bundler(work, job, libraries)
+        bundler.add_licences(tree / f"{job.stem}.dist-info")
+        _pack(tree, work / file_name, job.stem, zipfile.ZIP_STORED)  # auditwheel unpacks it at once
+        if bundler.repair(work / file_name) != "auto" and guest:
+            _hold_to_policy(work, job, bundler)
     else:  # the audit says whether a wheel with no native code is right
         _pack(tree, work / "out" / file_name, job.stem, zipfile.ZIP_DEFLATED)
     (repaired,) = (work / "out").glob("*.whl")

@@ -17,7 +17,14 @@ from wheelyard.release.destinations.base import (
     checking,
     refuse_other_bytes,
 )
-from wheelyard.release.destinations.registry_api import OCI_MANIFEST, RegistryRepository, Stored, blob_digest
+from wheelyard.release.destinations.registry_api import (
+    DOCKER_INDEX,
+    OCI_INDEX,
+    OCI_MANIFEST,
+    RegistryRepository,
+    Stored,
+    blob_digest,
+)
 
 _HOST = r"localhost(:\d{1,5})?|[a-z0-9-]+(\.[a-z0-9-]+)+(:\d{1,5})?|[a-z0-9-]+:\d{1,5}"
 _PART = r"[a-z0-9]+((\.|__?|-+)[a-z0-9]+)*"
@@ -42,9 +49,14 @@ def plan(shipment: Shipment) -> list[Write]:
     tag = images.version_tag(manifest)
     parts: list[tuple[RegistryRepository, list[Write]]] = []
     for name in shipment.images:
-        image = images.describe(manifest, name, shipment.folder)
-        repository = RegistryRepository(host, f"{prefix}/{image.repository}".lstrip("/"))
-        parts.append((repository, _plan_image(shipment, image, repository, tag)))
+        of_platforms = images.describe(manifest, name, shipment.folder)
+        repository = RegistryRepository(host, f"{prefix}/{of_platforms[0].repository}".lstrip("/"))
+        writes = [
+            write for image in of_platforms for write in _plan_image(shipment, image, repository, image.tag)
+        ]
+        if len(of_platforms) > 1:
+            writes += _plan_index(of_platforms, repository, tag, has_all=not writes)
+        parts.append((repository, writes))
     if shipment.files:
         repository = RegistryRepository(host, f"{prefix}/{manifest.name}-files".lstrip("/"))
         parts.append((repository, _plan_files(shipment, repository, tag)))
@@ -73,6 +85,44 @@ def _plan_image(
         Write(Phase.PREPARE, f"assemble {image.local_name}", assemble, rehearse=try_out),
         Write(Phase.UPLOAD, f"push {repository.name}:{tag}", push),
     ]
+
+
+def _index_of(of_platforms: list[images.ReleaseImage], repository: RegistryRepository) -> Stored:
+    entries: list[dict[str, Any]] = []
+    for image in of_platforms:
+        stored = repository.manifest(image.tag)
+        if stored is None:
+            raise WheelyardError(
+                f"{repository.name}:{image.tag} has gone from the registry", "Publish again."
+            )
+        # Docker's newer image store pushes even one image as an index.
+        entries += stored.fields.get("manifests") or [
+            {
+                "mediaType": stored.media_type,
+                "digest": blob_digest(stored.content),
+                "size": len(stored.content),
+                "platform": {"os": image.platform.system, "architecture": image.platform.architecture},
+            }
+        ]
+    media_type = OCI_INDEX if entries[0]["mediaType"] == OCI_MANIFEST else DOCKER_INDEX
+    return Stored(
+        media_type, json.dumps({"schemaVersion": 2, "mediaType": media_type, "manifests": entries}).encode()
+    )
+
+
+def _plan_index(
+    of_platforms: list[images.ReleaseImage], repository: RegistryRepository, tag: str, *, has_all: bool
+) -> list[Write]:
+    """Under the one tag, each machine then pulls its own image."""
+    if stored := repository.manifest(tag):
+        if not (has_all and stored == _index_of(of_platforms, repository)):
+            refuse_other_bytes(f"the tag {tag}", repository.name)
+        return []
+
+    def join() -> None:
+        repository.put_manifest(tag, _index_of(of_platforms, repository))
+
+    return [Write(Phase.UPLOAD, f"join the platforms as {repository.name}:{tag}", join)]
 
 
 def _push(image: images.ReleaseImage, repository: RegistryRepository, tag: str) -> None:

@@ -21,11 +21,13 @@ from wheelyard.engines.docker import registries
 from wheelyard.release.destinations.base import TIMEOUT_SECONDS, unreachable, without_secrets
 
 OCI_MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+OCI_INDEX = "application/vnd.oci.image.index.v1+json"
+DOCKER_INDEX = "application/vnd.docker.distribution.manifest.list.v2+json"
 _MANIFEST_TYPES = (
     OCI_MANIFEST,
-    "application/vnd.oci.image.index.v1+json",
+    OCI_INDEX,
     "application/vnd.docker.distribution.manifest.v2+json",
-    "application/vnd.docker.distribution.manifest.list.v2+json",
+    DOCKER_INDEX,
 )
 
 

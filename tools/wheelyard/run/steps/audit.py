@@ -30,6 +30,7 @@ def _audit(inputs: AuditInputs, sandbox: StepSandbox) -> WheelAudit:
 
 AUDIT = Step(
     name="audit",
+    travels=True,
     produce=_audit,
     result_type=WheelAudit,
     code=("audit",),

@@ -7,7 +7,7 @@ import dataclasses
 import json
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -19,6 +19,7 @@ from wheelyard.audit.waiving import Checked, apply_waivers
 from wheelyard.base.errors import BrokenClaim
 from wheelyard.base.files import sha256_json
 from wheelyard.base.text import abridged, valid_unicode
+from wheelyard.config.downloads import Component
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.wheelyard_steps.jobs import (
@@ -27,8 +28,10 @@ from wheelyard.inside.wheelyard_steps.jobs import (
     NATIVE_FLAGS_FILE,
     SHARES_CXX_FILE,
     STALE_FILE,
+    USED_MODULES_FILE,
     BuildJob,
     Compilation,
+    Placement,
 )
 from wheelyard.project import sdists
 from wheelyard.project.history import Checkout, History
@@ -113,6 +116,7 @@ class BuildInputs(SandboxInputs):
     before: tuple[str, ...]
     build_variables: Mapping[str, str]
     compilation: Compilation
+    placements: tuple[Placement, ...]
     not_bundled: tuple[str, ...]
     waivers: tuple[Waiver, ...]
     in_git: bool
@@ -155,6 +159,9 @@ class BuiltWheel:
     file: File
     libraries: list[File]  # which the build made outside the wheel, and the wheel needs
     build_requirements: dict[str, str]  # name -> version
+    components: tuple[Component, ...] = ()
+    used_modules: tuple[str, ...] = ()  # the Python files that the build did more with than copy
+    system: str = ""  # a digest of the versions of the base system's packages
     had_network: bool = False
     checked: Checked = Checked()
 
@@ -168,6 +175,10 @@ class _UnpackedSdist:
             sdists.unpack(stream, destination)
 
 
+def has_native_sources(names: Iterable[str]) -> bool:
+    return any(map(_NATIVE_SOURCE.match, names))
+
+
 def _cache_variables(caches: CompilerCaches, sandbox: StepSandbox) -> dict[str, str]:
     variables = {"CCACHE_MAXSIZE": f"{caches.max_bytes // 1000}kB"}
     remote = caches.remote
@@ -178,7 +189,7 @@ def _cache_variables(caches: CompilerCaches, sandbox: StepSandbox) -> dict[str, 
     return variables
 
 
-def _put_checkout(name: str, snapshot: Snapshot, inputs: BuildInputs, sandbox: StepSandbox) -> str:
+def put_checkout(name: str, snapshot: Snapshot, inputs: BuildInputs, sandbox: StepSandbox) -> str:
     if inputs.git_history is None:
         return sandbox.put(name, snapshot)
     locations = {volume.folder: sandbox.locate(volume) for volume in inputs.git_objects}
@@ -198,18 +209,21 @@ def _was_refused(sandbox: StepSandbox) -> bool:
     return "wheelyard: error: " in sandbox.log.tail()
 
 
-def _call_backend(
+def call_backend(
     kind: str,
     package: str,
     inputs: BuildInputs,
     sandbox: StepSandbox,
-    env: Mapping[str, str],
     checkout: str | None = None,
+    *,
+    drafts: bool = False,
 ) -> list[Finding]:
     """Build in the folder `package`, which has been put. What is made is left in `out`."""
     given = inputs.provisions
     image, jobs = inputs.image, sandbox.allowance.jobs
     job_variables = dict.fromkeys(_JOB_VARIABLES, str(jobs)) | {"MAKEFLAGS": f"-j{jobs}"}
+    # An sdist is built without it, since the version of a dirty checkout takes its date from it.
+    env = {"SOURCE_DATE_EPOCH": str(sdists.EPOCH)} if kind == "wheel" else {}
     cache = None
     if inputs.caches:
         cache = sandbox.locate(inputs.caches.local)
@@ -229,6 +243,7 @@ def _call_backend(
         prefixes=dict(image.prefixes),
         compilation=inputs.compilation,
         not_bundled=list(inputs.not_bundled),
+        placements=list(inputs.placements),
         checkout=checkout,
         shares_cxx=given.shared_cxx,
         cache=cache,
@@ -252,6 +267,8 @@ def _call_backend(
         raise BuildNeeds(dataclasses.replace(given, requirements=tuple(sorted(json.loads(more)))))
     if kind == "wheel":  # a hint that no longer holds must not shape the wheel either
         shares_cxx = sandbox.read(SHARES_CXX_FILE) is not None
+        if drafts:  # it has the history whenever an sdist's build would
+            asked_git = given.git
         if (asked_git, shares_cxx) != (given.git, given.shared_cxx):
             raise BuildNeeds(dataclasses.replace(given, git=asked_git, shared_cxx=shares_cxx))
     if native and not inputs.compilation.allows_native:
@@ -262,9 +279,8 @@ def _call_backend(
 
 def _build_sdist(inputs: SdistInputs, sandbox: StepSandbox) -> Sdist:
     source = inputs.source
-    _put_checkout("src", source, inputs, sandbox)
-    # No SOURCE_DATE_EPOCH here, since the version of a dirty checkout takes its date from it.
-    _call_backend("sdist", f"src/{inputs.package}", inputs, sandbox, {})
+    put_checkout("src", source, inputs, sandbox)
+    call_backend("sdist", f"src/{inputs.package}", inputs, sandbox)
     (built,) = sandbox.get("out", "out").files("*.tar.gz")
     with built.path.open("rb") as stream:
         sdist = sdists.normalize(stream, inputs.nightly_day)
@@ -276,7 +292,7 @@ def _build_sdist(inputs: SdistInputs, sandbox: StepSandbox) -> Sdist:
         file=sandbox.new_file(sdist.file_name, sdist.content),
         name=sdist.name,
         version=sdist.version,
-        has_native_sources=any(map(_NATIVE_SOURCE.match, sdist.members)),
+        has_native_sources=has_native_sources(sdist.members),
         packed_tests={valid_unicode(name): source.listing[name] for name in sorted(packed_tests)},
         had_network=sandbox.has_network,
         checked=apply_waivers(pointers, inputs.waivers),
@@ -292,7 +308,7 @@ def _packed_test_changed(inputs: SdistInputs, sdist: Sdist) -> str | None:
     return f"source changed: {abridged(changed, 3)}"
 
 
-def _source_findings(inputs: WheelInputs, wheel: File, sandbox: StepSandbox) -> Iterator[Finding]:
+def _source_findings(version: str | None, wheel: File, sandbox: StepSandbox) -> Iterator[Finding]:
     for name in (sandbox.read(STALE_FILE) or "").splitlines():
         message = (
             "Cython generated it from an earlier version of its source, and the build compiled it as it is"
@@ -302,8 +318,8 @@ def _source_findings(inputs: WheelInputs, wheel: File, sandbox: StepSandbox) -> 
         )
     built = wheel.name.split("-")[1]
     with contextlib.suppress(InvalidVersion):  # which the audit reports
-        if Version(built).release != Version(inputs.version).release:
-            message = f"the sdist has version {inputs.version}, but a wheel that is built from it has {built}"
+        if version and Version(built).release != Version(version).release:
+            message = f"the sdist has version {version}, but a wheel that is built from it has {built}"
             yield Finding(
                 "source", "", message, "Have the build read its version from PKG-INFO if there is one."
             )
@@ -314,24 +330,34 @@ def _build_wheel(inputs: WheelInputs, sandbox: StepSandbox) -> BuiltWheel:
     checkout = None
     if inputs.checkout:
         checkout = posixpath.normpath(
-            f"{_put_checkout('checkout', inputs.checkout, inputs, sandbox)}/{inputs.package}"
+            f"{put_checkout('checkout', inputs.checkout, inputs, sandbox)}/{inputs.package}"
         )
-    findings = _call_backend(
-        "wheel", "src", inputs, sandbox, {"SOURCE_DATE_EPOCH": str(sdists.EPOCH)}, checkout
+    return take_wheel(
+        inputs, sandbox, call_backend("wheel", "src", inputs, sandbox, checkout), inputs.version
     )
+
+
+def take_wheel(
+    inputs: BuildInputs, sandbox: StepSandbox, findings: list[Finding], version: str | None
+) -> BuiltWheel:
+    """`version` is the sdist's."""
     made = sandbox.get("out", "out")
     (wheel,) = made.files("*.whl")
     return BuiltWheel(
         file=wheel,
         libraries=made.files("libraries/*"),
+        components=tuple(each for fetched in inputs.downloads.values() for each in fetched.components),
+        used_modules=tuple((sandbox.read(USED_MODULES_FILE) or "").splitlines()),
+        system=sandbox.system_packages(),
         build_requirements=dict(sandbox.allowance.installed),
         had_network=sandbox.has_network,
-        checked=apply_waivers([*findings, *_source_findings(inputs, wheel, sandbox)], inputs.waivers),
+        checked=apply_waivers([*findings, *_source_findings(version, wheel, sandbox)], inputs.waivers),
     )
 
 
 SDIST = Step(
     name="sdist",
+    travels=True,
     produce=_build_sdist,
     result_type=Sdist,
     outputs=lambda sdist: [sdist.file],
@@ -339,5 +365,9 @@ SDIST = Step(
     why_outdated=_packed_test_changed,
 )
 WHEEL = Step(
-    name="wheel", produce=_build_wheel, result_type=BuiltWheel, failure=lambda built: built.checked.as_error()
+    name="wheel",
+    travels=True,
+    produce=_build_wheel,
+    result_type=BuiltWheel,
+    failure=lambda built: built.checked.as_error(),
 )

@@ -7,9 +7,11 @@ from __future__ import annotations
 
 import dataclasses
 import json
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from wheelyard.base.errors import offline_error
 from wheelyard.engines.protocol import Exit, Image
@@ -20,6 +22,8 @@ from wheelyard.run.steps.files import Folder
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 from wheelyard.toolchains.definitions import ImageRecipe
+
+_WITH_PYTORCH = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*")
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,14 @@ class Resolution:
 class Environment(_UvInputs):
     pins: Mapping[str, str]
 
+    def parts(self) -> list[Environment]:
+        """PyTorch and its gigabytes of libraries are a part of their own, which all environments share."""
+        framework = {name: pin for name, pin in self.pins.items() if _WITH_PYTORCH.fullmatch(name)}
+        others = {name: pin for name, pin in self.pins.items() if name not in framework}
+        if "torch" not in framework or not others:
+            return [self]
+        return [dataclasses.replace(self, pins=pins) for pins in (others, framework)]
+
     @property
     def fingerprint(self) -> Mapping[str, str]:
         """In the key of a step that uses it."""
@@ -85,6 +97,12 @@ class Environment(_UvInputs):
 class InstalledEnvironment:
     tree: Folder
     versions: dict[str, str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoinInputs:
+    keys: tuple[Mapping[str, object], ...]  # of the parts
+    parts: tuple[InstalledEnvironment, ...] = unkeyed()
 
 
 def _uv_options(inputs: _UvInputs, sandbox: StepSandbox) -> list[str]:
@@ -140,5 +158,21 @@ def _install(inputs: Environment, sandbox: StepSandbox) -> InstalledEnvironment:
     return InstalledEnvironment(sandbox.get("env", "tree"), versions)
 
 
-RESOLVE = Step(name="resolve", produce=_resolve, result_type=Resolution)
+def _join(inputs: JoinInputs, sandbox: StepSandbox) -> InstalledEnvironment:
+    """Each part is a whole environment, so the second adds only what the first lacks."""
+    tree = sandbox.new_folder("tree")
+    versions: dict[str, str] = {}
+    for part in inputs.parts:
+        versions |= part.versions
+        for parent, folders, files in os.walk(part.tree.path):
+            there = tree.path / os.path.relpath(parent, part.tree.path)
+            there.mkdir(exist_ok=True)
+            for path in (Path(parent, name) for name in (*folders, *files)):
+                if (path.is_symlink() or path.is_file()) and not os.path.lexists(there / path.name):
+                    os.link(path, there / path.name, follow_symlinks=False)
+    return InstalledEnvironment(tree, versions)
+
+
+JOIN = Step(name="join", produce=_join, result_type=InstalledEnvironment)
+RESOLVE = Step(name="resolve", produce=_resolve, result_type=Resolution, travels=True)
 INSTALL = Step(name="install", produce=_install, result_type=InstalledEnvironment)

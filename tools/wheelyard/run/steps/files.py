@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from wheelyard.audit.model import Finding
+from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import sha256_file
 from wheelyard.base.text import valid_unicode
 
@@ -32,6 +34,13 @@ class File:
     @property
     def fingerprint(self) -> str:
         return f"{self.name} {self.sha256}"
+
+    def read_checked(self) -> bytes:
+        """For one of the project's own files, which may be edited at any time."""
+        content = self.path.read_bytes()
+        if hashlib.sha256(content).hexdigest() != self.sha256:
+            raise WheelyardError(f"{self.name} changed while wheelyard was running", "Run again.")
+        return content
 
     def write_to(self, destination: Path) -> None:
         shutil.copyfile(self.path, destination)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wheelyard.base.metadata import file_stem
-from wheelyard.inside.wheelyard_steps.jobs import RepairJob
+from wheelyard.inside.wheelyard_steps.jobs import NEWER_POLICY_FILE, RepairJob
 from wheelyard.project.sdists import EPOCH
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
@@ -21,6 +22,10 @@ class RepairInputs(SandboxInputs):
     name: str
     version: str
     manylinux: str  # a policy, or "auto"
+    may_be_newer: bool  # than that policy
+    project_name: str
+    dependencies: tuple[str, ...]
+    provided: Mapping[str, str]  # how the name of a library of theirs starts -> its folder
     strip: bool
     may_lack: tuple[str, ...]  # patterns of libraries for which a waiver lets a need go unmet
     not_bundled: tuple[str, ...]
@@ -31,6 +36,7 @@ class RepairInputs(SandboxInputs):
 class RepairedWheel:
     file: File
     artifacts: list[File]
+    newer_policy: str = ""  # why it is for newer systems than the toolchain's wheels are
 
 
 def _repair(inputs: RepairInputs, sandbox: StepSandbox) -> RepairedWheel:
@@ -41,6 +47,10 @@ def _repair(inputs: RepairInputs, sandbox: StepSandbox) -> RepairedWheel:
         libraries=f"{sandbox.folder}/built/libraries",
         prefixes=dict(inputs.image.prefixes),
         policy=inputs.manylinux,
+        may_be_newer=inputs.may_be_newer,
+        provided=dict(inputs.provided),
+        project_name=inputs.project_name,
+        dependencies=list(inputs.dependencies),
         not_bundled=list(inputs.not_bundled),
         strip=inputs.strip,
         may_lack=list(inputs.may_lack),
@@ -52,11 +62,12 @@ def _repair(inputs: RepairInputs, sandbox: StepSandbox) -> RepairedWheel:
     sandbox.check(sandbox.run("repair.run", job, {"SOURCE_DATE_EPOCH": str(EPOCH)}))
     made = sandbox.get("out", "out")
     (wheel,) = made.files("*.whl")
-    return RepairedWheel(wheel, made.files("artifacts/**/*"))
+    return RepairedWheel(wheel, made.files("artifacts/**/*"), sandbox.read(NEWER_POLICY_FILE) or "")
 
 
 REPAIR = Step(
     name="repair",
+    travels=True,
     produce=_repair,
     result_type=RepairedWheel,
     outputs=lambda repaired: [repaired.file, *repaired.artifacts],

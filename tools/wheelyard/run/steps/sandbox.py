@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelyard.base.errors import BrokenClaim, UsageError
+from wheelyard.base.files import sha256_json
 from wheelyard.base.logs import StepLog
 from wheelyard.base.machine import FarMachine
 from wheelyard.base.places import inside_folder
@@ -19,7 +20,7 @@ from wheelyard.engines.diagnosis import BUILD_SETTINGS, SettingNames, explain_ex
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Command, Content, Exit, Sandbox
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import ERROR_FILE, JOB_FILE, PHASE_FILE, Guest
+from wheelyard.inside.wheelyard_steps.jobs import ERROR_FILE, JOB_FILE, PHASE_FILE, SYSTEM_FILE, Guest
 from wheelyard.run.steps.files import File, Folder
 
 LIBRARY_FOLDER = "inside"  # on the path of the programs, so a step may put more packages there
@@ -141,11 +142,24 @@ class StepSandbox:
             return None
         return path.read_text(errors="replace")
 
+    def system_packages(self) -> str:
+        """A digest of the list that the program noted. The list itself goes to the log."""
+        packages = sorted(line.replace("\t", "=") for line in (self.read(SYSTEM_FILE) or "").splitlines())
+        if not packages:
+            return ""
+        self.log.line(f"system packages: {' '.join(packages)}")
+        return sha256_json(packages)[:20]
+
     def new_file(self, name: str, content: bytes) -> File:
         """For a result's file that the step itself made, and not its program."""
         file = File(name, self._new_path())
         file.path.write_bytes(content)
         return file
+
+    def new_folder(self, name: str) -> Folder:
+        folder = Folder(name, self._new_path())
+        folder.path.mkdir()
+        return folder
 
     def _new_path(self) -> Path:
         return self._scratch / str(next(self._numbers))

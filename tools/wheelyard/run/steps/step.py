@@ -22,6 +22,7 @@ from wheelyard.gpu.devices import Gpu
 from wheelyard.run.steps.files import File, Folder
 
 if TYPE_CHECKING:
+    from wheelyard.run.steps.downloads import CrateInputs, DownloadInputs
     from wheelyard.run.steps.environment import Environment
     from wheelyard.run.steps.sandbox import StepSandbox
 
@@ -57,6 +58,8 @@ class SandboxInputs:
     image: Image
     environment: Environment | None = None  # installed as `env` in the working folder
     tools: Environment | None = None  # the same for this machine, where that one is for another
+    # Each is fetched into the folder of that name.
+    downloads: Mapping[str, DownloadInputs | CrateInputs] = dataclasses.field(default_factory=dict)
     network: bool = False
     machine: str = ""  # an engine's, for a step whose result depends on where it runs
     gpus: tuple[Gpu, ...] = ()  # of this machine
@@ -64,7 +67,7 @@ class SandboxInputs:
     secrets: tuple[str, ...] = ()  # the names of host variables; their values are in no key
     volumes: tuple[Volume, ...] = unkeyed(())
     shares_sandbox: bool = unkeyed(True)  # false if it may change the system, and needs a sandbox of its own
-    jobs: int = unkeyed(1)  # how many it could use
+    jobs: int = unkeyed(1)  # how many it could use. With 0 it is quick, and waits for none
     timeout: float | None = unkeyed(None)
 
 
@@ -96,6 +99,7 @@ class Step(Generic[Inputs, Result]):
     produce: Callable[[Inputs, StepSandbox], Result]
     result_type: type[Result]
     code: tuple[str, ...] = ()  # more of wheelyard's files and folders that shape its result
+    travels: bool = False  # through the shared store. A result with a tree of files cannot
     # What goes to the output folder.
     outputs: Callable[[Result], Iterable[File | Folder]] = lambda result: ()
     # A result can be bad news, such as an audit's findings. It is then reported, and never stored.

@@ -37,7 +37,6 @@ jobs:
     timeout-minutes: 120
     environment: release
     permissions:
-      artifact-metadata: write # the record of an attestation
       attestations: write # signed provenance
       contents: write # the GitHub release
       id-token: write # trusted publishing and signing

@@ -1,0 +1,102 @@
+"""What a build needs from the network is fetched ahead of it, from servers of the tests' own."""
+
+import hashlib
+import json
+import shutil
+
+import pytest
+
+from release_servers import static_site
+from subjects import git, lay_out
+
+CMAKE = """include(FetchContent)
+FetchContent_Declare(Parts URL {}/parts.tar.gz)
+FetchContent_MakeAvailable(Parts)
+target_include_directories(_c PRIVATE ${{parts_SOURCE_DIR}} third_party/repository third_party)
+"""
+ANSWER = """#include "archive.h"
+#include "commit.h"
+#include "file.h"
+#define ANSWER (ARCHIVE + COMMIT + FILE_)
+"""
+
+
+@pytest.fixture
+def site(tmp_path):
+    """An archive, a file and a repository, each with one header."""
+    folder = lay_out(
+        tmp_path / "site", {"file.h": "#define FILE_ 2\n", "parts-1/archive.h": "#define ARCHIVE 30\n"}
+    )
+    shutil.make_archive(folder / "parts", "gztar", folder, "parts-1")
+    repository = lay_out(folder / "repository", {"commit.h": "#define COMMIT 10\n"})
+    for command in (["init"], ["add", "."], ["commit", "-m", "Right"], ["tag", "right"]):
+        git(repository, *command)
+    (repository / "commit.h").write_text("#define COMMIT 0\n")
+    git(repository, "commit", "-am", "Wrong")
+    git(repository, "update-server-info")
+    with static_site(folder) as address:
+        yield folder, address
+
+
+def test_an_offline_build_gets_its_downloads_and_a_release_lists_them(pebble, site):
+    folder, address = site
+    project = pebble("scikit-build-core").write("pebble/answer.h", ANSWER)
+    project.edit("CMakeLists.txt", "install(", f"{CMAKE.format(address)}install(")
+    starved = project.run("build", expect=1)
+    assert f"tried to reach {address}/parts.tar.gz" in starved.output
+    assert (
+        f'download]]\nurl = "{address}/parts.tar.gz"' in starved.output
+        and 'cmake = "parts"' in starved.output
+    )
+
+    digests = {
+        name: hashlib.sha256((folder / name).read_bytes()).hexdigest() for name in ("parts.tar.gz", "file.h")
+    }
+    commit = git(folder / "repository", "rev-parse", "right")
+    project.settings(f"""build.download = [
+      {{ url = "{address}/parts.tar.gz", sha256 = "{digests["parts.tar.gz"]}", cmake = "Parts" }},
+      {{ url = "{address}/file.h", sha256 = "{digests["file.h"].upper()}", path = "third_party/file.h" }},
+      {{ git = "{address}/repository/.git", commit = "{commit}", path = "third_party/repository" }},
+    ]""").commit()
+    ran = project.run()
+    assert (ran.target["outcome"], ran.claims["offline"]) == ("proven", "held")
+    project.run("release", "stage", "wheelyard-out", "--out", "../staged")
+    sbom = (project.folder.parent / "staged/sbom.cdx.json").read_text()
+    assert all(word in sbom for word in (*digests.values(), commit))
+    assert "Parts" in {each["name"] for each in json.loads(sbom)["components"]}
+
+    shutil.rmtree(folder / "repository")
+    project.edit("wheelyard.toml", digests["file.h"].upper(), "0" * 64)
+    wrong = project.run("build", expect=1)
+    assert (
+        f"has the SHA-256 digest {digests['file.h']}" in wrong.output and wrong.claims["source"] == "failed"
+    )
+
+
+RUST = {
+    "pyproject.toml": '[build-system]\nrequires = ["maturin"]\nbuild-backend = "maturin"\n'
+    '[project]\nname = "rusty"\nversion = "1.0"\n[tool.maturin]\nbindings = "bin"\n',
+    "Cargo.toml": '[package]\nname = "rusty"\nversion = "1.0.0"\n[dependencies]\nitoa = "1"\n',
+    "src/main.rs": 'fn main() { print!("{}", itoa::Buffer::new().format(42)); }\n',
+    "tests/test_it.py": "import os\ndef test_it():\n    assert os.popen('rusty').read() == '42'\n",
+    "PKG-INFO": "Name: rusty\n",  # as in an unpacked sdist
+}
+
+
+@pytest.mark.slow
+def test_rust_comes_by_itself_with_its_locked_crates_and_a_cache(subject):
+    project = subject("plain")
+    shutil.rmtree(project.folder)
+    lay_out(project.folder, RUST)
+    make_lock = ("shell", "-c", "echo LOCK; cat Cargo.lock")
+    locked = project.run(*make_lock, env={"WHEELYARD_BUILD_NETWORK": "1"}).output.rpartition("LOCK\n")[2]
+    project.write("Cargo.lock", locked)
+    ran = project.run()
+    assert (ran.target["outcome"], ran.claims["offline"]) == ("proven", "held")
+    assert [each["name"] for each in ran.target["evidence"]["build"]["components"]] == ["itoa"]
+
+    assert "Cache hits (Rust) 1" in project.edit("src/main.rs", "42", "6 * 7").run("build").log("wheel")
+    native = project.run(
+        "build", expect=1, env={"WHEELYARD_BUILD_ENV": '{RUSTFLAGS = "-C target-cpu=native"}'}
+    )
+    assert native.claims["portable"] == "failed"

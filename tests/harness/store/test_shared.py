@@ -1,0 +1,110 @@
+import os
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from wheelyard.base import locks
+from wheelyard.base.digests import Digests
+from wheelyard.store import shared
+from wheelyard.store.entries import Product, Store
+from wheelyard.store.keys import Key
+
+
+class Machines:
+    """Each call is a new machine, with an empty cache."""
+
+    def __init__(self, folder):
+        self.folder, self.said = folder, []
+
+    def obtain(self, name, key="a", url=None, writes=True, force=False):
+        root = self.folder / name
+        (root / "scratch").mkdir(parents=True)
+        remote = shared.SharedStore(url or str(self.folder / "store"), self.said.append, writes=writes)
+        store = Store(root, root / "scratch", Digests(root / "digests"), force=force, shared=remote)
+
+        def produce(folder):
+            (folder / "file").write_text(name)
+            return Product({"made by": name})
+
+        entry = store.obtain(Key("wheel", {"key": key}), "", produce, travels=True)
+        assert (entry.folder / "file").read_text() == entry.data["made by"]
+        return entry.data["made by"]
+
+    def files(self, kind):
+        return [path for path in self.folder.glob(f"store/*/{kind}/**/*") if path.is_file()]
+
+
+@pytest.fixture
+def machines(tmp_path):
+    return Machines(tmp_path)
+
+
+def test_it_is_written_only_if_that_is_allowed_and_a_forced_run_leaves_it_alone(machines):
+    assert [machines.obtain("reader", writes=False), machines.obtain("writer")] == ["reader", "writer"]
+    assert [machines.obtain("forced", force=True), machines.obtain("later")] == ["forced", "writer"]
+    assert machines.said == []
+
+
+@pytest.mark.parametrize("kind", ["blobs", "records"])
+@pytest.mark.parametrize("damage", [lambda text: text.replace("first", "other"), lambda text: text[:3], None])
+def test_a_damaged_entry_is_a_miss_that_the_next_writer_mends(machines, kind, damage):
+    machines.obtain("first")
+    (path,) = machines.files(kind)
+    path.write_text(damage(path.read_text())) if damage else path.unlink()
+    assert [machines.obtain("second"), machines.obtain("third")] == ["second", "second"]
+    assert len(machines.said) == (0 if (kind, damage) == ("records", None) else 1)
+
+
+def test_a_record_cannot_pass_for_another_keys(machines):
+    machines.obtain("one", key="a"), machines.obtain("two", key="b")
+    first, second = machines.files("records")
+    first.write_bytes(second.read_bytes()), second.unlink()
+    assert [machines.obtain(key, key=key) for key in "ab"] == ["a", "b"]
+
+
+def test_writers_may_race(machines):
+    with ThreadPoolExecutor(8) as pool:
+        writers = set(pool.map(machines.obtain, map(str, range(8))))
+    assert machines.obtain("reader") in writers and machines.said == []
+
+
+def test_a_store_that_never_answers_or_cannot_be_opened_is_a_miss_with_one_line(machines, monkeypatch):
+    monkeypatch.setattr(shared, "PATIENCE_SECONDS", 0.5)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert machines.obtain("a", url=f"http://127.0.0.1:{silent.getsockname()[1]}") == "a"
+    assert machines.obtain("b", url="nonsense://bucket") == "b"
+    assert [line.startswith("Going on without the shared store") for line in machines.said] == [True, True]
+
+
+def test_pruning_takes_old_records_with_their_blobs(machines):
+    machines.obtain("old", key="old")
+    for path in (*machines.files("records"), *machines.files("blobs")):
+        os.utime(path, (0, 0))
+    machines.obtain("new", key="new")
+    assert shared.SharedStore(str(machines.folder / "store"), print).prune(days=1) > 0
+    assert [path.read_text() for path in machines.files("blobs")] == ["new"]
+    assert machines.obtain("reader", key="new") == "new"
+
+
+def test_slots_go_to_targets_in_their_order_and_the_first_never_waits():
+    slots, order = locks.Slots(1), []
+
+    def work(rank):
+        locks.RANK.set(rank)
+        with slots.take():
+            order.append(rank)
+
+    threads = [threading.Thread(target=work, args=(rank,)) for rank in (3, 1, 2, 0)]
+    holder = locks.RANK.set(4)
+    with slots.take():
+        locks.RANK.reset(holder)
+        for thread in threads:
+            thread.start()
+        threads[-1].join()
+        while len(slots._waiting) < 3:
+            os.sched_yield()
+    for thread in threads:
+        thread.join()
+    assert order == [0, 1, 2, 3]

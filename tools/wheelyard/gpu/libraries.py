@@ -1,0 +1,59 @@
+"""The vendors' libraries, such as cuBLAS: the packages that hold each, and where they put it."""
+
+from __future__ import annotations
+
+import re
+
+# As `cuda-libraries` names each, with the stems of its files and the name of NVIDIA's package of it.
+_NVIDIA = {
+    "cudart": (("cudart",), "cuda-runtime"),
+    "cublas": (("cublas", "cublasLt"), "cublas"),
+    "cufft": (("cufft", "cufftw"), "cufft"),
+    "cufile": (("cufile",), "cufile"),
+    "cupti": (("cupti",), "cuda-cupti"),
+    "curand": (("curand",), "curand"),
+    "cusolver": (("cusolver", "cusolverMg"), "cusolver"),
+    "cusparse": (("cusparse",), "cusparse"),
+    "nvjitlink": (("nvJitLink",), "nvjitlink"),
+    "nvjpeg": (("nvjpeg",), "nvjpeg"),
+    "nvrtc": (("nvrtc",), "cuda-nvrtc"),
+}
+# The number in the name of Debian's run-time package. One that has none is only headers.
+ROCM_LIBRARIES = {
+    **dict.fromkeys(("hipblas", "hipfft", "hipsolver", "hipsparse"), "0"),
+    **dict.fromkeys(("rocblas", "rocfft", "rocsolver", "rocsparse"), "0"),
+    **dict.fromkeys(("hiprand", "rccl", "rocrand"), "1"),
+    **dict.fromkeys(("hipcub", "rocprim", "rocthrust"), ""),
+}
+
+
+def cuda_library_of(word: str) -> str | None:
+    """`cublas` for a word such as `cublasLt`, `cublas_static` or `cublas_v2`."""
+    stem = word.partition("_")[0].lower()
+    return next((name for name, (stems, _) in _NVIDIA.items() if stem in map(str.lower, stems)), None)
+
+
+def conda_package(library: str) -> str:
+    return f"cuda-{library}" if library in ("nvrtc", "cupti", "nvtx", "opencl") else f"lib{library}"
+
+
+def nvidia_package(library: str, major: int) -> str:
+    """From CUDA 13 on, a package's name no longer says which CUDA it is for."""
+    name = f"nvidia-{_NVIDIA[library][1]}"
+    return f"{name}-cu{major}" if major < 13 else name
+
+
+def installed_folders(packages: set[str], major: int) -> dict[str, str]:
+    """For each library that these packages provide, how its file's name starts, and its folder."""
+    folders: dict[str, str] = {}
+    for library, (stems, package) in _NVIDIA.items():
+        if nvidia_package(library, major) in packages:
+            folder = package.replace("-", "_") if major < 13 else f"cu{major}"
+            folders |= {f"lib{stem}.so": f"nvidia/{folder}/lib" for stem in stems}
+    return folders
+
+
+def cuda_major_of(pins: str) -> int | None:
+    """The CUDA that a framework is built for, from a resolution of it, with one pin on each line."""
+    found = re.search(r"^(?:nvidia-cuda-runtime[\w-]*==|torch==\S+\+cu)(\d\d)", pins, re.MULTILINE)
+    return int(found[1]) if found else None

@@ -1,0 +1,34 @@
+"""The vendors' libraries that a build links, and the packages that give them to a CUDA wheel's users."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from wheelyard.gpu.libraries import ROCM_LIBRARIES, cuda_library_of, nvidia_package
+from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.survey import Survey
+
+_LINKED = re.compile(r"""(?:CUDA::|roc::|hip::|-l|["'])((?:cu|nv|hip|roc)\w+)""")
+
+
+def set_up(survey: Survey, variants: Sequence[str], draft: Draft, *, from_framework: bool) -> None:
+    """With `from_framework`, PyTorch brings them, to the build and to the users."""
+    words = _LINKED.findall(survey.build_text("setup.py", "CMakeLists.txt", "meson.build"))
+    to_build = sorted({name for name in map(cuda_library_of, words) if name and name != "cudart"})
+    shared = sorted({name for word in words if "_static" not in word and (name := cuda_library_of(word))})
+    for variant in variants:
+        if variant == "rocm":
+            draft.extend("variant.rocm.rocm-libraries", sorted(ROCM_LIBRARIES.keys() & words))
+        elif variant.startswith("cuda") and not from_framework:
+            major = int(variant.removeprefix("cuda"))
+            draft.extend(f"variant.{variant}.cuda-libraries", to_build)
+            packages = [nvidia_package(name, major) for name in shared]
+            draft.extend(
+                f"variant.{variant}.dependencies",
+                (
+                    f"{name}=={major}.*" if name.endswith(("cuda-runtime", "cublas")) else name
+                    for name in packages
+                ),
+                "NVIDIA's libraries, which the wheel then finds beside it.",
+            )
