@@ -181,12 +181,12 @@ def test_a_tag_is_released_to_pip_and_docker(act, services, repository, tmp_path
     assert run_pulled(docker_client, image, ["python", "-c", COMPUTE]) == b"42\n"
 
 
-def test_what_the_main_branch_stored_needs_no_job_and_still_passes_the_gate(act, tmp_path):
+def test_what_the_main_branch_stored_needs_no_job_and_still_passes_the_gate(act, runner, tmp_path):
     event = {"ref": "refs/heads/main", "repository": {"default_branch": "main"}}
     (tmp_path / "event.json").write_text(json.dumps(event))
     options = ("push", "ci", "-e", tmp_path / "event.json")
-    assert_all_succeeded(act(*options, STAND_IN_CACHES=tmp_path / "caches"), jobs=7)
-    ran = act(*options, STAND_IN_CACHES=tmp_path / "caches")
+    assert_all_succeeded(act(*options, STAND_IN_CACHES=runner.shared / "main"), jobs=7)
+    ran = act(*options, STAND_IN_CACHES=runner.shared / "main")
     assert_all_succeeded(ran, jobs=4)
     assert "build: not needed" in ran[2] and "test: not needed" in ran[2]
 
