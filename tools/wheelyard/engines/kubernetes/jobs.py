@@ -46,7 +46,6 @@ def job_manifest(name: str, image: str, spec: SandboxSpec, settings: Kubernetes)
     if spec.secrets:
         container["envFrom"] = [{"secretRef": {"name": name}}]
     platform = spec.image.locked.recipe.platform
-    architecture = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine]
     pod = {
         "restartPolicy": "Never",
         "automountServiceAccountToken": False,
@@ -56,7 +55,7 @@ def job_manifest(name: str, image: str, spec: SandboxSpec, settings: Kubernetes)
         "imagePullSecrets": [{"name": settings.pull_secret}] if settings.pull_secret else [],
         "nodeSelector": {
             "kubernetes.io/os": platform.system,
-            "kubernetes.io/arch": architecture,
+            "kubernetes.io/arch": platform.architecture,
             **settings.node_selector,
         },
         "tolerations": [
