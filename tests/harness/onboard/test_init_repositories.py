@@ -89,3 +89,16 @@ def test_every_wheel_that_cibuildwheel_built_gets_one_builder(subject):
         ("ubuntu-24.04-arm", "[!p]* *-musllinux_*"),
     ]
     assert "NOBODY" in next(line for line in subject.output.splitlines() if "ppc64le" in line)
+
+
+def test_what_only_a_comment_names_is_not_carried_over(subject):
+    workflow = WORKFLOW + "# See the image macos-14-arm64. We once set CIBW_SKIP, for s390x.\n"
+    files = {
+        ".github/workflows/w.yml": workflow,
+        "ci/test.sh": "# See docs/ci.md\npytest tests/a  # docs/ci.md",
+    }
+    table = '[tool.cibuildwheel]\ntest-command = "sh {project}/ci/test.sh"\n'
+    settings = subject.init(table, files | {"docs/ci.md": "", "tests/a/test_a.py": ""}).settings()
+    assert settings.cibuildwheel["macos"] == ("macos-14", "macos-15-intel")
+    assert settings.test.files == ("ci/test.sh", "tests/a")
+    assert "CIBW_SKIP" not in subject.output and "s390x" not in subject.output

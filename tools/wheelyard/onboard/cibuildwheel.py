@@ -11,7 +11,7 @@ from typing import Any
 
 from wheelyard.config.validate import dotted
 from wheelyard.onboard import commands
-from wheelyard.onboard.data import read_text, table_at, texts, words
+from wheelyard.onboard.data import read_code, table_at, texts, words
 from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.old_settings import OldSettings
 from wheelyard.onboard.survey import Survey
@@ -211,8 +211,8 @@ class _Converter:
 
     def obstacle_to(self, step: str, command: str) -> str | None:
         """Why a command, or a script that it runs, cannot work here as it did in cibuildwheel's image."""
-        scripts = (read_text(self.root / path) for path in commands.project_paths(command, self.root))
-        text = re.sub(r"(?m)^\s*#.*", "", "\n".join((command, *scripts)))
+        scripts = (read_code(self.root / path) for path in commands.project_paths(command, self.root))
+        text = "\n".join((command, *scripts))
         if re.search(r"\bpip3? install\b", text):
             return f"runs pip, which is not there; list what it installs in `{step}.requires`"
         if _NEEDS_ROOT.search(text):
@@ -254,7 +254,7 @@ class _Converter:
             self.draft.set("test.command", commands.in_project(" && ".join(links)))
             named = commands.project_paths(" ".join(links), self.root)
             # A script may name more, often from a variable that holds the project's folder.
-            scripts = " ".join(read_text(self.root / path) for path in named if path.endswith(".sh"))
+            scripts = " ".join(read_code(self.root / path) for path in named if path.endswith(".sh"))
             more = commands.project_paths(re.sub(r"\$\{?\w+\}?/", "", scripts), self.root)
             self.draft.extend("test.files", [*named, *(path for path in more if "/" in path)])
             return

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
@@ -40,6 +41,11 @@ def read_text(path: Path) -> str:
         return ""
     with path.open(encoding="utf-8-sig", errors="replace") as stream:
         return stream.read(MAX_FILE_BYTES)
+
+
+def read_code(path: Path) -> str:
+    """A shell script or a workflow without its comments, which name things that it never uses."""
+    return re.sub(r"(?m)(^|[ \t])#.*", "", read_text(path))
 
 
 def parse_requirement(text: str) -> Requirement | None:

@@ -12,7 +12,7 @@ import yaml
 
 from wheelyard.base.git import find_top
 from wheelyard.ci.cibuildwheel import find_settings
-from wheelyard.onboard.data import dig, read_text, table_at
+from wheelyard.onboard.data import dig, read_code, read_text, table_at
 
 _OTHER_SYSTEM = re.compile(r".*_(MACOS|WINDOWS|IOS|ANDROID|PYODIDE)")
 
@@ -30,9 +30,9 @@ class OldSettings:
         return bool(self.table or self.workflows)
 
 
-def _variables(text: str) -> Iterator[tuple[str, str]]:
+def _variables(path: Path) -> Iterator[tuple[str, str]]:
     try:
-        workflow = yaml.load(text, yaml.BaseLoader)
+        workflow = yaml.load(read_text(path), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError):
         workflow = None
     holders = [workflow]
@@ -42,7 +42,8 @@ def _variables(text: str) -> Iterator[tuple[str, str]]:
     found = [pair for holder in holders for pair in table_at(holder, "env").items()]
     yield from ((name, str(value)) for name, value in found if name.startswith("CIBW_"))
     # Any other is set by a script.
-    yield from ((name, "${{ }}") for name in set(re.findall(r"\bCIBW_[A-Z0-9_]+", text)) - dict(found).keys())
+    named = set(re.findall(r"\bCIBW_[A-Z0-9_]+", read_code(path)))
+    yield from ((name, "${{ }}") for name in named - dict(found).keys())
 
 
 def find_old_settings(package: Path) -> OldSettings:
@@ -51,10 +52,10 @@ def find_old_settings(package: Path) -> OldSettings:
     top = find_top(package) or package
     values: dict[str, dict[str, str]] = {}  # variable -> each value that it has -> where
     for path in sorted(top.glob(".github/workflows/*.y*ml")):
-        text = read_text(path)
-        if re.search("cibuildwheel|CIBW_", text) and not path.name.startswith("wheelyard-"):
-            old.workflows += text
-            for name, value in _variables(text):
+        code = read_code(path)
+        if re.search("cibuildwheel|CIBW_", code) and not path.name.startswith("wheelyard-"):
+            old.workflows += code
+            for name, value in _variables(path):
                 values.setdefault(name, {})[value] = path.relative_to(top).as_posix()
     for name in sorted(values):  # so that NAME_LINUX comes after NAME, and wins
         (value, where), *others = values[name].items()
