@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import fcntl
+import math
 import os
 import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -16,6 +18,13 @@ from wheelyard.base.files import remove_tree
 # The place, among a run's targets, of the one that this thread works for.
 RANK = contextvars.ContextVar("rank", default=0)
 _COMPLETE = ".wheelyard-complete"
+_POLL_SECONDS = 0.1
+
+
+def wait_for(event: threading.Event, deadline: float = math.inf) -> None:
+    """In the main thread. A signal that lands on another one does not wake it, so it looks up by itself."""
+    while not event.is_set() and time.monotonic() < deadline:
+        event.wait(_POLL_SECONDS)
 
 
 @contextlib.contextmanager

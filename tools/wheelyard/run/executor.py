@@ -31,8 +31,6 @@ from wheelyard.plan.targets import Target
 from wheelyard.run.account import Account, Observer
 from wheelyard.run.sandboxes import Sandboxes
 from wheelyard.run.session import Session
-from wheelyard.run.steps.build import WheelInputs
-from wheelyard.run.steps.downloads import CRATES, DOWNLOAD, CrateInputs, Downloaded, DownloadInputs
 from wheelyard.run.steps.environment import (
     INSTALL,
     JOIN,
@@ -44,7 +42,7 @@ from wheelyard.run.steps.environment import (
 )
 from wheelyard.run.steps.files import File, Folder
 from wheelyard.run.steps.sandbox import Allowance, StepSandbox, read_secrets
-from wheelyard.run.steps.step import Inputs, Result, SandboxInputs, Step
+from wheelyard.run.steps.step import CompiledObjects, Inputs, Result, SandboxInputs, Step
 from wheelyard.run.suite_inputs import Place
 from wheelyard.store import compiled
 from wheelyard.store.entries import Entry, Product
@@ -253,11 +251,6 @@ class Executor:
         key = Key(step.name, step.key(inputs))
         self._session.store.replace(key, lambda folder: Product(_put_into(folder, result, link_or_copy)))
 
-    def _download(self, wanted: DownloadInputs | CrateInputs) -> Downloaded:
-        if isinstance(wanted, CrateInputs):
-            return self.obtain(CRATES, wanted)
-        return self.obtain(DOWNLOAD, wanted)
-
     def hint(self, subject: object) -> list[str]:
         return self._session.store.hint(subject)
 
@@ -268,7 +261,7 @@ class Executor:
         """The result, and why it had to be made if it was not in the store."""
 
         def produce(folder: Path) -> Product:
-            with self._compiler_caches(inputs), self._sandbox_for(inputs, log) as sandbox:
+            with self._carried(step.compiled_objects(inputs)), self._sandbox_for(inputs, log) as sandbox:
                 result = step.produce(inputs, sandbox)
                 keep = step.failure(result) is None and step.is_reusable(inputs, result)
                 return Product(_put_into(folder, result, shutil.move), keep)
@@ -283,20 +276,22 @@ class Executor:
                 self._prepare_image(inputs)
 
         key, owner = Key(step.name, step.key(inputs)), f"{self._session.root}:{self._target.id}"
-        travels = step.travels and not (self._session.request.draft and step is not RESOLVE)
+        travels = step.travels == "always" or (
+            step.travels == "for proofs" and not self._session.request.draft
+        )
         entry = self._session.store.obtain(key, owner, produce, inspect, prepare, travels)
         if entry.is_shared:
             self.from_shared_store.append(step.name)
         return _read_from(entry, step.result_type), entry.reason
 
-    def _compiler_caches(self, inputs: object) -> contextlib.AbstractContextManager[None]:
+    def _carried(self, objects: CompiledObjects | None) -> contextlib.AbstractContextManager[None]:
         session, shared = self._session, self._session.store.shared
         is_wanted = session.settings.store.compiled and session.settings.cache
-        if not (shared and is_wanted and isinstance(inputs, WheelInputs) and inputs.caches):
+        if not (shared and is_wanted and objects):
             return contextlib.nullcontext()
         self.from_shared_store.append("compiled objects")
-        subject = [inputs.sdist.name.partition("-")[0], str(self._target.id), inputs.compilation.host_flags]
-        return compiled.carried(shared, subject, inputs.caches.local.folder, session.staging)
+        subject = [str(self._target.id), *objects.subject]
+        return compiled.carried(shared, subject, objects.cache.folder, session.staging)
 
     def _obtain_with_uv(self, step: Step[_UvInputs, Result], inputs: _UvInputs) -> Result:
         try:
@@ -332,7 +327,7 @@ class Executor:
         self._prepare_image(inputs)
         installed = self.install(inputs.environment) if inputs.environment else None
         tools = self.install(inputs.tools) if inputs.tools else None
-        downloads = {name: self._download(wanted) for name, wanted in inputs.downloads.items()}
+        downloads = {name: self.obtain(each.step, each) for name, each in inputs.downloads.items()}
 
         network = None
         if inputs.network and not session.settings.offline:

@@ -43,6 +43,7 @@ from wheelyard.run.steps.draft import Draft, DraftInputs, edits_of, is_python
 from wheelyard.run.steps.environment import Environment, Index, Requirements, interpreter_of
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.repair import AUDITWHEEL, RepairInputs
+from wheelyard.run.steps.step import Download
 from wheelyard.toolchains.definitions import ImageRecipe
 
 
@@ -238,9 +239,9 @@ class TargetInputs:
             "caches": caches,
         }
 
-    def _downloads(self, toolchain: Image) -> dict[str, DownloadInputs | CrateInputs]:
+    def _downloads(self, toolchain: Image) -> dict[str, Download]:
         build, offline = self.settings.build, self.settings.offline
-        downloads: dict[str, DownloadInputs | CrateInputs] = {
+        downloads: dict[str, Download] = {
             f"downloads/{number}": DownloadInputs(
                 wanted=each.component, unpack=each.is_archive, offline=offline
             )

@@ -44,7 +44,6 @@ from wheelyard.run.steps.sandbox import ShellEnded
 
 _LEAST_JOBS_OF_A_LEADER = 4
 _GRACE_SECONDS = 1.5
-_POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -189,6 +188,7 @@ class _Worker(threading.Thread):
         self.target = target
         self.executor = Executor(session, target, observer)
         self.compiled = threading.Event()
+        self.ended = threading.Event()
         self._session = session
         self._inputs = TargetInputs(session, target, jobs)
         self._rank = rank
@@ -197,13 +197,13 @@ class _Worker(threading.Thread):
 
     def run(self) -> None:
         locks.RANK.set(self._rank)
-        try:
+        with contextlib.ExitStack() as afterwards:
+            afterwards.callback(self.ended.set)
+            afterwards.callback(self.executor.close)
+            afterwards.callback(self.compiled.set)
             with contextlib.suppress(Stopped):
                 run_pipeline(self._inputs, self.executor, self._turn())
                 self._finished = True
-        finally:
-            self.compiled.set()
-            self.executor.close()
 
     def record(self) -> TargetResult:
         return record_target(self.target, self.executor, self._session, finished=self._finished)
@@ -268,9 +268,7 @@ def _plan_workers(session: Session, targets: Sequence[Target], observer: Observe
 def _wait_for(workers: Sequence[_Worker], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     for worker in workers:
-        # A signal that lands on another thread does not wake this one, so it looks up by itself.
-        while worker.is_alive() and time.monotonic() < deadline:
-            worker.join(_POLL_SECONDS)
+        locks.wait_for(worker.ended, deadline)
 
 
 def _run_side_by_side(session: Session, workers: Sequence[_Worker]) -> bool:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from wheelyard.base import locks
 from wheelyard.base.errors import EXIT_ENVIRONMENT, WheelyardError
 from wheelyard.base.machine import cpu_count
 from wheelyard.style import batches
@@ -22,7 +24,6 @@ from wheelyard.style.sources import MAX_BYTES, FileContents
 from wheelyard.style.tools import Tool
 
 _Result = TypeVar("_Result")
-_POLL_SECONDS = 0.1
 
 
 @dataclass
@@ -37,9 +38,9 @@ class _Work:
 
 
 def _result_of(future: Future[_Result]) -> _Result:
-    # A signal that lands on another thread does not wake this one, so it looks up by itself.
-    while not future.done():
-        wait([future], _POLL_SECONDS)
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    locks.wait_for(done)
     return future.result()
 
 

@@ -39,7 +39,7 @@ from wheelyard.project.sources import Snapshot
 from wheelyard.run.steps.environment import Environment
 from wheelyard.run.steps.files import File, lfs_findings
 from wheelyard.run.steps.sandbox import StepSandbox
-from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
+from wheelyard.run.steps.step import CompiledObjects, SandboxInputs, Step, unkeyed
 
 _NATIVE_SOURCE = re.compile(
     r"(?!(.*/)?(tests?|docs?|examples?|bench\w*)/).*\.(c|cc|cpp|cxx|pyx|cu|hip|rs|f90)$"
@@ -355,9 +355,16 @@ def take_wheel(
     )
 
 
+def _compiled_objects(inputs: WheelInputs) -> CompiledObjects | None:
+    if inputs.caches is None:
+        return None
+    project = inputs.sdist.name.partition("-")[0]
+    return CompiledObjects(inputs.caches.local, (project, inputs.compilation.host_flags))
+
+
 SDIST = Step(
     name="sdist",
-    travels=True,
+    travels="for proofs",
     produce=_build_sdist,
     result_type=Sdist,
     outputs=lambda sdist: [sdist.file],
@@ -366,7 +373,8 @@ SDIST = Step(
 )
 WHEEL = Step(
     name="wheel",
-    travels=True,
+    travels="for proofs",
+    compiled_objects=_compiled_objects,
     produce=_build_wheel,
     result_type=BuiltWheel,
     failure=lambda built: built.checked.as_error(),

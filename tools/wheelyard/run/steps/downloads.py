@@ -38,12 +38,20 @@ class DownloadInputs:
     def components(self) -> tuple[Component, ...]:
         return (self.wanted,)
 
+    @property
+    def step(self) -> Step[DownloadInputs, Downloaded]:
+        return DOWNLOAD
+
 
 @dataclass(frozen=True, kw_only=True)
 class CrateInputs(SandboxInputs):
     components: tuple[Component, ...]
     source: Snapshot = unkeyed()  # cargo reads it, and may then fetch nothing but what the locks name
     offline: bool = unkeyed()
+
+    @property
+    def step(self) -> Step[CrateInputs, Downloaded]:
+        return CRATES
 
 
 @dataclass(frozen=True)

@@ -174,5 +174,5 @@ def _join(inputs: JoinInputs, sandbox: StepSandbox) -> InstalledEnvironment:
 
 
 JOIN = Step(name="join", produce=_join, result_type=InstalledEnvironment)
-RESOLVE = Step(name="resolve", produce=_resolve, result_type=Resolution, travels=True)
+RESOLVE = Step(name="resolve", produce=_resolve, result_type=Resolution, travels="always")
 INSTALL = Step(name="install", produce=_install, result_type=InstalledEnvironment)

@@ -99,7 +99,7 @@ def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
 
 IMPORTS = Step(
     name="imports",
-    travels=True,
+    travels="for proofs",
     produce=_try_wheel,
     result_type=ImportFacts,
     code=("results/evidence.py",),

@@ -67,7 +67,7 @@ def _repair(inputs: RepairInputs, sandbox: StepSandbox) -> RepairedWheel:
 
 REPAIR = Step(
     name="repair",
-    travels=True,
+    travels="for proofs",
     produce=_repair,
     result_type=RepairedWheel,
     outputs=lambda repaired: [repaired.file, *repaired.artifacts],

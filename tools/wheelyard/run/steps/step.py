@@ -9,12 +9,13 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.places import code_digest
+from wheelyard.config.downloads import Component
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
@@ -22,7 +23,7 @@ from wheelyard.gpu.devices import Gpu
 from wheelyard.run.steps.files import File, Folder
 
 if TYPE_CHECKING:
-    from wheelyard.run.steps.downloads import CrateInputs, DownloadInputs
+    from wheelyard.run.steps.downloads import Downloaded
     from wheelyard.run.steps.environment import Environment
     from wheelyard.run.steps.sandbox import StepSandbox
 
@@ -51,6 +52,24 @@ def unkeyed(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, compare=False)
 
 
+class Download(Protocol):
+    """The inputs of a step that fetches something for another."""
+
+    @property
+    def step(self) -> Step[Any, Downloaded]: ...
+
+    @property
+    def components(self) -> tuple[Component, ...]: ...
+
+
+@dataclass(frozen=True)
+class CompiledObjects:
+    """The cache that a step compiles into, and what tells this project's share of it from another's."""
+
+    cache: Volume
+    subject: tuple[object, ...]
+
+
 @dataclass(frozen=True, kw_only=True)
 class SandboxInputs:
     """The inputs of every step that runs a program. The executor sets its sandbox up from these."""
@@ -59,7 +78,7 @@ class SandboxInputs:
     environment: Environment | None = None  # installed as `env` in the working folder
     tools: Environment | None = None  # the same for this machine, where that one is for another
     # Each is fetched into the folder of that name.
-    downloads: Mapping[str, DownloadInputs | CrateInputs] = dataclasses.field(default_factory=dict)
+    downloads: Mapping[str, Download] = dataclasses.field(default_factory=dict)
     network: bool = False
     machine: str = ""  # an engine's, for a step whose result depends on where it runs
     gpus: tuple[Gpu, ...] = ()  # of this machine
@@ -99,7 +118,10 @@ class Step(Generic[Inputs, Result]):
     produce: Callable[[Inputs, StepSandbox], Result]
     result_type: type[Result]
     code: tuple[str, ...] = ()  # more of wheelyard's files and folders that shape its result
-    travels: bool = False  # through the shared store. A result with a tree of files cannot
+    # Whether its result goes through the shared store: in a draft too, or not at all, as a tree cannot.
+    travels: Literal["always", "for proofs", "never"] = "never"
+    # These go through the shared store too, and serve when the result itself is a miss.
+    compiled_objects: Callable[[Inputs], CompiledObjects | None] = lambda inputs: None
     # What goes to the output folder.
     outputs: Callable[[Result], Iterable[File | Folder]] = lambda result: ()
     # A result can be bad news, such as an audit's findings. It is then reported, and never stored.

@@ -253,7 +253,7 @@ def join_shards(runs: Sequence[TestRun], folder: Path) -> TestRun:
 
 TEST = Step(
     name="test",
-    travels=True,
+    travels="for proofs",
     produce=_test,
     result_type=TestRun,
     code=("inside/wheelyard_runner", "results"),
