@@ -6,6 +6,7 @@ Each command is `wheelyard.cli.<name>`, with `configure(parser)` and `execute(ar
 from __future__ import annotations
 
 import argparse
+import gc
 import importlib
 import io
 import logging
@@ -21,6 +22,8 @@ from wheelyard import __version__
 from wheelyard.base import errors
 
 _CLEANING_SECONDS = 3
+# With Python's own few hundred, a run that has nothing to do spends much of its time on collecting no garbage.
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 COMMANDS = {
     "run": "build images and wheels, audit them, and test them in clean containers",
     "watch": "after each save, build and test a draft: quick, and no proof",
@@ -131,6 +134,7 @@ def _interrupt_on_signals() -> None:
 
 
 def set_up_process() -> None:
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     _interrupt_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -119,14 +119,15 @@ class Agent:
         for entry in missing:
             self._blobs.add(entry, file_blocks(self._next_frame))
 
-        top = self.root / name
-        top.parent.mkdir(parents=True, exist_ok=True)
+        top = str(self.root / name)
+        os.makedirs(os.path.dirname(top), exist_ok=True)
+        is_new = not os.path.lexists(top)
         for entry in listed:
-            path = entry.path_in(str(top))
+            path = entry.path_in(top)
             if entry.kind == FOLDER:
                 os.makedirs(path, exist_ok=True)
                 continue
-            with contextlib.suppress(FileNotFoundError):
+            if not is_new and os.path.lexists(path):
                 os.unlink(path)
             if entry.kind != FILE:
                 os.symlink(entry.content, path)

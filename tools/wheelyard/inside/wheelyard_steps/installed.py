@@ -96,7 +96,10 @@ def borrowed_libraries(mapped: Iterable[str]) -> list[str]:
     beside = {path for path in paths if path.parent == folder and not ON_EVERY_SYSTEM.match(path.name)}
     if not beside:
         return []
-    pythons_own = [python, *(path for path in paths if path.parent.name == "lib-dynload")]
+    # Most of Python's own modules name none of them, and asking for each would take most of a second.
+    named = re.compile(b"|".join(re.escape(os.fsencode(path.name.partition(".so")[0])) for path in beside))
+    modules = (path for path in paths if path.parent.name == "lib-dynload")
+    pythons_own = [python, *(path for path in modules if named.search(path.read_bytes()))]
     needed = {
         Path(path).resolve() for path in re.findall(r"=> (/.+) \(0x", "\n".join(map(list_needs, pythons_own)))
     }
