@@ -22,7 +22,7 @@ from wheelyard import __version__
 from wheelyard.base import errors
 
 _CLEANING_SECONDS = 3
-# With Python's own few hundred, a run that has nothing to do spends much of its time on collecting no garbage.
+# At Python's own few hundred, a run with nothing to do spends much of its time collecting no garbage.
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
 COMMANDS = {
     "run": "build images and wheels, audit them, and test them in clean containers",
