@@ -7,6 +7,7 @@ import sys
 from collections import Counter
 
 import pytest
+import tomlkit
 
 # The sdists of the two PyTorch extensions have no tests.
 ASSIGNMENT_TEST = """
@@ -36,6 +37,41 @@ LEAST_COMPILING = {
     "WHEELYARD_BUILD_ENV": '{FORCE_ONLY_CUDA = "1"}',
     "WHEELYARD_BUILD_FLAGS": '{"*" = ["-O0"]}',
 }
+OPENBLAS_FOR_PKG_CONFIG = (
+    "mkdir -p $PREFIX/lib/pkgconfig && python -c 'import scipy_openblas64 as b; print(b.get_pkg_config())'"
+    " >$PREFIX/lib/pkgconfig/scipy-openblas.pc"
+)
+# Its sdist has no tests.
+LIGHTGBM_TEST = (
+    "python -c 'import lightgbm as g, numpy as n; x = n.arange(200.0)[:, None]; "
+    "assert abs(g.train({}, g.Dataset(x, 2 * x[:, 0])).predict([[100]])[0] - 200) < 10'"
+)
+# What is changed by hand after `init`. None removes a setting.
+BY_HAND = {
+    "rpds-py==2026.9.1": {},
+    "pyyaml==6.0.5": {"build.conda": ["yaml"]},
+    "msgspec==0.23.0": {"test.files": ["tests", "src/msgspec/_core.c"]},
+    "h5py==3.16.0": {
+        "build.conda": ["hdf5"],
+        "test.args": ["--pyargs", "h5py", "-k", "not ros3 and not append_permissions"],
+    },
+    "psutil==7.2.2": {
+        "test.command": None,
+        "test.paths": ["tests/test_misc.py", "tests/test_memleaks.py"],
+        "test.requires": ["pytest<9.1"],
+    },
+    "numpy==2.4.6": {
+        "build.requires": ["scipy-openblas64"],
+        "build.before": [OPENBLAS_FOR_PKG_CONFIG],
+        "test.command": "python -m pytest --pyargs numpy.linalg numpy.fft -m 'not slow'",
+    },
+    "lightgbm==4.7.0": {"test.command": LIGHTGBM_TEST},
+    "llama-cpp-python==0.3.38": {
+        "test.before": None,
+        "test.command": None,
+        "test.args": ["-k", "grammar or format or pred or version"],
+    },
+}
 
 
 def fetch(requirement, folder):
@@ -50,11 +86,29 @@ def fetch(requirement, folder):
     return folder / archive.name.removesuffix(".tar.gz")
 
 
-def init_and_run(project, selection, **variables):
+def change_settings(project, changes):
+    document = tomlkit.parse((project / "pyproject.toml").read_text())
+    for key, value in changes.items():
+        section, name = key.split(".")
+        table = document["tool"]["wheelyard"].setdefault(section, {})
+        if value is None:
+            del table[name]
+        else:
+            table[name] = value
+    (project / "pyproject.toml").write_text(tomlkit.dumps(document))
+
+
+def init_and_run(project, selection, by_hand=None, **variables):
     variables["WHEELYARD_TEST_NETWORK"] = "false"  # some suites reach for public servers
-    for words in (["init"], ["run", "--engine", "docker", "--with", selection]):
+
+    def wheelyard(*words):
         command = [sys.executable, "-m", "wheelyard", *words]
         subprocess.run(command, cwd=project, env=os.environ | variables, stdin=subprocess.DEVNULL, check=True)
+
+    wheelyard("init")
+    if by_hand:
+        change_settings(project, by_hand)
+    wheelyard("run", "--engine", "docker", "--with", selection)
     report = json.loads((project / "wheelyard-out/report.json").read_text())
     (target,) = report["targets"]
     assert target["audit"]["findings"] == [] and "manylinux" in target["wheel"]
@@ -68,6 +122,19 @@ def init_and_run(project, selection, **variables):
 def test_cpu_project(docker_client, tmp_path, requirement, least_passed):
     target, outcomes = init_and_run(fetch(requirement, tmp_path), "py311")
     assert target["outcome"] == "proven" and outcomes["passed"] >= least_passed
+
+
+@pytest.mark.parametrize("requirement", BY_HAND)
+def test_a_project_with_at_most_three_settings_by_hand(docker_client, tmp_path, requirement):
+    unoptimized = {"WHEELYARD_BUILD_FLAGS": LEAST_COMPILING["WHEELYARD_BUILD_FLAGS"]}
+    target, _ = init_and_run(fetch(requirement, tmp_path), "py311,cpu", BY_HAND[requirement], **unoptimized)
+    assert target["outcome"] == "proven"
+
+
+@pytest.mark.parametrize("requirement", ["cftime==1.6.7", "contourpy==1.3.3"])
+def test_an_arm_wheel_with_no_change_to_the_project(docker_client, tmp_path, requirement):
+    target, _ = init_and_run(fetch(requirement, tmp_path), "py311", WHEELYARD_PLATFORMS="linux-aarch64")
+    assert target["outcome"] == "proven" and target["wheel"].endswith("manylinux_2_28_aarch64.whl")
 
 
 def test_openmp_and_tests_inside_the_package(docker_client, tmp_path):
