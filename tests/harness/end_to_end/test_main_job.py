@@ -189,3 +189,13 @@ def test_wheelyard_works_installed_outside_its_checkout(subject, tmp_path, sourc
     subprocess.run([*uv, "pip", "install", "--python", tmp_path / "venv", requirement], check=True)
     ran = project.run("run", program=[os.fspath(tmp_path / "venv/bin/wheelyard")])
     assert ran.target["outcome"] == "proven"
+
+
+def test_a_later_targets_containers_give_way_to_the_firsts(subject):
+    read = "cd /sys/fs/cgroup; echo weight $(cat cpu.weight || cat cpu/cpu.shares)"
+    turns = 'axis.turn.first = {}\naxis.turn.later.build.env.LATER = "1"'
+    project = subject("plain").settings(f'build.before = ["{read}"]\n{turns}\n')
+    project.run("build")
+    logs = sorted(project.folder.glob("wheelyard-out/*/logs/wheel.log"))
+    first, later = (int(re.search(r"(?m)^weight (\d+)", log.read_text())[1]) for log in logs)
+    assert first > 4 * later

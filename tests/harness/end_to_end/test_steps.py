@@ -142,3 +142,15 @@ def test_verbose_streams_the_output_and_names_the_commands_with_secrets_hidden(s
         assert re.search(line, verbose.output, re.MULTILINE)
         assert not re.search(line, quiet.output, re.MULTILINE)
     assert "hunter22" not in verbose.output
+
+
+def test_mesons_probes_are_compiled_once_and_again_when_their_header_changes(pebble):
+    probe = """code = '#include "answer.h"\\n_Static_assert(ANSWER == 42, "");'
+message('probe:', meson.get_compiler('c').compiles(code, include_directories: include_directories('pebble')))
+py = """
+    project = pebble("meson-python").edit("meson.build", "py = ", probe)
+    project.commit()
+    first = project.run("build").log("wheel")
+    assert "probe: true" in first and "compiler cache: 1 hits" in first  # the sdist step's
+    second = project.edit("pebble/answer.h", "42", "43").run("build")
+    assert "probe: false" in second.log("sdist") and "probe: false" in second.log("wheel")

@@ -91,6 +91,7 @@ class EngineFacts:
     is_far: bool  # so that it sees none of this machine's folders and GPUs
     is_rootless: bool
     takes_cdi: bool  # for GPUs. Podman drops any other request without a word
+    weighs_containers: bool  # so that one can give way to another on the processors
     resources: Resources
 
 
@@ -100,12 +101,14 @@ def read_facts(client: docker.APIClient) -> EngineFacts:
         info: dict[str, Any] = dict(client.info())
     # A socket may lead out of this container, into a virtual machine, or through a tunnel.
     is_here = not address.startswith(("ssh:", "tcp:", "http")) and info.get("Name") == os.uname().nodename
+    is_rootless = "name=rootless" in (info.get("SecurityOptions") or ())
     return EngineFacts(
         address=address,
         host=info.get("Name", ""),
         is_far=not is_here,
-        is_rootless="name=rootless" in (info.get("SecurityOptions") or ()),
+        is_rootless=is_rootless,
         takes_cdi="BuildahVersion" in info,
+        weighs_containers=bool(info.get("CPUShares")) and not is_rootless,
         resources=Resources(info.get("NCPU") or 1, info.get("MemTotal")),
     )
 

@@ -19,6 +19,7 @@ import docker
 
 from wheelyard.base import owner
 from wheelyard.base.errors import Cancelled
+from wheelyard.base.locks import RANK
 from wheelyard.base.logs import StepLog
 from wheelyard.engines.docker.client import engine_errors
 from wheelyard.engines.network import NetworkSettings
@@ -31,13 +32,16 @@ _INSTALL_MOUNTS = "/dev/wheelyard"
 INSTALL_FOLDER = f"{_INSTALL_MOUNTS}/step"
 _REMOVAL_SECONDS = 2
 _POLL_SECONDS = 0.01
+_LATER_TARGETS_SHARES = 64  # a container has 1024 by default
 # For the whole process: the reaper of an engine that has closed may still be removing its containers by name.
 _numbers = itertools.count(1)
 
 
 class Containers:
-    def __init__(self, client: docker.APIClient) -> None:
+    def __init__(self, client: docker.APIClient, *, by_rank: bool = False) -> None:
+        """With `by_rank`, the other targets' containers give way to the first's on the processors."""
         self._client = client
+        self._by_rank = by_rank
         self._reaper = Reaper()
         self._live: set[str] = set()
         self._closed = False
@@ -69,6 +73,7 @@ class Containers:
             log_config=docker.types.LogConfig(type="none"),  # output is read as it comes, and not stored
             security_opt=["label=disable"],  # SELinux would deny the mounts
             userns_mode="host",
+            cpu_shares=_LATER_TARGETS_SHARES if self._by_rank and RANK.get() else None,
             **host,
         )
         self._reaper.watch("container", name)

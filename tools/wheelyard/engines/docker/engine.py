@@ -37,7 +37,7 @@ class DockerEngine:
             self._slots = Slots(options.jobs or self._facts.resources.jobs(device_code=True))
         self._channels = Channels()
         self._images = Images(self._client)
-        self._containers = Containers(self._client)
+        self._containers = Containers(self._client, by_rank=self._facts.weighs_containers)
         self._builder = LayerBuilder(self._images, self._containers, options)
         self._containers.remove_abandoned()
 

@@ -52,6 +52,13 @@ list_generated_headers() {
     2>/dev/null | sed "s|^$work||" | LC_ALL=C sort -u
 }
 
+# Meson compiles each probe in a folder with a random name, and so switches the cache off. Seen from that
+# folder they are all alike. A probe may ask what is absent, so it is kept only for these very surroundings.
+cache_probe() {
+  unset CCACHE_DISABLE
+  export CCACHE_BASEDIR="$work" CCACHE_NOHASHDIR=1 CCACHE_NAMESPACE="$surroundings"
+}
+
 mode=query source='' dependencies='' has_arch='' has_output='' has_seed=''
 for argument; do
   case $argument in
@@ -100,6 +107,7 @@ case $mode in
     elif [ -z "$dependencies" ]; then
       set -- "$@" -MD -MF "$TMPDIR/$$.d"
     fi
+    case $source in */meson-private/tmp*/testfile.*) cache_probe ;; esac
     list_generated_headers "$@" >"$TMPDIR/$$.headers"
     export CCACHE_EXTRAFILES="$work/headers.txt:$TMPDIR/$$.headers"
     with_flags through_cache "$@"

@@ -149,6 +149,7 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
     functions = [
         f"work={shlex.quote(str(work))}",
         f'compiled="$work/{COMPILED_FILE}" native_flags="$work/{NATIVE_FLAGS_FILE}"',
+        f"surroundings={job.identities['image']}-{job.identities['environment']}",
         f"allows_native={'1' if job.compilation.allows_native else ''}",
         # Without `find`, headers that the build generates could not be told apart. ccache knows no Fortran.
         f"cached={'1' if job.cache and shutil.which('find') and compiler.names != _FORTRAN else ''}",

@@ -111,7 +111,7 @@ class BuildJob:
     checkout: str | None  # the package's folder in a copy of the checkout, which answers in place of git
     shares_cxx: bool
     cache: str | None  # the compiler cache's folder
-    identities: dict[str, str]  # digests of the "host" and "device" compilers, and of the "environment"
+    identities: dict[str, str]  # of the "host" and "device" compilers, the "image" and the "environment"
 
 
 @dataclass(frozen=True)

@@ -250,6 +250,7 @@ def call_backend(
         identities={
             "host": image.digests.get("gcc", image.foundation),
             "device": image.foundation,
+            "image": image.tag,
             "environment": sha256_json([inputs.environment.fingerprint, image.digests["python"]]),
         },
     )
