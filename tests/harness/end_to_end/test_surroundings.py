@@ -71,6 +71,18 @@ def test_a_library_that_is_in_the_wheel_but_out_of_reach_is_told_so(pebble, fold
     assert advice in project.run("build", expect=1).output
 
 
+def test_commands_in_response_files_get_the_flags_and_the_static_libraries(pebble):
+    project = pebble("meson-python").edit("meson.build", "'c')", "'c', 'cpp')")
+    project.edit("meson.build", "c.c',", "c.c', 'new.cc',")
+    project.write("pebble/answer.h", "int from_cxx(void);\n#define ANSWER from_cxx()\n")
+    # Each of these needs a symbol that the libraries of manylinux_2_28 lack.
+    body = 'volatile _Float16 half = MARK; return std::filesystem::path("a").has_filename() ? (int)half : 0;'
+    project.write("new.cc", f'#include <filesystem>\nextern "C" int from_cxx() {{ {body} }}\n')
+    project.settings('build.env.MESON_RSP_THRESHOLD = "0"\nbuild.flags."*.cc" = ["-DMARK=42"]').commit()
+    ran = project.run()
+    assert ran.target["outcome"] == "proven" and "manylinux_2_28" in ran.wheel.name
+
+
 def test_a_killed_backend_is_explained(pebble):
     project = pebble().write("setup.py", "import os\nos.kill(os.getpid(), 9)\n")
     assert "killed by SIGKILL, as the system does when memory" in project.run("build", expect=1).output

@@ -59,20 +59,39 @@ cache_probe() {
   export CCACHE_BASEDIR="$work" CCACHE_NOHASHDIR=1 CCACHE_NAMESPACE="$surroundings"
 }
 
-mode=query source='' dependencies='' has_arch='' has_output='' has_seed=''
-for argument; do
-  case $argument in
-    -c | -dc | -dw | --compile | --device-c) mode=compile ;;
-    -E | -S | -M | -MM | -fsyntax-only | -dlink | --device-link | -r) mode=other && break ;;
+note_argument() {
+  case $1 in
+    -c | -dc | -dw | --compile | --device-c) [ "$mode" = other ] || mode=compile ;;
+    -E | -S | -M | -MM | -fsyntax-only | -dlink | --device-link | -r) mode=other ;;
     -o* | --output-file*) has_output=1 ;;
     -MD | --generate-dependencies-with-compile) dependencies=all ;;
     -MMD) dependencies=partial ;;
     -arch* | -gencode* | --gpu-architecture* | --generate-code* | --offload-arch* | --cuda-gpu-arch* | --amdgpu-target*) has_arch=1 ;;
     *frandom-seed*) has_seed=1 ;;
     -*) ;;
-    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cu | *.hip | *.[fF] | *.[fF][09][0358]) source=$argument ;;
+    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cu | *.hip | *.[fF] | *.[fF][09][0358]) source=$1 ;;
+  esac
+}
+
+# A long command comes in a file, and Meson then puts all of it there.
+note_response_file() {
+  set -f
+  # shellcheck disable=SC2013
+  for word in $(sed "s/[\"']//g" "$1"); do
+    note_argument "$word"
+    [ "$word" = -MMD ] && cached='' # the cache needs -MD, and this one cannot be replaced
+  done
+  set +f
+}
+
+mode=query source='' dependencies='' has_arch='' has_output='' has_seed=''
+for argument; do
+  case $argument in
+    @*) [ -f "${argument#@}" ] && note_response_file "${argument#@}" ;;
+    *) note_argument "$argument" ;;
   esac
 done
+[ "$mode" = other ] && real "$@"
 if [ "$mode" = query ] && [ -n "$has_output$source" ]; then
   mode=program
 fi

@@ -138,6 +138,8 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
         last = []
     elif job.compilation.static_cxx:
         first, last = [f"-L{work}/static-cxx"], ["-Wl,--exclude-libs,libstdc++.a", *last]
+        if compiler.language == "host":  # the shared libgcc has its arithmetic at versions that are too new
+            last.append(f"-Wl,{ask(*compiler.argv, '-print-libgcc-file-name')}")
         if job.shares_cxx:  # for programs that the build runs; the repair step drops it
             last.append(f"-Wl,-rpath,{work}/static-cxx")
     linker = shlex.join([compiler.argv[0], *first, *compiler.argv[1:]])
