@@ -242,7 +242,7 @@ ENV LANG="${LANG:-C.UTF-8}"
 ENV CC="/opt/wheelyard/gcc/bin/gcc"
 ENV CXX="/opt/wheelyard/gcc/bin/g++"
 ENV CUDA_HOME="/opt/wheelyard/cuda"
-ENV CUDACXX="/opt/wheelyard/clang/bin/clang++"
+ENV CUDACXX="/opt/wheelyard/clang/bin/clang++ --sysroot=/opt/wheelyard/gcc/x86_64-conda-linux-gnu/sysroot --gcc-toolchain=/opt/wheelyard/gcc --no-offload-new-driver"
 ENV PATH="/opt/wheelyard/python/bin:/opt/wheelyard/clang/bin:/opt/wheelyard/cuda/bin:/opt/wheelyard/gcc/bin:/opt/wheelyard/tools/bin:/opt/wheelyard/uv/bin:${PATH}"
 
 # The packages' own bytecode does not match the times of their sources.

@@ -60,8 +60,7 @@ def _compilers(work: Path, job: BuildJob) -> Iterator[Compiler]:
             raise StepError("the toolchain has no nvcc; set CUDA_HOME in its `env`")
         yield Compiler("cuda", nvcc, ("nvcc",))
         if "clang" in environ.get("CUDACXX", "") and (clang := _find(environ["CUDACXX"])):
-            ptx = [f"--cuda-include-ptx={name}" for name in job.compilation.ptx_archs]
-            flags = [f"--cuda-path={work}/cuda", *ptx, "-Qunused-arguments"]
+            flags = [f"--cuda-path={work}/cuda", "-Qunused-arguments"]
             flags += search_flags(work, job, is_host=False)
             yield Compiler("clang", [*clang, *flags], ("cudaclang++",))
     if job.compilation.vendor == "rocm":
@@ -104,6 +103,8 @@ def _flag_lines(work: Path, job: BuildJob, compiler: Compiler) -> Iterator[str]:
     flags = list(job.compilation.common_flags)
     if compiler.language == "host":
         flags += job.compilation.host_flags
+    if compiler.names == ("cudaclang++",):  # after CMake's, which for `90-real` undo those for `90-virtual`
+        flags += [f"--cuda-include-ptx={name}" for name in job.compilation.ptx_archs]
     if str(work) != FIXED_WORK:
         flags.append(f"-ffile-prefix-map={work}={FIXED_WORK}")
     yield f'set -- "$@" {_spell(flags, compiler)}'
