@@ -67,9 +67,9 @@ BY_HAND = {
     },
     "lightgbm==4.7.0": {"test.command": LIGHTGBM_TEST},
     "llama-cpp-python==0.3.38": {
-        "test.before": None,
-        "test.command": None,
-        "test.args": ["-k", "grammar or format or pred or version"],
+        "build.config-settings": {"cmake.define.CMAKE_INSTALL_RPATH": "$ORIGIN"},  # one library has none
+        "test.before": None,  # which downloads models
+        "test.command": "python -m pytest tests -k 'grammar or format or pred or version'",
     },
 }
 

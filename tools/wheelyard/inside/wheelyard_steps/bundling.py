@@ -100,9 +100,8 @@ class Bundler:
         else:
             way = posixpath.relpath(posixpath.dirname(own) or ".", posixpath.dirname(name) or ".")
             cause = f"which is in the wheel as {own}, where it does not look"
-            remedy = (
-                f"Link {name} with the RPATH {f'$ORIGIN/{way}'.removesuffix('/.')} (INSTALL_RPATH in CMake)."
-            )
+            rpath = f"$ORIGIN/{way}".removesuffix("/.")
+            remedy = f"Link {name} with the RPATH {rpath}. CMake takes it as CMAKE_INSTALL_RPATH."
         message = f"auditwheel could not repair the wheel: {name} needs {need}, {cause}"
         return StepError(message, code, remedy, "stands-alone")
 
