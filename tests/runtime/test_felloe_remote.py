@@ -17,10 +17,11 @@ import numpy as np
 import pytest
 
 import felloe
-from felloe import _wire, _worker, errors
+from felloe import errors
 
 grpc = pytest.importorskip("grpc")
 trustme = pytest.importorskip("trustme")
+from felloe import _wire, _worker  # noqa: E402
 
 pytestmark = [
     pytest.mark.skipif(felloe.build_info()["backend"] != "cpu", reason="workers are the same in every build"),
