@@ -151,6 +151,7 @@ def test_more_threads_than_blas_has_buffers_for(run_python):
 
 @pytest.mark.skipif("tsan" in os.environ.get("LD_PRELOAD", ""), reason="ThreadSanitizer cannot follow a fork")
 @pytest.mark.skipif("asan" in os.environ.get("LD_PRELOAD", ""), reason="its allocator can hang in a child")
+@pytest.mark.skipif("QEMU_CPU" in os.environ, reason="qemu aborts a child that is forked among threads")
 def test_children_forked_during_products_can_multiply(run_python):
     run_python("""
         import os, signal, threading, time, felloe

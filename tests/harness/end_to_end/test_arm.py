@@ -5,10 +5,12 @@ import pytest
 from pebbles import BACKENDS
 from release_servers import docker_registry
 
-ON_ARM = """import platform, subprocess, sys
+ON_ARM = """import ctypes, platform, subprocess, sys
 def test_machine():
     child = [sys.executable, "-c", "import pebble, platform; print(platform.machine())"]
     assert platform.machine() == subprocess.check_output(child, text=True).strip() == "aarch64"
+    capabilities, sve = ctypes.CDLL(None).getauxval(16), 1 << 22
+    assert capabilities and not capabilities & sve
 """
 MORE = """cimport numpy
 numpy.import_array()

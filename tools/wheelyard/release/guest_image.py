@@ -20,6 +20,7 @@ from wheelyard.config.model import Settings
 from wheelyard.engines.docker.containers import Containers
 from wheelyard.engines.docker.images import Images, TransferFailed
 from wheelyard.engines.docker.layers import DEFAULT_BASE, PREFIXES
+from wheelyard.inside.wheelyard_steps.jobs import EMULATED_PROCESSOR
 from wheelyard.store.cache import Cache
 from wheelyard.toolchains import debian
 
@@ -69,7 +70,8 @@ def take_staged_layer(archive: Path, path: Path) -> None:
 def smoke_command(platform: Platform, code: str) -> list[str]:
     """For a container that has an emulator, and both layers in `STAGING`."""
     emulator = f"{PREFIXES}/emulator/bin/qemu-execve-{platform.machine}"
-    return [emulator, "-L", STAGING, f"{STAGING}{PREFIXES}/guest/bin/python", "-I", "-c", code]
+    python = f"{STAGING}{PREFIXES}/guest/bin/python"
+    return [emulator, "-cpu", EMULATED_PROCESSOR, "-L", STAGING, python, "-I", "-c", code]
 
 
 def write_image(

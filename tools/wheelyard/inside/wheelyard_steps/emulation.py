@@ -12,7 +12,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from .jobs import FOREIGN_MARK, JOB_FILE, Guest
+from .jobs import EMULATED_PROCESSOR, FOREIGN_MARK, JOB_FILE, Guest
 
 
 @functools.cache
@@ -42,7 +42,8 @@ def adopt_environment(env: Path) -> None:
     if guest and (env / FOREIGN_MARK).exists():
         # Python finds its environment from the name that it was started by.
         emulator, python = shlex.join(emulator_command(guest)), shlex.quote(guest.python)
-        script = f'#!/bin/sh\nexec {emulator} -0 "$0" {python} "$@"\n'
+        processor = f'export QEMU_CPU="${{QEMU_CPU:-{EMULATED_PROCESSOR}}}"'
+        script = f'#!/bin/sh\n{processor}\nexec {emulator} -0 "$0" {python} "$@"\n'
         for program in _remove_python(env):
             program.write_text(script)
             program.chmod(0o755)

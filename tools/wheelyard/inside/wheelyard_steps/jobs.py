@@ -32,6 +32,8 @@ CRATES_FOLDER = "downloads/crates"
 DOWNLOADED_FILE = "file"  # in the folder of a download that is not unpacked
 BUILD_TOOLS_PREFIX = "build-tools"
 LICENCES_FOLDER = "share/wheelyard-licences"  # in a prefix: a folder and a list of libraries for each package
+# A common real one. qemu's own has every extension, which is slow, and OpenBLAS computes wrongly on it.
+EMULATED_PROCESSOR = "neoverse-n1"
 FOREIGN_MARK = "for-another-machine"  # in an environment
 
 
