@@ -5,17 +5,17 @@ find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
 add_library(felloe_options INTERFACE)
 target_include_directories(felloe_options INTERFACE include src)
 target_include_directories(felloe_options SYSTEM INTERFACE ${XSIMD_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR})
+# Without contraction, arithmetic rounds alike on every processor.
 target_compile_options(
   felloe_options
-  INTERFACE -Wall -Wextra -fno-plt -ffunction-sections -fdata-sections
+  INTERFACE -Wall -Wextra -ffp-contract=off -fno-plt -ffunction-sections -fdata-sections
 )
 
 function(felloe_add_loops table)
   add_library(${table} OBJECT src/cpu/loops.cc)
   target_link_libraries(${table} PRIVATE felloe_options)
   target_compile_definitions(${table} PRIVATE FL_LOOPS=${table})
-  # Without contraction, arithmetic rounds alike on every processor.
-  target_compile_options(${table} PRIVATE -fno-math-errno -fno-trapping-math -ffp-contract=off ${ARGN})
+  target_compile_options(${table} PRIVATE -fno-math-errno -fno-trapping-math ${ARGN})
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     # The parts of -O3 that these loops need, at two thirds of its compile time.
     target_compile_options(

@@ -245,6 +245,7 @@ def test_long_work_releases_the_gil():
 
 
 @pytest.mark.skipif("tsan" in os.environ.get("LD_PRELOAD", ""), reason="ThreadSanitizer cannot follow a fork")
+@pytest.mark.skipif("QEMU_CPU" in os.environ, reason="qemu aborts a child that is forked among threads")
 def test_a_forked_child_can_compute(run_python):
     run_python("""
         import os, felloe
