@@ -130,9 +130,9 @@ class DockerEngine:
         else:
             parent, missing = self._default_base(image, log), layers
         for layer in missing:
-            with self._lock(layer.tag):  # another target may be making this very layer
+            # Another target may be making this very layer. It must not keep the lock while it awaits a slot.
+            with self._options.slots.take(), self._lock(layer.tag):
                 if not self._images.inspect(layer.tag):
-                    with self._options.slots.take():
-                        self._builder.add_layer(parent, layer, log)
+                    self._builder.add_layer(parent, layer, log)
             parent = layer.tag
         self._images.tag(parent, image.tag)
