@@ -108,7 +108,7 @@ class StepSandbox:
         self.put(
             JOB_FILE, json.dumps({"job": dataclasses.asdict(job), "shell": shell, "guest": guest}).encode()
         )
-        argv = [allowance.python, "-I", "-B", "-u", "-c", _START, f"{self.folder}/{LIBRARY_FOLDER}", program]
+        argv = [allowance.python, "-I", "-u", "-c", _START, f"{self.folder}/{LIBRARY_FOLDER}", program]
         variables = {**self._own_variables(), **allowance.variables, **(env or {})}
         if shell:
             raise ShellEnded(allowance.sandbox.interact(Command(argv, variables)))
