@@ -120,8 +120,9 @@ class Bench:
 
     def empty_caches(self, peer: Peer) -> None:
         """cibuildwheel keeps nothing between runs, so its time here is its time after any edit too."""
-        self.peer_seconds = self.median(lambda: self.cibuildwheel(peer), self.repeats)
-        self.row("empty caches", self.median(lambda: self.from_nothing("run"), self.repeats))
+        pairs = [(self.cibuildwheel(peer), self.from_nothing("run")) for _ in range(self.repeats)]
+        self.peer_seconds, ours = map(statistics.median, zip(*pairs, strict=True))
+        self.row("empty caches", ours)
 
     def nothing_changed(self, case: str, limit: float) -> None:
         time.sleep(2)  # files that are this new are always read again
