@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import json
 import shlex
+import shutil
 import sys
 from pathlib import Path
 
@@ -52,5 +53,8 @@ def adopt_environment(env: Path) -> None:
     elif env.is_dir() and (env / "bin/python").resolve() != Path(sys.executable).resolve():
         import venv
 
+        has_headers = (env / "include").exists()
         _remove_python(env)
         venv.EnvBuilder(symlinks=True, upgrade=True).create(env)
+        if not has_headers:  # setuptools searches that folder, and ccache's key says whether it exists
+            shutil.rmtree(env / "include")

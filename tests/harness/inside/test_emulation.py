@@ -1,0 +1,26 @@
+"""An environment that was made elsewhere gets this machine's Python."""
+
+import subprocess
+
+import pytest
+
+from wheelyard.inside.wheelyard_steps import emulation
+
+
+@pytest.mark.parametrize("headers", [[], ["include/site/own.h"]])
+def test_an_adopted_environment_runs_and_has_the_folders_for_headers_that_it_had(
+    tmp_path, monkeypatch, headers
+):
+    monkeypatch.setattr(emulation, "current_guest", lambda: None)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/python").symlink_to("/another/machine/python")
+    for header in headers:
+        (tmp_path / header).parent.mkdir(parents=True)
+        (tmp_path / header).touch()
+
+    emulation.adopt_environment(tmp_path)
+
+    prefix = subprocess.check_output([tmp_path / "bin/python", "-c", "import sys; print(sys.prefix)"])
+    assert prefix.decode().strip() == str(tmp_path)
+    assert (tmp_path / "include").exists() == bool(headers)
+    assert all((tmp_path / header).exists() for header in headers)
