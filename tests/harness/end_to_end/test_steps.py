@@ -149,6 +149,7 @@ def test_mesons_probes_are_compiled_once_and_again_when_their_header_changes(peb
 message('probe:', meson.get_compiler('c').compiles(code, include_directories: include_directories('pebble')))
 py = """
     project = pebble("meson-python").edit("meson.build", "py = ", probe)
+    project.edit("pebble/c.c", "unused", "probed")  # or another test's object would be a second hit
     project.commit()
     first = project.run("build").log("wheel")
     assert "probe: true" in first and "compiler cache: 1 hits" in first  # the sdist step's
