@@ -181,7 +181,7 @@ def test_a_release_refuses_to_go_without_the_wheels_that_are_left_to_cibuildwhee
 ):
     write_output(out, [write_target(out, "cpu")])
     Path("wheelyard.toml").write_text(
-        'cibuildwheel = { macos = ["macos-latest"], windows = ["windows-latest"] }'
+        'python = ["3.11"]\ncibuildwheel = { macos = ["macos-latest"], windows = ["windows-latest"] }'
     )
     for tag, code in (("macosx_11_0_arm64", 1), ("win_amd64", 0)):
         wheel = write_wheel(tmp_path / "elsewhere", tag=f"py3-none-{tag}")
