@@ -23,6 +23,25 @@ USES_MORE = """import numpy, cythonic.more
 def test_more():
     assert cythonic.more.describe(numpy.eye(2)) == (2, b"0.")
 """
+CXX_PROBE = """#include <omp.h>
+int main() { try { throw omp_get_max_threads(); } catch (int threads) { return threads < 1; } }
+"""
+# For each backend: its file, what makes it use C++ and OpenMP, and what runs the probe.
+WITH_CXX_AND_OPENMP = {
+    "meson-python": (
+        "meson.build",
+        [("'c')", "'c', 'cpp')"), ("install: true", "install: true, dependencies: dependency('openmp')")],
+        "probe = meson.get_compiler('cpp').run(files('probe.cc')[0], dependencies: dependency('openmp'))\n"
+        "assert(probe.compiled() and probe.returncode() == 0)\n",
+    ),
+    "scikit-build-core": (
+        "CMakeLists.txt",
+        [("LANGUAGES C)", "LANGUAGES C CXX)\nfind_package(OpenMP REQUIRED)")],
+        "target_link_libraries(_c PRIVATE OpenMP::OpenMP_C)\n"
+        "try_run(code compiled SOURCES ${CMAKE_SOURCE_DIR}/probe.cc LINK_LIBRARIES OpenMP::OpenMP_CXX)\n"
+        "if(NOT code STREQUAL 0)\nmessage(FATAL_ERROR ${code})\nendif()\n",
+    ),
+}
 ELF_AARCH64 = b"\xb7\0"
 slow = pytest.mark.slow
 
@@ -41,6 +60,20 @@ def test_an_arm_wheel_is_proven_with_no_change_to_the_project(pebble, backend):
     assert ran.wheel.name.endswith("-manylinux_2_28_aarch64.whl")
     ((name, module),) = [(name, content) for name, content in ran.members.items() if name.endswith(".so")]
     assert (name.endswith("-aarch64-linux-gnu.so"), module[18:20]) == (True, ELF_AARCH64)
+
+
+@pytest.mark.parametrize("backend", ["meson-python", pytest.param("scikit-build-core", marks=slow)])
+def test_the_compilers_own_libraries_serve_the_builds_programs_and_are_bundled(pebble, backend):
+    file, edits, probing = WITH_CXX_AND_OPENMP[backend]
+    project = pebble(backend).write("probe.cc", CXX_PROBE).write(file, BACKENDS[backend][file] + probing)
+    for old, new in edits:
+        project.edit(file, old, new)
+    project.write("pebble/answer.h", "#include <omp.h>\n#define ANSWER (41 + omp_get_num_threads())\n")
+    project.commit()
+    ran = project.run("run", "--with", "aarch64")
+    assert ran.target["outcome"] == "proven"
+    libraries = [content for name, content in ran.members.items() if "/libgomp" in name]
+    assert [content[18:20] for content in libraries] == [ELF_AARCH64]
 
 
 @slow

@@ -11,6 +11,7 @@ import json
 import shlex
 import shutil
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 from .jobs import EMULATED_PROCESSOR, FOREIGN_MARK, JOB_FILE, Guest
@@ -25,6 +26,14 @@ def current_guest() -> Guest | None:
 
 def emulator_command(guest: Guest) -> list[str]:
     return [guest.emulator, "-L", guest.root]
+
+
+def cross_runtime_folders(prefixes: Mapping[str, str]) -> list[Path]:
+    """Where a cross compiler keeps libgcc_s, libgomp and the like, which a native one has in `lib`."""
+    guest = current_guest()
+    if guest is None or "gcc" not in prefixes:
+        return []
+    return sorted(Path(prefixes["gcc"]).glob(f"lib/gcc/{guest.machine}-*/[0-9]*"))
 
 
 def _remove_python(env: Path) -> list[Path]:

@@ -17,7 +17,7 @@ from typing import Any
 from . import stripping
 from .bundling import Bundler, glibc_of
 from .common import StepError, ask, call, elf_files, phase, prepend, run_path
-from .emulation import current_guest
+from .emulation import cross_runtime_folders, current_guest
 from .jobs import RepairJob
 
 _EPOCH = (1980, 1, 1, 0, 0, 0)
@@ -115,8 +115,7 @@ def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Pa
     """Where auditwheel is to look for the libraries that it bundles, in order."""
     folders: list[str | Path] = [job.libraries, *from_run_paths]
     folders += [f"{job.prefixes[name]}/lib" for name in ("packages", "gcc") if name in job.prefixes]
-    if guest := current_guest():  # a cross compiler has its run-time libraries apart
-        folders += Path(job.prefixes["gcc"]).glob(f"{guest.machine}-*/lib*")
+    folders += cross_runtime_folders(job.prefixes)
     for variable in ("CUDA_HOME", "ROCM_PATH"):
         if variable in os.environ:
             toolkit = Path(os.environ[variable])

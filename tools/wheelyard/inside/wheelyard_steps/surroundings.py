@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .common import StepError, activate, prepend
-from .emulation import current_guest
+from .emulation import cross_runtime_folders, current_guest
 from .jobs import BUILD_TOOLS_PREFIX, DOWNLOADED_FILE, BuildJob, Placement
 
 _SEARCH_PATHS = {"CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH", "LIBRARY_PATH", "CPATH"}
@@ -50,6 +50,8 @@ def search_flags(work: Path, job: BuildJob, *, is_host: bool) -> list[str]:
     if is_host and current_guest():  # a cross compiler does not read LIBRARY_PATH
         for prefix in filter(None, (work / "prefix", job.prefixes.get("packages"))):
             flags += [f"-B{prefix}/lib", f"-Wl,-rpath-link,{prefix}/lib"]
+        # For the programs that the build runs; the repair step drops it.
+        flags += [f"-Wl,-rpath,{folder}" for folder in cross_runtime_folders(job.prefixes)]
     return flags + _system_library_flags(job) if is_host else flags
 
 
