@@ -158,8 +158,8 @@ class Bench:
         arm = {"WHEELYARD_PLATFORMS": "linux-aarch64"}
         self.wheelyard("image")
         self.wheelyard("image", **arm)
-        self.peer_seconds = self.median(lambda: self.from_nothing("build"), self.repeats)
-        seconds = self.median(lambda: self.from_nothing("build", **arm), self.repeats)
+        pairs = [(self.from_nothing("build"), self.from_nothing("build", **arm)) for _ in range(self.repeats)]
+        self.peer_seconds, seconds = map(statistics.median, zip(*pairs, strict=True))
         self.row("build for Arm from empty caches, beside x86-64", seconds, times=0.5)
 
 
