@@ -131,17 +131,18 @@ def test_a_project_with_at_most_three_settings_by_hand(docker_client, tmp_path, 
     assert target["outcome"] == "proven"
 
 
-@pytest.mark.parametrize("requirement", ["cftime==1.6.7", "contourpy==1.3.3"])
+@pytest.mark.parametrize("requirement", ["cftime==1.6.7", "contourpy==1.3.3", "levenshtein==0.28.0"])
 def test_an_arm_wheel_with_no_change_to_the_project(docker_client, tmp_path, requirement):
     target, _ = init_and_run(fetch(requirement, tmp_path), "py311", WHEELYARD_PLATFORMS="linux-aarch64")
     assert target["outcome"] == "proven" and target["wheel"].endswith("manylinux_2_28_aarch64.whl")
 
 
-def test_openmp_and_tests_inside_the_package(docker_client, tmp_path):
+@pytest.mark.parametrize("platform", ["linux-x86_64", "linux-aarch64"])
+def test_openmp_and_tests_inside_the_package(docker_client, tmp_path, platform):
     # test_mypy finds that the project's own stubs lack a decorator which current mypy demands.
     project = fetch("pykdtree==1.4.3", tmp_path)
     (project / "pytest.ini").write_text('[pytest]\naddopts = -k "not test_mypy"\n')
-    target, outcomes = init_and_run(project, "py311")
+    target, outcomes = init_and_run(project, "py311", WHEELYARD_PLATFORMS=platform)
     assert target["outcome"] == "proven" and outcomes["passed"] == 17
     assert any(
         library["bundled"] and "libgomp" in library["path"] for library in target["audit"]["libraries"]
