@@ -97,6 +97,11 @@ class Bench:
     def median(self, measure: Callable[[], float], repeats: int = 3) -> float:
         return statistics.median(measure() for _ in range(repeats))
 
+    def in_turn(self, theirs: Callable[[], float], ours: Callable[[], float]) -> tuple[float, float]:
+        """The medians of both. They alternate, so that the machine's drift favours neither."""
+        their_times, our_times = zip(*((theirs(), ours()) for _ in range(self.repeats)), strict=True)
+        return statistics.median(their_times), statistics.median(our_times)
+
     def row(self, case: str, ours: float, *, times: float = 0, under: float = 0) -> None:
         target = " ".join(
             text for text, is_set in ((f"{times}x", times), (f"under {under} s", under)) if is_set
@@ -120,8 +125,9 @@ class Bench:
 
     def empty_caches(self, peer: Peer) -> None:
         """cibuildwheel keeps nothing between runs, so its time here is its time after any edit too."""
-        pairs = [(self.cibuildwheel(peer), self.from_nothing("run")) for _ in range(self.repeats)]
-        self.peer_seconds, ours = map(statistics.median, zip(*pairs, strict=True))
+        self.peer_seconds, ours = self.in_turn(
+            lambda: self.cibuildwheel(peer), lambda: self.from_nothing("run")
+        )
         self.row("empty caches", ours)
 
     def nothing_changed(self, case: str, limit: float) -> None:
@@ -158,8 +164,9 @@ class Bench:
         arm = {"WHEELYARD_PLATFORMS": "linux-aarch64"}
         self.wheelyard("image")
         self.wheelyard("image", **arm)
-        pairs = [(self.from_nothing("build"), self.from_nothing("build", **arm)) for _ in range(self.repeats)]
-        self.peer_seconds, seconds = map(statistics.median, zip(*pairs, strict=True))
+        self.peer_seconds, seconds = self.in_turn(
+            lambda: self.from_nothing("build"), lambda: self.from_nothing("build", **arm)
+        )
         self.row("build for Arm from empty caches, beside x86-64", seconds, times=0.5)
 
 
