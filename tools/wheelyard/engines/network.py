@@ -113,9 +113,13 @@ def _variables(environ: Mapping[str, str], pip: Mapping[str, str]) -> dict[str, 
 
 
 def _files(environ: Mapping[str, str], pip: Mapping[str, str]) -> dict[str, Path]:
+    import certifi
+
+    # There is always a bundle, so that no program in an image falls back on the roots that it was built with.
+    bundles = [*_SYSTEM_BUNDLES, certifi.where()]
     candidates: dict[str, list[str | Path | None]] = {
         "cargo.toml": [Path(environ.get("CARGO_HOME") or _home(environ) / ".cargo", "config.toml")],
-        "certificates.pem": [*map(environ.get, _CA_VARIABLES), pip.get("cert"), *_SYSTEM_BUNDLES],
+        "certificates.pem": [*map(environ.get, _CA_VARIABLES), pip.get("cert"), *bundles],
         "client.pem": [environ.get("SSL_CLIENT_CERT"), pip.get("client-cert")],
         "netrc": [environ.get("NETRC"), _home(environ) / ".netrc"],
         "uv.toml": [environ.get("UV_CONFIG_FILE"), _config_home(environ) / "uv/uv.toml", "/etc/uv/uv.toml"],
