@@ -3,4 +3,4 @@
 The interface is the command line, the settings and the stored formats. These modules are private.
 """
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
