@@ -8,16 +8,14 @@ import json
 import subprocess
 import sys
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 import s3fs
 
 from github_releases_server import GitHub
-from release_act import REPOSITORY, Runner
+from release_act import Runner
 from release_servers import docker_registry, minio, pip_install_into, pypiserver, serving, static_site
 from subjects import PYTHON, Subject, git, lay_out
-from wheelyard.ci.pin import own_pin
 
 pytestmark = pytest.mark.slow
 PASSWORD = "a-password-of-tests"
@@ -197,18 +195,3 @@ def test_the_images_workflow_pushes_a_toolchain_that_compiles(act, services, run
     script = "echo 'int main(void) { return __builtin_puts(\"42\") < 0; }' | $CC -xc - -o /a && /a"
     toolchain = f"{services.registry}/{built['images']['toolchain']}"
     assert run_pulled(docker_client, toolchain, ["sh", "-c", script]) == b"42\n"
-
-
-def test_the_workflows_of_the_first_release_still_run(runner, tmp_path):
-    project = Subject(tmp_path / "project", tmp_path / "cache").copy("plain")
-    project.run("init", "--yes", "--no-workflows")
-    # They name wheelyard to the index, which a test must not ask for it.
-    pin, sample = own_pin(keep_wheel=True), REPOSITORY / "tests/samples/workflows-0.1.0"
-    for path in sample.rglob("*.txt"):
-        text = path.read_text().replace("wheelyard==0.1.0", "./kept/" + Path(pin.requirement).name)
-        project.write(f".{path.relative_to(sample).with_suffix('')}", text)
-    (project.folder / "kept").mkdir()
-    for name, content in pin.files.items():
-        (project.folder / "kept" / Path(name).name).write_bytes(content)
-    project.commit()
-    assert_all_succeeded(runner.run(project.folder, "pull_request", "ci.yml"), jobs=7)

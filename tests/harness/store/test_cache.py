@@ -1,8 +1,8 @@
 from subjects import lay_out
 from wheelyard.cli.main import main
 
-OURS = [f"objects/{'a' * 40}/a.whl", f"results/build-environment/{'b' * 40}.json", f"trash/{'c' * 16}/x"]
-USERS = ["work/thesis/one.tex", "results/test/metrics.json", "objects/chair.obj", "trash/old.txt"]
+OURS = [f"objects/{'a' * 40}/a.whl", f"results/install/{'b' * 40}.json", f"locks/{'c' * 16}"]
+USERS = ["work/thesis/one.tex", "results/test/metrics.json", "objects/chair.obj", "written/letter.txt"]
 USERS += [
     "conda/envs/ml/x",
     "test-data/a.csv",

@@ -24,14 +24,13 @@ _DIGEST = r"[0-9a-f]{16,40}(\.lock)?"
 # share its folder with other things, so nothing else is ever counted or removed.
 _NAMES = {
     "objects": _DIGEST,
-    "results": r"sdist|wheel|draft|repair|audit|imports|test"
-    r"|resolve|install|join|download|crates|\w+-environment",
+    "results": r"sdist|wheel|draft|repair|audit|imports|test|resolve|install|join|download|crates",
     "last": _DIGEST,
     "hints": _DIGEST,
     "digests": _DIGEST,
     "solved": _DIGEST,
     "locks": r"(wheelyard-\w+-)?[0-9a-f]{16,40}",
-    "ccache": r"[0-9a-f]|cython|rust|deflate|lock|tmp",
+    "ccache": r"[0-9a-f]|cython|rust|lock|tmp",
     "conda": r"index|packages",
     "uv": r"[a-z-]+-v[0-9]+|\.tmp\w+|\.gitignore|\.lock|CACHEDIR\.TAG",
     "mmdebstrap": r"etc|usr",
@@ -39,16 +38,16 @@ _NAMES = {
     "style": r"results|tools|bytecode|tombi",
     "test-data": _DIGEST,
     "work": r"wheelyard-[0-9a-f]+-[0-9a-f-]+",
-    "trash": _DIGEST,  # only the first release made this
+    "written": _DIGEST,
 }
 PARTS = {
-    "results of steps": ("objects", "results", "last", "hints", "digests", "solved", "locks"),
+    "results of steps": ("objects", "results", "last", "hints", "digests", "solved", "locks", "written"),
     "compiler cache": ("ccache",),
     "downloads": ("conda", "uv", "mmdebstrap"),
     "host toolchains and tools": ("prefixes",),
     "style results and tools": ("style",),
     "test data": ("test-data",),
-    "working folders": ("work", "trash"),
+    "working folders": ("work",),
 }
 _LOCK = "in-use.lock"
 # ccache and uv give their own caches these very names, as under ~/.cache.
@@ -133,8 +132,7 @@ class Cache:
         unused = [path for path in self._own_entries("objects") if path.name not in wanted]
         # ccache keeps its own entries within its size.
         unused += [path for path in self.root.glob("ccache/cython/*") if path.stat().st_mtime <= oldest]
-        unused.append(self.root / "ccache/deflate")  # only the first release made this
-        for path in (*unused, *self._own_entries("work", "locks", "trash")):
+        for path in (*unused, *self._own_entries("work", "locks")):
             remove_tree(path)
 
     def remove_all(self) -> None:
