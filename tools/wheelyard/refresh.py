@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from wheelyard.base.generated import Notify, keeping_edits
 from wheelyard.base.platforms import TARGET_PLATFORMS, Platform
 from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.layers import layer_setting
@@ -14,7 +15,7 @@ from wheelyard.config.model import Words
 from wheelyard.plan.targets import Target, select_targets
 from wheelyard.release.dockerfile import write_built_in
 from wheelyard.style.fetch import refresh_locks
-from wheelyard.testing.bats import refresh_lock
+from wheelyard.testing import bats
 from wheelyard.toolchains import conda
 from wheelyard.toolchains.lock import LockedEnvironment, write_lock
 from wheelyard.toolchains.lockbook import PROJECT_LOCK, built_in_lock, read_locks
@@ -36,24 +37,25 @@ def _changes(old: LockedEnvironment | None, new: LockedEnvironment) -> str:
     return ", ".join(listed) or "unchanged"
 
 
-def _refresh(path: Path, wanted: _Wanted, *, keep_others: bool) -> Iterator[str]:
+def _refresh(path: Path, wanted: _Wanted, notify: Notify, *, keep_others: bool) -> Iterator[str]:
     old = read_locks(path)
     new = dict(old) if keep_others else {}
     for platform, specs in sorted(wanted):
         new[platform, specs] = conda.solve(specs, platform)
         yield f"{', '.join(specs)}: {_changes(old.get((platform, specs)), new[platform, specs])}"
-    write_lock(path, new.values())
+    with keeping_edits(path, notify):
+        write_lock(path.resolve(), new.values())
     yield f"Wrote {path}"
 
 
-def refresh_project(project: Project, names: Sequence[str]) -> Iterator[str]:
+def refresh_project(project: Project, names: Sequence[str], notify: Notify) -> Iterator[str]:
     """With no selection: all that the settings and their profiles use beyond wheelyard's own lock.
 
     With one: all that those targets use, which is how a project moves ahead of wheelyard's own lock.
     """
     path = project.root / PROJECT_LOCK
     if names:
-        return _refresh(path, _specs(select_targets(project, names)), keep_others=True)
+        return _refresh(path, _specs(select_targets(project, names)), notify, keep_others=True)
     selections = [[], *([profile] for profile in project.profiles)]
     used = _specs(target for selection in selections for target in select_targets(project, selection))
     wanted = used - (set(read_locks(built_in_lock())) - set(read_locks(path)))
@@ -61,10 +63,10 @@ def refresh_project(project: Project, names: Sequence[str]) -> Iterator[str]:
         return iter(
             ["wheelyard's own lock covers all that this project uses; `--with` locks a target afresh."]
         )
-    return _refresh(path, wanted, keep_others=False)
+    return _refresh(path, wanted, notify, keep_others=False)
 
 
-def refresh_built_in(project: Project) -> Iterator[str]:
+def refresh_built_in(project: Project, notify: Notify) -> Iterator[str]:
     variants = {
         name: layers[:1] for name, layers in project.variants.items() if layers[0].source == "built-in"
     }
@@ -76,6 +78,9 @@ def refresh_built_in(project: Project) -> Iterator[str]:
     for languages in ([], ["fortran", "rust"]):
         bare.overrides = [layer_setting("built-in", ("build", "languages"), languages)]
         targets += select_targets(bare, names)
-    yield from _refresh(built_in_lock(), _specs(targets), keep_others=False)
-    yield from (f"Wrote {path}" for path in (*refresh_locks(), refresh_lock()))
-    yield from (f"Wrote {path}" for path in write_built_in(built_in_lock().parent))
+    yield from _refresh(built_in_lock(), _specs(targets), notify, keep_others=False)
+    yield from (f"Wrote {path}" for path in refresh_locks(notify))
+    with keeping_edits(bats.LOCK, notify):
+        bats.refresh_lock()
+    yield f"Wrote {bats.LOCK}"
+    yield from (f"Wrote {path}" for path in write_built_in(built_in_lock().parent, notify))

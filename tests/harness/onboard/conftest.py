@@ -49,6 +49,7 @@ def subject(tmp_path, monkeypatch, capsys):
     root = tmp_path / "my projé"
     root.mkdir()
     monkeypatch.chdir(root)
+    monkeypatch.setenv("WHEELYARD_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setenv("UV_OFFLINE", "1")
     monkeypatch.setenv("UV_CACHE_DIR", str(tmp_path / "uv"))
     return Subject(root, capsys)

@@ -321,7 +321,7 @@ def test_every_built_in_tool_is_locked_without_a_url():
 def test_locks_can_be_refreshed_and_then_installed(repository, monkeypatch, tmp_path):
     monkeypatch.setattr(fetch, "LOCKS", tmp_path / "locks")
     monkeypatch.setattr(fetch, "_CONDA_LOCK", tmp_path / "locks" / "conda.json")
-    assert sorted(fetch.refresh_locks()) == sorted((tmp_path / "locks").iterdir())
+    assert sorted(fetch.refresh_locks(print)) == sorted((tmp_path / "locks").iterdir())
     repository.write({"a.py": UNFORMATTED, "BUILD": "X=1\n"})
     assert repository.style(code=1).tools == {"ruff-format", "buildifier"}
 

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 
 from wheelyard.base.errors import EXIT_OK, UsageError
-from wheelyard.base.files import write_atomically
+from wheelyard.base.generated import write_generated
 from wheelyard.cli import common
 from wheelyard.cli.run import run_and_report
 from wheelyard.plan.targets import select_targets
@@ -31,10 +31,10 @@ def _write_dockerfile(text: str, destination: str) -> None:
     path = Path(destination)
     if destination == "-":
         print(text, end="")
-    elif path.is_dir() or (path.exists() and not is_generated(path.read_text(errors="replace"))):
+    elif path.is_file() and not is_generated(path.read_text(errors="replace")):
         raise UsageError(f"{path} is not a Dockerfile that wheelyard wrote", "Name a new file.")
     else:
-        write_atomically(path, text)
+        write_generated(path, text, print)
         print(f"Wrote {path}")
 
 

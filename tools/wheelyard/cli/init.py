@@ -56,7 +56,7 @@ def execute(arguments: argparse.Namespace) -> int:
     elif arguments.update:
         print("The workflows are up to date.")
     if not arguments.dry_run:
-        changes.write()
+        changes.write(draft.notes.append)
     _list("Would write" if arguments.dry_run else "Wrote", list(changes.files))
     _list("Would remove" if arguments.dry_run else "Removed", changes.removed)
     _list("Left as they were", changes.kept)

@@ -20,9 +20,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     project = common.project_of(arguments)
     if arguments.built_in:
-        lines = refresh.refresh_built_in(project)
+        lines = refresh.refresh_built_in(project, print)
     else:
-        lines = refresh.refresh_project(project, common.selected_names(arguments))
+        lines = refresh.refresh_project(project, common.selected_names(arguments), print)
     for line in lines:
         print(line, flush=True)
     return 0

@@ -248,7 +248,7 @@ def _declare_notes(step: argparse.ArgumentParser) -> None:
 
 
 def _notes(arguments: argparse.Namespace) -> None:
-    from wheelyard.base.files import write_atomically
+    from wheelyard.base.generated import write_generated
     from wheelyard.release.manifest import read_manifest
     from wheelyard.release.notes import draft_notes, is_draft
     from wheelyard.release.previous import previous_manifest
@@ -268,6 +268,6 @@ def _notes(arguments: argparse.Namespace) -> None:
                 f"{arguments.out} holds text that is not a draft of wheelyard's, and would be replaced",
                 "Name a new file with --out.",
             )
-        write_atomically(arguments.out, text)
+        write_generated(arguments.out, text, _say)
     else:
         print(text, end="")

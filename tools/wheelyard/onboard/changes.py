@@ -11,6 +11,7 @@ from pathlib import Path
 
 from wheelyard.base.errors import UsageError
 from wheelyard.base.files import replacing
+from wheelyard.base.generated import Notify, keeping_edits
 from wheelyard.config.load import load_project
 from wheelyard.config.toml import TOMLDecodeError, loads, read_toml
 from wheelyard.onboard.data import dig, read_text
@@ -27,6 +28,7 @@ register()
 class Changes:
     root: Path
     files: dict[str, bytes] = field(default_factory=dict)
+    extended: list[str] = field(default_factory=list)  # the user's own files, whose content is all kept
     kept: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     difference: list[str] = field(default_factory=list)  # the lines of a diff, for an update
@@ -38,17 +40,20 @@ class Changes:
         else:
             self.files[name] = content
 
-    def write(self) -> None:
+    def write(self, notify: Notify) -> None:
         """All files are complete before any is moved to its place, so a full disk changes nothing."""
         with contextlib.ExitStack() as stack:
             for name, content in self.files.items():
                 path = (self.root / name).resolve()
+                if name not in self.extended:
+                    stack.enter_context(keeping_edits(path, notify))
                 partial = stack.enter_context(replacing(path))
                 partial.write_bytes(content)
                 if path.exists():
                     shutil.copymode(path, partial)
         for name in self.removed:
-            (self.root / name).unlink()
+            with keeping_edits(self.root / name, notify):
+                (self.root / name).unlink()
             with contextlib.suppress(OSError):  # its folder holds more
                 (self.root / name).parent.rmdir()
 
@@ -79,6 +84,8 @@ def add_settings(changes: Changes, draft: Draft) -> None:
     content = _appended(pyproject.read_bytes(), draft) if pyproject.is_file() else None
     name = "pyproject.toml" if content else "wheelyard.toml"
     changes.files[name] = content or draft.to_toml(()).encode()
+    if content:
+        changes.extended.append(name)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, name).write_bytes(changes.files[name])
         try:

@@ -60,21 +60,24 @@ def prepare(root: Path, survey: Survey, given: Given, interview: Interview) -> t
     """`root` gets the settings. The package may be in a folder below it."""
     changes = Changes(root)
     repository = inspect_repository(root)
-    if existing := settings_file(root):
+    existing = settings_file(root)
+    choices = None if existing else _choose(survey, given, interview)
+    wanted = given.update or given.workflows
+    if wanted is None:
+        wanted = interview.ask("Write GitHub workflows", "yes", answers.parse_yes_or_no)
+    # pyproject.toml is read after the last question, because the user may edit it while a question waits.
+    if choices:
+        draft = _draft(survey, choices, repository)
+        describe_layout(root, survey.root, repository.top, draft)
+        add_settings(changes, draft)
+    else:
         draft = Draft()
-        changes.kept.append(existing)
+        changes.kept.append(str(existing))
         if given.python or given.variants:
             draft.notes.append(
                 f"--python and --variants change nothing, since {existing} has settings already."
             )
-    else:
-        draft = _draft(survey, _choose(survey, given, interview), repository)
-        describe_layout(root, survey.root, repository.top, draft)
-        add_settings(changes, draft)
     add_noxfile(changes, draft)
-    wanted = given.update or given.workflows
-    if wanted is None:
-        wanted = interview.ask("Write GitHub workflows", "yes", answers.parse_yes_or_no)
     if wanted:
         release = load_project(root).settings().release if existing else ReleaseSettings()
         workflows = WorkflowSet(changes, draft, repository, release.tag, own_pin(keep_wheel=given.keep_wheel))

@@ -23,11 +23,3 @@ def inspect_repository(root: Path) -> GitFacts:
     local = ask_git(root, "branch", "--list", "--format=%(refname:short)", "main", "master", "trunk").split()
     current = ask_git(root, "branch", "--show-current")
     return GitFacts(top, branch=next(filter(None, (remote, *local, current)), "main"))
-
-
-def is_committed(top: Path, name: str) -> bool:
-    """Whether HEAD has this file as it is now."""
-    if find_top(top) is None or not shutil.which("git"):
-        return False
-    committed = ask_git(top, "rev-parse", "--verify", "--quiet", f"HEAD:{name}")
-    return bool(committed) and committed == ask_git(top, "hash-object", "--", name)

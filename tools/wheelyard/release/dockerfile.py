@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from wheelyard.base.errors import UsageError
-from wheelyard.base.files import write_atomically
+from wheelyard.base.generated import Notify, write_generated
 from wheelyard.base.places import cache_folder, definitions_folder
 from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64
 from wheelyard.config.layers import layer_setting
@@ -189,12 +189,12 @@ def built_in_dockerfiles() -> dict[str, str]:
     return files
 
 
-def write_built_in(folder: Path) -> list[Path]:
+def write_built_in(folder: Path, notify: Notify) -> list[Path]:
     files = {folder / name: text for name, text in built_in_dockerfiles().items()}
     for path, text in files.items():
-        write_atomically(path, text)
+        write_generated(path, text, notify)
     return list(files)
 
 
 if __name__ == "__main__":
-    write_built_in(Path(sys.argv[1]))
+    write_built_in(Path(sys.argv[1]), print)

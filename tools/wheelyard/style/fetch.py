@@ -9,7 +9,8 @@ from pathlib import Path
 
 from wheelyard.base import process
 from wheelyard.base.errors import UnusableEnvironment, UsageError
-from wheelyard.base.files import sha256_json, write_atomically
+from wheelyard.base.files import sha256_json
+from wheelyard.base.generated import Notify, keeping_edits, write_generated
 from wheelyard.base.locks import install_once
 from wheelyard.base.places import cache_folder
 from wheelyard.base.platforms import (
@@ -101,12 +102,12 @@ def _conda_environment(source: ToolSource) -> lock.LockedEnvironment:
         ) from error
 
 
-def refresh_locks() -> list[Path]:
+def refresh_locks(notify: Notify) -> list[Path]:
     """Lock the newest release of every built-in tool, and return the files written."""
     written, environments = [_CONDA_LOCK], []
     for source in dict.fromkeys(tool.source for tool in BUILT_IN if tool.source):
         if source.registry == "pypi":
-            write_atomically(_pypi_lock(source), _resolve_pypi(source))
+            write_generated(_pypi_lock(source), _resolve_pypi(source), notify)
             written.append(_pypi_lock(source))
             continue
         first = conda.solve(source.packages, _PLATFORMS[0])
@@ -119,7 +120,8 @@ def refresh_locks() -> list[Path]:
                 sys.stderr.write(f"wheelyard: no lock of {', '.join(pins)} for {platform}\n")
             else:
                 environments.append(lock.LockedEnvironment(str(platform), source.packages, packages))
-    lock.write_lock(_CONDA_LOCK, environments)
+    with keeping_edits(_CONDA_LOCK, notify):
+        lock.write_lock(_CONDA_LOCK, environments)
     return written
 
 
