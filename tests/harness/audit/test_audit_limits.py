@@ -1,5 +1,8 @@
 """Damaged and oversized input: always findings, never an exception, a hang or a large allocation."""
 
+import base64
+import csv
+import hashlib
 import io
 import json
 import os
@@ -47,14 +50,52 @@ def test_truncated_library(compilers, audit):
     assert (finding.rule, finding.path) == ("corrupt-binary", "demo/_core.so")
 
 
-def test_a_bomb_is_refused_before_any_of_it_is_inflated(tmp_path, monkeypatch):
-    path = make_wheel(tmp_path, {})
-    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as wheel, wheel.open("demo/zeros", "w") as member:
-        for _ in range(251):
-            member.write(bytes(10**6))
+def with_zeros(folder, megabytes):
+    """A sound wheel whose data file compresses about a thousand times."""
+    digest, block = hashlib.sha256(), bytes(10**6)
+    members = wheel_members({})
+    record = members.pop(f"{INFO}/RECORD")
+    path = pack(folder, members)
+    with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as wheel:
+        with wheel.open("demo/zeros", "w") as member:
+            for _ in range(megabytes):
+                member.write(block)
+                digest.update(block)
+        row = b"demo/zeros,sha256=%b,\n" % base64.urlsafe_b64encode(digest.digest()).rstrip(b"=")
+        wheel.writestr(f"{INFO}/RECORD", row + record)
+    return path
+
+
+def audit_in_a_process(path):
+    """Return the wheel's entry in the JSON report, and the peak memory in bytes."""
+    # Unlike ru_maxrss, VmHWM does not count the memory of the process that forked this one.
+    script = "import sys; from wheelyard.cli.main import main; main(sys.argv[1:]); "
+    script += "sys.stderr.write(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    done = subprocess.run(
+        [sys.executable, "-c", script, "audit", "--json", path], capture_output=True, check=True
+    )
+    return json.loads(done.stdout)["wheels"][0], int(done.stderr) * 1024
+
+
+def test_a_large_sparse_data_file_passes_and_is_streamed(tmp_path):
+    result, peak = audit_in_a_process(with_zeros(tmp_path, 300))
+    assert result["findings"] == [] and result["unpacked_size"] > 500 * result["size"]
+    assert peak < 150 * 10**6
+
+
+@pytest.mark.parametrize(
+    ("copies", "claimed_size", "message"),
+    [(1, 4 * 10**9, "over the limit of 4.0 GB"), (100, 10**7, "members overlap")],
+)
+def test_a_bomb_is_refused_before_any_of_it_is_inflated(tmp_path, monkeypatch, copies, claimed_size, message):
+    path = with_zeros(tmp_path, 10)
+    with zipfile.ZipFile(path, "a") as wheel:
+        entry = wheel.getinfo("demo/zeros")
+        entry.file_size = claimed_size
+        wheel.filelist += [entry] * (copies - 1)
+        wheel.writestr("demo/more", "")  # so that the directory is written again
     monkeypatch.delattr(zipfile.ZipFile, "open")
-    (finding,) = audit_wheel(path, Policy()).findings
-    assert finding.path == "demo/zeros" and "over the limit of 250.0 MB" in finding.message
+    assert message in message_for(path)
 
 
 def test_compression_that_cannot_be_bounded_is_refused(tmp_path):
@@ -143,6 +184,19 @@ def test_fuzzed_archives_give_findings(tmp_path, compilers):
     assert failed > ROUNDS / 2
 
 
+def describes_members(record, original):
+    """Whether a damaged RECORD still has every path and hash of the original, and no wrong size."""
+    try:
+        rows = [row for row in csv.reader(io.StringIO(record.decode(), newline="")) if row]
+    except (UnicodeDecodeError, csv.Error):
+        return False
+    expected = list(csv.reader(original.decode().splitlines()))
+    allowed = [*expected, *([path, digest, ""] for path, digest, _ in expected)]
+    # RECORD need not list itself, and its own row is not compared with anything.
+    rows = [row for row in rows if len(row) != 3 or row[0] != f"{INFO}/RECORD"]
+    return all(row in allowed for row in rows) and len({row[0] for row in rows}) == len(expected) - 1
+
+
 @pytest.mark.parametrize("name", ["METADATA", "WHEEL", "RECORD"])
 def test_fuzzed_metadata_gives_findings(tmp_path, name):
     core = "Metadata-Version: 2.4\nName: demo\nVersion: 1.0\nRequires-Python: >=3.9\nRequires-Dist: a>=1\n"
@@ -150,7 +204,10 @@ def test_fuzzed_metadata_gives_findings(tmp_path, name):
     original = members[path]
     for damaged in mutations(original, [(0, len(original))], seed=3):
         result = audit_wheel(pack(tmp_path, members | {path: damaged}), Policy())
-        assert not result.ok or name == "RECORD" or damaged == original
+        if name == "RECORD":
+            assert result.ok == describes_members(damaged, original), damaged
+        else:
+            assert result.ok == (damaged == original)
 
 
 @pytest.mark.slow
@@ -160,12 +217,6 @@ def test_memory_stays_under_300_mb_on_a_gigabyte(tmp_path, compilers):
         member.write(compilers.cuda("sm_80").read_bytes())
         for _ in range(1000):
             member.write(bytes(1 << 20))
-    # Unlike ru_maxrss, VmHWM does not count the memory of the process that forked this one.
-    script = "import sys; from wheelyard.cli.main import main; main(sys.argv[1:]); "
-    script += "sys.stderr.write(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
-    done = subprocess.run(
-        [sys.executable, "-c", script, "audit", "--json", path], capture_output=True, check=True
-    )
+    result, peak = audit_in_a_process(path)
     path.unlink()
-    assert json.loads(done.stdout)["wheels"][0]["archs"] == ["sm_80"]
-    assert int(done.stderr) * 1024 < 300 * 10**6
+    assert result["archs"] == ["sm_80"] and peak < 300 * 10**6

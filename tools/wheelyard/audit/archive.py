@@ -23,7 +23,9 @@ from wheelyard.config.units import format_size
 MAX_MEMBERS = 100_000
 MAX_DIRECTORY_BYTES = 16 << 20
 MAX_UNPACKED_BYTES = 32 * 10**9
-MAX_RATIO, RATIO_APPLIES_FROM = 100, 250 * 10**6
+# A sparse table compresses as well as a zip bomb does, so the ratio alone cannot tell them apart. Up to this
+# size a wheel may have any ratio: it takes seconds to read, and members are streamed.
+MAX_RATIO, RATIO_APPLIES_FROM = 100, 4 * 10**9
 MAX_TEXT_BYTES = 16 << 20
 MAX_NAMES, MAX_NAME_BYTES = 500_000, 16 << 20
 
@@ -76,6 +78,8 @@ class Archive:
                 f"over the limit of {format_size(allowed)} for a file of its size",
                 max(self.entries, key=lambda entry: entry.file_size).filename,
             )
+        if sum(entry.compress_size for entry in self.entries) > self.size:
+            raise Refused("its members overlap, or are larger than the file")
         for entry in self.entries:
             # zipfile cannot bound what bzip2 and LZMA inflate to, and PyPI refuses them too.
             if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
