@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import json
+import os
 import socket
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -36,23 +37,25 @@ _STDIN, _STDOUT = b"\0", b"\1"  # the first byte of each message of an exec
 
 
 def _load(settings: Kubernetes) -> tuple[client.Configuration, str]:
-    """The kubeconfig's context, or else, inside a pod, that pod's own account."""
+    """Return the configuration and namespace of the kubeconfig's context, or else those of this pod."""
     configuration = client.Configuration()
+    paths = os.environ.get("KUBECONFIG") or "~/.kube/config"  # a list, like PATH
     try:
-        if _OWN_NAMESPACE.is_file() and not Path(config.KUBE_CONFIG_DEFAULT_LOCATION).expanduser().exists():
+        merged = config.kube_config.KubeConfigMerger(paths)
+        if _OWN_NAMESPACE.is_file() and not (merged.paths or settings.context):
             config.load_incluster_config(configuration)
             return configuration, settings.namespace or _OWN_NAMESPACE.read_text()
-        config.load_kube_config(
-            context=settings.context, client_configuration=configuration, persist_config=False
-        )
-        contexts, current = config.list_kube_config_contexts()
+        # kubectl takes the current context from the first file that sets one, and the client from the last.
+        current = (file.get("current-context") for file in merged.config_files.values())
+        name = settings.context or next(filter(None, current), None)
+        config.load_kube_config(paths, context=name, client_configuration=configuration, persist_config=False)
+        context = merged.config["contexts"].get_with_name(name)["context"]
     except (config.ConfigException, yaml.YAMLError, TypeError, ValueError) as error:
         raise UnusableEnvironment(
             f"the kubeconfig names no cluster that can be used: {error}",
             "Set KUBECONFIG, or `kubernetes.context`; `kubectl config get-contexts` lists them.",
         ) from error
-    chosen = next((each for each in contexts if each["name"] == settings.context), current)
-    return configuration, settings.namespace or chosen["context"].get("namespace") or "default"
+    return configuration, settings.namespace or context.safe_get("namespace") or "default"
 
 
 def _message_of(error: client.ApiException) -> str:
