@@ -20,6 +20,8 @@ from typing import Any
 # It names the extension. A package may silence it, so it is not what tells that the GIL is back.
 _GIL_WARNING = re.compile(r"\(GIL\) has been enabled to load module '(.+?)'")
 
+_LONGEST_CHAIN, _LONGEST_MESSAGE = 20, 10_000
+
 
 def _has_gil() -> bool:
     return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
@@ -41,6 +43,21 @@ def _attempt(kind: str, subject: str) -> None:
         importlib.metadata.EntryPoint("", subject, "").load()
 
 
+def describe_chain(error: BaseException | None) -> list[dict[str, Any]]:
+    """Return an exception and those that led to it, in the form that `device_errors.py` reads."""
+    chain: list[dict[str, Any]] = []
+    while error is not None and len(chain) < _LONGEST_CHAIN:
+        chain.append(
+            {
+                "types": [each.__name__ for each in type(error).__mro__],
+                "message": str(error)[:_LONGEST_MESSAGE],
+                "from_importer": isinstance(error, ImportError) and error.name is not None,
+            }
+        )
+        error = error.__cause__ or error.__context__
+    return chain
+
+
 def main(plan_file: str, journal_file: str) -> None:
     with open(plan_file) as stream:
         plan = json.load(stream)
@@ -57,7 +74,8 @@ def main(plan_file: str, journal_file: str) -> None:
                     _attempt(kind, subject)
             except BaseException as error:  # a module may well call sys.exit
                 missing = error.name if isinstance(error, ModuleNotFoundError) else None
-                note(number=number, error=f"{type(error).__name__}: {error}", missing=missing)
+                text = f"{type(error).__name__}: {error}"
+                note(number=number, error=text, missing=missing, chain=describe_chain(error))
                 return error
             with open("/proc/self/maps", errors="replace") as maps:
                 paths = {line.split(maxsplit=5)[-1].strip() for line in maps}

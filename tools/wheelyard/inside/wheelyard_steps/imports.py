@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.machinery
 import importlib.metadata
 import json
@@ -14,14 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from . import installed
-from .common import activate, elf_files, phase
+from .common import activate, ask, elf_files, phase
+from .device_errors import lacks_driver_library, vendors_reported_missing
 from .emulation import current_guest
-from .jobs import IMPORTS_FILE, Attempt, ImportJob
+from .import_job import IMPORTS_FILE, Attempt, ImportJob
 
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
-_NO_DRIVER = re.compile(r"lib(cuda|nvidia-[\w-]+)\.so[.\d]*: cannot open")
-_NOT_THE_DEVICE = re.compile(r"^ModuleNotFoundError|cannot open shared object|undefined symbol")
-_NO_DEVICE = re.compile(r"\b(cu|hip|hsa|nvml)[A-Z_]|(?i:cuda|rocm|driver|\bgpus?\b|\bdevices?\b)")
+_RUNNER = Path(__file__).parent.parent / "wheelyard_runner"
 
 
 @dataclass(frozen=True)
@@ -104,19 +104,26 @@ def _hide_what_requirements_provide(work: Path, site: Path) -> None:
 
 
 def _lacks_driver(outcomes: dict[int, dict[str, Any]]) -> set[int]:
-    return {number for number, outcome in outcomes.items() if _NO_DRIVER.search(outcome.get("error", ""))}
+    return {number for number, outcome in outcomes.items() if lacks_driver_library(outcome.get("chain", ()))}
 
 
-def _judge(planned: _Planned, outcome: dict[str, Any], job: ImportJob) -> tuple[str, bool]:
-    """Its error, if that counts, and whether it only lacked a GPU."""
+@functools.cache
+def _has_device(work: Path, vendor: str, oldest_cuda_driver: int) -> bool:
+    """Ask the vendor's driver, in the environment in which the imports ran."""
+    answer = json.loads(ask(work / "env/bin/python", _RUNNER, "devices", vendor))
+    print(f"the {vendor} driver's answer: {answer}")
+    is_too_old = vendor == "cuda" and answer.get("version", 0) < oldest_cuda_driver
+    return bool(answer["devices"]) and not is_too_old
+
+
+def _judge(work: Path, planned: _Planned, outcome: dict[str, Any], job: ImportJob) -> tuple[str, bool]:
+    """Return the error that counts against the wheel, if any, and whether only a GPU was missing."""
     error, missing = outcome.get("error", ""), outcome.get("missing")
     own = {package.partition(".")[0] for package in job.packages}
     if planned.is_plugin and missing and missing.partition(".")[0] not in own:
         return "", False
-    wants_device = _NO_DRIVER.search(error) or (
-        _NO_DEVICE.search(error) and not _NOT_THE_DEVICE.search(error)
-    )
-    if job.lacks_device and wants_device:
+    vendors = vendors_reported_missing(outcome.get("chain", ())) if job.is_gpu_variant else set()
+    if vendors and not any(_has_device(work, vendor, job.oldest_cuda_driver) for vendor in sorted(vendors)):
         return "", True
     return error, False
 
@@ -144,7 +151,7 @@ def run(work: Path, fields: dict[str, Any], shell: None) -> None:
     seen: set[str] = set()
     checked = None
     for number, planned in enumerate(plan):
-        error, lacked_gpu = _judge(planned, outcomes[number], job)
+        error, lacked_gpu = _judge(work, planned, outcomes[number], job)
         borrowed = []
         if (mapped := set(outcomes[number].get("mapped", ()))) and mapped != checked:
             checked = mapped

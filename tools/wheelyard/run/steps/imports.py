@@ -12,10 +12,11 @@ import msgspec
 from wheelyard.audit.model import Finding
 from wheelyard.audit.waiving import apply_waivers
 from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, WheelyardError
+from wheelyard.base.places import inside_folder
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.diagnosis import TEST_SETTINGS
 from wheelyard.engines.protocol import Image
-from wheelyard.inside.wheelyard_steps.jobs import IMPORTS_FILE, Attempt, ImportJob
+from wheelyard.inside.wheelyard_steps.import_job import IMPORTS_FILE, Attempt, ImportJob
 from wheelyard.results.evidence import ImportFacts
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
@@ -47,6 +48,13 @@ def driver_stub(image: Image) -> str | None:
     return f"{cuda}/targets/{image.locked.recipe.platform.machine}-linux/lib/stubs/libcuda.so"
 
 
+def _oldest_cuda_driver(image: Image) -> int:
+    """A CUDA runtime starts on any driver of its own major release or a later one."""
+    cuda = image.locked.prefixes.get("cuda")
+    version = cuda.version_of("cuda-version") if cuda else None
+    return int(version.partition(".")[0]) * 1000 if version else 0
+
+
 def put_wheel(wheel: File, sandbox: StepSandbox) -> str:
     """With the installer for it, since another machine may have none."""
     sandbox.put_package(Path(installer.__file__).parent)
@@ -69,13 +77,16 @@ def _findings(attempt: Attempt) -> Iterator[Finding]:
 
 def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
     sandbox.log.status("importing the wheel")
+    if inputs.is_gpu_variant:
+        sandbox.put_package(inside_folder() / "wheelyard_runner")  # it asks the driver for its devices
     job = ImportJob(
         wheel=put_wheel(inputs.wheel, sandbox),
         distribution=inputs.distribution,
         packages=list(inputs.packages),
         external_packages=list(inputs.external_packages),
         sanitizers=list(inputs.sanitizers),
-        lacks_device=inputs.is_gpu_variant and not inputs.gpus,
+        is_gpu_variant=inputs.is_gpu_variant,
+        oldest_cuda_driver=_oldest_cuda_driver(inputs.image),
         driver_folders=list(inputs.driver_folders),
         driver_stub=driver_stub(inputs.image),
     )
@@ -102,7 +113,7 @@ IMPORTS = Step(
     travels="for proofs",
     produce=_try_wheel,
     result_type=ImportFacts,
-    code=("results/evidence.py",),
+    code=("results/evidence.py", "inside/wheelyard_runner/driver.py"),
     failure=lambda facts: facts.checked.as_error(),
     # The key cannot tell whether another machine has been given a driver since.
     is_reusable=lambda inputs, facts: not (inputs.machine and facts.needs_driver),

@@ -1,0 +1,33 @@
+"""The job and the result of the import check. The harness and the program in the sandbox both import this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+IMPORTS_FILE = "imports.json"  # in the working directory
+
+
+@dataclass(frozen=True)
+class ImportJob:
+    wheel: str
+    distribution: str
+    packages: list[str]
+    external_packages: list[str]
+    sanitizers: list[str]
+    is_gpu_variant: bool
+    oldest_cuda_driver: int  # that the image's CUDA runtime accepts, such as 13000; 0 if that is not known
+    driver_folders: list[str]
+    driver_stub: str | None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """The result of importing a module, resolving an entry point or loading a library."""
+
+    kind: str
+    subject: str
+    path: str  # in the wheel
+    error: str
+    needs_driver: bool
+    borrowed: list[str]  # libraries that it loaded from Python's own directory
+    needs_gil: str  # the module for which a free-threaded Python then turned the GIL back on
