@@ -8,6 +8,7 @@ from pathlib import Path
 
 from wheelyard.base import errors
 from wheelyard.base.text import escape_controls
+from wheelyard.ci.workflows import SETUP_ACTION
 from wheelyard.github import actions
 from wheelyard.style import output
 from wheelyard.style.fixes import unified_diff
@@ -24,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    job = StyleJob(Path.cwd())
+    job = StyleJob(Path.cwd(), pin_file=SETUP_ACTION)
     if arguments.paths:
         scope = job.named(arguments.paths)
         if arguments.base is not None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -54,8 +54,11 @@ class Checker:
         self._cache = cache
         self._processes = Processes(sources.root)
 
-    def check(self, paths: Sequence[str]) -> StyleResult:
+    def check(self, paths: Sequence[str], affected: Mapping[str, Sequence[str]]) -> StyleResult:
+        """Every tool reads its share of `paths`, and also the files that `affected` lists under its name."""
         assigned = self._sources.assign(self._tools, paths)
+        for name, more in affected.items():
+            assigned[name] = sorted({*assigned[name], *more})
         works = [self._consult_cache(tool, assigned[tool.name]) for tool in self._tools]
         with ThreadPoolExecutor(cpu_count()) as pool:
             try:

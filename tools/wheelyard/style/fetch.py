@@ -34,13 +34,17 @@ def _pypi_lock(source: ToolSource) -> Path:
     return LOCKS / f"{source.packages[0]}.txt"
 
 
+def lock_file(source: ToolSource) -> Path:
+    return _pypi_lock(source) if source.registry == "pypi" else _CONDA_LOCK
+
+
 def identity(source: ToolSource) -> str:
     """A digest that changes whenever the installed programs would. It needs no installation."""
     parts = [source.registry, *source.packages, str(host_platform())]
     if source.registry == "pypi":
         parts += [sys.version, sys.base_prefix]
     if source.locked:
-        parts.append((_pypi_lock(source) if source.registry == "pypi" else _CONDA_LOCK).read_text())
+        parts.append(lock_file(source).read_text())
     return sha256_json(parts)[:20]
 
 

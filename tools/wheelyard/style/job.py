@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from wheelyard.base.text import count
 from wheelyard.config.load import load_project
 from wheelyard.config.style import StyleSettings
 from wheelyard.style import fixes
+from wheelyard.style.affected import Changes
 from wheelyard.style.base import find_base
 from wheelyard.style.cache import VerdictCache
 from wheelyard.style.checker import Checker
@@ -27,10 +28,13 @@ class Scope(NamedTuple):
     paths: list[str]
     description: str
     is_named: bool = False  # by the user, who then wants to hear of no other file
+    affected: Mapping[str, Sequence[str]] = {}  # further files, for the tool of each name only
 
 
 class StyleJob:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, pin_file: str) -> None:
+        """`pin_file`, relative to the repository's root, sets the version of wheelyard that CI runs."""
+        self._pin_file = pin_file
         self._folder = folder.resolve()
         top = find_top(self._folder)
         project = load_project(self._folder)
@@ -51,9 +55,15 @@ class StyleJob:
         base = find_base(self.repository, asked_base)
         if base.commit is None:
             return self.everything(base.description)
-        changed = self._without_excluded(self.repository.changed_since(base.commit))
+        changes = Changes(self.repository, base.commit, self._pin_file)
+        candidates = self._without_excluded(self.repository.paths)
+        changed = sorted(set(changes.paths).intersection(candidates))
         paths = [path for path in changed if (self.repository.root / path).is_file()]
-        return Scope(paths, f"{count(len(paths), 'file')} changed since {base.description}")
+        description = f"{count(len(paths), 'file')} changed since {base.description}"
+        affected = changes.affected(self._tools, candidates)
+        if more := set().union(*affected.values()).difference(changed):
+            description += f", and {len(more)} more whose settings or included files changed"
+        return Scope(paths, description, affected=affected)
 
     def named(self, names: Sequence[str]) -> Scope:
         found = sorted({path for name in names for path in self._expand(name)})
@@ -65,8 +75,11 @@ class StyleJob:
 
     def narrow_to_changes(self, named: Scope, asked_base: str) -> Scope:
         changes = self.changes(asked_base)
-        paths = sorted(set(named.paths).intersection(changes.paths))
-        return Scope(paths, f"{count(len(paths), 'named file')} among {changes.description}", is_named=True)
+        wanted = set(named.paths)
+        paths = sorted(wanted.intersection(changes.paths))
+        affected = {name: sorted(wanted.intersection(more)) for name, more in changes.affected.items()}
+        total = len(set(paths).union(*affected.values()))
+        return Scope(paths, f"{count(total, 'named file')} among {changes.description}", True, affected)
 
     def _expand(self, name: str) -> list[str]:
         root = self.repository.root
@@ -87,12 +100,12 @@ class StyleJob:
         root, all_paths = self.repository.root, self.repository.paths
         cache, sources = VerdictCache(root), FileContents(root)
         try:
-            result = Checker(self._tools, sources, all_paths, cache).check(scope.paths)
+            result = Checker(self._tools, sources, all_paths, cache).check(scope.paths, scope.affected)
             if fix and result.suggested:
                 fixed = [each.path for each in result.suggested if fixes.apply(root, each)]
                 # The verdict is about the files as they are now.
                 sources = FileContents(root)
-                result = Checker(self._tools, sources, all_paths, cache).check(scope.paths)
+                result = Checker(self._tools, sources, all_paths, cache).check(scope.paths, scope.affected)
                 result.fixed = fixed
             paths = scope.paths if scope.is_named else self._without_excluded(all_paths)
             whole = WholeChecks(self.repository, sources, cache)

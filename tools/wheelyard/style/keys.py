@@ -51,6 +51,14 @@ class Keys:
             parts.append(self._digest_with_links([f"{self._root}/{path}"], self._tool.source_links))
         return digest(b"".join([*parts, content]))
 
+    def settings_files(self, folder: str) -> list[str]:
+        """Return the config files that apply in `folder`, and all that they pull in."""
+        return self._with_links(self._configs_in(folder), self._tool.config_links)
+
+    def files_used_by(self, path: str) -> list[str]:
+        """Return the files that a checked file pulls in, such as sourced scripts."""
+        return self._with_links([f"{self._root}/{path}"], self._tool.source_links)[1:]
+
     def _configs_in(self, folder: str) -> Configs:
         if folder not in self._configs:
             above = self._configs_in(folder.rpartition("/")[0]) if folder else self._configs_outside()
@@ -61,7 +69,10 @@ class Keys:
         home = os.path.expanduser("~")
         personal = [home, os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"]
         above = map(str, Path(self._root).parents)
-        return _existing(above, self._tool.config) + _existing(personal, self._tool.user_config)
+        # A command may name a config file or a script, as in `--config=FILE`.
+        words = (*self._tool.check, *self._tool.format)
+        named = _existing([self._root], [part for word in words for part in re.split(r"[=:,\s]", word)])
+        return _existing(above, self._tool.config) + _existing(personal, self._tool.user_config) + named
 
     def _context(self, configs: Configs) -> bytes:
         if configs not in self._contexts:
@@ -77,7 +88,11 @@ class Keys:
         return digest(os.fsencode("\0".join(record)))
 
     def _digest_with_links(self, files: Sequence[str], pattern: str) -> bytes:
-        """The digest of `files` and of all that they pull in, however indirectly."""
+        linked = self._with_links(files, pattern)
+        return digest(b"".join(os.fsencode(file) + digest(_read(file)) for file in linked))
+
+    def _with_links(self, files: Sequence[str], pattern: str) -> list[str]:
+        """Return `files` and all that they pull in, however indirectly."""
         queue = list(files)
         seen = set(files)
         for file in queue:
@@ -85,7 +100,7 @@ class Keys:
                 if linked not in seen:
                     seen.add(linked)
                     queue.append(linked)
-        return digest(b"".join(os.fsencode(file) + digest(_read(file)) for file in queue))
+        return queue
 
     def _linked_from(self, file: str, pattern: str) -> list[str]:
         """Every file that a name in `file` could mean. One too many costs only a needless rerun."""

@@ -75,6 +75,13 @@ def closing_line(result: StyleResult) -> str:
         parts.append(f"no verdict from {', '.join(broken)}")
     if result.suggested:
         parts.append(f"--fix would change {count(len(result.suggested), 'file')}")
+    if not parts and not any(tool.read for tool in result.tools):
+        if any(tool.unconfigured for tool in result.tools):
+            return (
+                "Nothing was checked: no tool has settings for these files. "
+                "Add a config file such as ruff.toml, or set `style.only-configured = false`."
+            )
+        return "Nothing was checked: no tool that is switched on reads any of these files."
     verdict = "failed" if findings or broken else "passed"
     if not parts:
         return f"Style {verdict}."

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
+import posixpath
 import tempfile
 from functools import cached_property
 from pathlib import Path
 
-from wheelyard.base.git import git_names
+from wheelyard.base.git import GitFailed, git, git_names
 
 
 class Repository:
@@ -41,11 +43,21 @@ class Repository:
         return sorted({*tracked, *self.untracked})
 
     def changed_since(self, commit: str) -> list[str]:
+        """Return every changed path. That includes deleted files, and files outside `root` as `../NAME`."""
         committed = self._names("diff-tree", "-r", "-z", "--name-only", "--no-renames", commit, "HEAD")
-        status = self._names("status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules")
+        status = self._names(
+            "status", "--porcelain", "-z", "--no-renames", "-uno", "--ignore-submodules=dirty"
+        )
         from_top = [*committed, *(entry[3:] for entry in status)]
-        changed = {name.removeprefix(self.prefix) for name in from_top if name.startswith(self.prefix)}
-        return sorted(changed.intersection(self.paths).union(self.untracked))
+        changed = {posixpath.relpath(f"/{name}", f"/{self.prefix}") for name in from_top}
+        return sorted(changed.union(self.untracked))
+
+    def text_at(self, commit: str, file: str) -> str | None:
+        """Return the content that a commit has for the absolute path `file`, or None if it has none."""
+        try:
+            return git(self.root, "cat-file", "blob", f"{commit}:{os.path.relpath(file, self.top)}")
+        except GitFailed:
+            return None
 
     def may_contain(self, *texts: str) -> list[str]:
         """A superset of the text files that hold any of `texts`, found without reading each one in Python."""

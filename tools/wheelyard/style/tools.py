@@ -49,6 +49,8 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     # What a result depends on, besides the file and the tool.
     cache: bool = True
     config: _Words = ()  # looked for in the file's folder and each one above it
+    # `name:a.b` is a table or section that it reads in a config file that other programs share.
+    sections: _Words = ()
     user_config: _Words = ()  # in the home folder or XDG_CONFIG_HOME
     config_links: str = ""  # captures the files that a config file pulls in
     source_links: str = ""  # captures the files that a checked file pulls in
@@ -62,6 +64,7 @@ _RUFF = Tool(
     interpreters=("python",),
     lists_read=("ruff", "check", "--no-cache", "--force-exclude", "--show-files"),
     config=(".ruff.toml", "ruff.toml", "pyproject.toml"),
+    sections=("pyproject.toml:tool.ruff", "pyproject.toml:project.requires-python"),
     user_config=("ruff/.ruff.toml", "ruff/ruff.toml", "ruff/pyproject.toml"),
     config_links=r"""\bextend\s*=\s*["']([^"']+)""",
 )
@@ -108,6 +111,14 @@ BUILT_IN = (
         needs_utf8=True,
         config=(".cython-lint.toml", "pyproject.toml", "setup.cfg", "tox.ini"),
         configured_by=(".cython-lint.toml", "pyproject.toml:tool.cython-lint"),
+        sections=(
+            "pyproject.toml:tool.cython-lint",
+            *(
+                f"{file}:{section}"
+                for file in ("setup.cfg", "tox.ini")
+                for section in ("pycodestyle", "pep8")
+            ),
+        ),
         user_config=("pycodestyle",),
         source_links=r"""(?m)^\s*include\s+["']([^"']+)""",
     ),
@@ -195,6 +206,7 @@ BUILT_IN = (
         screen=("tombi", "format", "--offline", "--quiet", "--check"),
         config=(".tombi.toml", "tombi.toml", ".config/tombi.toml", "pyproject.toml"),
         configured_by=(".tombi.toml", "tombi.toml", ".config/tombi.toml", "pyproject.toml:tool.tombi"),
+        sections=("pyproject.toml:tool.tombi",),
         user_config=("tombi/config.toml",),
     ),
 )
