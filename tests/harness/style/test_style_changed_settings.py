@@ -6,6 +6,7 @@ from style_repository import UNFORMATTED
 
 PRINTS = 'print("hello")\n'
 LAX, STRICT = 'lint.select = ["F"]\n', 'lint.select = ["F", "T20"]\n'
+STRICT_COMMAND = ["ruff", "check", "--no-cache", "--select=T20", "--output-format=concise"]
 SCRIPT = "#!/bin/sh\nif true; then\n\techo a\nfi\n"
 PIN = ".github/wheelyard/setup/action.yml"
 GREP = '[style.tool.mine]\nfiles = ["*.txt"]\ncheck = ["sh", "lint"]\n'
@@ -75,9 +76,7 @@ CASES = {
     ),
     "its command": (
         {"a.py": PRINTS, "wheelyard.toml": ""},
-        {
-            "wheelyard.toml": 'style.tool.ruff.check = ["ruff", "check", "-n", "--select=T20", "--output-format=concise"]\n'
-        },
+        {"wheelyard.toml": f"style.tool.ruff.check = {STRICT_COMMAND}\n"},
         {"a.py"},
     ),
     "another setting": ({"old.py": UNFORMATTED}, {"wheelyard.toml": 'python = ["3.12"]\n'}, set()),
