@@ -16,6 +16,8 @@ import s3fs
 
 from release_samples import release, snapshot, staged
 from release_servers import Tripwire, minio, pip_install, serving, static_site
+from wheelyard.release.destinations.journal import JOURNAL
+from wheelyard.release.destinations.storage import Storage
 
 SECRET = "an-s3-secret-key"
 
@@ -213,7 +215,7 @@ class Bucket:
         self.url = f"s3://{self.name}/wheels"
 
     def contents(self):
-        paths = self.files.find(self.url)
+        paths = [path for path in self.files.find(self.url) if f"/{JOURNAL}/" not in path]
         return {
             path.split("/", 2)[2]: data for path, data in (self.files.cat(paths) if paths else {}).items()
         }
@@ -251,6 +253,39 @@ def test_a_bucket_gets_what_a_folder_gets_and_pip_reads_it(tmp_path, site, s3):
     bucket.files.call_s3("put_bucket_policy", Bucket=bucket.name, Policy=json.dumps(policy))
     page = f"{address}/{bucket.name}/wheels/simple/cuda12/tiny/index.html"
     assert pip_install(tmp_path / "a", "--no-index", "--find-links", page, "tiny") == "1.1+cuda12"
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+@pytest.mark.parametrize("page", ["simple/cpu/tiny/index.json", "simple/cpu/tiny/index.html", "latest"])
+def test_a_publish_that_overwrites_another_restores_its_entries(
+    tmp_path, site, s3, monkeypatch, page, is_killed
+):
+    """A whole publish runs between another's reading of a page and its writing of that page."""
+    older, newer = (staged(tmp_path, version, variants=["cpu"]) for version in ("1.0", "1.1"))
+    bucket, write, waiting = Bucket(), Storage.write, [newer]
+
+    def write_late(storage, name, content):
+        is_overtaken = name == page and bool(waiting)
+        if is_overtaken:
+            assert release("publish", waiting.pop(), "--to", bucket.url) == 0
+        write(storage, name, content)
+        if is_overtaken and is_killed:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Storage, "write", write_late)
+    assert release("publish", older, "--to", bucket.url) == (130 if is_killed else 0)
+    if is_killed:
+        assert release("publish", older, "--to", bucket.url) == 0
+    assert release("publish", older, "--to", site) == release("publish", newer, "--to", site) == 0
+    assert not waiting and bucket.contents() == contents(site)
+
+
+def test_an_entry_that_a_maintainer_removed_from_a_bucket_stays_removed(tmp_path, s3):
+    bucket = Bucket()
+    assert release("publish", staged(tmp_path, "1.0", variants=["cpu"]), "--to", bucket.url) == 0
+    bucket.files.rm(f"{bucket.url}/simple/cpu/tiny", recursive=True)
+    assert release("publish", staged(tmp_path, "1.1", variants=["cpu"]), "--to", bucket.url) == 0
+    assert json.loads(bucket.contents()["simple/cpu/tiny/index.json"])["versions"] == ["1.1+cpu"]
 
 
 def test_a_missing_bucket_and_wrong_credentials_are_explained(tmp_path, s3, monkeypatch, capsys):

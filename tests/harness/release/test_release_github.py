@@ -11,6 +11,7 @@ from github_releases_server import TOKEN, GitHub
 from release_samples import COMMIT, git, release, snapshot, staged
 from release_servers import Tripwire, pip_install, serving
 from wheelyard.github import client
+from wheelyard.release.destinations import github_release
 
 TO_GITHUB = ("--to", "github://acme/tiny")
 
@@ -56,6 +57,20 @@ def test_a_dry_run_a_rerun_and_a_refusal_write_nothing(tmp_path, hub, capsys, di
     assert release("publish", staged(tmp_path, salt="b"), *TO_GITHUB) == 1
     assert "different contents" in capsys.readouterr().err
     assert (hub.writes, snapshot("site")) == before
+
+
+def test_a_slow_publish_does_not_take_latest_from_a_newer_one(tmp_path, hub, monkeypatch):
+    older, waiting = staged(tmp_path, "1.0"), [staged(tmp_path, "1.1")]
+    announce = github_release._GithubRelease.announce
+
+    def announce_late(self):
+        if waiting:
+            assert release("publish", waiting.pop(), *TO_GITHUB) == 0
+        announce(self)
+
+    monkeypatch.setattr(github_release._GithubRelease, "announce", announce_late)
+    assert release("publish", older, *TO_GITHUB) == 0
+    assert (set(hub.published()), hub.latest_tag()) == ({"v1.0", "v1.1"}, "v1.1")
 
 
 def test_latest_never_moves_to_a_pre_release_or_back(tmp_path, hub):

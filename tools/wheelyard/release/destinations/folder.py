@@ -9,6 +9,7 @@ from typing import TypeVar
 from urllib.parse import quote
 
 from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
 from wheelyard.base.errors import WheelyardError
 from wheelyard.release import indexes
@@ -19,6 +20,7 @@ from wheelyard.release.destinations.base import (
     becomes_latest,
     refuse_other_bytes,
 )
+from wheelyard.release.destinations.journal import PageUpdate
 from wheelyard.release.destinations.storage import Storage
 from wheelyard.release.manifest import MANIFEST, ReleaseFile
 
@@ -69,26 +71,30 @@ def plan_site(
             continue
         for variant in file.variants:
             by_variant[variant].append(file)
-    version = shipment.manifest.version
-    parts: list[tuple[Phase, str, Callable[[], dict[str, bytes]]]] = [
-        (index_phase, f"index simple/{name}/", functools.partial(_pages, storage, name, wheels, address))
-        for name, wheels in sorted(by_variant.items())
-    ]
-    parts.append((Phase.LATEST, f"move latest to {version}", functools.partial(_latest, storage, version)))
+
+    def index_update(variant: str) -> PageUpdate[indexes.Link]:
+        links = [
+            indexes.Link(file.name, address(file), file.sha256, file.size, file.requires_python)
+            for file in by_variant[variant]
+        ]
+        changes = functools.partial(_pages, storage, variant)
+        return PageUpdate(storage, f"simple/{variant}", links, list[indexes.Link], changes)
+
+    def update_index(variant: str) -> None:
+        index_update(variant).perform()  # a file's address changes when its draft release becomes public
+
     writes = [
-        Write(phase, description, functools.partial(_write_all, storage, changes))
-        for phase, description, changes in parts
-        if changes()
+        Write(index_phase, f"index simple/{variant}/", functools.partial(update_index, variant))
+        for variant in sorted(by_variant)
+        if index_update(variant).is_needed()
     ]
+    version = shipment.manifest.version
+    latest = PageUpdate(storage, LATEST, [version], list[str], functools.partial(_latest, storage))
+    if latest.is_needed():
+        writes.append(Write(Phase.LATEST, f"move latest to {version}", latest.perform))
     if writes:
         storage.check_writable()
     return writes
-
-
-def _write_all(storage: Storage, changes: Callable[[], dict[str, bytes]]) -> None:
-    with storage.exclusive():
-        for name, content in changes().items():
-            storage.write(name, content)
 
 
 def _latest_version(storage: Storage) -> str | None:
@@ -102,7 +108,8 @@ def latest_manifest(url: str) -> bytes | None:
     return storage.read(f"{version}/{MANIFEST}") if version else None
 
 
-def _latest(storage: Storage, version: str) -> dict[str, bytes]:
+def _latest(storage: Storage, versions: list[str]) -> dict[str, bytes]:
+    version = max(versions, key=Version)
     moves = becomes_latest(version, _latest_version(storage), f"{storage.url}/{LATEST}")
     return {LATEST: f"{version}\n".encode()} if moves else {}
 
@@ -125,21 +132,18 @@ def _listed(storage: Storage, folder: str, parse: Callable[[bytes], list[_Entry]
         ) from error
 
 
-def _pages(
-    storage: Storage, variant: str, wheels: list[ReleaseFile], address: Callable[[ReleaseFile], str]
-) -> dict[str, bytes]:
+def _pages(storage: Storage, variant: str, wheels: list[indexes.Link]) -> dict[str, bytes]:
     """The pages of one variant that must change, in an order that never links to a missing one."""
     root = f"simple/{variant}"
-    projects: dict[str, list[ReleaseFile]] = defaultdict(list)
+    projects: dict[str, list[indexes.Link]] = defaultdict(list)
     for wheel in wheels:
-        projects[parse_wheel_filename(wheel.name)[0]].append(wheel)
+        projects[parse_wheel_filename(wheel.filename)[0]].append(wheel)
     pages = {}
     for project, files in sorted(projects.items()):
         links = {link.filename: link for link in _listed(storage, f"{root}/{project}", indexes.parse_project)}
         for file in files:
-            link = indexes.Link(file.name, address(file), file.sha256, file.size, file.requires_python)
-            if links.setdefault(file.name, link).sha256 != file.sha256:
-                refuse_other_bytes(file.name, f"{storage.url}/{root}")
+            if links.setdefault(file.filename, file).sha256 != file.sha256:
+                refuse_other_bytes(file.filename, f"{storage.url}/{root}")
         for name, content in indexes.project_pages(project, links.values()).items():
             pages[f"{root}/{project}/{name}"] = content
     for name, content in indexes.root_pages([*_listed(storage, root, indexes.parse_root), *projects]).items():

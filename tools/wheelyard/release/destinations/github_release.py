@@ -209,7 +209,10 @@ class _GithubRelease:
         self._assets = self._list_assets()
 
     def make_latest(self) -> None:
-        self._update(make_latest="true")
+        # A newer version may have been published while this one's files were uploading.
+        self._known = list(self._repository.get_releases())
+        if self.should_be_latest():
+            self._update(make_latest="true")
 
     def should_be_latest(self) -> bool:
         """Compares with all published releases: the one marked latest may have a tag of another form."""

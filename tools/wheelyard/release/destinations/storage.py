@@ -46,11 +46,11 @@ class Storage:
             ) from error
         protocol = self._files.protocol
         self._protocols = {protocol} if isinstance(protocol, str) else set(protocol)
-        if self._is_local and os.path.isfile(self._root):
+        if self.is_local and os.path.isfile(self._root):
             raise UsageError(f"{url} is a file", "Name a folder, which need not exist yet.")
 
     @property
-    def _is_local(self) -> bool:
+    def is_local(self) -> bool:
         return "file" in self._protocols
 
     def _path(self, name: str) -> str:
@@ -63,7 +63,7 @@ class Storage:
         except WheelyardError:
             raise
         except Exception as error:  # each of fsspec's backends has its own classes
-            if self._is_local and isinstance(error, OSError):
+            if self.is_local and isinstance(error, OSError):
                 raise from_os_error(error) from error
             raise UnusableEnvironment(
                 f"cannot use {self.url}/{name}: {type(error).__name__}: {without_secrets(error)}",
@@ -72,7 +72,7 @@ class Storage:
 
     def check_writable(self) -> None:
         """As far as can be told without a write. Of a bucket, that is only that it is there."""
-        if self._is_local:
+        if self.is_local:
             root = Path(self._root)
             nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
             if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
@@ -93,6 +93,13 @@ class Storage:
         with self._explained(name), contextlib.suppress(FileNotFoundError):
             return bytes(self._files.cat_file(self._path(name)))
         return None
+
+    def names_in(self, folder: str) -> set[str]:
+        """Return the names of the complete files in a directory, which need not exist."""
+        with self._explained(folder), contextlib.suppress(FileNotFoundError):
+            names = map(posixpath.basename, self._files.ls(self._path(folder), detail=False))
+            return {name for name in names if name and not name.startswith(".")}
+        return set()
 
     def sha256(self, name: str) -> str | None:
         with (
@@ -118,7 +125,7 @@ class Storage:
             folder, base = posixpath.split(path)
             # Always the same name, so that a rerun takes over what a killed publish left.
             partial = posixpath.join(folder, f".{base}.partial")
-            if self._is_local:
+            if self.is_local:
                 with replacing(Path(path), Path(partial)) as copy:
                     shutil.copyfile(source, copy)
                     with copy.open("rb") as stream:
@@ -143,7 +150,7 @@ class Storage:
     def exclusive(self) -> Iterator[None]:
         """Keeps two publishes to one local folder from losing each other's index entries."""
         with contextlib.ExitStack() as stack:
-            if self._is_local:
+            if self.is_local:
                 os.makedirs(self._root, exist_ok=True)
                 with contextlib.suppress(OSError):  # some network file systems cannot lock a folder
                     stack.enter_context(locks.hold(Path(self._root)))
