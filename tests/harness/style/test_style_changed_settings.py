@@ -1,5 +1,7 @@
 """A change to a tool's settings checks the files that they govern, and no others."""
 
+import json
+
 import pytest
 
 from style_repository import UNFORMATTED
@@ -76,7 +78,7 @@ CASES = {
     ),
     "its command": (
         {"a.py": PRINTS, "wheelyard.toml": ""},
-        {"wheelyard.toml": f"style.tool.ruff.check = {STRICT_COMMAND}\n"},
+        {"wheelyard.toml": f"style.tool.ruff.check = {json.dumps(STRICT_COMMAND)}\n"},
         {"a.py"},
     ),
     "another setting": ({"old.py": UNFORMATTED}, {"wheelyard.toml": 'python = ["3.12"]\n'}, set()),

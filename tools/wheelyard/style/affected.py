@@ -15,6 +15,7 @@ from wheelyard.base.errors import UsageError
 from wheelyard.config.load import load_project
 from wheelyard.config.style import StyleSettings
 from wheelyard.config.toml import loads
+from wheelyard.style.configured import value_at
 from wheelyard.style.fetch import lock_file
 from wheelyard.style.keys import Keys
 from wheelyard.style.repository import Repository
@@ -31,13 +32,8 @@ def _sections(name: str, text: str, wanted: Sequence[str]) -> list[object]:
         parser = configparser.RawConfigParser(strict=False)
         parser.read_string(text)
         return [dict(parser[section]) if section in parser else None for section in wanted]
-    document, found = loads(text), []
-    for dotted in wanted:
-        value: object = document
-        for key in dotted.split("."):
-            value = value.get(key) if isinstance(value, dict) else None
-        found.append(value)
-    return found
+    document = loads(text)
+    return [value_at(document, dotted) for dotted in wanted]
 
 
 def _rules(tool: Tool) -> Tool:

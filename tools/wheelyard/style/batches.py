@@ -73,17 +73,25 @@ class Batch:
         tool = self._tool
         if not (command := tool.lists_read or tool.lists_ignored):
             return paths
+        if tool.ignored:
+            # tombi matches its exclusions against the name as it is given, so `./` would defeat them.
+            text = self._processes.run(tool, [*command, *paths]).text
+            ignored = set(re.findall(tool.ignored, text)).intersection(paths)
+        else:
+            ignored = self._listed_as_ignored(command, paths)
+        self._verdicts.ignored += ignored
+        return [path for path in paths if path not in ignored]
+
+    def _listed_as_ignored(self, command: Sequence[str], paths: list[str]) -> set[str]:
         output = self._run(command, paths)
         if output.code:
-            return paths  # the real run will say what is wrong
+            return set()  # the real run will say what is wrong
         listed = {self._path_of(line) for line in os.fsdecode(output.stdout).split("\n") if line}
         if len(paths) == 1 and listed:
             listed = set(paths)
         elif not listed.issubset(paths):
-            return paths
-        ignored = set(paths) - listed if tool.lists_read else listed
-        self._verdicts.ignored += ignored
-        return [path for path in paths if path not in ignored]
+            return set()
+        return set(paths) - listed if self._tool.lists_read else listed
 
     def _screen(self, paths: list[str]) -> None:
         # tombi, for one, takes `[a].toml` for a glob, and passes when it matches nothing.

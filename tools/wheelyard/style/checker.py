@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import threading
 from collections import defaultdict
@@ -15,7 +16,7 @@ from wheelyard.base.errors import EXIT_ENVIRONMENT, WheelyardError
 from wheelyard.base.machine import cpu_count
 from wheelyard.style import batches
 from wheelyard.style.cache import VerdictCache
-from wheelyard.style.configured import configured_paths
+from wheelyard.style.configured import configured_paths, exclusion_pattern
 from wheelyard.style.fixes import Rewriter
 from wheelyard.style.keys import Configs, Keys
 from wheelyard.style.processes import Processes
@@ -24,6 +25,7 @@ from wheelyard.style.sources import MAX_BYTES, FileContents
 from wheelyard.style.tools import Tool
 
 _Result = TypeVar("_Result")
+_IS_UTF16 = "is saved as UTF-16 and was not read; save it as UTF-8, or list it in `style.exclude`"
 
 
 @dataclass
@@ -77,9 +79,16 @@ class Checker:
             configured = configured_paths(tool, self._sources.root, paths)
             work.result.unconfigured = len(paths) - len(configured)
             paths = configured
+        exclusion = functools.cache(functools.partial(exclusion_pattern, tool))
         for path in paths:
+            pattern = exclusion(keys.configs(path)) if tool.exclude_key else None
+            if pattern and pattern.search(f"{self._sources.root}/{path}"):
+                work.result.ignored += 1
+                continue
             content = self._sources.content(path)
             if content is None:
+                if self._sources.is_utf16(path):
+                    work.result.findings.append(StyleFinding(path, 1, 1, tool.name, _IS_UTF16))
                 continue
             if tool.only_if_config and not re.search(tool.only_if_config, keys.config_text(path)):
                 continue

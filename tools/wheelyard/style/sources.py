@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import errno
 import fnmatch
 import os
@@ -71,6 +72,10 @@ class FileContents:
 
     def __getitem__(self, path: str) -> bytes:
         return self.content(path) or b""
+
+    def is_utf16(self, path: str) -> bool:
+        """Return whether a file that looks binary is really text in UTF-16."""
+        return read_text_file(self._folder + path, 2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 
     def unread(self, paths: Iterable[str]) -> set[str]:
         return set(paths).difference(self._contents)

@@ -38,6 +38,9 @@ class Tool(msgspec.Struct, frozen=True, kw_only=True):
     screen: _Words = ()  # takes file names and names those that `format` would change: a short cut
     lists_read: _Words = ()  # takes file names and prints those that its config lets it read
     lists_ignored: _Words = ()  # or those that its config hides
+    ignored: str = ""  # captures the names in the output of `lists_ignored`, if that is not a plain list
+    # The TOML key of a regular expression for files to skip, which the tool applies only to directories.
+    exclude_key: str = ""
     findings: str = _GCC  # how `check` prints one
     gave_up: str = ""  # how it prints that it could not read a file, though it then exits with 0
     needs_utf8: bool = False  # it would pass any other file unread
@@ -109,6 +112,7 @@ BUILT_IN = (
         check=("cython-lint",),
         gave_up=r"^Skipping file (?P<file>.+?), as it (?P<message>cannot be parsed.*)$",
         needs_utf8=True,
+        exclude_key="tool.cython-lint.exclude",
         config=(".cython-lint.toml", "pyproject.toml", "setup.cfg", "tox.ini"),
         configured_by=(".cython-lint.toml", "pyproject.toml:tool.cython-lint"),
         sections=(
@@ -204,6 +208,8 @@ BUILT_IN = (
         files=("*.toml",),
         format=("tombi", "format", "--offline", "--quiet", "--stdin-filename={file}", "-"),
         screen=("tombi", "format", "--offline", "--quiet", "--check"),
+        lists_ignored=("tombi", "format", "--offline", "--check", "--verbose", "--"),
+        ignored=r'skipping "(.+)" because it matches an exclude pattern',
         config=(".tombi.toml", "tombi.toml", ".config/tombi.toml", "pyproject.toml"),
         configured_by=(".tombi.toml", "tombi.toml", ".config/tombi.toml", "pyproject.toml:tool.tombi"),
         sections=("pyproject.toml:tool.tombi",),
@@ -223,7 +229,13 @@ def _customise(tool: Tool, chosen: ToolSettings) -> Tool:
         changes["interpreters"] = ()
     if chosen.check or chosen.format:
         # The short cuts hold for the built-in commands only.
-        changes |= {"screen": (), "lists_read": (), "lists_ignored": (), "only_if_config": ""}
+        changes |= {
+            "screen": (),
+            "lists_read": (),
+            "lists_ignored": (),
+            "only_if_config": "",
+            "exclude_key": "",
+        }
     if chosen.pypi:
         changes["source"] = ToolSource("pypi", chosen.pypi, locked=False)
     elif chosen.conda:
