@@ -41,12 +41,13 @@ def test_shards_run_at_once_and_are_merged(project, cluster):
     assert "failed: tests/test_bad.py::test_bad" in project.run(expect=1).claim("suite")
 
 
-def test_every_step_runs_as_a_job_and_a_pods_network_is_not_called_offline(project, no_index):
+def test_every_step_runs_as_a_job_and_a_pods_network_is_not_called_offline(project, cluster, no_index):
     project.env |= no_index | {"WHEELYARD_ENGINE": "kubernetes", "WHEELYARD_TEST_ON": ""}
     project.run("image", "--push")
     ran = project.run("run", "--force", env={"DOCKER_HOST": "unix:///nonexistent"})
     assert (ran.target["outcome"], ran.ran) == ("proven", ["sdist", "wheel", "repair", "audit", "test"])
     assert ran.claims["offline"] == "not-shown"
+    wait_until(lambda: not cluster.items("networkpolicies"))
 
 
 def test_a_gpu_is_asked_for_and_a_pod_that_gets_none_says_so(project, cluster):

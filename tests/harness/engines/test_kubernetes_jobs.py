@@ -1,11 +1,13 @@
 """A step's Job, and what its pod's status means, with no cluster."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from wheelyard.base.platforms import Platform
 from wheelyard.config.remote import Kubernetes, Toleration
+from wheelyard.engines.kubernetes import engine
 from wheelyard.engines.kubernetes.jobs import job_manifest, pod_state
 from wheelyard.engines.protocol import SandboxSpec
 
@@ -35,6 +37,28 @@ def test_a_secret_is_not_in_the_job():
     pod = pod_of(secrets=(("TOKEN", "hunter2"),))
     assert pod["containers"][0]["envFrom"] == [{"secretRef": {"name": "job"}}]
     assert "hunter2" not in repr(pod)
+
+
+@pytest.mark.parametrize("network", [False, True])
+def test_a_pod_that_should_be_offline_gets_a_policy_before_any_command(monkeypatch, network):
+    cluster = mock.MagicMock(server="server")
+    cluster.create_job = lambda job: job | {"metadata": job["metadata"] | {"uid": "1"}}
+    cluster.pod_of.return_value = {
+        "metadata": {"name": "pod"},
+        "status": {"containerStatuses": [{"state": {"running": {}}}]},
+    }
+    monkeypatch.setattr(engine, "open_cluster", lambda settings: cluster)
+    recipe = SimpleNamespace(platform=Platform("linux", "x86_64"))
+    image = SimpleNamespace(python="/python", tag="a:b", locked=SimpleNamespace(recipe=recipe))
+    spec = SandboxSpec(image, network=network)
+    with engine.KubernetesEngine(Kubernetes(), SimpleNamespace(registry="r"))._started("job", spec):
+        calls = [name for name, *_ in cluster.method_calls]
+    assert calls == ["create_network_policy"] * (not network) + ["pod_of", "execute"]
+    if not network:
+        (policy,) = cluster.create_network_policy.call_args.args
+        labels = job_manifest("job", "a:b", spec, Kubernetes())["spec"]["template"]["metadata"]["labels"]
+        assert policy["spec"].pop("podSelector")["matchLabels"].items() < labels.items()
+        assert policy["spec"] == {"policyTypes": ["Ingress", "Egress"]}
 
 
 def test_a_toleration_with_no_value_takes_any():

@@ -30,6 +30,7 @@ PERMISSIONS = (
     ("", "pods/exec", "get"),
     ("", "secrets", "create"),
     ("", "events", "list"),
+    ("networking.k8s.io", "networkpolicies", "create"),
 )
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _ANSWER_SECONDS = 30
@@ -106,6 +107,7 @@ class Cluster:
         self.server = str(self._configuration.host)
         api = client.ApiClient(self._configuration)
         self._core, self._batch = client.CoreV1Api(api), client.BatchV1Api(api)
+        self._networking = client.NetworkingV1Api(api)
         self._authorization = client.AuthorizationV1Api(api)
 
     def create_job(self, job: Manifest) -> Manifest:
@@ -114,8 +116,11 @@ class Cluster:
     def create_secret(self, secret: Manifest) -> None:
         self._call(self._core.create_namespaced_secret, self.namespace, secret)
 
+    def create_network_policy(self, policy: Manifest) -> None:
+        self._call(self._networking.create_namespaced_network_policy, self.namespace, policy)
+
     def delete_job(self, name: str) -> None:
-        """With its pod and its Secret. If this fails, the Job expires by itself."""
+        """Delete a Job and all that it owns. If this fails, the Job expires by itself."""
         with contextlib.suppress(UnusableEnvironment):
             self._call(
                 self._batch.delete_namespaced_job, name, self.namespace, propagation_policy="Background"

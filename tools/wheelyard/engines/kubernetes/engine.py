@@ -123,6 +123,8 @@ class KubernetesEngine:
         job = cluster.create_job(jobs.job_manifest(name, image, spec, self._settings))
         self._jobs.add(name)
         try:
+            if not spec.network:
+                cluster.create_network_policy(jobs.offline_policy_manifest(job))
             if spec.secrets:
                 cluster.create_secret(jobs.secret_manifest(job, dict(spec.secrets)))
             pod = self._wait_until_running(name)["metadata"]["name"]

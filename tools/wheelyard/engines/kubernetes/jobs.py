@@ -86,16 +86,33 @@ def job_manifest(name: str, image: str, spec: SandboxSpec, settings: Kubernetes)
     }
 
 
-def secret_manifest(job: Manifest, secrets: Mapping[str, str]) -> Manifest:
-    """The Job owns it, so the cluster removes it with the Job, whatever becomes of the harness."""
+def _owned_by(job: Manifest) -> Manifest:
+    """Return metadata by which the cluster removes an object with the Job, even if the harness dies."""
     name = job["metadata"]["name"]
     owner = {"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": job["metadata"]["uid"]}
+    return {"name": name, "labels": job["metadata"]["labels"], "ownerReferences": [owner]}
+
+
+def secret_manifest(job: Manifest, secrets: Mapping[str, str]) -> Manifest:
     return {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": name, "labels": job["metadata"]["labels"], "ownerReferences": [owner]},
+        "metadata": _owned_by(job),
         "immutable": True,
         "stringData": dict(secrets),
+    }
+
+
+def offline_policy_manifest(job: Manifest) -> Manifest:
+    """Return a NetworkPolicy that allows the Job's pod no traffic. Loopback and `exec` are not affected."""
+    return {
+        "apiVersion": "networking.k8s.io/v1",
+        "kind": "NetworkPolicy",
+        "metadata": _owned_by(job),
+        "spec": {
+            "podSelector": {"matchLabels": {LABEL: job["metadata"]["name"]}},
+            "policyTypes": ["Ingress", "Egress"],
+        },
     }
 
 
