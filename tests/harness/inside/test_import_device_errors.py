@@ -40,6 +40,7 @@ def vendors(error, cause=None):
         ("cuda", RuntimeError("CUDA error 35")),
         ("cuda", RuntimeError("Failed to dlopen libcuda.so.1")),
         ("cuda", type("CudaSupportError", (ImportError,), {})("Error at driver init")),
+        ("cuda", type("DynamicLibNotFoundError", (RuntimeError,), {})('"cuda" is an NVIDIA driver library')),
         ("cuda", AssertionError("CUDA is not available")),
         ("rocm", RuntimeError("No HIP GPUs are available")),
         ("rocm", RuntimeError("hipErrorNoDevice")),

@@ -39,6 +39,7 @@ _VENDOR_ERRORS = {
         r"no CUDA-capable device is detected|CUDA driver (version is insufficient|is a stub library)",
         # The exception classes that Numba and NVIDIA's bindings have for them.
         r"^(CudaSupportError|NVMLError_(DriverNotLoaded|LibraryNotFound)):",
+        r"^DynamicLibNotFoundError: .* is an NVIDIA driver library",
         # Libraries that open the driver themselves, and the driver's device files.
         r"(?i:dlopen|load|find) (lib)?cuda\.so|libcuda\.so[.\d]* (cannot|not) (be )?found",
         r"/dev/nvidia(ctl|-uvm|\d+)\b",
