@@ -73,6 +73,33 @@ def test_an_offline_build_gets_its_downloads_and_a_release_lists_them(pebble, si
     )
 
 
+def with_download(pebble, site):
+    """A package whose answer needs `vendor/commit.h`, which is downloaded."""
+    folder, address = site
+    commit = git(folder / "repository", "rev-parse", "right")
+    project = pebble().write("pebble/answer.h", '#include "../vendor/commit.h"\n#define ANSWER COMMIT\n')
+    table = f'git = "{address}/repository/.git", commit = "{commit}", path = "vendor"'
+    return project.settings(f"build.download = [{{ {table} }}]")
+
+
+def test_a_download_replaces_no_file_of_the_project(pebble, site):
+    ran = with_download(pebble, site).write("vendor/commit.h", "#define COMMIT 42\n").run("build", expect=1)
+    assert "would replace the project's own vendor/commit.h" in ran.target["detail"]
+    assert ran.claims["source"] == "failed"
+
+
+def test_a_wheel_gets_a_download_only_if_pip_would_have_it(pebble, site):
+    project = with_download(pebble, site)
+    lacking = project.run("build", expect=1)
+    assert lacking.statuses["wheel"] == "failed" and "does not hold the download at vendor" in lacking.output
+
+    # It fetches what is missing, as it would under pip, from a server that the sandbox cannot reach.
+    fetch = f"os.path.exists('vendor') or urllib.request.urlopen('{site[1]}/file.h')"
+    project.edit("setup.py", "setup(", f"import os, urllib.request\n{fetch}\nsetup(")
+    assert "building again, with the downloads that it tried to fetch" in project.run("build").log("wheel")
+    assert project.run("build").ran == []
+
+
 RUST = {
     "pyproject.toml": '[build-system]\nrequires = ["maturin"]\nbuild-backend = "maturin"\n'
     '[project]\nname = "rusty"\nversion = "1.0"\n[tool.maturin]\nbindings = "bin"\n',

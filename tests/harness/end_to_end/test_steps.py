@@ -91,6 +91,36 @@ def test_what_the_backend_asks_for_is_installed_and_remembered(subject):
     )
 
 
+def test_a_wrong_hint_adds_nothing_to_a_build(subject, tmp_path, shared_cache):
+    project = subject("plain").settings('build.env.OWN_HINT = "1"')
+    project.edit("setup.py", "setup(", "setup(setup_requires=['iniconfig'], ")
+    earlier = set(shared_cache.glob("hints/*"))
+    right = project.run("build").target
+    hints = set(shared_cache.glob("hints/*")) - earlier
+    assert len(hints) == 2
+    for hint in hints:
+        hint.write_text('["pluggy", "no such package", "iniconfig", "+requires", "+shared-cxx"]')
+    project.write("notes.txt", "").write("MANIFEST.in", "include notes.txt\n")
+    again = project.run("build")
+    assert "wheel" in again.ran
+    assert (again.target["build_requirements"], again.target["sha256"]) == (
+        right["build_requirements"],
+        right["sha256"],
+    )
+
+
+def test_the_build_system_that_before_leaves_is_the_one_that_builds(subject):
+    project = subject("plain")
+    real = (project.folder / "pyproject.toml").read_text()
+    project.write("real.toml", real.replace('"setuptools.build_meta"', '"mine"\nbackend-path = ["own"]'))
+    project.edit("real.toml", 'requires = ["', 'requires = ["iniconfig", "')
+    project.write("own/mine.py", "import iniconfig\nfrom setuptools.build_meta import *\n")
+    project.write("MANIFEST.in", "graft own\n").edit("pyproject.toml", "setuptools.build_meta", "absent")
+    ran = project.settings('build.before = ["test -f PKG-INFO || cp real.toml pyproject.toml"]').run("build")
+    assert "building the wheel with mine" in ran.log("wheel")
+    assert "iniconfig" in ran.target["build_requirements"]
+
+
 def test_a_backend_that_is_not_there_is_named(subject):
     ran = subject("plain").edit("pyproject.toml", "setuptools.build_meta", "absent").run(expect=1)
     assert ran.target["detail"] == "the build backend absent cannot be imported"

@@ -91,9 +91,8 @@ def test_an_empty_submodule_is_noticed(tree):
     assert (found.empty_submodules, found.dirty) == (["vendor"], True)
 
 
-def make_sdist(members, mtime=0):
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w:gz") as archive:
+def make_sdist(folder, members, mtime=0):
+    with tarfile.open(folder / "built.tar.gz", "w:gz") as archive:
         for name, content in members.items():
             member = tarfile.TarInfo(name)
             member.mtime = mtime
@@ -101,17 +100,17 @@ def make_sdist(members, mtime=0):
                 member.type, member.linkname, content = tarfile.SYMTYPE, content, b""
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
-    return io.BytesIO(packed.getvalue())
+    return folder / "built.tar.gz"
 
 
-def test_the_same_files_give_the_same_sdist_and_links_become_files():
+def test_the_same_files_give_the_same_sdist_and_links_become_files(tmp_path):
     members = {"p/PKG-INFO": PKG_INFO, "p/lib/a.h": b"a", "p/include": "lib"}
     first, second = (
-        sdists.normalize(make_sdist(listed, mtime))
+        sdists.normalize(make_sdist(tmp_path, listed, mtime), tmp_path / str(mtime))
         for mtime, listed in enumerate((members, dict(reversed(members.items()))))
     )
     assert (first.file_name, first.members) == ("my_pkg-1.0.tar.gz", ["PKG-INFO", "include/a.h", "lib/a.h"])
-    assert first.content == second.content
+    assert (tmp_path / "0").read_bytes() == (tmp_path / "1").read_bytes() and first == second
 
 
 @pytest.mark.parametrize(
@@ -124,9 +123,9 @@ def test_the_same_files_give_the_same_sdist_and_links_become_files():
         {"p/a": "b", "p/b": "a"},
     ],
 )
-def test_an_sdist_member_that_leaves_its_folder_is_refused(member):
+def test_an_sdist_member_that_leaves_its_folder_is_refused(member, tmp_path):
     with pytest.raises(WheelyardError, match="the sdist"):
-        sdists.normalize(make_sdist({"p/PKG-INFO": PKG_INFO, **member}))
+        sdists.normalize(make_sdist(tmp_path, {"p/PKG-INFO": PKG_INFO, **member}), tmp_path / "out")
 
 
 def test_dependency_groups_include_each_other_but_not_themselves(tree):

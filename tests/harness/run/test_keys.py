@@ -23,10 +23,11 @@ from wheelyard.results.job import Shard
 from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.session import Request, open_session
 from wheelyard.run.steps.audit import AUDIT
-from wheelyard.run.steps.build import SDIST, WHEEL, BuiltWheel, Provisions, Sdist
+from wheelyard.run.steps.build import SDIST, WHEEL, BuiltWheel, Sdist
 from wheelyard.run.steps.environment import INSTALL, RESOLVE
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.imports import IMPORTS
+from wheelyard.run.steps.provisions import Provisions
 from wheelyard.run.steps.repair import REPAIR
 from wheelyard.run.steps.test import TEST
 from wheelyard.run.suite_inputs import Place, SuiteInputs, Wheel
@@ -302,8 +303,8 @@ def test_only_these_inputs_are_in_no_key(world):
     assert found == {
         "resolve": for_uv,
         "install": for_uv,
-        "sdist": {"provisions", "caches", "git_objects"},
-        "wheel": {"provisions", "caches", "git_objects"},
+        "sdist": {"provisions", "build_system", "caches", "git_objects"},
+        "wheel": {"provisions", "build_system", "caches", "git_objects"},
         "repair": set(),
         "audit": set(),
         "imports": set(),

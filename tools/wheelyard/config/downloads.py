@@ -64,6 +64,10 @@ class Download(Table, frozen=True):
         return self.url or self.git or ""
 
     @property
+    def pin(self) -> str:
+        return (self.sha256 or self.commit or "").lower()
+
+    @property
     def name(self) -> str:
         return unquote(posixpath.basename(urlsplit(self.address).path.rstrip("/")))
 

@@ -14,9 +14,9 @@ import dependency_groups
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from wheelyard.base.errors import UsageError, did_you_mean
+from wheelyard.base.errors import UsageError, WheelyardError, did_you_mean
 from wheelyard.base.files import sha256_json
-from wheelyard.config.toml import read_toml
+from wheelyard.config.toml import TOMLDecodeError, loads, read_toml
 
 _VERSIONERS = re.compile(
     r"scm|vcs|versioneer|versioningit|dynamic.versioning|dunamai|miniver|\bpbr\b|git.version"
@@ -26,19 +26,26 @@ _RUNS_GIT = re.compile(r"""["']git["' ]|\bgit (describe|rev-|log)""")
 
 
 @dataclass(frozen=True)
-class Package:
+class BuildSystem:
+    """The [build-system] table of pyproject.toml, with its defaults filled in."""
+
     backend: str
     backend_path: tuple[str, ...]
     requires: tuple[str, ...]
+
+    @property
+    def packs_head(self) -> bool:
+        """Return whether the backend makes an sdist from git's HEAD, and not from the files."""
+        return self.backend == "mesonpy"
+
+
+@dataclass(frozen=True)
+class Package:
+    build_system: BuildSystem
     dependencies: tuple[str, ...]
     versioned_by_git: bool
     reads_git: bool
     digest: str  # of the files that decide what its backend asks for
-
-    @property
-    def packs_head(self) -> bool:
-        """Its sdist is made from git's HEAD, and not from the files."""
-        return self.backend == "mesonpy"
 
 
 def _words(table: Mapping[str, Any], key: str, path: Path) -> tuple[str, ...]:
@@ -52,6 +59,31 @@ def _table(document: Mapping[str, Any], key: str, path: Path) -> Mapping[str, An
     if not isinstance(table := document.get(key, {}), dict):
         raise UsageError(f"{path}: `{key}` must be a table", "Correct it.")
     return table
+
+
+def _build_system(document: Mapping[str, Any], path: Path) -> BuildSystem:
+    system = _table(document, "build-system", path)
+    backend_path = _words(system, "backend-path", path)
+    for entry in backend_path:
+        if os.path.isabs(entry) or os.path.normpath(entry).split(os.sep)[0] == "..":
+            raise UsageError(f"{path}: `backend-path` names {entry}, outside the package", "Correct it.")
+    return BuildSystem(
+        backend=str(system.get("build-backend", "setuptools.build_meta:__legacy__")),
+        backend_path=backend_path,
+        requires=_words(system, "requires", path) if "requires" in system else _DEFAULT_REQUIRES,
+    )
+
+
+def parse_build_system(text: str) -> BuildSystem:
+    """Return the [build-system] table of the pyproject.toml that a backend was given."""
+    try:
+        document = loads(text.removeprefix("\ufeff"))
+    except (TOMLDecodeError, RecursionError) as error:
+        raise WheelyardError(
+            f"the pyproject.toml that the build sees is not valid TOML: {error}",
+            "Check what `build.before` and the sdist's build do to it.",
+        ) from error
+    return _build_system(document, Path("pyproject.toml"))
 
 
 def read_package(folder: Path) -> Package:
@@ -74,21 +106,14 @@ def read_package(folder: Path) -> Package:
         texts = (path.read_text(errors="replace") for path in sorted(helpers) if path.is_file())
         scripts += "".join(text for text in texts if _RUNS_GIT.search(text))
     tools = {name: table for name, table in _table(document, "tool", path).items() if name != "wheelyard"}
-    requires = _words(system, "requires", path) if "requires" in system else _DEFAULT_REQUIRES
-    backend = str(system.get("build-backend", "setuptools.build_meta:__legacy__"))
-    declared = json.dumps([requires, list(tools), tools.get("pdm"), scripts], default=str)
+    build_system = _build_system(document, path)
+    declared = json.dumps([build_system.requires, list(tools), tools.get("pdm"), scripts], default=str)
     versioned = "version" not in project and bool(_VERSIONERS.search(declared) or "describe" in scripts)
-    backend_path = _words(system, "backend-path", path)
-    for entry in backend_path:
-        if os.path.isabs(entry) or os.path.normpath(entry).split(os.sep)[0] == "..":
-            raise UsageError(f"{path}: `backend-path` names {entry}, outside the package", "Correct it.")
     return Package(
-        backend=backend,
-        backend_path=backend_path,
-        requires=requires,
+        build_system=build_system,
         dependencies=_words(project, "dependencies", path),
         versioned_by_git=versioned,
-        reads_git=backend == "mesonpy" or bool(_VERSIONERS.search(declared) or _RUNS_GIT.search(scripts)),
+        reads_git=build_system.packs_head or bool(_VERSIONERS.search(declared) or _RUNS_GIT.search(scripts)),
         digest=sha256_json([json.dumps([system, tools], default=str), scripts]),
     )
 

@@ -7,22 +7,30 @@ import io
 import os
 import posixpath
 import re
+import shutil
 import tarfile
+import tempfile
+import zlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, cast
 
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from wheelyard.base.errors import WheelyardError
-from wheelyard.base.metadata import file_stem, parse_metadata
+from wheelyard.base.files import blocks, sha256_blocks
+from wheelyard.base.metadata import MAX_METADATA_BYTES, file_stem, parse_metadata
+from wheelyard.base.text import valid_unicode
 from wheelyard.project.sources import is_lfs_pointer
 
 EPOCH = 315532800  # 1980, the earliest time that a wheel can hold
 MAX_UNPACKED_BYTES = 20 * 10**9
 _MOST_LINKS = 8
+_SMALL_FILE_BYTES = 4096  # more than any Git LFS pointer has
+# The files from which a backend takes the version when it builds from an sdist, and how its line starts.
+_VERSION_LINES = {"PKG-INFO": rb"Version: *", "pyproject.toml": rb"version *= *[\"']"}
 
 
 @dataclass(frozen=True)
@@ -31,12 +39,21 @@ class CanonicalSdist:
     version: str
     members: list[str]  # relative to its top folder
     file_name: str
-    content: bytes
     lfs_pointers: list[str]
+    python_digests: dict[str, str]  # the SHA-256 of each Python file
+
+
+def is_python(name: str) -> bool:
+    return name.endswith((".py", ".pyi")) and name == valid_unicode(name)
 
 
 def _refuse(why: str) -> WheelyardError:
     return WheelyardError(f"the sdist {why}", "Check what the build backend packs.")
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_UNPACKED_BYTES:
+        raise _refuse(f"unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
 
 
 def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
@@ -44,8 +61,6 @@ def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
     by_name = {posixpath.normpath(member.name): member for member in archive}
     if len({name.split("/")[0] for name in by_name}) != 1:
         raise _refuse("does not have exactly one top folder")
-    if sum(member.size for member in by_name.values()) > MAX_UNPACKED_BYTES:
-        raise _refuse(f"unpacks to more than {MAX_UNPACKED_BYTES:,} bytes")
 
     for name in by_name:
         if name.startswith(("/", "../")) or name == "..":
@@ -79,9 +94,14 @@ def _files_at(
                     yield inner.removeprefix(name) + rest, file
 
 
-def _read(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
-    stream = archive.extractfile(member)
-    return stream.read() if stream else b""
+def _open(archive: tarfile.TarFile, member: tarfile.TarInfo) -> IO[bytes]:
+    return archive.extractfile(member) or io.BytesIO()
+
+
+def _read_metadata(archive: tarfile.TarFile, member: tarfile.TarInfo) -> bytes:
+    if member.size > MAX_METADATA_BYTES:
+        raise _refuse(f"has a {posixpath.basename(member.name)} of more than {MAX_METADATA_BYTES:,} bytes")
+    return _open(archive, member).read()
 
 
 def _name_and_version(pkg_info: bytes) -> tuple[str, str]:
@@ -104,48 +124,68 @@ def nightly_version(version: str, day: str) -> str:
     return f"{parsed.public.removesuffix(f'.dev{parsed.dev}')}.dev{day}"
 
 
-def _replace_version(contents: dict[str, bytes], old: str, new: str) -> None:
-    """In the two files from which a backend takes it when it builds from an sdist."""
-    for file, key in (("PKG-INFO", rb"Version: *"), ("pyproject.toml", rb"version *= *[\"']")):
-        if file in contents:
-            pattern = rb"(?m)^(%b)%b" % (key, re.escape(old).encode())
-            contents[file] = re.sub(pattern, rb"\g<1>" + new.encode(), contents[file], count=1)
+def _replace_version(metadata: dict[str, bytes], old: str, new: str) -> None:
+    for file, content in metadata.items():
+        pattern = rb"(?m)^(%b)%b" % (_VERSION_LINES[file], re.escape(old).encode())
+        metadata[file] = re.sub(pattern, rb"\g<1>" + new.encode(), content, count=1)
 
 
-def normalize(built: IO[bytes], nightly_day: str | None = None) -> CanonicalSdist:
-    """The canonical form of what a backend built, with a nightly version if a day is given."""
-    try:
-        with tarfile.open(fileobj=built) as archive:
-            members = dict(_members(archive))
-            contents = {name: _read(archive, member) for name, member in members.items()}
-    except (tarfile.TarError, EOFError, gzip.BadGzipFile) as error:
-        raise _refuse(f"cannot be read: {error}") from error
-    name, version = _name_and_version(contents.get("PKG-INFO", b""))
+def _repack(archive: tarfile.TarFile, destination: Path, nightly_day: str | None) -> CanonicalSdist:
+    members = dict(sorted(_members(archive), key=lambda pair: pair[0]))
+    _check_size(sum(member.size for member in members.values()))
+    metadata = {file: _read_metadata(archive, members[file]) for file in _VERSION_LINES if file in members}
+    name, version = _name_and_version(metadata.get("PKG-INFO", b""))
     if nightly_day:
         original, version = version, nightly_version(version, nightly_day)
-        _replace_version(contents, original, version)
+        _replace_version(metadata, original, version)
 
     top = file_stem(name, version)
-    packed = io.BytesIO()
+    pointers, digests = [], {}
     with (
+        destination.open("wb") as packed,
         gzip.GzipFile(f"{top}.tar.gz", "wb", compresslevel=6, fileobj=packed, mtime=0) as compressed,
         tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as output,
     ):
-        for file in sorted(contents):
-            member = tarfile.TarInfo(f"{top}/{file}")
-            member.size, member.mtime = len(contents[file]), EPOCH
-            member.mode = 0o755 if members[file].mode & 0o100 else 0o644
-            output.addfile(member, io.BytesIO(contents[file]))
-    pointers = [file for file in sorted(contents) if is_lfs_pointer(contents[file])]
-    return CanonicalSdist(name, version, sorted(contents), f"{top}.tar.gz", packed.getvalue(), pointers)
+        for file, member in members.items():
+            entry = tarfile.TarInfo(f"{top}/{file}")
+            entry.size, entry.mtime = member.size, EPOCH
+            entry.mode = 0o755 if member.mode & 0o100 else 0o644
+            content = _open(archive, member)
+            if file in metadata:
+                entry.size, content = len(metadata[file]), io.BytesIO(metadata[file])
+            output.addfile(entry, content)
+            if member.size <= _SMALL_FILE_BYTES and is_lfs_pointer(_open(archive, member).read()):
+                pointers.append(file)
+            if is_python(file):
+                digests[file] = sha256_blocks(blocks(_open(archive, member)))
+    return CanonicalSdist(name, version, list(members), f"{top}.tar.gz", pointers, digests)
 
 
-def unpack(sdist: IO[bytes], folder: Path) -> None:
+def normalize(built: Path, destination: Path, nightly_day: str | None = None) -> CanonicalSdist:
+    """Write a backend's sdist to `destination` in canonical form, with a nightly version if a day is given.
+
+    Members are written in sorted order, and a gzip stream can only seek backwards by starting again. So the
+    archive is first decompressed to a temporary file beside `destination`.
+    """
+    try:
+        with gzip.open(built) as compressed, tempfile.TemporaryFile(dir=destination.parent) as plain:
+            for block in blocks(cast(IO[bytes], compressed)):
+                plain.write(block)
+                _check_size(plain.tell())
+            plain.seek(0)
+            with tarfile.open(fileobj=plain, mode="r:") as archive:
+                return _repack(archive, destination, nightly_day)
+    except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise _refuse(f"cannot be read: {error}") from error
+
+
+def unpack(sdist: Path, folder: Path) -> None:
     """Unpack a canonical sdist without its top folder, whose name changes with the version."""
-    with tarfile.open(fileobj=sdist) as archive:
+    with tarfile.open(sdist) as archive:
         for member in filter(tarfile.TarInfo.isfile, archive):
             path = folder / member.name.partition("/")[2]
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(_read(archive, member))
+            with path.open("wb") as stream:
+                shutil.copyfileobj(_open(archive, member), stream)
             path.chmod(member.mode)
             os.utime(path, (EPOCH, EPOCH))

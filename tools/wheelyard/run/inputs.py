@@ -25,6 +25,7 @@ from wheelyard.project import history
 from wheelyard.project.crates import locked_crates
 from wheelyard.project.history import History
 from wheelyard.project.package import Package, read_package
+from wheelyard.project.sdists import is_python
 from wheelyard.project.sources import Snapshot, digest_of_signature, under
 from wheelyard.project.suite import Suite, find_suite
 from wheelyard.run.session import Session
@@ -33,15 +34,15 @@ from wheelyard.run.steps.build import (
     Backend,
     BuiltWheel,
     CompilerCaches,
-    Provisions,
     Sdist,
     SdistInputs,
     WheelInputs,
 )
 from wheelyard.run.steps.downloads import CrateInputs, DownloadInputs
-from wheelyard.run.steps.draft import Draft, DraftInputs, edits_of, is_python
+from wheelyard.run.steps.draft import Draft, DraftInputs, edits_of
 from wheelyard.run.steps.environment import Environment, Index, Requirements, interpreter_of
 from wheelyard.run.steps.files import File
+from wheelyard.run.steps.provisions import Provisions
 from wheelyard.run.steps.repair import AUDITWHEEL, RepairInputs
 from wheelyard.run.steps.step import Download
 from wheelyard.toolchains.definitions import ImageRecipe
@@ -99,7 +100,8 @@ class TargetInputs:
 
     def build_requirements(self, toolchain: Image, given: Provisions) -> Requirements:
         build, package = self.settings.build, self._package
-        wanted = [*package.requires, *given.requirements, *build.requires, *self.target.toolchain.requires]
+        declared = (given.build_system or package.build_system).requires
+        wanted = [*declared, *given.requirements, *build.requires, *self.target.toolchain.requires]
         if build.isolation:
             return self.requirements("build", toolchain, wanted)
         wanted += [*package.dependencies, "pip", "setuptools"]
@@ -117,6 +119,7 @@ class TargetInputs:
             self.target.build_python.version,
             build.env,
             build.config_settings,
+            build.before,
         ]
 
     # The build
@@ -149,7 +152,6 @@ class TargetInputs:
         source = self._checkout if asks_git else self._package_files
         return DraftInputs(
             source=dataclasses.replace(source, by_name_only=frozenset(filter(is_python, source.listing))),
-            tests=source.by_name_only,
             package=self.session.sources.name_of(self.package_folder),
             shares_cxx=given.shared_cxx,
             tools=dataclasses.replace(environment, foreign_machine=None) if toolchain.guest else None,
@@ -203,7 +205,8 @@ class TargetInputs:
     ) -> dict[str, Any]:
         """The fields of `BuildInputs`."""
         self._check_framework(environment)
-        build, package, caches = self.settings.build, self._package, self._compiler_caches
+        build, caches = self.settings.build, self._compiler_caches
+        system = given.build_system or self._package.build_system
         cache_needs_network = caches is not None and isinstance(caches.remote, str)
         if cache_needs_network and not build.network:
             self.session.notify(
@@ -221,13 +224,14 @@ class TargetInputs:
             # A project's own commands may install things anywhere, which no other step must come to rely on.
             "shares_sandbox": not build.before,
             "timeout": build.timeout,
-            "backend": Backend(package.backend, package.backend_path, build.config_settings),
+            "backend": Backend(system.backend, system.backend_path, build.config_settings),
+            "build_system": system,
             "before": build.before,
             "build_variables": recipes.build_variables(self.target),
             "compilation": recipes.compilation(self.target),
             "downloads": self._downloads(toolchain),
             "placements": tuple(
-                Placement(f"downloads/{number}", each.is_file, each.path, each.cmake)
+                Placement(f"downloads/{number}", each.is_file, each.path, each.cmake, each.pin)
                 for number, each in enumerate(build.download)
             ),
             "not_bundled": tuple(recipes.not_bundled(self.target)),
@@ -243,7 +247,7 @@ class TargetInputs:
         build, offline = self.settings.build, self.settings.offline
         downloads: dict[str, Download] = {
             f"downloads/{number}": DownloadInputs(
-                wanted=each.component, unpack=each.is_archive, offline=offline
+                wanted=each.component, unpack=each.is_archive, network=self.session.network, offline=offline
             )
             for number, each in enumerate(build.download)
         }
@@ -307,10 +311,10 @@ class TargetInputs:
     @functools.cached_property
     def _history(self) -> History | None:
         sources, package = self.session.sources, self._package
-        if not (package.packs_head or sources.in_git):
+        if not (package.build_system.packs_head or sources.in_git):
             return None
         _ = self._checkout  # listing the sources is what finds their submodules
-        found = history.find_history(sources, self.session.today, packs_head=package.packs_head)
+        found = history.find_history(sources, self.session.today, packs_head=package.build_system.packs_head)
         if found.state and found.state.shallow and package.versioned_by_git:
             self._check_version_of_shallow_clone()
         return found

@@ -10,6 +10,7 @@ import contextlib
 import dataclasses
 import functools
 from collections.abc import Callable
+from typing import TypeVar
 
 import msgspec
 
@@ -24,16 +25,18 @@ from wheelyard.run.executor import Executor
 from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.session import Request
 from wheelyard.run.steps.audit import AUDIT
-from wheelyard.run.steps.build import SDIST, WHEEL, BuildNeeds, Provisions
+from wheelyard.run.steps.build import REQUIRES, SDIST, WHEEL, BuildInputs
 from wheelyard.run.steps.draft import DRAFT, PATCH, PatchInputs, describe_draft
 from wheelyard.run.steps.environment import Environment
 from wheelyard.run.steps.imports import IMPORTS
+from wheelyard.run.steps.provisions import BuildNeeds, Provisions
 from wheelyard.run.steps.repair import REPAIR
-from wheelyard.run.steps.step import Inputs, Result, Step
+from wheelyard.run.steps.step import Result, Step
 from wheelyard.run.steps.test import TEST, TestInputs, join_shards
 from wheelyard.run.suite_inputs import SuiteInputs, Wheel
 
 _MOST_ROUNDS = 6
+_Build = TypeVar("_Build", bound=BuildInputs)
 
 
 def run_pipeline(
@@ -61,7 +64,7 @@ def run_pipeline(
             built, used = _build(WHEEL, functools.partial(inputs.wheel, sdist), toolchain, inputs, executor)
             if executor.made_anew():  # a draft can start from it
                 drafted = inputs.draft(toolchain, used.environment, used.provisions)
-                executor.store_as(DRAFT, drafted, describe_draft(drafted, built, sdist.name, sdist.version))
+                executor.store_as(DRAFT, drafted, describe_draft(drafted, built, sdist))
         with executor.step("repair"):
             tools = executor.resolve(inputs.repair_requirements(toolchain))
             repaired = executor.run(REPAIR, inputs.repair(toolchain, tools, sdist, built))
@@ -86,7 +89,7 @@ def _draft_wheel(
         tools = executor.resolve(inputs.repair_requirements(toolchain))
         repaired = patched = executor.run(REPAIR, inputs.repair(toolchain, tools, draft, draft.built))
         if members := inputs.edited_members(used, draft):
-            patched = executor.run(PATCH, PatchInputs(wheel=repaired.file, members=members))
+            patched = executor.run(PATCH, PatchInputs(repaired=repaired, members=members))
             executor.account.set_status("passed", f"replaced {abridged(members, 3)}")
     with executor.step("audit"):
         audit = executor.run(AUDIT, inputs.audit(draft, repaired.file))
@@ -129,28 +132,49 @@ def _with_known_timings(shard: TestInputs, executor: Executor, request: Request)
 
 
 def _build(
-    step: Step[Inputs, Result],
-    make_inputs: Callable[[Image, Environment, Provisions], Inputs],
+    step: Step[_Build, Result],
+    make_inputs: Callable[[Image, Environment, Provisions], _Build],
     toolchain: Image,
     inputs: TargetInputs,
     executor: Executor,
-) -> tuple[Result, Inputs]:
+) -> tuple[Result, _Build]:
     """Run a step that calls the backend, and again if the build turns out to need what it was not given.
 
     What it needed is left as a hint, so that the next run starts with it.
     """
+
+    def provide(given: Provisions) -> _Build:
+        return make_inputs(toolchain, executor.resolve(inputs.build_requirements(toolchain, given)), given)
+
     subject = inputs.backend_subject("sdist" if step is SDIST else "wheel")
-    given = Provisions.from_hint(executor.hint(subject))
+    hint = executor.hint(subject)
+    given = Provisions.from_hint(hint)
     for round_number in range(_MOST_ROUNDS):
-        environment = executor.resolve(inputs.build_requirements(toolchain, given))
-        if round_number or given != Provisions():  # only now that it is known to resolve
-            executor.leave_hint(subject, given.as_hint())
         try:
-            made = make_inputs(toolchain, environment, given)
+            if given.asks_backend:
+                given = _with_requirements(given, provide, executor)
+            if round_number:
+                executor.log.line(f"building again, with {given}")
+            if round_number or hint:
+                executor.leave_hint(subject, given.as_hint())
+            made = provide(given)
             return executor.run(step, made), made
         except BuildNeeds as needs:
-            given = needs.provisions if round_number == 0 else needs.provisions.with_requirements_of(given)
-        executor.log.line(f"building again, with {given}")
+            given = needs.provisions
     raise WheelyardError(
-        "the build backend asks for more requirements each time", "List them in `build.requires`."
+        "the build needs something else each time that it runs",
+        "Make it repeatable; its log has each attempt.",
     )
+
+
+def _with_requirements(
+    given: Provisions, provide: Callable[[Provisions], BuildInputs], executor: Executor
+) -> Provisions:
+    """Ask the backend for its requirements as pip does: once, with only the declared ones installed."""
+    given = dataclasses.replace(given, build_system=None, requirements=())
+    declared = provide(given)
+    answer = executor.obtain(REQUIRES, declared)
+    if answer.build_system != declared.build_system:
+        given = dataclasses.replace(given, build_system=answer.build_system)
+        answer = executor.obtain(REQUIRES, provide(given))
+    return dataclasses.replace(given, requirements=answer.requirements)

@@ -13,19 +13,31 @@ from typing import Any
 
 import pyproject_hooks
 
-from . import compilers, cross, cxx_runtime, generated, rust, surroundings, usage
-from .common import StepError, ask, call, elf_files, hand_over, note_system, phase, run_before, run_path
+from . import compilers, cross, cxx_runtime, downloads, generated, rust, surroundings, usage
+from .common import (
+    StepError,
+    ask,
+    call,
+    elf_files,
+    hand_over,
+    note_system,
+    phase,
+    run_before,
+    run_path,
+    tracer_command,
+)
 from .emulation import current_guest
 from .jobs import (
     ASKED_GIT_FILE,
-    MORE_REQUIREMENTS_FILE,
+    PYPROJECT_FILE,
+    REQUIREMENTS_FILE,
     SHARES_CXX_FILE,
     STALE_FILE,
-    USED_MODULES_FILE,
     BuildJob,
     Compilation,
     Placement,
 )
+from .usage_hook import IGNORED_OPENS_FILE
 
 
 def _config_settings(work: Path, job: BuildJob) -> dict[str, str | list[str]]:
@@ -76,18 +88,21 @@ def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> l
 def _stand_in_for_git(work: Path, job: BuildJob) -> None:
     variables = {
         "real": shutil.which("git") or "false",
+        "top": str(work / "src"),
         "sources": str(work / job.package),
         "checkout": job.checkout or "",
         "asked": str(work / ASKED_GIT_FILE),
     }
     lines = "\n".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())
+    tracer = [*tracer_command(), "log", str(work / IGNORED_OPENS_FILE)] if tracer_command() else []
+    lines += f'\nunwatched() {{ exec {shlex.join(tracer)} "$@"; }}'
     script = work / "bin/git"
     script.write_text(Path(__file__).with_name("git.sh").read_text().replace("# @variables@", lines))
     script.chmod(0o755)
 
 
 def _call_backend(work: Path, job: BuildJob) -> Path | None:
-    """The file that it built, or None if it first needs requirements that are not installed."""
+    """Return the file that the backend built, or None if it was only asked for its requirements."""
     backend = pyproject_hooks.BuildBackendHookCaller(
         str(work / job.package),
         job.backend,
@@ -97,8 +112,8 @@ def _call_backend(work: Path, job: BuildJob) -> Path | None:
     )
     settings = _config_settings(work, job)
     requirements = list(getattr(backend, f"get_requires_for_build_{job.kind}")(settings))
-    if not set(requirements) <= set(job.installed_for_backend):
-        (work / MORE_REQUIREMENTS_FILE).write_text(json.dumps(requirements))
+    (work / REQUIREMENTS_FILE).write_text(json.dumps(requirements))
+    if job.asking == "only" or (job.asking == "first" and requirements):
         return None
     getattr(backend, f"build_{job.kind}")(str(work / "out"), settings)
     made = list((work / "out").glob("*.whl" if job.kind == "wheel" else "*.tar.gz"))
@@ -112,6 +127,7 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
     fields["placements"] = [Placement(**each) for each in fields["placements"]]
     job = BuildJob(**fields)
     surroundings.set_up(work, job)
+    downloads.place_all(work, job)
     cross.offer_cuda(work)
     compilers.set_up(work, job)
     if guest := current_guest():
@@ -125,16 +141,20 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
         _build(work, job, shell)
 
 
-def _build(work: Path, job: BuildJob, shell: list[str] | None) -> None:
-    translations = generated.outdate_translations(work / job.package)
+def _prepare(work: Path, job: BuildJob) -> None:
     run_before(work, job.before, work / job.package)
     compilers.list_headers(work)  # again, since those commands may have added some
-    if shell:
-        hand_over(shell, work / job.package)
+
+
+def _prepare_and_build(work: Path, job: BuildJob) -> Path | None:
+    _prepare(work, job)
+    # The harness compares its [build-system] table with the one for which it made the environment.
+    pyproject = work / job.package / "pyproject.toml"
+    (work / PYPROJECT_FILE).write_bytes(pyproject.read_bytes() if pyproject.is_file() else b"")
 
     phase(work, f"building the {job.kind} with {job.backend}")
     try:
-        built = _call_backend(work, job)
+        return _call_backend(work, job)
     except pyproject_hooks.BackendUnavailable as error:
         print(error.traceback or "")
         remedy = "Check `build-backend`, `backend-path` and `requires` in [build-system]."
@@ -142,12 +162,22 @@ def _build(work: Path, job: BuildJob, shell: list[str] | None) -> None:
     except (pyproject_hooks.HookMissing, pyproject_hooks.UnsupportedOperation) as error:
         remedy = "Use a backend that builds sdists and wheels: each wheel is built from its sdist."
         raise StepError(f"{job.backend} cannot build this {job.kind}", remedy=remedy) from error
+
+
+def _build(work: Path, job: BuildJob, shell: list[str] | None) -> None:
+    translations = generated.outdate_translations(work / job.package)
+    if shell:
+        _prepare(work, job)
+        hand_over(shell, work / job.package)
+    # maturin and cargo open each file three times to pack it, and only a wheel's build runs build.rs.
+    only_packs = job.kind == "sdist" and job.backend == "maturin" and not job.before
+    with usage.recording(work, only_packs=only_packs):
+        built = _prepare_and_build(work, job)
     if built and job.kind == "wheel":
         libraries = _keep_needed_libraries(work, built, job.not_bundled)
         if job.compilation.static_cxx and cxx_runtime.share_cxx_objects(libraries):
             (work / SHARES_CXX_FILE).touch()
         stale = generated.stale_translations(work, translations)
         (work / STALE_FILE).write_text("".join(f"{path.relative_to(work / job.package)}\n" for path in stale))
-        (work / USED_MODULES_FILE).write_text("\n".join(usage.used_modules(work, job, libraries)))
         note_system(work)
         compilers.summarize(work, job)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shlex
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from .emulation import current_guest, emulator_command
-from .jobs import PHASE_FILE, SYSTEM_FILE
+from .jobs import PHASE_FILE, SYSTEM_FILE, TOOLS_FOLDER
 
 # manylinux lets a wheel expect these of any system.
 ON_EVERY_SYSTEM = re.compile(r"lib(stdc\+\+|gcc_s|z|expat|atomic|nsl)\.so")
@@ -85,6 +86,29 @@ def activate(work: Path, env: dict[str, str]) -> None:
             os.environ[name] = value
     os.environ["VIRTUAL_ENV"] = str(work / "env")
     prepend("PATH", [work / "env/bin"])
+
+
+def install_hook(work: Path, file: str, *arguments: str | None, beside: str = "") -> None:
+    """Have each Python of the build call `install` in one of this package's files when it starts.
+
+    With `beside`, only an environment that holds the package of that name gets it.
+    """
+    module = f"_wheelyard_{Path(file).stem}"
+    for environment in ("env", TOOLS_FOLDER):
+        for site_packages in work.glob(f"{environment}/lib/*/site-packages"):
+            if (site_packages / beside).is_dir():
+                shutil.copy(Path(__file__).with_name(file), site_packages / f"{module}.py")
+                (site_packages / f"{module}.pth").write_text(
+                    f"import {module}; {module}.install{arguments!a}\n"
+                )
+
+
+@functools.cache
+def tracer_command() -> list[str]:
+    """Return the command that starts tracer.py, or an empty list if this machine forbids ptrace."""
+    command = [sys.executable, "-I", "-S", str(Path(__file__).with_name("tracer.py"))]
+    trial = [*command, "log", "/dev/stdout", "/bin/sh", "-c", f": <{os.devnull}"]
+    return command if os.devnull in ask(*trial) else []
 
 
 def run_before(work: Path, commands: Sequence[str], folder: Path) -> None:

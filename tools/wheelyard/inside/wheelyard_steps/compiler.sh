@@ -68,8 +68,10 @@ note_argument() {
     -MMD) dependencies=partial ;;
     -arch* | -gencode* | --gpu-architecture* | --generate-code* | --offload-arch* | --cuda-gpu-arch* | --amdgpu-target*) has_arch=1 ;;
     *frandom-seed*) has_seed=1 ;;
+    -xassembler | -x*-output | assembler | *cpp-output | -fpreprocessed) cached='' ;;
     -*) ;;
     *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cu | *.hip | *.[fF] | *.[fF][09][0358]) source=$1 ;;
+    *.S | *.sx | *.cp | *.CPP) uses_preprocessor=1 ;;
   esac
 }
 
@@ -84,7 +86,7 @@ note_response_file() {
   set +f
 }
 
-mode=query source='' dependencies='' has_arch='' has_output='' has_seed=''
+mode=query source='' dependencies='' has_arch='' has_output='' has_seed='' uses_preprocessor=''
 for argument; do
   case $argument in
     @*) [ -f "${argument#@}" ] && note_response_file "${argument#@}" ;;
@@ -112,7 +114,8 @@ case $mode in
       real "$@"
     fi
     export WHEELYARD_NESTED=1
-    if [ -z "$cached" ]; then
+    # A file that needs no preprocessor, such as a `.s` file, gets no list of dependencies, so it is not cached.
+    if [ -z "$cached" ] || [ -z "$source$uses_preprocessor" ]; then
       with_flags real "$@"
     fi
     # The cache goes by the files that were read, never by preprocessed text: that shows only one of a GPU

@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from . import cxx_runtime
-from .common import StepError, ask, phase, prepend
+from .common import StepError, ask, install_hook, phase, prepend, tracer_command
 from .cython_cache import UNKNOWN_CYTHON_FILE
-from .jobs import COMPILED_FILE, FIXED_WORK, NATIVE_FLAGS_FILE, TOOLS_FOLDER, BuildJob
+from .jobs import CCACHE_LOG, COMPILED_FILE, CYTHON_LOG, FIXED_WORK, NATIVE_FLAGS_FILE, BuildJob
 from .surroundings import search_flags
 
 _HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
@@ -146,16 +146,15 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
     linker = shlex.join([compiler.argv[0], *first, *compiler.argv[1:]])
     kind = {"cuda": "nvcc", "clang": "clang"}.get(compiler.language, "auto")
     cache = f"CCACHE_COMPILERTYPE={kind} CCACHE_COMPILERCHECK=string:{_identity(job, compiler)}"
-    if compiler.language == "clang" or "clang" in Path(compiler.argv[0]).name:
-        cache += f" CCACHE_PREFIX={shlex.quote(str(work / 'all-passes'))}"
+    # Without `find`, headers that the build generates could not be told apart. ccache knows no Fortran.
+    is_cached = job.cache and shutil.which("find") and tracer_command() and compiler.names != _FORTRAN
     ccache = shlex.quote(shutil.which("ccache") or "ccache")
     functions = [
         f"work={shlex.quote(str(work))}",
         f'compiled="$work/{COMPILED_FILE}" native_flags="$work/{NATIVE_FLAGS_FILE}"',
         f"surroundings={job.identities['image']}-{job.identities['environment']}",
         f"allows_native={'1' if job.compilation.allows_native else ''}",
-        # Without `find`, headers that the build generates could not be told apart. ccache knows no Fortran.
-        f"cached={'1' if job.cache and shutil.which('find') and compiler.names != _FORTRAN else ''}",
+        f"cached={'1' if is_cached else ''}",
         f'real() {{ exec {real} "$@"; }}',
         f'linker() {{ exec {linker} "$@" {shlex.join(last)}; }}',
         f'through_cache() {{ export {cache}; exec {ccache} {real} "$@"; }}',
@@ -238,26 +237,47 @@ def _check_architectures(work: Path, job: BuildJob, compiler: Compiler) -> None:
         raise StepError(f"this toolchain cannot compile {', '.join(unknown)}; change `archs`")
 
 
-def _set_up_cache(work: Path, job: BuildJob, cache: str) -> None:
+def _write_tracing_prefix(work: Path, job: BuildJob, compilers: list[Compiler]) -> Path:
+    """Write the script through which ccache runs a compiler, so that it learns of every file that was opened.
+
+    A compiler's own list of dependencies lacks what its assembler includes, what its flags name, and the
+    headers of all but one pass over a GPU file.
+    """
+    fixed = [work / "bin", work / "cuda/bin", work / "rocm/bin"]  # the wrappers, which nvcc runs in turn
+    for compiler in compilers:
+        root = Path(compiler.argv[0]).parent.parent
+        if str(root) in job.prefixes.values() or root.is_relative_to(work):
+            fixed.append(root)
+    project = [str(work), *filter(None, [job.prefixes.get("packages")])]
+    command = [*tracer_command(), "compile", ":".join(map(str, fixed)), ":".join(project)]
+    script = work / "traced"
+    script.write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+    script.chmod(0o755)
+    return script
+
+
+def _set_up_cache(work: Path, job: BuildJob, cache: str, compilers: list[Compiler]) -> None:
+    if not tracer_command():
+        print("note: this machine forbids ptrace, which the compiler cache needs, so objects are not cached")
     os.environ.update(
         CCACHE_DIR=cache,
         CCACHE_TEMPDIR=str(work / "tmp"),
         CCACHE_DEPEND="1",
+        CCACHE_PREFIX=str(_write_tracing_prefix(work, job, compilers)),
+        # Where ccache cannot use the list of files, it would go by preprocessed text. This makes it give up.
+        CCACHE_PREFIX_CPP="false",
         CCACHE_NOINODECACHE="1",  # inodes are reused from one fresh tree to the next
         CCACHE_STATSLOG=str(work / "cache.log"),
     )
     if str(work) != FIXED_WORK:
         os.environ.update(CCACHE_BASEDIR=str(work), CCACHE_NOHASHDIR="1")
     list_headers(work)
-    Path(shutil.copy(Path(__file__).with_name("all_passes.sh"), work / "all-passes")).chmod(0o755)
-    for site_packages in (
-        path for name in ("env", TOOLS_FOLDER) for path in work.glob(f"{name}/lib/*/site-packages")
-    ):
-        if (site_packages / "Cython").is_dir():
-            shutil.copy(Path(__file__).with_name("cython_cache.py"), site_packages / "_wheelyard_cython.py")
-            arguments = (f"{cache}/cython", str(work), job.identities["environment"])
-            line = f"import _wheelyard_cython; _wheelyard_cython.install{arguments!a}\n"
-            (site_packages / "_wheelyard_cython.pth").write_text(line)
+    cython_log = None
+    if job.journal and os.path.isdir(job.journal):
+        os.environ["CCACHE_LOGFILE"] = f"{job.journal}/{CCACHE_LOG}"
+        cython_log = f"{job.journal}/{CYTHON_LOG}"
+    arguments = (f"{cache}/cython", str(work), job.identities["environment"], cython_log)
+    install_hook(work, "cython_cache.py", *arguments, beside="Cython")
 
 
 def _may_be_header(name: str) -> bool:
@@ -314,7 +334,7 @@ def set_up(work: Path, job: BuildJob) -> None:
     (wrappers / "ccache").chmod(0o755)
     prepend("PATH", [wrappers])
     if job.cache:
-        _set_up_cache(work, job, job.cache)
+        _set_up_cache(work, job, job.cache, compilers)
 
 
 def summarize(work: Path, job: BuildJob) -> None:

@@ -50,7 +50,8 @@ def _is_recognised(main: Any) -> bool:
 class _CythonCache:
     """Also a finder on `sys.meta_path`, which is how it learns that Cython's compiler is imported."""
 
-    def __init__(self, folder: str, work: str, environment: str) -> None:
+    def __init__(self, folder: str, work: str, environment: str, log: str | None) -> None:
+        self.log = log
         self.folder = folder
         self.work = work
         self.environment = environment
@@ -168,6 +169,9 @@ class _CythonCache:
             entry_path = self.entry_path(source, options, more[0] if more else named.get("full_module_name"))
         except (ValueError, TypeError, AttributeError):  # a Cython that calls it in some other way
             return original(*given, **named)
+        if self.log:
+            with open(self.log, "a") as stream:
+                stream.write(f"{os.path.basename(entry_path)}\n")
         if (result := self.restore(main, entry_path)) is not None:
             return result
         opened: dict[str, bool] = {}
@@ -181,5 +185,5 @@ class _CythonCache:
         return result
 
 
-def install(folder: str, work: str, environment: str) -> None:
-    sys.meta_path.insert(0, _CythonCache(folder, work, environment))
+def install(folder: str, work: str, environment: str, log: str | None) -> None:
+    sys.meta_path.insert(0, _CythonCache(folder, work, environment, log))

@@ -1,21 +1,29 @@
 #!/bin/sh
 # shellcheck disable=SC2154
 # Stands in for git in a build, whose sources have no history unless it is known to ask for it.
-# build.py sets real, sources, checkout and asked at the mark below.
+# build.py sets real, top, sources, checkout, asked and the function `unwatched` at the mark below.
 # @variables@
 
 folder=$PWD
 if [ "${1:-}" = -C ]; then
   folder=$(cd "$2" 2>/dev/null && pwd) || exec "$real" "$@"
 fi
-asks=''
+asks='' compares='' repository=''
 for word; do
   case $word in
     describe | log | rev-list | tag) asks=version ;;
     HEAD | show) asks=${asks:-commit} ;;
   esac
+  case $word in
+    describe | status | diff | diff-index | diff-files | update-index) compares=1 ;;
+  esac
 done
-if [ -z "$asks" ] || "$real" -C "$folder" rev-parse --git-dir >/dev/null 2>&1; then
+if [ -z "$asks" ] || repository=$("$real" -C "$folder" rev-parse --absolute-git-dir 2>/dev/null); then
+  case $asks,$repository in
+    version,"$top"/*) : >"$asked" ;;
+  esac
+  # git opens the edited files to see whether the checkout is dirty, which takes nothing of them into a wheel.
+  [ -z "$compares" ] || unwatched "$real" "$@"
   exec "$real" "$@"
 fi
 
@@ -26,7 +34,7 @@ fi
 if [ -d "$checkout" ]; then
   twin=$checkout${folder#"$sources"}
   [ -d "$twin" ] || twin=$checkout
-  top=$("$real" -C "$twin" rev-parse --show-toplevel)
-  export GIT_DIR="$top/.git" GIT_WORK_TREE="$top"
+  twin=$("$real" -C "$twin" rev-parse --show-toplevel)
+  export GIT_DIR="$twin/.git" GIT_WORK_TREE="$twin"
 fi
 exec "$real" "$@"

@@ -6,6 +6,7 @@ Every path in a job is one that the program sees.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Literal
 
 FIXED_WORK = "/wheelyard/work"  # the working folder in a container, and in every binary
 
@@ -13,14 +14,16 @@ FIXED_WORK = "/wheelyard/work"  # the working folder in a container, and in ever
 JOB_FILE = "job.json"
 PHASE_FILE = "phase.txt"  # what the program was doing, for the message if it fails
 ERROR_FILE = "error.json"  # a cause and a remedy, where the program knows them
-MORE_REQUIREMENTS_FILE = "more-requirements.json"  # the backend needs these first, so nothing was built
+REQUIREMENTS_FILE = "backend-requirements.json"  # what the backend asks for
+PYPROJECT_FILE = "seen-pyproject.toml"  # a copy of the one that the backend was given
+NOT_PACKED_FILE = "not-packed.txt"  # the paths of the downloads that the sdist lacks
 TESTS_BEGAN_FILE = "tests-began"  # from here on the exit code is the tests' own
 ASKED_GIT_FILE = "asked-git"  # the build asked git for a version
 NATIVE_FLAGS_FILE = "native-flags.txt"  # the flags for this very processor that a compiler was given
 COMPILED_FILE = "compiled.txt"  # each source file that was compiled
 SHARES_CXX_FILE = "shares-cxx"  # the wheel's libraries pass C++ objects to each other
 STALE_FILE = "stale.txt"  # generated files that were compiled although their source had changed
-USED_MODULES_FILE = "used-modules.txt"
+READS_FILE = "reads.json"  # the source files that the build opened
 SYSTEM_FILE = "system-packages.txt"  # of the image's base, with their versions
 IMPORTS_FILE = "imports.json"
 DEVICES_FILE = "devices.json"
@@ -28,6 +31,8 @@ OPENED_FILE = "opened-device"
 AFTERMATH_FILE = "aftermath.json"
 TOOLS_FOLDER = "tools"  # in a build for another machine: its requirements again, for this one
 NEWER_POLICY_FILE = "newer-policy.txt"  # why the wheel is for newer systems than the toolchain's are
+CCACHE_LOG, CYTHON_LOG, SCCACHE_LOG = "ccache.log", "cython.log", "sccache.log"  # in a build's journal
+ARTIFACTS_FOLDER = "artifacts"  # in `out`
 CRATES_FOLDER = "downloads/crates"
 DOWNLOADED_FILE = "file"  # in the folder of a download that is not unpacked
 BUILD_TOOLS_PREFIX = "build-tools"
@@ -94,6 +99,7 @@ class Placement:
     is_file: bool
     path: str | None
     cmake: str | None
+    pin: str  # its SHA-256 digest or its commit
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,9 @@ class BuildJob:
     package: str  # relative to the working folder
     backend: str
     backend_path: list[str]
-    installed_for_backend: list[str]
+    # "only": ask the backend for its requirements, and build nothing. "first": build only if it has none.
+    # "done": they are installed.
+    asking: Literal["only", "first", "done"]
     config_settings: dict[str, str | list[str]]
     before: list[str]
     env: dict[str, str]
@@ -110,9 +118,12 @@ class BuildJob:
     compilation: Compilation
     not_bundled: list[str]
     placements: list[Placement]
+    from_sdist: bool
+    fetches_downloads: bool  # the build would download by itself what the sdist lacks
     checkout: str | None  # the package's folder in a copy of the checkout, which answers in place of git
     shares_cxx: bool
     cache: str | None  # the compiler cache's folder
+    journal: str | None  # if this directory exists, the caches log there which entries they use
     identities: dict[str, str]  # of the "host" and "device" compilers, the "image" and the "environment"
 
 

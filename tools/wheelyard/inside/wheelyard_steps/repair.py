@@ -12,15 +12,16 @@ import posixpath
 import re
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from . import stripping
 from .bundling import Bundler, glibc_of
 from .common import StepError, ask, call, elf_files, phase, prepend, run_path
 from .emulation import cross_runtime_folders, current_guest
-from .jobs import RepairJob
+from .jobs import ARTIFACTS_FOLDER, RepairJob
 
 _EPOCH = (1980, 1, 1, 0, 0, 0)
+_BLOCK_BYTES = 1 << 20
 
 
 def _unpack(wheel: Path, tree: Path) -> None:
@@ -77,18 +78,24 @@ def _pack(tree: Path, wheel: Path, stem: str, compression: int) -> None:
     rows = csv.writer(record, lineterminator="\n")
     with zipfile.ZipFile(wheel, "w") as archive:
 
-        def add(name: str, content: bytes, mode: int) -> None:
+        def add(name: str, content: IO[bytes], size: int, mode: int) -> str:
+            """Copy a member into the wheel in blocks, and return its digest as RECORD spells it."""
             member = zipfile.ZipInfo(name, _EPOCH)
-            member.external_attr = mode << 16
-            archive.writestr(member, content, compression)
+            member.external_attr, member.compress_type, member.file_size = mode << 16, compression, size
+            digest = hashlib.sha256()
+            with archive.open(member, "w") as stream:
+                while block := content.read(_BLOCK_BYTES):
+                    digest.update(block)
+                    stream.write(block)
+            return "sha256=" + base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode()
 
         for name in sorted(names, key=lambda name: (name.startswith(f"{stem}.dist-info/"), name)):
-            content = (tree / name).read_bytes()
-            add(name, content, (tree / name).stat().st_mode)
-            digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-            rows.writerow((name, f"sha256={digest}", len(content)))
+            status = (tree / name).stat()
+            with (tree / name).open("rb") as file:
+                rows.writerow((name, add(name, file, status.st_size, status.st_mode), status.st_size))
         rows.writerow((record_name, "", ""))
-        add(record_name, record.getvalue().encode(), 0o100644)
+        listing = record.getvalue().encode()
+        add(record_name, io.BytesIO(listing), len(listing), 0o100644)
 
 
 def _ways_to_packages(name: str, library: Path, job: RepairJob) -> list[str]:
@@ -177,4 +184,4 @@ def run(work: Path, fields: dict[str, Any], shell: None) -> None:
     else:  # the audit says whether a wheel with no native code is right
         _pack(tree, work / "out" / file_name, job.stem, zipfile.ZIP_DEFLATED)
     (repaired,) = (work / "out").glob("*.whl")
-    _extract_artifacts(repaired, job.artifacts, work / "out/artifacts")
+    _extract_artifacts(repaired, job.artifacts, work / "out" / ARTIFACTS_FOLDER)

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from .common import StepError, ask, phase
-from .jobs import CRATES_FOLDER, NATIVE_FLAGS_FILE, BuildJob, CratesJob
+from .jobs import CRATES_FOLDER, NATIVE_FLAGS_FILE, SCCACHE_LOG, BuildJob, CratesJob
 
 _WRAPPER = """#!/bin/sh
 case "$*" in *target-cpu=native*)
@@ -82,5 +82,8 @@ def set_up(work: Path, job: BuildJob) -> Iterator[None]:
     )
     wrapper.chmod(0o755)
     os.environ.setdefault("RUSTC_WRAPPER", str(wrapper))
+    if job.journal and os.path.isdir(job.journal):
+        os.environ["SCCACHE_ERROR_LOG"] = f"{job.journal}/{SCCACHE_LOG}"
+        os.environ["SCCACHE_LOG"] = "sccache::compiler::compiler=debug"
     with _sccache(cache) if cache else contextlib.nullcontext():
         yield

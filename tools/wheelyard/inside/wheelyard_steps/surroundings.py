@@ -1,15 +1,14 @@
-"""Puts libraries and downloads where build systems look for them."""
+"""Puts libraries where build systems look for them."""
 
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
-from .common import StepError, activate, prepend
+from .common import activate, prepend
 from .emulation import cross_runtime_folders, current_guest
-from .jobs import BUILD_TOOLS_PREFIX, DOWNLOADED_FILE, BuildJob, Placement
+from .jobs import BUILD_TOOLS_PREFIX, BuildJob
 
 _SEARCH_PATHS = {"CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH", "LIBRARY_PATH", "CPATH"}
 _SYSTEM_LIBRARIES = ("/usr/lib/x86_64-linux-gnu", "/usr/lib64")
@@ -65,22 +64,6 @@ def tell_cmake(work: Path, variables: Mapping[str, object]) -> None:
     os.environ["CMAKE_TOOLCHAIN_FILE"] = str(path)
 
 
-def _place(work: Path, package: Path, placement: Placement) -> None:
-    source = work / placement.folder
-    if placement.path:
-        destination = package / placement.path
-        if not destination.resolve().is_relative_to(work.resolve()):
-            raise StepError(f"{placement.path} leads out of the package", remedy="Correct `build.download`.")
-        if placement.is_file:
-            destination.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(source / DOWNLOADED_FILE, destination)
-        else:
-            shutil.copytree(source, destination, ignore_dangling_symlinks=True, dirs_exist_ok=True)
-        source = destination
-    if name := placement.cmake:
-        tell_cmake(work, {f"FETCHCONTENT_SOURCE_DIR_{name.upper()}": source, f"CPM_{name}_SOURCE": source})
-
-
 def set_up(work: Path, job: BuildJob) -> None:
     _set_variables(work, job)
     os.environ["PREFIX"] = str(work / "prefix")
@@ -94,5 +77,3 @@ def set_up(work: Path, job: BuildJob) -> None:
     # ccache's key has these as they are, so the working folder, which may move, is named by `search_flags`.
     for variable in ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
         prepend(variable, (prefix / "include" for prefix in locked))
-    for placement in job.placements:
-        _place(work, work / job.package, placement)

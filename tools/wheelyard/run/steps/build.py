@@ -7,37 +7,45 @@ import dataclasses
 import json
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from typing import ClassVar, Literal
 
 import pyproject_hooks
 from packaging.version import InvalidVersion, Version
 
 from wheelyard.audit.model import Finding
 from wheelyard.audit.waiving import Checked, apply_waivers
-from wheelyard.base.errors import BrokenClaim
+from wheelyard.base.errors import BrokenClaim, WheelyardError
 from wheelyard.base.files import sha256_json
 from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.config.downloads import Component
 from wheelyard.config.waivers import Waiver
+from wheelyard.engines.diagnosis import CommandFailed, tells_of_no_network
+from wheelyard.engines.protocol import Exit
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.wheelyard_steps.jobs import (
     ASKED_GIT_FILE,
-    MORE_REQUIREMENTS_FILE,
     NATIVE_FLAGS_FILE,
+    NOT_PACKED_FILE,
+    PYPROJECT_FILE,
+    READS_FILE,
+    REQUIREMENTS_FILE,
     SHARES_CXX_FILE,
     STALE_FILE,
-    USED_MODULES_FILE,
     BuildJob,
     Compilation,
     Placement,
 )
 from wheelyard.project import sdists
 from wheelyard.project.history import Checkout, History
-from wheelyard.project.sources import Snapshot
+from wheelyard.project.package import BuildSystem, parse_build_system
+from wheelyard.project.sources import Snapshot, digest_of_signature
 from wheelyard.run.steps.environment import Environment
 from wheelyard.run.steps.files import File, lfs_findings
+from wheelyard.run.steps.provisions import BuildNeeds, Provisions
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import CompiledObjects, SandboxInputs, Step, unkeyed
 
@@ -51,44 +59,6 @@ _JOB_VARIABLES = (
     "CARGO_BUILD_JOBS",
     "MESON_NUM_PROCESSES",
 )
-
-
-@dataclass(frozen=True)
-class Provisions:
-    """What a build needs that only running it can tell."""
-
-    requirements: tuple[str, ...] = ()  # that its backend asks for
-    git: bool = False  # it asks for a version
-    shared_cxx: bool = False  # its libraries pass C++ objects to each other
-
-    @classmethod
-    def from_hint(cls, words: Sequence[str]) -> Provisions:
-        requirements = tuple(word for word in words if not word.startswith("+"))
-        return cls(requirements, "+git" in words, "+shared-cxx" in words)
-
-    def as_hint(self) -> list[str]:
-        switches = {"+git": self.git, "+shared-cxx": self.shared_cxx}
-        return [*self.requirements, *(word for word, is_on in switches.items() if is_on)]
-
-    def with_requirements_of(self, other: Provisions) -> Provisions:
-        return dataclasses.replace(
-            self, requirements=tuple(sorted({*self.requirements, *other.requirements}))
-        )
-
-    def __str__(self) -> str:
-        names = list(self.requirements)
-        if self.git:
-            names.append("the checkout's history")
-        if self.shared_cxx:
-            names.append("one C++ run time for all its libraries")
-        return ", ".join(names) or "nothing more"
-
-
-class BuildNeeds(Exception):
-    """The build was not given what it needs, so it has no result."""
-
-    def __init__(self, provisions: Provisions) -> None:
-        self.provisions = provisions
 
 
 @dataclass(frozen=True)
@@ -107,10 +77,32 @@ class CompilerCaches:
     max_bytes: int
     remote: Volume | str | None  # a shared folder, or an address that ccache knows
     writes_to_remote: bool
+    # A directory in `local`, where this target's build logs which cache entries it uses.
+    journal: str = dataclasses.field(default_factory=lambda: f"tmp/journal-{uuid.uuid4().hex}")
+
+
+@dataclass(frozen=True)
+class Reads:
+    """The source files that a build opened. It opened no others."""
+
+    once: tuple[str, ...] = ()  # so if one of these is in the result unchanged, it was only copied
+    used: tuple[str, ...] = ()  # the build did more with these than copy them
+
+
+@dataclass(frozen=True)
+class SourceLayout:
+    """Where a build's sources lie in its sandbox."""
+
+    package: str  # the package's directory, relative to the working directory
+    prefix: str = ""  # what turns a path below `src` into the file's name in the checkout
+    checkout: str | None = None  # the package's directory in a copy of the checkout that answers for git
+    from_sdist: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class BuildInputs(SandboxInputs):
+    kind: ClassVar[str] = "wheel"
+
     environment: Environment
     backend: Backend
     before: tuple[str, ...]
@@ -123,15 +115,41 @@ class BuildInputs(SandboxInputs):
     git_history: History | None  # none if the build does not ask git
     # What the build is known to need. Each part is in the key through the input that provides it.
     provisions: Provisions = unkeyed()
+    build_system: BuildSystem = unkeyed()
     git_objects: tuple[Volume, ...] = unkeyed()
     caches: CompilerCaches | None = unkeyed()
+
+    def put_sources(self, sandbox: StepSandbox) -> SourceLayout:
+        raise NotImplementedError
+
+    def files_keyed_by_name(self) -> dict[str, str]:
+        """Return the signatures of the source files whose content is not in the key."""
+        return {}
 
 
 @dataclass(frozen=True, kw_only=True)
 class SdistInputs(BuildInputs):
+    kind: ClassVar[str] = "sdist"
+
     source: Snapshot
     package: str  # its folder among the sources
     nightly_day: str | None
+
+    def put_sources(self, sandbox: StepSandbox) -> SourceLayout:
+        put_checkout("src", self.source, self, sandbox)
+        return SourceLayout(f"src/{self.package}")
+
+    def files_keyed_by_name(self) -> dict[str, str]:
+        return {valid_unicode(name): self.source.listing[name] for name in self.source.by_name_only}
+
+
+@dataclass(frozen=True)
+class Requires:
+    """What must be installed for a build, as the build itself sees it after `build.before`."""
+
+    build_system: BuildSystem
+    requirements: tuple[str, ...]  # that the backend asks for
+    opened: dict[str, str]  # the signatures of the files that were opened and are keyed by name alone
 
 
 @dataclass(frozen=True)
@@ -140,9 +158,11 @@ class Sdist:
     name: str
     version: str
     has_native_sources: bool
-    packed_tests: dict[str, str]  # the test files that it holds, with what they were
+    packed_tests: dict[str, str]  # the signatures of the test files that it holds or that its build opened
     had_network: bool = False
     checked: Checked = Checked()
+    # Of the Python files, by their names in the checkout: `once` has those that it holds as they were.
+    reads: Reads = Reads()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +173,14 @@ class WheelInputs(BuildInputs):
     package: str  # its folder in that
     shares_cxx: bool
 
+    def put_sources(self, sandbox: StepSandbox) -> SourceLayout:
+        sandbox.put("src", _UnpackedSdist(self.sdist))
+        checkout = None
+        if self.checkout:
+            top = put_checkout("checkout", self.checkout, self, sandbox)
+            checkout = posixpath.normpath(f"{top}/{self.package}")
+        return SourceLayout("src", checkout=checkout, from_sdist=True)
+
 
 @dataclass(frozen=True)
 class BuiltWheel:
@@ -160,7 +188,7 @@ class BuiltWheel:
     libraries: list[File]  # which the build made outside the wheel, and the wheel needs
     build_requirements: dict[str, str]  # name -> version
     components: tuple[Component, ...] = ()
-    used_modules: tuple[str, ...] = ()  # the Python files that the build did more with than copy
+    reads: Reads = Reads()  # of the Python files
     system: str = ""  # a digest of the versions of the base system's packages
     had_network: bool = False
     checked: Checked = Checked()
@@ -171,8 +199,7 @@ class _UnpackedSdist:
     sdist: File
 
     def write_to(self, destination: Path) -> None:
-        with self.sdist.path.open("rb") as stream:
-            sdists.unpack(stream, destination)
+        sdists.unpack(self.sdist.path, destination)
 
 
 def has_native_sources(names: Iterable[str]) -> bool:
@@ -209,31 +236,25 @@ def _was_refused(sandbox: StepSandbox) -> bool:
     return "wheelyard: error: " in sandbox.log.tail()
 
 
-def call_backend(
-    kind: str,
-    package: str,
-    inputs: BuildInputs,
-    sandbox: StepSandbox,
-    checkout: str | None = None,
-    *,
-    drafts: bool = False,
-) -> list[Finding]:
-    """Build in the folder `package`, which has been put. What is made is left in `out`."""
-    given = inputs.provisions
+def _run_backend(
+    inputs: BuildInputs, sources: SourceLayout, asking: Literal["only", "first", "done"], sandbox: StepSandbox
+) -> Exit:
+    given, kind = inputs.provisions, inputs.kind
     image, jobs = inputs.image, sandbox.allowance.jobs
     job_variables = dict.fromkeys(_JOB_VARIABLES, str(jobs)) | {"MAKEFLAGS": f"-j{jobs}"}
     # An sdist is built without it, since the version of a dirty checkout takes its date from it.
     env = {"SOURCE_DATE_EPOCH": str(sdists.EPOCH)} if kind == "wheel" else {}
-    cache = None
+    cache = journal = None
     if inputs.caches:
         cache = sandbox.locate(inputs.caches.local)
+        journal = f"{cache}/{inputs.caches.journal}"
         env = {**env, **_cache_variables(inputs.caches, sandbox)}
     job = BuildJob(
         kind=kind,
-        package=package,
+        package=sources.package,
         backend=inputs.backend.name,
         backend_path=list(inputs.backend.path),
-        installed_for_backend=list(given.requirements),
+        asking=asking,
         config_settings={
             name: value if isinstance(value, str) else list(value)
             for name, value in inputs.backend.config_settings.items()
@@ -244,9 +265,12 @@ def call_backend(
         compilation=inputs.compilation,
         not_bundled=list(inputs.not_bundled),
         placements=list(inputs.placements),
-        checkout=checkout,
+        from_sdist=sources.from_sdist,
+        fetches_downloads=given.fetches_downloads,
+        checkout=sources.checkout,
         shares_cxx=given.shared_cxx,
         cache=cache,
+        journal=journal,
         identities={
             "host": image.digests.get("gcc", image.foundation),
             "device": image.foundation,
@@ -256,54 +280,144 @@ def call_backend(
     )
     sandbox.log.status(f"building the {kind}")
     sandbox.put_package(Path(pyproject_hooks.__file__).parent)
-    ended = sandbox.run("build.run", job, env, or_shell=True)
-    asked_git = inputs.in_git and sandbox.read(ASKED_GIT_FILE) is not None
-    if asked_git and inputs.git_history is None:
-        raise BuildNeeds(dataclasses.replace(given, git=True))
+    return sandbox.run("build.run", job, env, or_shell=True)
+
+
+def _asked_git(inputs: BuildInputs, sandbox: StepSandbox) -> bool:
+    """Return whether the build asked git for a version. If it had no history to ask, it must run again."""
+    asked = inputs.in_git and sandbox.read(ASKED_GIT_FILE) is not None
+    if asked and inputs.git_history is None:
+        raise BuildNeeds(dataclasses.replace(inputs.provisions, git=True))
+    return asked
+
+
+def _build_system_seen(inputs: BuildInputs, sandbox: StepSandbox) -> BuildSystem:
+    """Return the [build-system] table as it was after `build.before`."""
+    text = sandbox.read(PYPROJECT_FILE)
+    if text is None:  # the program ended before it came to the backend
+        return inputs.build_system
+    seen = parse_build_system(text)
+    if inputs.kind == "sdist" and seen.packs_head and not inputs.build_system.packs_head:
+        raise WheelyardError(
+            f"`build.before` changes the build backend to {seen.backend}, "
+            "whose sdist holds only committed files and so would not have that change",
+            "Commit a pyproject.toml that names this backend.",
+        )
+    return seen
+
+
+def _requirements_asked(sandbox: StepSandbox) -> tuple[str, ...]:
+    return tuple(sorted(json.loads(sandbox.read(REQUIREMENTS_FILE) or "[]")))
+
+
+def _reads(sources: SourceLayout, sandbox: StepSandbox) -> Reads:
+    found = json.loads(sandbox.read(READS_FILE) or "")
+    once, used = (tuple(sources.prefix + name for name in found[group]) for group in ("once", "used"))
+    return Reads(once, used)
+
+
+def _check_exit(ended: Exit, inputs: BuildInputs, sandbox: StepSandbox) -> None:
+    """Raise the error that fits a failed build. One that lacked a download may deserve another try."""
+    not_packed = (sandbox.read(NOT_PACKED_FILE) or "").splitlines() if ended.code else []
+    if not_packed and not ended.timed_out and tells_of_no_network(sandbox.log.tail()):
+        raise BuildNeeds(dataclasses.replace(inputs.provisions, fetches_downloads=True))
+    try:
+        sandbox.check(ended)
+    except CommandFailed as error:
+        if not_packed:
+            error.remedy = (
+                f"The sdist does not hold the download at {abridged(not_packed, 3)}, so pip would not find "
+                "it either. If the build needs it, have the backend pack it, for example with MANIFEST.in."
+            )
+        raise
+
+
+def _ask(inputs: BuildInputs, sandbox: StepSandbox) -> Requires:
+    sources = inputs.put_sources(sandbox)
+    ended = _run_backend(inputs, sources, "only", sandbox)
+    _asked_git(inputs, sandbox)
+    build_system = _build_system_seen(inputs, sandbox)
+    by_name = inputs.files_keyed_by_name()
+    if ended.code and not ended.timed_out and build_system != inputs.build_system:
+        return Requires(build_system, (), by_name)  # the wrong backend was asked, so its failure is no fault
+    _check_exit(ended, inputs, sandbox)
+    reads = _reads(sources, sandbox)
+    names = map(valid_unicode, (*reads.once, *reads.used))
+    opened = {name: by_name[name] for name in names if name in by_name}
+    return Requires(build_system, _requirements_asked(sandbox), opened)
+
+
+def call_backend(
+    inputs: BuildInputs, sandbox: StepSandbox, *, drafts: bool = False
+) -> tuple[list[Finding], Reads]:
+    """Build an sdist or a wheel, which is left in `out`. Return the findings and what the build opened."""
+    given = inputs.provisions
+    sources = inputs.put_sources(sandbox)
+    ended = _run_backend(inputs, sources, "done" if given.asks_backend else "first", sandbox)
+    asked_git = _asked_git(inputs, sandbox)
+    is_other_backend = _build_system_seen(inputs, sandbox) != inputs.build_system
+    if is_other_backend and given.asks_backend:
+        raise WheelyardError(
+            "`build.before` leaves another [build-system] table each time that it runs",
+            "Make its changes to pyproject.toml repeatable.",
+        )
+    if is_other_backend or (not given.asks_backend and _requirements_asked(sandbox)):
+        raise BuildNeeds(dataclasses.replace(given, asks_backend=True))
     native = _native_findings(sandbox)
     if native and ended.code and not inputs.compilation.allows_native and _was_refused(sandbox):
         raise BrokenClaim("portable", native[0].message, native[0].remedy)
-    sandbox.check(ended)
-    if more := sandbox.read(MORE_REQUIREMENTS_FILE):
-        raise BuildNeeds(dataclasses.replace(given, requirements=tuple(sorted(json.loads(more)))))
-    if kind == "wheel":  # a hint that no longer holds must not shape the wheel either
-        shares_cxx = sandbox.read(SHARES_CXX_FILE) is not None
-        if drafts:  # it has the history whenever an sdist's build would
-            asked_git = given.git
-        if (asked_git, shares_cxx) != (given.git, given.shared_cxx):
-            raise BuildNeeds(dataclasses.replace(given, git=asked_git, shared_cxx=shares_cxx))
+    _check_exit(ended, inputs, sandbox)
+    # A hint that no longer holds must not shape the result.
+    shares_cxx = sandbox.read(SHARES_CXX_FILE) is not None
+    needs_git = given.git and (asked_git or drafts)  # a draft shares its hint with the wheel of an sdist
+    if (needs_git, shares_cxx) != (given.git, given.shared_cxx):
+        raise BuildNeeds(dataclasses.replace(given, git=needs_git, shared_cxx=shares_cxx))
     if native and not inputs.compilation.allows_native:
         sandbox.log.line(f"note: {native[0].message}, so it was refused, and the build went on without it")
-        return []
-    return native
+        native = []
+    return native, _reads(sources, sandbox)
+
+
+def _python_reads_of_sdist(inputs: SdistInputs, reads: Reads, sdist: sdists.CanonicalSdist) -> Reads:
+    """Sort the checkout's Python files into those that the sdist holds unchanged and those that shaped it."""
+    prefix = f"{inputs.package}/".lstrip("/")
+    packed = {prefix + member: digest for member, digest in sdist.python_digests.items()}
+    listing = inputs.source.listing
+    unchanged = {name for name in packed if digest_of_signature(listing.get(name, "")) == packed[name]}
+    copied = unchanged.difference(reads.used)
+    used = {*reads.once, *reads.used, *packed} - copied
+    return Reads(tuple(sorted(copied)), tuple(sorted(filter(sdists.is_python, used))))
 
 
 def _build_sdist(inputs: SdistInputs, sandbox: StepSandbox) -> Sdist:
-    source = inputs.source
-    put_checkout("src", source, inputs, sandbox)
-    call_backend("sdist", f"src/{inputs.package}", inputs, sandbox)
+    _, reads = call_backend(inputs, sandbox)
     (built,) = sandbox.get("out", "out").files("*.tar.gz")
-    with built.path.open("rb") as stream:
-        sdist = sdists.normalize(stream, inputs.nightly_day)
+    canonical = sandbox.new_file("sdist", b"").path
+    sdist = sdists.normalize(built.path, canonical, inputs.nightly_day)
     # By base name, since a backend may move files.
     packed = {PurePosixPath(member).name for member in sdist.members}
-    packed_tests = [name for name in source.by_name_only if PurePosixPath(name).name in packed]
+    opened = {*reads.once, *reads.used}
+    source = inputs.source
+    packed_tests = [
+        name for name in source.by_name_only if name in opened or PurePosixPath(name).name in packed
+    ]
     pointers = lfs_findings("source", sdist.lfs_pointers)
     return Sdist(
-        file=sandbox.new_file(sdist.file_name, sdist.content),
+        file=File(sdist.file_name, canonical),
         name=sdist.name,
         version=sdist.version,
         has_native_sources=has_native_sources(sdist.members),
         packed_tests={valid_unicode(name): source.listing[name] for name in sorted(packed_tests)},
         had_network=sandbox.has_network,
         checked=apply_waivers(pointers, inputs.waivers),
+        reads=_python_reads_of_sdist(inputs, reads, sdist),
     )
 
 
-def _packed_test_changed(inputs: SdistInputs, sdist: Sdist) -> str | None:
-    """A test file is in the key by its name alone, so that editing one builds nothing unless it is packed."""
-    listing = {valid_unicode(name): signature for name, signature in inputs.source.listing.items()}
-    changed = [name for name, signature in sdist.packed_tests.items() if listing[name] != signature]
+def _changed_since(inputs: BuildInputs, signatures: Mapping[str, str]) -> str | None:
+    """Say which of these files have changed. The key has only their names, so it cannot tell."""
+    now = inputs.files_keyed_by_name()
+    changed = [name for name, signature in signatures.items() if now.get(name) != signature]
     if not changed:
         return None
     return f"source changed: {abridged(changed, 3)}"
@@ -326,29 +440,16 @@ def _source_findings(version: str | None, wheel: File, sandbox: StepSandbox) -> 
             )
 
 
-def _build_wheel(inputs: WheelInputs, sandbox: StepSandbox) -> BuiltWheel:
-    sandbox.put("src", _UnpackedSdist(inputs.sdist))
-    checkout = None
-    if inputs.checkout:
-        checkout = posixpath.normpath(
-            f"{put_checkout('checkout', inputs.checkout, inputs, sandbox)}/{inputs.package}"
-        )
-    return take_wheel(
-        inputs, sandbox, call_backend("wheel", "src", inputs, sandbox, checkout), inputs.version
-    )
-
-
-def take_wheel(
-    inputs: BuildInputs, sandbox: StepSandbox, findings: list[Finding], version: str | None
-) -> BuiltWheel:
-    """`version` is the sdist's."""
+def build_wheel(inputs: BuildInputs, sandbox: StepSandbox, version: str | None) -> BuiltWheel:
+    """Build a wheel. `version` is the sdist's, or None for a draft, which has no sdist."""
+    findings, reads = call_backend(inputs, sandbox, drafts=version is None)
     made = sandbox.get("out", "out")
     (wheel,) = made.files("*.whl")
     return BuiltWheel(
         file=wheel,
         libraries=made.files("libraries/*"),
         components=tuple(each for fetched in inputs.downloads.values() for each in fetched.components),
-        used_modules=tuple((sandbox.read(USED_MODULES_FILE) or "").splitlines()),
+        reads=Reads(tuple(filter(sdists.is_python, reads.once)), tuple(filter(sdists.is_python, reads.used))),
         system=sandbox.system_packages(),
         build_requirements=dict(sandbox.allowance.installed),
         had_network=sandbox.has_network,
@@ -363,20 +464,27 @@ def _compiled_objects(inputs: WheelInputs) -> CompiledObjects | None:
     return CompiledObjects(inputs.caches.local, (project, inputs.compilation.host_flags))
 
 
-SDIST = Step(
+REQUIRES: Step[BuildInputs, Requires] = Step(
+    name="requires",
+    travels="for proofs",
+    produce=_ask,
+    result_type=Requires,
+    why_outdated=lambda inputs, requires: _changed_since(inputs, requires.opened),
+)
+SDIST: Step[SdistInputs, Sdist] = Step(
     name="sdist",
     travels="for proofs",
     produce=_build_sdist,
     result_type=Sdist,
     outputs=lambda sdist: [sdist.file],
     failure=lambda sdist: sdist.checked.as_error(),
-    why_outdated=_packed_test_changed,
+    why_outdated=lambda inputs, sdist: _changed_since(inputs, sdist.packed_tests),
 )
-WHEEL = Step(
+WHEEL: Step[WheelInputs, BuiltWheel] = Step(
     name="wheel",
     travels="for proofs",
     compiled_objects=_compiled_objects,
-    produce=_build_wheel,
+    produce=lambda inputs, sandbox: build_wheel(inputs, sandbox, inputs.version),
     result_type=BuiltWheel,
     failure=lambda built: built.checked.as_error(),
 )

@@ -5,17 +5,21 @@ The build's key holds only their digests. The executor runs these steps when the
 
 from __future__ import annotations
 
+import io
+import os
 import shutil
 import tarfile
 import zipfile
+import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, WheelyardError, offline_error
 from wheelyard.base.files import remove_tree, sha256_file
-from wheelyard.base.git import GitFailed, git
+from wheelyard.base.git import GitFailed, ask_git, git
 from wheelyard.config.downloads import Component
 from wheelyard.engines.diagnosis import tells_of_no_network
+from wheelyard.engines.network import NetworkSettings
 from wheelyard.inside.wheelyard_steps.jobs import DOWNLOADED_FILE, CratesJob
 from wheelyard.project.crates import lock_files
 from wheelyard.project.sources import Snapshot
@@ -26,12 +30,25 @@ from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 MAX_BYTES = 20 * 10**9
 _SILENCE_SECONDS = 120
 _CHECK_THE_NETWORK = "Check the connection, HTTPS_PROXY and SSL_CERT_FILE."
+_BAD_ARCHIVE = (
+    tarfile.TarError,
+    zipfile.BadZipFile,
+    zlib.error,
+    EOFError,
+    # Members that contradict each other, such as a file and a directory of one name.
+    FileExistsError,
+    FileNotFoundError,
+    IsADirectoryError,
+    NotADirectoryError,
+    shutil.SameFileError,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DownloadInputs:
     wanted: Component
     unpack: bool
+    network: NetworkSettings = unkeyed()
     offline: bool = unkeyed()
 
     @property
@@ -59,12 +76,21 @@ class Downloaded:
     tree: Folder
 
 
-def _fetch_file(wanted: Component, destination: Path) -> None:
+def _fetch_file(wanted: Component, destination: Path, network: NetworkSettings) -> None:
     import requests
 
     # Some servers call a .tar.gz a compressed .tar. Its digest is that of the bytes as they come.
     headers = {"Accept-Encoding": "identity"}
-    with requests.get(wanted.address, headers=headers, stream=True, timeout=_SILENCE_SECONDS) as reply:
+    # requests reads the proxy variables and netrc by itself, but not SSL_CERT_FILE or pip's settings.
+    files = {name: str(path) for name, path in network.files.items()}
+    with requests.get(
+        wanted.address,
+        headers=headers,
+        stream=True,
+        timeout=_SILENCE_SECONDS,
+        verify=files.get("certificates.pem", True),
+        cert=files.get("client.pem"),
+    ) as reply:
         if not reply.ok:
             kind = WheelyardError if reply.status_code < 500 else UnusableEnvironment
             raise kind(f"{wanted.address} answered {reply.status_code}", "Check it in `build.download`.")
@@ -85,6 +111,45 @@ def _check_size(wanted: Component, size: int) -> None:
         raise WheelyardError(f"{wanted.address} holds more than {MAX_BYTES:,} bytes", "Name a smaller one.")
 
 
+def _extract_tar(tar: tarfile.TarFile, folder: Path) -> None:
+    """Extract files, directories and links, and refuse any member that leads out of `folder`.
+
+    tarfile's own `filter` argument does this too, but Debian 12's Python 3.11 does not have it.
+    """
+
+    def checked(path: Path, member: tarfile.TarInfo) -> Path:
+        resolved = Path(os.path.realpath(path))
+        if not resolved.is_relative_to(folder):
+            raise tarfile.TarError(f"{member.name} leads outside the archive")
+        return resolved
+
+    links = {}
+    for member in tar:
+        path = checked(folder / member.name.lstrip("/"), member)
+        if member.isdir():
+            path.mkdir(parents=True, exist_ok=True)
+        elif member.issym():
+            links[path] = member
+        elif member.isfile() or member.islnk():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if member.islnk():
+                shutil.copyfile(checked(folder / member.linkname.lstrip("/"), member), path)
+            else:
+                with path.open("wb") as stream:
+                    shutil.copyfileobj(tar.extractfile(member) or io.BytesIO(), stream)
+            path.chmod(0o755 if member.mode & 0o100 else 0o644)
+        else:
+            raise tarfile.TarError(f"{member.name} is a device or a pipe")
+    # Symbolic links come last, so that nothing is written through one. Where one leads depends on the others.
+    for path, member in links.items():
+        if any(parent in links for parent in path.parents):
+            raise tarfile.TarError(f"{member.name} is a link inside another link")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.symlink_to(member.linkname)
+    for path, member in links.items():
+        checked(path, member)
+
+
 def _unpack(wanted: Component, file: Path, folder: Path) -> Path:
     """Gives the folder of its files, which is the archive's top one if it has just that."""
     folder.mkdir()
@@ -92,7 +157,7 @@ def _unpack(wanted: Component, file: Path, folder: Path) -> Path:
         if tarfile.is_tarfile(file):
             with tarfile.open(file) as tar:
                 _check_size(wanted, sum(member.size for member in tar))
-                tar.extractall(folder, filter="data")
+                _extract_tar(tar, folder.resolve())
         else:
             with zipfile.ZipFile(file) as archive:
                 _check_size(wanted, sum(member.file_size for member in archive.infolist()))
@@ -100,17 +165,32 @@ def _unpack(wanted: Component, file: Path, folder: Path) -> Path:
                     path = Path(archive.extract(member, folder))
                     if member.external_attr >> 16 & 0o100:
                         path.chmod(0o755)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError) as error:
+    except _BAD_ARCHIVE as error:
         raise WheelyardError(
             f"{wanted.address} cannot be unpacked: {error}", "To keep it as a file, set `unpack = false`."
         ) from error
     entries = list(folder.iterdir())
-    return entries[0] if len(entries) == 1 and entries[0].is_dir() else folder
+    return entries[0] if len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink() else folder
 
 
-def _fetch_commit(wanted: Component, folder: Path) -> None:
+def _git_variables(wanted: Component, folder: Path, network: NetworkSettings) -> dict[str, str]:
+    """Give git the machine's certificates, unless its own settings name some."""
+    variables = {"GIT_TERMINAL_PROMPT": "0"}
+    for file, variable, option in (
+        ("certificates.pem", "GIT_SSL_CAINFO", "http.sslCAInfo"),
+        ("client.pem", "GIT_SSL_CERT", "http.sslCert"),
+    ):
+        is_set = variable in os.environ or ask_git(folder, "config", "--get-urlmatch", option, wanted.address)
+        if file in network.files and not is_set:
+            variables[variable] = str(network.files[file])
+    return variables
+
+
+def _fetch_commit(wanted: Component, folder: Path, network: NetworkSettings) -> None:
+    variables = _git_variables(wanted, folder, network)
+
     def run(*arguments: str) -> None:
-        git(folder, "-c", "core.autocrlf=false", *arguments, env={"GIT_TERMINAL_PROMPT": "0"})
+        git(folder, "-c", "core.autocrlf=false", *arguments, env=variables)
 
     run("init", "--quiet")
     run("remote", "add", "--", "origin", wanted.address)
@@ -135,9 +215,9 @@ def _download(inputs: DownloadInputs, sandbox: StepSandbox) -> Downloaded:
     tree = sandbox.new_folder("tree")
     try:
         if wanted.kind == "git":
-            _fetch_commit(wanted, tree.path)
+            _fetch_commit(wanted, tree.path, inputs.network)
             return Downloaded(tree)
-        _fetch_file(wanted, tree.path / DOWNLOADED_FILE)
+        _fetch_file(wanted, tree.path / DOWNLOADED_FILE, inputs.network)
     except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
         cause = f"could not download {wanted.address}: {type(error).__name__}"
         raise UnusableEnvironment(cause, _CHECK_THE_NETWORK) from error

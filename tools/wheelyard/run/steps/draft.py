@@ -1,33 +1,41 @@
 """A draft's wheel: built straight from the files, or the last wheel with its edited Python files replaced.
 
-The key holds Python files by name alone. A stored draft serves as long as each one that has changed went
-into the wheel as it was, or is a test, and was not otherwise seen in the build.
+The key holds Python files by name alone. A stored draft serves as long as each Python file that has changed
+was either never opened by the build, or opened only to be copied into the wheel.
 """
 
 from __future__ import annotations
 
 import base64
+import copy
 import csv
+import dataclasses
 import hashlib
 import io
 import posixpath
+import shutil
 import zipfile
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from wheelyard.base.files import blocks, sha256_blocks
 from wheelyard.base.metadata import read_wheel_metadata
-from wheelyard.base.text import abridged, valid_unicode
+from wheelyard.base.text import abridged
+from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER
 from wheelyard.project.history import History
+from wheelyard.project.sdists import is_python
 from wheelyard.project.sources import Snapshot, digest_of_signature
 from wheelyard.run.steps.build import (
     BuildInputs,
     BuiltWheel,
-    call_backend,
+    Reads,
+    Sdist,
+    SourceLayout,
+    build_wheel,
     has_native_sources,
     put_checkout,
-    take_wheel,
 )
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.repair import RepairedWheel
@@ -40,8 +48,18 @@ class DraftInputs(BuildInputs):
     source: Snapshot
     package: str  # its folder among the sources
     shares_cxx: bool
-    tests: frozenset[str] = unkeyed()  # `why_outdated` looks at these
     git_history: History | None = unkeyed()  # a draft may have the version of an earlier commit
+
+    def put_sources(self, sandbox: StepSandbox) -> SourceLayout:
+        # If it can, the package lies as an sdist would, so that both kinds of build share compiled objects.
+        alone = self.source.below(self.package) if self.git_history is None else None
+        put_checkout("src", alone or self.source, self, sandbox)
+        if alone:
+            return SourceLayout("src", prefix=f"{self.package}/".lstrip("/"))
+        return SourceLayout(f"src/{self.package}")
+
+    def files_keyed_by_name(self) -> dict[str, str]:
+        return {name: self.source.listing[name] for name in sorted(self.source.by_name_only)}
 
 
 @dataclass(frozen=True)
@@ -52,43 +70,73 @@ class Draft:
     has_native_sources: bool
     python_files: dict[str, str]  # with what they were
     copies: dict[str, str]  # those that went into the wheel as they were, with their names there
+    used: list[str]  # those that the build did more with than copy
 
 
 @dataclass(frozen=True, kw_only=True)
 class PatchInputs:
-    wheel: File
+    repaired: RepairedWheel
     members: Mapping[str, File]
 
 
-def is_python(name: str) -> bool:
-    return name.endswith((".py", ".pyi")) and name == valid_unicode(name)
-
-
-def _find_copies(python_files: Mapping[str, str], wheel: Path) -> dict[str, str]:
-    """Files of one name and content are told apart by their folders, or else count as not copied."""
-    alike: dict[tuple[str, str | None], tuple[list[str], list[str]]] = defaultdict(lambda: ([], []))
-    for name, signature in python_files.items():
-        alike[posixpath.basename(name), digest_of_signature(signature)][0].append(name)
+def _python_members(wheel: Path) -> dict[str, str]:
+    """Return the SHA-256 digest of each Python file in a wheel."""
+    digests = {}
     with zipfile.ZipFile(wheel) as archive:
         for member in filter(is_python, archive.namelist()):
-            alike[posixpath.basename(member), hashlib.sha256(archive.read(member)).hexdigest()][1].append(
-                member
-            )
+            with archive.open(member) as stream:
+                digests[member] = sha256_blocks(blocks(stream))
+    return digests
+
+
+def _find_copies(files: Mapping[str, str | None], members: Mapping[str, str]) -> dict[str, str]:
+    """Map source files to the wheel's members of the same base name and digest.
+
+    Where several are alike, their directories must tell them apart. Otherwise none counts as a copy.
+    """
+    alike: dict[tuple[str, str | None], tuple[list[str], set[str]]] = defaultdict(lambda: ([], set()))
+    for name, digest in files.items():
+        alike[posixpath.basename(name), digest][0].append(name)
+    for member, digest in members.items():
+        alike[posixpath.basename(member), digest][1].add(member)
     copies: dict[str, str] = {}
-    for names, members in alike.values():
-        pairs = [(name, member) for name in names for member in members]
-        if len(pairs) > 1:
-            pairs = [(name, member) for name, member in pairs if f"/{name}".endswith(f"/{member}")]
-        if len(dict(pairs)) == len({member for _, member in pairs}) == len(pairs) == len(members):
+    for names, candidates in alike.values():
+        if len(names) == len(candidates) == 1:
+            pairs = [(names[0], min(candidates))]
+        else:
+            pairs = [(name, ending) for name in names for ending in _endings(name) if ending in candidates]
+        if len(dict(pairs)) == len({member for _, member in pairs}) == len(pairs) == len(candidates):
             copies |= {name: member for name, member in pairs if ".data/" not in member}
     return copies
 
 
-def describe_draft(inputs: DraftInputs, built: BuiltWheel, name: str, version: str) -> Draft:
-    listing = inputs.source.listing
-    python_files = {each: listing[each] for each in sorted(inputs.source.by_name_only)}
-    copies = _find_copies(python_files, built.file.path)
-    return Draft(built, name, version, has_native_sources(listing), python_files, copies)
+def _endings(path: str) -> list[str]:
+    """Return `a/b/c`, `b/c` and `c` for `a/b/c`."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _describe(inputs: DraftInputs, built: BuiltWheel, reads: Reads, name: str, version: str) -> Draft:
+    python_files = inputs.files_keyed_by_name()
+    digests = {file: digest_of_signature(signature) for file, signature in python_files.items()}
+    members = _python_members(built.file.path)
+    copies = _find_copies({file: digests[file] for file in reads.once if file in digests}, members)
+    # A hard link brings a file into the wheel without opening it, and a symbolic link may lead anywhere.
+    unexplained = {None, *(members[member] for member in members.keys() - copies.values())}
+    opened = {*reads.once, *reads.used}
+    used = [file for file in python_files if file in opened or digests[file] in unexplained]
+    used = [file for file in used if file not in copies]
+    return Draft(built, name, version, has_native_sources(inputs.source.listing), python_files, copies, used)
+
+
+def describe_draft(inputs: DraftInputs, built: BuiltWheel, sdist: Sdist) -> Draft:
+    """Describe a full run's wheel as a draft. A file was only copied if both builds only copied it."""
+    prefix = f"{inputs.package}/".lstrip("/")
+    once = {prefix + name for name in built.reads.once}.intersection(sdist.reads.once)
+    used = {*sdist.reads.used, *(prefix + name for name in built.reads.used)}
+    return _describe(
+        inputs, built, Reads(tuple(sorted(once)), tuple(sorted(used))), sdist.name, sdist.version
+    )
 
 
 def edits_of(inputs: DraftInputs, draft: Draft) -> list[str]:
@@ -96,43 +144,50 @@ def edits_of(inputs: DraftInputs, draft: Draft) -> list[str]:
 
 
 def _why_outdated(inputs: DraftInputs, draft: Draft) -> str | None:
-    with zipfile.ZipFile(draft.built.file.path) as archive:
-        packed = set(map(posixpath.basename, archive.namelist()))
-
-    def needs_backend(name: str) -> bool:
-        file = posixpath.basename(name)
-        if file.partition(".")[0] in draft.built.used_modules or not digest_of_signature(
-            inputs.source.listing[name]
-        ):
-            return True
-        return name not in draft.copies and (name not in inputs.tests or file in packed - {"__init__.py"})
-
-    changed = list(filter(needs_backend, edits_of(inputs, draft)))
+    used, listing = set(draft.used), inputs.source.listing
+    changed = [
+        name
+        for name in edits_of(inputs, draft)
+        if name in used or not _is_same_kind(draft.python_files[name], listing[name])
+    ]
     return f"source changed: {abridged(changed, 3)}" if changed else None
 
 
+def _is_same_kind(old: str, new: str) -> bool:
+    """Return whether two signatures are of regular files with the same mode."""
+    old_digest, new_digest = digest_of_signature(old), digest_of_signature(new)
+    if old_digest is None or new_digest is None:
+        return False
+    return old.removesuffix(old_digest) == new.removesuffix(new_digest)
+
+
 def _build(inputs: DraftInputs, sandbox: StepSandbox) -> Draft:
-    # Where it can, the package lies as an sdist would, so that both kinds of build share compiled objects.
-    alone = inputs.source.below(inputs.package) if inputs.git_history is None else None
-    put_checkout("src", alone or inputs.source, inputs, sandbox)
-    findings = call_backend(
-        "wheel", "src" if alone else f"src/{inputs.package}", inputs, sandbox, drafts=True
-    )
-    built = take_wheel(inputs, sandbox, findings, version=None)
+    built = build_wheel(inputs, sandbox, version=None)
     metadata = read_wheel_metadata(built.file.path)
-    return describe_draft(inputs, built, metadata.name, metadata.version)
+    return _describe(inputs, built, built.reads, metadata.name, metadata.version)
 
 
 def _patch(inputs: PatchInputs, sandbox: StepSandbox) -> RepairedWheel:
-    patched = sandbox.new_file(inputs.wheel.name, b"")
+    wheel = inputs.repaired.file
+    patched = sandbox.new_file(wheel.name, b"")
     contents = {member: file.read_checked() for member, file in inputs.members.items()}
-    with zipfile.ZipFile(inputs.wheel.path) as old, zipfile.ZipFile(patched.path, "w") as new:
+    with zipfile.ZipFile(wheel.path) as old, zipfile.ZipFile(patched.path, "w") as new:
         for member in old.infolist():
-            content = contents[member.filename] if member.filename in contents else old.read(member)
-            if member.filename.endswith(".dist-info/RECORD"):
-                content = _record_with(content, contents)
-            new.writestr(member, content, zipfile.ZIP_STORED)
-    return RepairedWheel(patched, [])
+            stored = copy.copy(member)
+            stored.compress_type = zipfile.ZIP_STORED
+            if member.filename in contents:
+                new.writestr(stored, contents[member.filename])
+            elif member.filename.endswith(".dist-info/RECORD"):
+                new.writestr(stored, _record_with(old.read(member), contents))
+            else:
+                with old.open(member) as source, new.open(stored, "w") as destination:
+                    shutil.copyfileobj(source, destination)
+    artifacts = []
+    for artifact in inputs.repaired.artifacts:
+        edited = inputs.members.get(artifact.name.removeprefix(f"{ARTIFACTS_FOLDER}/"))
+        artifacts.append(sandbox.new_file(artifact.name, b""))
+        (edited or artifact).write_to(artifacts[-1].path)
+    return dataclasses.replace(inputs.repaired, file=patched, artifacts=artifacts)
 
 
 def _record_with(record: bytes, contents: Mapping[str, bytes]) -> bytes:
@@ -156,6 +211,6 @@ PATCH = Step(
     name="patch",
     produce=_patch,
     result_type=RepairedWheel,
-    outputs=lambda patched: [patched.file],
+    outputs=lambda patched: [patched.file, *patched.artifacts],
     is_reusable=lambda inputs, patched: False,  # it takes a moment, and would fill the cache at each save
 )

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wheelyard.base.metadata import file_stem
-from wheelyard.inside.wheelyard_steps.jobs import NEWER_POLICY_FILE, RepairJob
+from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER, NEWER_POLICY_FILE, RepairJob
 from wheelyard.project.sdists import EPOCH
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
@@ -62,7 +62,7 @@ def _repair(inputs: RepairInputs, sandbox: StepSandbox) -> RepairedWheel:
     sandbox.check(sandbox.run("repair.run", job, {"SOURCE_DATE_EPOCH": str(EPOCH)}))
     made = sandbox.get("out", "out")
     (wheel,) = made.files("*.whl")
-    return RepairedWheel(wheel, made.files("artifacts/**/*"), sandbox.read(NEWER_POLICY_FILE) or "")
+    return RepairedWheel(wheel, made.files(f"{ARTIFACTS_FOLDER}/**/*"), sandbox.read(NEWER_POLICY_FILE) or "")
 
 
 REPAIR = Step(
