@@ -3,6 +3,11 @@ import functools
 import os
 
 import pytest
+from hypothesis import settings
+
+# Property tests try the same examples in every run, and never fail for being slow on a busy machine.
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
 
 # felloe's suites run against its installed wheel, in the main job; the projects are subjects, not tests.
 collect_ignore = ["runtime", "native", "projects", "samples"]

@@ -9,10 +9,12 @@ import tarfile
 import zipfile
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from wheelyard.base.files import sha256_file
 from wheelyard.cli.main import main
 from wheelyard.plan.targets import STEPS
-from wheelyard.results import report
+from wheelyard.results import evidence, report
 
 COMMIT = "1234567890abcdef1234567890abcdef12345678"
 VARIANTS = ("cpu", "cuda12")
@@ -62,10 +64,20 @@ def passed_steps(*, tested):
     return [report.StepResult(name=name, status="passed") for name in names]
 
 
+def sound_evidence(*, tested):
+    source = evidence.Source(commit=COMMIT)
+    return evidence.Observed(
+        build=evidence.BuildFacts(source=source),
+        imports=evidence.ImportFacts() if tested else None,
+        tests=evidence.TestFacts(source=source, opened_device=True) if tested else None,
+    )
+
+
 def write_target(folder, variant, version="1.0", python="3.11", label=True, wheel=None, **fields):
     name = f"py{python.replace('.', '')}-{variant}"
     local = f"{version}+{variant}" if label else version
     built = write_wheel(folder / name, **{"version": local, **(wheel or {})})
+    tested = fields.get("outcome") != "built"
     defaults = {
         "id": name,
         "outcome": "proven",
@@ -78,7 +90,8 @@ def write_target(folder, variant, version="1.0", python="3.11", label=True, whee
         "wheel": f"{name}/{built.name}",
         "sha256": sha256_file(built),
         "audit": {"file": built.name, "ok": True, "findings": []},
-        "steps": passed_steps(tested=fields.get("outcome") != "built"),
+        "steps": passed_steps(tested=tested),
+        "evidence": sound_evidence(tested=tested),
     }
     return report.TargetResult(**defaults | fields)
 
@@ -88,6 +101,9 @@ def write_output(folder, targets, ok=True, commit=COMMIT, dirty=False, tests=Non
         report.TestResult(nodeid="tests/test_a.py::test_a", outcome="passed", target=t.id) for t in targets
     ]
     source = report.Source(commit=commit, dirty=dirty)
+    for target in (target for target in targets if target.evidence.tests):
+        tested = replace(target.evidence.tests, source=evidence.Source(commit=commit))
+        target.evidence = replace(target.evidence, tests=tested)
     report.write_report(report.Report(ok=ok, source=source, targets=targets, tests=tests or passes), folder)
     return folder
 

@@ -30,6 +30,7 @@ def index(path):
 def test_the_proxy_and_pips_mirror_reach_downloads_and_no_log_or_key(subject, tmp_path):
     project = subject("plain").settings(
         'test.requires = ["in-house"]\ntest.before = ["python -c \'import in_house\'", "env"]\n'
+        "test.network = true\n"
     )
     with serving(index) as (address, asked):
         # The mirror's name does not resolve, so only the proxy can have answered for it.

@@ -122,16 +122,21 @@ def test_shards_of_another_runs_wheel_merge_into_a_proof(subject):
     assert "SHA-256 differs" in project.run("test", "--from", "built", expect=1).output
 
 
-def test_with_no_engine_the_host_builds_and_rocm_is_left_out_or_blocked(subject):
+def test_with_no_engine_the_host_builds_but_proves_nothing_and_rocm_is_blocked(subject):
     project = subject("plain", engine="auto").settings('variants = ["cpu", "rocm"]\n')
-    ran = project.run(env=NO_ENGINE)
-    assert (ran.target["engine"], ran.target["outcome"]) == ("host", "proven")
+    project.commit()
+    both = project.run(env=NO_ENGINE, expect=3)
+    assert [target["outcome"] for target in both.report["targets"]] == ["partial", "blocked"]
+
+    ran = project.run("run", "--with", "cpu", env=NO_ENGINE)
+    assert (ran.target["engine"], ran.target["outcome"]) == ("host", "partial")
+    assert (ran.claims["stands-alone"], ran.claims["suite"]) == ("not-shown", "not-shown")
     assert "manylinux_2_28" in ran.wheel.name
     for said in (ran.output, " ".join(ran.report["notes"])):
         assert "host engine" in said
-        assert "Leaving out rocm" in said
+    stage = ("release", "stage", "--with", "cpu", "--out", "../staged", "wheelyard-out")
+    assert "--engine docker" in project.run(*stage, expect=1).output
 
-    assert project.run("run", "--with", "rocm", env=NO_ENGINE, expect=3).target["outcome"] == "blocked"
     assert (
         "no Docker engine answers" in project.run("run", "--engine", "docker", env=NO_ENGINE, expect=3).output
     )

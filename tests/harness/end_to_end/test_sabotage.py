@@ -56,7 +56,7 @@ def import_what_pytest_brings(project):
 
 def skip_everything(project):
     for name in ("answer", "type"):
-        test = "import pytest\ndef test_it():\n    pytest.importorskip('pebble.fast')\n"
+        test = "import pytest\ndef test_it():\n    pytest.importorskip('absent')\n"
         project.write(f"tests/test_{name}.py", test)
 
 
@@ -81,7 +81,7 @@ def never_touch_the_gpu(project):
             "scikit-build-core",
             skip_everything,
             "suite",
-            "no test passed; tests were skipped for want of pebble",
+            "no test passed; tests were skipped for want of absent",
         ),
         ("setuptools", never_touch_the_gpu, "device", "no process that ran GPU tests opened one"),
     ],
@@ -363,6 +363,7 @@ def test_a_failure_leads_with_the_compilers_line_and_leaves_nothing_green(pebble
     ran = project.write("pebble/answer.h", "#define ANSWER forty_two\n").run(expect=1)
     lead = ran.output.partition("failed at the wheel step\n")[2].splitlines()[0]
     assert lead.startswith("cause: ") and "answer.h:1:16: error:" in lead and "forty_two" in lead
+    assert (ran.target["outcome"], failed_claims(ran), ran.claims["source"]) == ("failed", [], "not-shown")
     page = (ran.out / "report.html").read_text()
     assert 'class="cause"' in page and "wheelyard build --with" in page
 

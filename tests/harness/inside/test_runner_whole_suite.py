@@ -1,5 +1,7 @@
 """Splitting a suite, or running part of it again, gives the result that plain pytest gives."""
 
+import json
+
 import pytest
 
 from runner_suites import Suite
@@ -118,3 +120,34 @@ def test_a_folder_with_other_things_is_used_but_not_hidden_from_git(tmp_path):
     suite = Suite(tmp_path, {"test_a.py": "def test_a(): pass", "out/notes.txt": "mine"})
     assert [suite.run().code, suite.run().code] == [0, 0]
     assert not (suite.folder / "out/.gitignore").exists()
+
+
+STATEFUL = """
+import pytest
+class TestSession:
+    items = []
+    @pytest.mark.parametrize("number", [1, 2, 3])
+    def test_add(self, number): self.items.append(number)
+    class TestInner:
+        def test_read(self): assert TestSession.items == [1, 2, 3]
+    def test_clear(self): assert self.items.pop() == 3
+def test_alone(): pass
+@pytest.mark.parametrize("number", [1, 2])
+def test_left_out(number): assert False
+"""
+
+
+@pytest.mark.parametrize("durations", [False, True])
+def test_a_class_stays_in_one_shard_and_deselected_tests_are_counted_once(tmp_path, durations):
+    suite = Suite(tmp_path, {"test_a.py": STATEFUL})
+    names = ["test_add[1]", "test_add[2]", "test_add[3]", "TestInner::test_read", "test_clear"]
+    suite.write({"durations.json": json.dumps({f"test_a.py::TestSession::{name}": 5 for name in names})})
+    merged = suite.shards(3, *["--timings=durations.json"] * durations, "--", "-k", "not left_out")
+    assert (merged.code, merged.report["deselected"]) == (0, 2)
+    assert "6 passed, 2 deselected" in merged.output
+
+
+@pytest.mark.parametrize("mode", ["load", "loadscope"])
+def test_a_class_stays_on_one_worker(tmp_path, mode):
+    run = Suite(tmp_path, {"test_a.py": STATEFUL}).run("-j3", "--", f"--dist={mode}", "-k", "not left_out")
+    assert (run.code, run.report["deselected"]) == (0, 2)

@@ -10,6 +10,7 @@ import msgspec
 import pytest
 from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
+from msgspec.structs import replace
 
 from release_samples import (
     COMMIT,
@@ -17,6 +18,7 @@ from release_samples import (
     passed_steps,
     release,
     snapshot,
+    sound_evidence,
     staged,
     write_output,
     write_sdist,
@@ -26,7 +28,9 @@ from release_samples import (
 from wheelyard.base.files import sha256_file
 from wheelyard.release.manifest import checksums_text
 from wheelyard.results import report
+from wheelyard.results.evidence import Observed
 
+SOUND = sound_evidence(tested=True)
 CPU_WHEEL = "tiny-1.0+cpu-py3-none-any.whl"
 
 
@@ -70,7 +74,7 @@ def test_a_release_holds_the_wheels_the_sdist_and_records_that_sha256sum_accepts
     )
     assert checked.count(": OK") == len(names) - 1
     manifest = manifest_of(folder)
-    assert (manifest["format"], manifest["version"], manifest["commit"]) == (1, "1.0", COMMIT)
+    assert (manifest["format"], manifest["version"], manifest["commit"]) == (2, "1.0", COMMIT)
     assert manifest["targets"][0]["tests"] == {"passed": 1}
     statement = json.loads((folder / "provenance.intoto.json").read_text())
     assert {"name": CPU_WHEEL, "digest": {"sha256": sha256_file(folder / CPU_WHEEL)}} in statement["subject"]
@@ -90,7 +94,14 @@ def test_a_build_its_shards_and_their_merge_add_up_to_a_proof(tmp_path, out, fol
     shard, merged = (
         write_output(
             tmp_path / outcome,
-            [msgspec.structs.replace(built, outcome=outcome, steps=passed_steps(tested=True))],
+            [
+                msgspec.structs.replace(
+                    built,
+                    outcome=outcome,
+                    steps=passed_steps(tested=True),
+                    evidence=sound_evidence(tested=True),
+                )
+            ],
         )
         for outcome in ("partial", "proven")
     )
@@ -117,7 +128,15 @@ def test_a_wheel_that_is_not_the_tested_one_is_refused(tmp_path, out, refused):
         ({}, {"ok": False}, "failed or was interrupted"),
         ({}, {"dirty": True}, "dirty tree"),
         ({}, {"tests": [report.TestResult(nodeid="t.py::bad", outcome="error")]}, "t.py::bad"),
-        ({"vendor": "cuda", "archs": ["sm_80"]}, {}, "fails the audit"),
+        (
+            {"vendor": "cuda", "archs": ["sm_80"], "audit": {"file": "a", "archs": ["sm_80"]}},
+            {},
+            "fails the audit",
+        ),
+        ({"evidence": Observed()}, {}, "not tested"),
+        ({"evidence": replace(SOUND, imports=None)}, {}, "`stands-alone` is not shown"),
+        ({"evidence": replace(SOUND, on_host_engine=("tests",))}, {}, "--engine docker"),
+        ({"evidence": replace(SOUND, old_requirements=True)}, {}, "resolved more than an hour earlier"),
         ({"sdist": None}, {}, "no sdist"),
         ({"sdist": report.Artifact(path="../secret", sha256="")}, {}, "outside that folder"),
         ({"archs": ["7x5"]}, {}, "damaged"),
@@ -295,7 +314,7 @@ def _swap_wheel(folder, _):
         (lambda _, manifest: manifest["targets"][0].update(tests={"failed": 1}), 1, "failed tests"),
         (lambda _, manifest: manifest["targets"][0].update(variant="../.."), 1, "damaged"),
         (lambda _, manifest: manifest.update(version="one"), 1, "not a version"),
-        (lambda _, manifest: manifest.update(format=2), 2, "newer wheelyard"),
+        (lambda _, manifest: manifest.update(format=3), 2, "newer wheelyard"),
     ],
 )
 def test_verify_looks_past_checksums_that_were_made_to_fit(tmp_path, capsys, forge, code, message):
@@ -310,3 +329,18 @@ def test_verify_looks_past_checksums_that_were_made_to_fit(tmp_path, capsys, for
     (folder / "SHA256SUMS").write_text(checksums_text(digests))
     assert release("verify", folder) == code
     assert message in capsys.readouterr().err
+
+
+def test_a_file_that_holds_a_secret_is_not_staged(out, refused, monkeypatch):
+    monkeypatch.setenv("WHEELYARD_SECRETS", "TOKEN")
+    monkeypatch.setenv("TOKEN", "an-invented-token")
+    target = write_target(out, "cpu", wheel={"files": {"tiny/info.py": b"KEY = 'an-invented-token'"}})
+    assert "tiny/info.py in tiny-1.0+cpu" in refused(write_output(out, [target]))
+
+
+def test_staging_again_keeps_a_file_that_was_edited(tmp_path):
+    folder = staged(tmp_path)
+    (folder / "sbom.cdx.json").write_text("my own additions")
+    staged(tmp_path)
+    assert (tmp_path / f"{folder.name}.orig/sbom.cdx.json").read_text() == "my own additions"
+    assert release("verify", folder) == 0

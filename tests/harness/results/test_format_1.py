@@ -1,4 +1,4 @@
-"""What the first release wrote still merges, stages and verifies, and earns the outcome that it should."""
+"""What was written in format 1 still merges, stages and verifies, and earns the outcome that it should."""
 
 import json
 import shutil
@@ -10,12 +10,14 @@ from wheelyard.cli.main import main
 from wheelyard.results.report import read_report
 from wheelyard.results.timings import read_timings
 
-SAMPLES = Path(__file__).parents[2] / "samples/format-1"
+SAMPLES = Path(__file__).parents[2] / "samples"
+with_evidence = pytest.mark.parametrize("samples", ["format-1-with-evidence"], indirect=True)
 
 
-@pytest.fixture(autouse=True)
-def _among_copies_of_the_samples(tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(SAMPLES, tmp_path / "samples"))
+@pytest.fixture(autouse=True, params=["format-1", "format-1-with-evidence"])
+def samples(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(SAMPLES / request.param, tmp_path / "samples"))
+    return request.param
 
 
 def merged(*folders, code=0):
@@ -68,8 +70,45 @@ def test_a_release_verifies_and_staging_its_outputs_again_gives_the_same_files()
     assert [file for file in now["files"] if file["kind"] != "record"] == [
         file for file in before["files"] if file["kind"] != "record"
     ]
-    for field, value in before["targets"][0].items():
-        assert now["targets"][0][field] == value
+    for field in before["targets"][0].keys() - {"evidence"}:
+        assert now["targets"][0][field] == before["targets"][0][field]
+    assert (before["format"], now["format"]) == (1, 2)
+
+
+def test_an_upgraded_result_says_so_through_every_later_step(samples):
+    for _ in range(2):
+        target = merged("whole")
+        assert target.detail == "2 passed; judged by the checks of wheelyard 0.1.0"
+        not_shown = [claim.name for claim in target.claims if claim.status == "not-shown"]
+        assert not_shown == (
+            ["source", "offline", "portable", "stands-alone"] if samples == "format-1" else []
+        )
+        shutil.rmtree("whole")
+        Path("again").rename("whole")
+    assert stage("whole") == 0
+    assert "0.1.0" in Path("staged/manifest.json").read_text()
+
+
+def test_a_report_of_format_2_gets_no_such_leniency():
+    report = json.loads(Path("whole/report.json").read_text())
+    report["targets"][0].get("evidence", {}).pop("imports", None)
+    Path("whole/report.json").write_text(json.dumps(report | {"format": 2}))
+    assert merged("whole").outcome in ("built", "partial")
+    assert stage("whole") == 1
+
+
+@with_evidence
+def test_a_host_that_had_a_network_keeps_the_outcome_of_its_time():
+    target = merged("host")
+    assert (target.outcome, target.claims[1].status) == ("proven", "not-shown")
+    assert stage("again") == 0
+    assert main(["release", "verify", "host-release"]) == 0
+
+
+@with_evidence
+def test_a_kits_result_merges_and_stages():
+    assert merged("built", "kit").outcome == "proven"
+    assert stage("built", "kit") == 0
 
 
 def test_timings_are_read():

@@ -164,7 +164,7 @@ def world(tmp_path, monkeypatch):
         ('test.env = { A = "b" }', "test"),
         ('test.files = ["docs"]', "test"),
         ('test.gpu = ["."]', "test"),
-        ("test.network = false", "test"),
+        ("test.network = true", "test"),
         ('test.paths = ["tests/test_marks.py"]', "sdist test"),
         ("test.require-device = true", "test"),
         ('test.requires = ["numpy"]', "test"),
@@ -209,12 +209,16 @@ def in_pyproject(old, new):
 @pytest.mark.parametrize(
     ("change", "steps"),
     [
-        pytest.param(append("src/plain.c"), "sdist", id="c"),
-        pytest.param(append("src/include/marks.h"), "sdist", id="header"),
-        pytest.param(append("python/mixed/native.pxd"), "sdist", id="pxd"),
-        pytest.param(create("src/new.h"), "sdist", id="new file"),
-        pytest.param(lambda world: (world.project.folder / "src/device.cu").unlink(), "sdist", id="deleted"),
-        pytest.param(lambda world: (world.project.folder / "docs/notes").chmod(0o755), "sdist", id="mode"),
+        pytest.param(append("src/plain.c"), "sdist test", id="c"),
+        pytest.param(append("src/include/marks.h"), "sdist test", id="header"),
+        pytest.param(append("python/mixed/native.pxd"), "sdist test", id="pxd"),
+        pytest.param(create("src/new.h"), "sdist test", id="new file"),
+        pytest.param(
+            lambda world: (world.project.folder / "src/device.cu").unlink(), "sdist test", id="deleted"
+        ),
+        pytest.param(
+            lambda world: (world.project.folder / "docs/notes").chmod(0o755), "sdist test", id="mode"
+        ),
         pytest.param(append("tests/test_marks.py"), "test", id="test"),
         pytest.param(append("tests/data.txt"), "test", id="test data"),
         pytest.param(create("conftest.py"), "sdist test", id="conftest"),
@@ -301,7 +305,7 @@ def test_only_these_inputs_are_in_no_key(world):
         }
     for_uv = {"image", "uv_cache", "purpose", "refresh", "offline", "fallback"}
     assert found == {
-        "resolve": for_uv,
+        "resolve": for_uv | {"checks_wheel", "not_before"},
         "install": for_uv,
         "sdist": {"provisions", "build_system", "caches", "git_objects"},
         "wheel": {"provisions", "build_system", "caches", "git_objects"},

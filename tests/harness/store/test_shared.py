@@ -7,28 +7,34 @@ import pytest
 
 from wheelyard.base import locks
 from wheelyard.base.digests import Digests
+from wheelyard.base.errors import UnusableEnvironment, WheelyardError
 from wheelyard.store import shared
 from wheelyard.store.entries import Product, Store
 from wheelyard.store.keys import Key
 
 
 class Machines:
-    """Each call is a new machine, with an empty cache."""
+    """Each name is a machine with a cache of its own."""
 
     def __init__(self, folder):
         self.folder, self.said = folder, []
 
-    def obtain(self, name, key="a", url=None, writes=True, force=False):
+    def obtain(self, name, key="a", url=None, writes=True, force=False, text=None, error=None, **more):
         root = self.folder / name
-        (root / "scratch").mkdir(parents=True)
+        (root / "scratch").mkdir(parents=True, exist_ok=True)
         remote = shared.SharedStore(url or str(self.folder / "store"), self.said.append, writes=writes)
         store = Store(root, root / "scratch", Digests(root / "digests"), force=force, shared=remote)
 
         def produce(folder):
-            (folder / "file").write_text(name)
-            return Product({"made by": name})
+            if error:
+                raise error
+            (folder / "file").write_text(text or name)
+            return Product({"made by": text or name}, origins=more.pop("origins", ()))
 
-        entry = store.obtain(Key("wheel", {"key": key}), "", produce, travels=True)
+        may_offer = more.pop("may_offer", True)
+        entry = self.last = store.obtain(
+            Key("wheel", {"key": key}), "", produce, travels=True, may_offer=may_offer
+        )
         assert (entry.folder / "file").read_text() == entry.data["made by"]
         return entry.data["made by"]
 
@@ -62,6 +68,47 @@ def test_a_record_cannot_pass_for_another_keys(machines):
     first, second = machines.files("records")
     first.write_bytes(second.read_bytes()), second.unlink()
     assert [machines.obtain(key, key=key) for key in "ab"] == ["a", "b"]
+
+
+def fail(machines, name, error=WheelyardError, **options):
+    with pytest.raises(error):
+        machines.obtain(name, force=True, error=error("it failed"), **options)
+
+
+def test_a_writers_failure_withdraws_the_pass_from_every_machine_until_it_passes_again(machines):
+    machines.obtain("writer"), machines.obtain("other writer"), machines.obtain("reader", writes=False)
+    fail(machines, "writer")
+    assert machines.obtain("reader", writes=False, text="again") == "again"
+    assert machines.obtain("reader", writes=False, text="a third time") == "again"
+    assert machines.obtain("new reader", writes=False) == "new reader"
+    assert machines.obtain("other writer", text="mended") == "mended"
+    assert (machines.obtain("last"), machines.said) == ("mended", [])
+
+
+def test_a_readers_failure_withdraws_the_pass_for_that_reader_alone(machines):
+    machines.obtain("writer")
+    fail(machines, "reader", writes=False)
+    assert [machines.obtain("reader", writes=False), machines.obtain("other")] == ["reader", "writer"]
+
+
+def test_a_lost_connection_withdraws_nothing(machines):
+    machines.obtain("writer")
+    fail(machines, "writer", UnusableEnvironment)
+    assert [machines.obtain("writer", text="again"), machines.obtain("other")] == ["writer", "writer"]
+
+
+def test_a_results_origin_stays_with_it(machines):
+    machines.obtain("a", origins=("compiled objects",))
+    for name, origins in (("a", ("compiled objects",)), ("b", ("wheel",)), ("b", ("wheel",))):
+        machines.obtain(name)
+        assert machines.last.origins == origins
+
+
+def test_a_private_result_is_read_but_never_offered(machines):
+    machines.obtain("private", may_offer=False)
+    assert machines.files("blobs") == machines.files("records") == []
+    machines.obtain("public")
+    assert machines.obtain("also private", may_offer=False) == "public"
 
 
 def test_writers_may_race(machines):

@@ -73,7 +73,7 @@ def test_a_result_that_is_not_to_be_kept_is_made_each_time(open_store):
         ("results/*/*.json", lambda path: path.write_text(path.read_text().replace('"made"', '"evil"'))),
         (
             "results/*/*.json",
-            lambda path: path.write_text(path.read_text().replace('"format":1', '"format":2')),
+            lambda path: path.write_text(path.read_text().replace('"format":2', '"format":3')),
         ),
     ],
 )

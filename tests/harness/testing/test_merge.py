@@ -7,6 +7,7 @@ import shutil
 import msgspec
 import pytest
 
+from release_samples import sound_evidence
 from runner_suites import Suite
 from scripted_gpus import OPEN_CUDA, install_driver
 from wheelyard.audit.model import WheelAudit
@@ -123,7 +124,8 @@ def run_folder(folder, targets, wheel=b"wheel", commit="c0ffee"):
         target = TargetResult(id=name, outcome="partial" if shard else "built", sha256=digest(wheel))
         target.vendor = "cuda" if "cuda" in name else None
         target.wheel = f"{name}/a.whl"
-        target.audit = msgspec.to_builtins(WheelAudit(file="a.whl", ok=True))
+        target.audit = msgspec.to_builtins(WheelAudit(file="a.whl", ok=True, archs=["sm_80"]))
+        target.evidence = sound_evidence(tested=bool(shard))
         target.steps = [StepResult(name="test" if shard else "wheel", status="passed", started=1, seconds=1)]
         (folder / name).mkdir(parents=True)
         if shard:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -14,6 +15,7 @@ from wheelyard.base.files import sha256_file, write_atomically
 # A file written this recently could change again within the same tick of a coarse file system clock.
 _SETTLED_NANOSECONDS = 2_000_000_000
 _Known = dict[bytes, tuple[int, int, int, int, str]]
+_Saved = tuple[_Known, set[str]]
 
 
 class Digests:
@@ -24,14 +26,28 @@ class Digests:
         self._path = path
         self._of_linked_files = of_linked_files
         self._used: _Known = {}
+        self._used_facts: set[str] = set()
         self._learned = False
 
     @functools.cached_property
-    def _known(self) -> _Known:
+    def _saved(self) -> _Saved:
         try:
-            return msgspec.msgpack.decode(self._path.read_bytes(), type=_Known)
+            return msgspec.msgpack.decode(self._path.read_bytes(), type=_Saved)
         except (OSError, ValueError, msgspec.DecodeError):
-            return {}
+            return {}, set()
+
+    @property
+    def _known(self) -> _Known:
+        return self._saved[0]
+
+    def holds(self, fact: str, check: Callable[[], bool]) -> bool:
+        """Return whether a statement about digests is true. One that was true before is not checked again."""
+        if fact not in self._saved[1]:
+            if not check():
+                return False
+            self._learned = True
+        self._used_facts.add(fact)
+        return True
 
     def of(self, path: Path | str, status: os.stat_result | None = None) -> str:
         status = status or os.stat(path)
@@ -52,4 +68,7 @@ class Digests:
     def save(self) -> None:
         if self._learned:
             mostly_stale = len(self._known) > 2 * len(self._used) + 1000
-            write_atomically(self._path, msgspec.msgpack.encode(self._used if mostly_stale else self._known))
+            saved = (self._used, self._used_facts)
+            if not mostly_stale:
+                saved = (self._known, self._used_facts or self._saved[1])
+            write_atomically(self._path, msgspec.msgpack.encode(saved))

@@ -60,9 +60,9 @@ def ask_git(folder: Path, *arguments: str) -> str:
         return ""
 
 
-def git_names(folder: Path, *arguments: str, codes: tuple[int, ...] = (0,)) -> list[str]:
+def git_names(folder: Path, *arguments: str, stdin: str = "", codes: tuple[int, ...] = (0,)) -> list[str]:
     """The entries that a command prints under `-z`."""
-    return git(folder, *arguments, codes=codes).split("\0")[:-1]
+    return git(folder, *arguments, stdin=stdin, codes=codes).split("\0")[:-1]
 
 
 def find_commit(folder: Path, name: str) -> str | None:

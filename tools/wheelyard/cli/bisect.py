@@ -31,10 +31,12 @@ def execute(arguments: argparse.Namespace) -> int:
     if not (top := find_top(project.root)):
         raise errors.UsageError(f"{project.root} is not in a git checkout", "Run it in a clone.")
     out = common.output_folder(arguments, project)
-    claim_output_folder(out)
     request = Request("test", out / "bisect", test_args=tuple(arguments.test_args))
 
-    with tempfile.TemporaryDirectory(prefix="wheelyard-bisect-") as scratch:
+    with (
+        claim_output_folder(out, keep_verdict=True),
+        tempfile.TemporaryDirectory(prefix="wheelyard-bisect-") as scratch,
+    ):
         clone = Path(scratch, top.name).resolve()
 
         def trial() -> Trial:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wheelyard.base.errors import EXIT_OK
 from wheelyard.base.files import short_path
+from wheelyard.base.generated import keeping_edits
 from wheelyard.cli import common
 from wheelyard.cli.progress import open_progress
 from wheelyard.cli.run import run_and_report
@@ -39,7 +40,7 @@ def execute(arguments: argparse.Namespace) -> int:
             return code
     earlier, names = common.earlier_run(folder, project, names)
     target = common.only_target(project, names)
-    with open_progress([target], verbose=arguments.verbose) as progress:
+    with keeping_edits(arguments.out, print), open_progress([target], verbose=arguments.verbose) as progress:
         failure = pack_kit(project, target, earlier, arguments.out, progress, thin=arguments.thin)
     if failure:
         print_failure(failure, None)

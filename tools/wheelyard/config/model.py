@@ -138,7 +138,11 @@ class Build(Table, frozen=True):
     before: Annotated[Words, doc("Shell commands run in the source, ahead of the sdist and the wheel.")] = ()
     config_settings: Annotated[dict[str, str | Words], doc("Passed to the build backend.")] = {}
     files: Annotated[
-        Words, checked("Paths outside `package` that its sdist needs.", _check_inside_project)
+        Words,
+        checked(
+            "Paths outside `package` that its sdist needs, and untracked files that may be shared.",
+            _check_inside_project,
+        ),
     ] = ()
     flags: Annotated[
         dict[str, Words],
@@ -201,11 +205,17 @@ class Tests(Table, frozen=True):
     paths: Annotated[
         Words | None,
         checked(
-            "Copied beside the installed wheel and given to pytest. Unset: what pytest would run.",
+            "The paths that pytest is given. Unset: what plain pytest would run.",
             _check_inside_project,
         ),
     ] = None
-    files: Annotated[Words, checked("More paths to copy, which hold no tests.", _check_inside_project)] = ()
+    files: Annotated[
+        Words,
+        checked(
+            "Untracked files that the tests need, and unshipped packages that they may import.",
+            _check_inside_project,
+        ),
+    ] = ()
     requires: Annotated[Words, checked("What the tests need.", _check_requirements)] = ()
     extras: Annotated[Words, doc("Extras of the wheel to install.")] = ()
     groups: Annotated[Words, doc("Dependency groups to install.")] = ()
@@ -226,7 +236,9 @@ class Tests(Table, frozen=True):
         False
     )
     coverage: Annotated[bool, doc("Measure the coverage of the package's Python code.")] = False
-    network: Annotated[bool, doc("Let the tests reach the network.")] = True
+    network: Annotated[
+        bool, doc("Let the tests reach the network. They get no credentials but those in `secrets`.")
+    ] = False
     data_cache: Annotated[
         Words,
         checked("Variables that each name a folder kept between runs, for downloads.", _variable_names),
@@ -313,7 +325,10 @@ class Settings(Table, frozen=True):
     ] = None
     secrets: Annotated[
         Words,
-        checked("Host variables that builds and tests get, kept out of logs and keys.", _variable_names),
+        checked(
+            "Host variables that builds and tests get. No log, key, wheel or sdist may hold a value.",
+            _variable_names,
+        ),
     ] = ()
     engine: Annotated[
         Literal["auto", "docker", "host", "kubernetes"],

@@ -60,6 +60,11 @@ def tells_of_no_network(output: str) -> bool:
     return bool(_NETWORK.search(output))
 
 
+def tells_of_cut_off_network(output: str) -> bool:
+    """Unlike a refused connection, these errors cannot come from a server on loopback."""
+    return any("refused" not in found[0].lower() for found in _NETWORK.finditer(output))
+
+
 def _wanted_address(output: str) -> str | None:
     """The one that is named nearest to the first sign of trouble."""
     trouble = _NETWORK.search(output)

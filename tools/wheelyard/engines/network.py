@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import configparser
+import contextlib
+import dataclasses
+import netrc
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
 from wheelyard.base.logs import address_redactions
 from wheelyard.engines.volumes import Volume
@@ -23,6 +27,9 @@ _UV_NAMES_OF_PIP_OPTIONS = {
     "trusted-host": "UV_INSECURE_HOST",
 }
 _CA_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO")
+_LOGIN_VARIABLE = re.compile(r"\w+_(USERNAME|PASSWORD|TOKEN)")
+# The user and password of a URL. A proxy may be written without its scheme.
+_USER_INFO = re.compile(r"(?:(?<=//)|^|(?<=[\s,]))([^/\s,]*)@")
 _SYSTEM_BUNDLES = (
     "/etc/ssl/certs/ca-certificates.crt",
     "/etc/pki/tls/certs/ca-bundle.crt",
@@ -46,6 +53,21 @@ class NetworkSettings:
     link_urls: tuple[str, ...] = ()
     no_index: bool = False
     redactions: Mapping[str, str] = field(default_factory=dict)  # what logs must show in place of all this
+    credentials: Mapping[str, str] = field(default_factory=dict, repr=False)  # passwords, by where they are
+
+    def without_credentials(self, secrets: Collection[str]) -> NetworkSettings:
+        """Return the addresses and the certificates, and no login but those in the variables `secrets`."""
+        files = {
+            name: path
+            for name, path in self.files.items()
+            if name == "certificates.pem" or any(variable in secrets for variable in _FILE_VARIABLES[name])
+        }
+        return dataclasses.replace(
+            self,
+            variables=strip_credentials(self.variables, secrets),
+            files=files,
+            link_urls=tuple(_USER_INFO.sub("", url) for url in self.link_urls),
+        )
 
     def env(self, copies: str, locate: Callable[[Volume], str]) -> dict[str, str]:
         """The variables of a command that finds `files` in the folder `copies`."""
@@ -55,6 +77,20 @@ class NetworkSettings:
         if links := [*map(locate, self.link_folders), *self.link_urls]:
             env |= {"UV_FIND_LINKS": ",".join(links), "PIP_FIND_LINKS": " ".join(links)}
         return env
+
+
+def strip_credentials(variables: Mapping[str, str], secrets: Collection[str] = ()) -> dict[str, str]:
+    """Drop the variables that hold a login, and take it out of those that hold a URL, except in `secrets`."""
+    named = {name.upper() for name in secrets}  # a proxy is set in both cases
+    stripped = {}
+    for name, value in variables.items():
+        if name.upper() in named:
+            stripped[name] = value
+        elif _PROXIES.fullmatch(name) or "://" in value:
+            stripped[name] = _USER_INFO.sub("", value)
+        elif not _LOGIN_VARIABLE.fullmatch(name):
+            stripped[name] = value
+    return stripped
 
 
 def _home(environ: Mapping[str, str]) -> Path:
@@ -163,15 +199,33 @@ def _redactions(
     return redactions
 
 
+def _credentials(variables: Mapping[str, str], files: Mapping[str, Path]) -> dict[str, str]:
+    credentials = {}
+    for name, value in variables.items():
+        if name.endswith(("_PASSWORD", "_TOKEN")):
+            credentials[name] = value
+        for user_info in _USER_INFO.findall(value):
+            if password := user_info.partition(":")[2]:
+                credentials[f"in {name}"] = unquote(password)
+    if "netrc" in files:
+        with contextlib.suppress(netrc.NetrcParseError, OSError, UnicodeDecodeError):  # no client can use it
+            for host, (_, _, password) in netrc.netrc(str(files["netrc"])).hosts.items():
+                credentials[f"in netrc for {host}"] = password or ""
+    return credentials
+
+
 def read_network_settings(environ: Mapping[str, str] = os.environ) -> NetworkSettings:
     pip = _pip_options(environ)
     variables, files = _variables(environ, pip), _files(environ, pip)
     link_folders, link_urls = _find_links(environ, pip)
+    credentials = _credentials(variables, files)
+    masked = {value: "<secret>" for value in credentials.values() if len(value) > 3}
     return NetworkSettings(
         variables=variables,
         files=files,
         link_folders=tuple(link_folders),
         link_urls=tuple(link_urls),
         no_index=pip.get("no-index", "").lower() in ("1", "true", "yes", "on"),
-        redactions=_redactions(environ, variables, files, link_urls),
+        redactions=masked | _redactions(environ, variables, files, link_urls),
+        credentials=credentials,
     )

@@ -26,6 +26,7 @@ from wheelyard.config.remote import SshAddress
 from wheelyard.engines.diagnosis import tells_of_full_disk
 from wheelyard.engines.far import Channels, FarPlace, FarSandbox, boot_command, connection_lost, far_disk_full
 from wheelyard.engines.host import MACHINE_VARIABLES, image_in_folders
+from wheelyard.engines.network import strip_credentials
 from wheelyard.engines.protocol import Capabilities, EngineOptions, Image, SandboxSpec
 from wheelyard.engines.ssh_client import SshClient, SshCommand
 from wheelyard.gpu import devices
@@ -101,7 +102,7 @@ def log_in(address: SshAddress) -> tuple[SshClient, Survey]:
         cache=first("cache"),
         free_bytes=int(free[1]) * 1024 if free else None,
         prefixes=frozenset(said["prefix"]),
-        variables=dict(line.split("=", 1) for line in said["variable"] if "=" in line),
+        variables=strip_credentials(dict(line.split("=", 1) for line in said["variable"] if "=" in line)),
         gpus=(*devices.read_nvidia_gpus("\n".join(said["nvidia"])), *devices.amd_gpus_of(amd)),
     )
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from wheelyard.base.errors import UsageError
 from wheelyard.base.files import replacing, sha256_file
+from wheelyard.base.secrets import SecretScanner
 from wheelyard.inside import kit_main
 from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, list_tree
 
@@ -65,7 +66,7 @@ def check_destination(path: Path) -> None:
 
 
 @contextlib.contextmanager
-def writing_kit(path: Path, needs: Mapping[str, object]) -> Iterator[KitWriter]:
+def writing_kit(path: Path, needs: Mapping[str, object], scanner: SecretScanner) -> Iterator[KitWriter]:
     with replacing(path) as partial, partial.open("wb") as stream:
         with (
             gzip.GzipFile("", "wb", _COMPRESSION, stream, mtime=0) as packed,
@@ -73,6 +74,7 @@ def writing_kit(path: Path, needs: Mapping[str, object]) -> Iterator[KitWriter]:
         ):
             yield KitWriter(payload)
         stream.flush()
+        scanner.check_file(partial, path.name)
         needs = {**needs, "size": stream.tell(), "sha256": sha256_file(partial)}
         starter = io.BytesIO()  # made apart, so that its offsets stay small however much lies ahead of it
         with zipfile.ZipFile(starter, "w") as archive:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import Any
 
-from wheelyard.results.evidence import Source, SuiteScope
+from wheelyard.results.evidence import Observed, Source, SuiteScope
 from wheelyard.results.report import TargetResult
 from wheelyard.run.steps.imports import ImportInputs
 from wheelyard.run.steps.test import TestInputs
@@ -24,6 +24,7 @@ _PROTOCOL = 5  # which every supported Python reads
 @dataclass(frozen=True)
 class Contents:
     built: TargetResult
+    packed: Observed  # the evidence of the build, and of the run that packed the kit
     source: Source | None
     scope: SuiteScope
     imports: ImportInputs

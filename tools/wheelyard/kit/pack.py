@@ -6,13 +6,16 @@ import dataclasses
 import importlib.metadata
 import re
 import tempfile
+import zipfile
 from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
 
-from wheelyard.base.errors import UsageError
+from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.base.files import blocks, sha256_blocks
 from wheelyard.base.places import PACKAGE_FOLDER
+from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.config.load import Project
 from wheelyard.engines.protocol import Content
 from wheelyard.engines.volumes import Volume
@@ -27,7 +30,7 @@ from wheelyard.kit.contents import (
 )
 from wheelyard.plan.targets import Target
 from wheelyard.project.package import requirement_name
-from wheelyard.project.sources import Snapshot
+from wheelyard.project.sources import Snapshot, digest_of_signature
 from wheelyard.results.evidence import ImportFacts
 from wheelyard.results.report import EarlierRun
 from wheelyard.run.account import Failure, Observer
@@ -38,6 +41,7 @@ from wheelyard.run.job import drive_one_target
 from wheelyard.run.session import Request
 from wheelyard.run.steps.environment import Requirements
 from wheelyard.run.steps.files import File, Folder
+from wheelyard.run.steps.imports import IMPORTS
 from wheelyard.run.suite_inputs import Place, SuiteInputs
 
 # Those of wheelyard's own requirements that a kit's runner imports.
@@ -61,6 +65,28 @@ def _only(requirements: Requirements, names: Iterable[str]) -> Requirements:
     return dataclasses.replace(requirements, requirements=tuple(kept))
 
 
+def _check_untracked_files(inputs: TargetInputs, suite: SuiteInputs, wheel: File) -> None:
+    """A kit leaves this machine, so it holds an untracked file only if the settings name that."""
+    sources = inputs.session.sources
+    if suite.withheld:
+        inputs.session.notify(
+            f"Leaving {abridged(suite.withheld, 3)} out of the kit, since git does not track it. "
+            "`git add` such a file, or name it in `test.files`."
+        )
+    private = sources.listing(sources.private_among(sources.listing(inputs.session.built_paths)))
+    names = {digest_of_signature(signature): name for name, signature in private.items()}
+    sizes = {(sources.top / name).lstat().st_size for name in private} - {0}
+    with zipfile.ZipFile(wheel.path) as archive:
+        for member in (member for member in archive.infolist() if member.file_size in sizes):
+            with archive.open(member) as stream:
+                name = names.get(sha256_blocks(blocks(stream)))
+            if name and sources.private_among([name]):
+                raise WheelyardError(
+                    f"the wheel holds {valid_unicode(name)}, which git does not track",
+                    "`git add` it or name it in `build.files`; or have git ignore it, and build again.",
+                )
+
+
 def _write_kit(path: Path, thin: bool, inputs: TargetInputs, executor: Executor) -> None:
     earlier, target = inputs.request.wheels_from, inputs.target
     assert earlier
@@ -68,9 +94,14 @@ def _write_kit(path: Path, thin: bool, inputs: TargetInputs, executor: Executor)
     with executor.step("wheel"):
         wheel = adopt_wheel(earlier, target.id, executor)
     with executor.step("test"):
-        suite = SuiteInputs(inputs, image, wheel)
+        suite = SuiteInputs(inputs, image, wheel, is_shared=True)
         if not suite.has_tests:
             raise UsageError("the project has no tests to put in a kit", "Name them in `test.paths`.")
+        _check_untracked_files(inputs, suite, wheel.file)
+        # The kit's machine has libraries of its own, so only this import can show that the wheel needs none.
+        executor.run(
+            IMPORTS, suite.imports(executor.resolve(suite.own_requirements()), executor.clean_place())
+        )
         wanted = {IMPORT_ENVIRONMENT: suite.own_requirements(), TEST_ENVIRONMENT: suite.test_requirements()}
         left_out = {}
         if thin:
@@ -110,6 +141,7 @@ def _write_kit(path: Path, thin: bool, inputs: TargetInputs, executor: Executor)
             source = msgspec.structs.replace(source, dirty=True)
         contents = Contents(
             built=adopted.built,
+            packed=executor.provenance(adopted.built.evidence),
             source=source,
             scope=scope,
             imports=dataclasses.replace(
@@ -133,7 +165,7 @@ def _write_kit(path: Path, thin: bool, inputs: TargetInputs, executor: Executor)
             "platform": str(target.platform),
             "glibc": _glibc_needed([wheel.file.name, *tags]),
         }
-        with writing_kit(path, needs) as kit:
+        with writing_kit(path, needs, executor.scanner) as kit:
             kit.add_bytes(CONTENTS_FILE, encode_contents(contents))
             for name, tree in trees.items():
                 kit.add_tree(name, tree)

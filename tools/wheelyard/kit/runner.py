@@ -25,7 +25,7 @@ from wheelyard.base.files import remove_tree
 from wheelyard.base.logs import Redactor, StepLog
 from wheelyard.base.machine import FarMachine
 from wheelyard.engines.host import MACHINE_VARIABLES, HostSandbox, Processes
-from wheelyard.engines.network import NetworkSettings
+from wheelyard.engines.network import NetworkSettings, strip_credentials
 from wheelyard.engines.protocol import LinkedFolder, SandboxSpec
 from wheelyard.inside.wheelyard_agent.isolation import offline_launcher
 from wheelyard.inside.wheelyard_agent.main import describe_machine
@@ -33,12 +33,12 @@ from wheelyard.kit.contents import IMPORT_ENVIRONMENT, TEST_ENVIRONMENT, Content
 from wheelyard.kit.thin import borrow_requirements
 from wheelyard.report.folder import claim_output_folder, withdraw_verdict
 from wheelyard.report.write import write_outputs
-from wheelyard.results.evidence import ImportFacts, Observed
+from wheelyard.results.evidence import Evidence, ImportFacts
 from wheelyard.results.job import Shard, SuiteJob
 from wheelyard.results.report import Report, StepResult, TargetResult
 from wheelyard.results.suite import TARGET_FOLDER
 from wheelyard.results.timings import read_timings
-from wheelyard.results.verdict import Evidence, decide
+from wheelyard.results.verdict import decide
 from wheelyard.run.steps.imports import IMPORTS
 from wheelyard.run.steps.sandbox import Allowance, StepSandbox, read_secrets
 from wheelyard.run.steps.step import SandboxInputs
@@ -105,6 +105,7 @@ class _Trial:
     def _sandbox(self, inputs: SandboxInputs, environment: str, machine: FarMachine) -> Iterator[StepSandbox]:
         top = self._request.top
         env = {name: value for name, value in os.environ.items() if re.fullmatch(MACHINE_VARIABLES, name)}
+        env = strip_credentials(env)
         image = dataclasses.replace(inputs.image, env={"PATH": os.defpath, **env, "LANG": "C.UTF-8"})
         spec = SandboxSpec(image, inputs.network, inputs.volumes, secrets=read_secrets(inputs.secrets))
         launcher = None if inputs.network else offline_launcher()
@@ -137,8 +138,8 @@ def _judge(kit: Contents, trial: _Trial, error: WheelyardError | None, step: Ste
         gpu_variant=built.vendor is not None,
         built=built.passed_audit,
         audit=built.read_audit(),
-        observed=Observed(
-            build=built.evidence.build,
+        observed=msgspec.structs.replace(
+            kit.packed,
             imports=trial.imported,
             tests=kit.scope.added_to(tested.facts) if tested else None,
         ),
@@ -164,9 +165,15 @@ def run_kit(
     out = request.out
     withdraw_verdict(out)
     kit = read_contents(request.top)
-    tests, name = _sharded(kit, request), kit.built.id
+    with claim_output_folder(out, [kit.built.id], request.timings):
+        return _run_and_record(kit, request, on_status, on_output)
+
+
+def _run_and_record(
+    kit: Contents, request: KitRequest, on_status: Callable[[str], None], on_output: Callable[[bytes], None]
+) -> KitResult:
+    tests, name, out = _sharded(kit, request), kit.built.id, request.out
     redact = Redactor({value: "<secret>" for _, value in read_secrets(tests.secrets)})
-    claim_output_folder(out, [name], request.timings)
     if (out / str(kit.built.wheel)).exists():
         raise UsageError(
             f"{out} holds the build, whose report would be lost", "Name a new folder with --out."

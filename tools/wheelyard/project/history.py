@@ -116,10 +116,14 @@ def _mirror(checkout: Path, copy: Path, objects: Sequence[Path]) -> None:
     _mirror_index(checkout, copy)
 
 
-def _pretend_committed(copy: Path, top: Path, commit: str | None) -> None:
-    """For Meson, which packs HEAD and not the files: HEAD keeps its name and history, and gets the files."""
+def _pretend_committed(copy: Path, top: Path, commit: str | None, untracked: Sequence[str]) -> None:
+    """Give HEAD the tracked files as they are on disk, and keep its name and history.
+
+    This is for Meson, which packs HEAD and not the files.
+    """
     (copy / ".git/index").unlink(missing_ok=True)
     _in_copy(copy, "add", "--all", "--force")
+    _in_copy(copy, "update-index", "--force-remove", "-z", "--stdin", stdin="\0".join(untracked))
     tree = _in_copy(copy, "write-tree").strip()
     if not commit:
         first_commit = _in_copy(copy, "commit-tree", tree, "-m", "Sources").strip()
@@ -141,6 +145,7 @@ class History:
 
     state: GitState | None  # none for a folder with no git, whose backend needs a repository all the same
     packs_head: bool
+    untracked: tuple[str, ...]  # a backend that asks git packs these only after `git add`
     # By each repository's path from the top, the folders that hold its objects.
     objects: Mapping[str, Sequence[Path]] = dataclasses.field(compare=False)
 
@@ -150,14 +155,14 @@ class History:
 
 
 def find_history(sources: Sources, today: str, *, packs_head: bool) -> History:
-    """Call it after listing the sources, which is when their submodules are found."""
     if not sources.in_git:
-        return History(None, packs_head, {})
+        return History(None, packs_head, (), {})
     repositories = [""]
     if not packs_head:  # or else the submodules' files join the one commit
         repositories += sources.submodules
     objects = {name: _with_borrowed(_git_path(sources.top / name, "objects")) for name in repositories}
-    return History(read_git_state(sources, today), packs_head, objects)
+    untracked = tuple(sources.private_among(sources.listing([""])))
+    return History(read_git_state(sources, today), packs_head, untracked, objects)
 
 
 @dataclass(frozen=True)
@@ -176,7 +181,9 @@ class Checkout:
         for name, folders in history.objects.items():
             _mirror(top / name, destination / name, folders)
         if history.packs_head:
-            _pretend_committed(destination, top, history.state.commit if history.state else None)
+            _pretend_committed(
+                destination, top, history.state.commit if history.state else None, history.untracked
+            )
         # git on this machine is done with the copy. From now on it is the sandbox's git that reads it.
         for name, folders in history.objects.items():
             _borrow(destination / name, [self.locations[folder] for folder in folders])

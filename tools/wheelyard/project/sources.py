@@ -5,74 +5,25 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import re
 import shutil
 import stat
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import pathspec
 
 from wheelyard.base.digests import Digests
 from wheelyard.base.errors import WheelyardError
-from wheelyard.base.files import sha256_file
-from wheelyard.base.git import ask_git, digest_of_edits, find_top, git_names
+from wheelyard.base.files import sha256_file, sha256_json
+from wheelyard.base.git import ask_git, find_commit, find_top, git_names
+from wheelyard.project import commit as commits
+from wheelyard.project.commit import CommittedFile
+from wheelyard.project.paths import folders_of, under, with_parents
+from wheelyard.project.walk import list_files
 
-# For a folder with no git, besides its own .gitignore files.
-_IGNORED = """
-    /build/ /dist/ /wheelhouse/ *.egg-info/ __pycache__/ .git/ .nox/ .tox/ .venv/ .*_cache/ *.o *.so *.pyd
-"""
 _LINK, _PROGRAM = "link:", "program:"
-_FOLDER = "folder"
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 _LONGEST_LFS_POINTER = 1024
 Listing = Mapping[str, str]  # path from the top -> its signature: a digest, or where a link leads
-_IgnoreRules = Sequence[tuple[str, pathspec.GitIgnoreSpec]]  # each with its folder, the nearest first
-
-
-def _listed_by_git(folder: Path) -> list[str]:
-    names = git_names(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
-    return [name.rstrip("/") for name in names]
-
-
-def _is_ignored(name: str, rules: _IgnoreRules) -> bool:
-    """As in git, the nearest .gitignore that says anything of a name decides."""
-    for folder, spec in rules:
-        verdict = spec.check_file(name.removeprefix(folder)).include
-        if verdict is not None:
-            return verdict
-    return False
-
-
-def _is_pattern(line: str) -> bool:
-    """git passes over a line that it cannot read, such as one that ends in a backslash."""
-    try:
-        pathspec.GitIgnoreSpec.from_lines([line])
-    except (ValueError, re.error):
-        return False
-    return True
-
-
-def _walk(folder: str, prefix: str, rules: _IgnoreRules, is_sdist: bool) -> Iterator[str]:
-    """The files of a folder that has no git."""
-    # An sdist's egg-info lists its files, which is all that setuptools has to go by without git.
-    lines = [] if prefix else [line for line in _IGNORED.split() if not (is_sdist and "egg-info" in line)]
-    # An unpacked sdist holds generated sources on purpose, beside the .gitignore that names them.
-    if not is_sdist and os.path.isfile(ignore := os.path.join(folder, ".gitignore")):
-        lines += Path(ignore).read_text("utf-8-sig", errors="replace").splitlines()
-    if lines:
-        rules = [(prefix, pathspec.GitIgnoreSpec.from_lines(filter(_is_pattern, lines))), *rules]
-    for entry in os.scandir(folder):
-        name = prefix + entry.name
-        if not entry.is_dir(follow_symlinks=False):
-            if not _is_ignored(name, rules):
-                yield name
-            continue
-        is_environment = os.path.exists(os.path.join(entry.path, "pyvenv.cfg"))
-        if not (is_environment or _is_ignored(f"{name}/", rules)):
-            yield from _walk(entry.path, f"{name}/", rules, is_sdist)
 
 
 def is_lfs_pointer(content: bytes) -> bool:
@@ -84,14 +35,24 @@ def digest_of_signature(signature: str) -> str | None:
     return None if signature.startswith(_LINK) else signature.removeprefix(_PROGRAM)
 
 
-def under(name: str, paths: Iterable[str]) -> bool:
-    return any(not path or name == path or name.startswith(f"{path}/") for path in paths)
+@dataclass
+class _Repository:
+    """The checkout or one of its submodules. Its files are named from the top of the checkout."""
+
+    prefix: str  # empty, or ending in a slash
+    commit: str | None  # for a submodule, the one that the checkout's commit names
+    modes: dict[str, str] = field(default_factory=dict)  # of what its index has
+    skipped: set[str] = field(default_factory=set)  # which a sparse checkout leaves out
+    committed: dict[str, CommittedFile] = field(default_factory=dict)
 
 
 class Sources:
-    """Read once in a run, so that all its targets build the same files."""
+    """The project's files. They are read once in a run, so that all its targets build the same ones."""
 
-    def __init__(self, root: Path, digests: Digests, left_out: Sequence[Path] = ()) -> None:
+    def __init__(
+        self, root: Path, digests: Digests, left_out: Sequence[Path] = (), named: Sequence[str] = ()
+    ) -> None:
+        """`named` has the paths that the settings list, relative to `root`."""
         self._digests = digests
         top = find_top(root)
         # A project inside a folder that some other repository ignores is not part of that repository.
@@ -100,132 +61,231 @@ class Sources:
         self.in_git = top is not None
         self.top = top or root
         self.root = root
-        self._left_out = [self.name_of(path) for path in left_out if self.top in path.parents]
-        self._signatures: dict[str, str | None] = {}
+        self.commit = find_commit(self.top, "HEAD") if self.in_git else None
         self.submodules: list[str] = []
         self.empty_submodules: list[str] = []
-        with ThreadPoolExecutor(1) as pool:
-            status = pool.submit(self._status)
-            self._names = self._list()
-        self.commit, self.has_edits, self._untracked = status.result()
-        self.dirty = self.has_edits or bool(self._untracked)
+        self._left_out = tuple(f"{self.name_of(path)}/" for path in left_out if self.top in path.parents)
+        self._named = {self.name_of(root / path) for path in named}
+        self._signatures: dict[str, str | None] = {}
+        self._repositories: list[_Repository] = []
+        self._untracked: set[str] = set()
+        self._names: dict[str, None] = {}  # tracked or not, in git's order
+        self._fixed_modes: dict[str, str] = {}
+        if self.in_git:
+            self._read_repository("", self.commit, is_tracked=True)
+        else:
+            self._names = dict.fromkeys(filter(self._is_wanted, list_files(self.top)))
 
     def name_of(self, path: Path) -> str:
         name = os.path.relpath(path, self.top)
         return "" if name == "." else name
 
-    def _status(self) -> tuple[str | None, bool, list[str]]:
-        """The commit, whether tracked files differ from it, and the untracked files and folders."""
-        if not self.in_git:
-            return None, False, []
-        entries = git_names(
-            self.top, "status", "-z", "--porcelain=v2", "--branch", "--no-renames", "--untracked-files=normal"
-        )
-        commit = next(entry.split()[2] for entry in entries if entry.startswith("# branch.oid"))
-        has_edits = any(not entry.startswith(("#", "?")) for entry in entries)
-        # Stray bytecode never reaches a build.
-        untracked = [
-            entry[2:].rstrip("/")
-            for entry in entries
-            if entry[0] == "?" and not entry.endswith("__pycache__/")
-        ]
-        return None if commit == "(initial)" else commit, has_edits, untracked
+    def _is_wanted(self, name: str) -> bool:
+        return not name.startswith(self._left_out) and "__pycache__/" not in name
+
+    def _read_repository(self, prefix: str, commit: str | None, *, is_tracked: bool) -> None:
+        folder, repository = self.top / prefix, _Repository(prefix, commit)
+        if is_tracked:
+            self._repositories.append(repository)
+        for name, file in (commits.committed_files(folder, commit) if commit else {}).items():
+            if self._is_wanted(prefix + name):
+                repository.committed[prefix + name] = file
+
+        for entry in git_names(folder, "ls-files", "-z", "-t", "--stage", "--others", "--exclude-standard"):
+            tag, fields = entry[0], entry[2:]
+            name = prefix + (fields if tag == "?" else fields.partition("\t")[2])
+            if not self._is_wanted(name):
+                continue
+            if tag != "?":
+                repository.modes[name] = fields.partition(" ")[0]
+            if tag == "S":
+                repository.skipped.add(name)
+            if name.endswith("/"):  # a repository of its own that was never added
+                self._read_submodule(name.rstrip("/"), None, is_tracked=False)
+            elif repository.modes.get(name) == commits.SUBMODULE_MODE:
+                recorded = repository.committed.get(name)
+                self._read_submodule(name, recorded.object_id if recorded else None, is_tracked=is_tracked)
+            else:
+                self._names[name] = None
+                if tag == "?" or not is_tracked:
+                    self._untracked.add(name)
+        # On a file system with no execute bits, git goes by its index, and so does the build.
+        if ask_git(folder, "config", "--type=bool", "core.fileMode") == "false":
+            self._fixed_modes |= repository.modes
+
+    def _read_submodule(self, name: str, commit: str | None, *, is_tracked: bool) -> None:
+        if (self.top / name / ".git").exists():
+            self.submodules.append(name)
+            self._read_repository(f"{name}/", commit, is_tracked=is_tracked)
+        elif (self.top / name).is_dir() and not os.listdir(self.top / name):
+            self.empty_submodules.append(name)
+
+    # How the files differ from the commit
 
     @functools.cached_property
-    def edits(self) -> str | None:
-        return digest_of_edits(self.top) if self.commit and self.has_edits else None
+    def edited(self) -> dict[str, str | None]:
+        """The signature of each tracked file that is not as the commit has it; none for a deleted one."""
+        return {
+            name: self._signature(name)
+            for repository in self._repositories
+            for name in sorted(self._edited_in(repository))
+        }
 
-    def has_untracked(self, names: Iterable[str]) -> bool:
-        return any(under(name, self._untracked) for name in names)
+    def _edited_in(self, repository: _Repository) -> set[str]:
+        edited = repository.modes.keys() ^ repository.committed.keys()
+        other_bytes: dict[str, tuple[str, CommittedFile]] = {}
+        for name, committed in repository.committed.items():
+            if name in edited or committed.mode == commits.SUBMODULE_MODE:
+                continue
+            signature = self._signature(name)
+            if signature is None:
+                if name not in repository.skipped:
+                    edited.add(name)
+            elif _mode_of(signature) != committed.mode:
+                edited.add(name)
+            elif (digest := digest_of_signature(signature)) is None:
+                if not commits.is_same_link(signature.removeprefix(_LINK), committed):
+                    edited.add(name)
+            elif not self._has_committed_bytes(name, digest, committed):
+                other_bytes[name.removeprefix(repository.prefix)] = (digest, committed)
+        converted = commits.converted_checkouts(self.top / repository.prefix, other_bytes)
+        return edited | {repository.prefix + name for name in other_bytes.keys() - converted}
+
+    def _has_committed_bytes(self, name: str, digest: str, committed: CommittedFile) -> bool:
+        return self._digests.holds(
+            committed.object_id + digest, lambda: commits.has_same_bytes(self.top / name, digest, committed)
+        )
+
+    @property
+    def dirty(self) -> bool:
+        return bool(self._untracked or self.edited)
+
+    @property
+    def edits(self) -> str | None:
+        """A digest of the uncommitted changes to tracked files, if there are any."""
+        return sha256_json(self.edited) if self.commit and self.edited else None
+
+    def is_tracked(self, name: str) -> bool:
+        """Outside git, every file counts as tracked."""
+        return name not in self._untracked
+
+    @functools.cached_property
+    def _private(self) -> frozenset[str]:
+        # Naming a directory of tracked files says nothing about a stray file in it.
+        named = self._named - folders_of(name for name in self._names if self.is_tracked(name))
+        return frozenset(name for name in self._untracked if not under(name, named))
+
+    def private_among(self, names: Iterable[str]) -> list[str]:
+        """Return the untracked files that the settings do not name. These must not be shared."""
+        return sorted(self._private.intersection(names)) if self._private else []
 
     @functools.cached_property
     def own_files(self) -> frozenset[str]:
-        """The project's, less its submodules', named from its folder. Tracked ones may be absent."""
-        prefix = f"{self.name_of(self.root)}/".lstrip("/")
+        """The project's files without its submodules', named from its root. Tracked ones may be absent."""
+        prefix, submodules = f"{self.name_of(self.root)}/".lstrip("/"), set(self.submodules)
         return frozenset(
-            name.removeprefix(prefix) for name in (*self._names, *self._removed) if name.startswith(prefix)
+            name.removeprefix(prefix)
+            for name in (*self._names, *self._absent)
+            if name.startswith(prefix) and not under(name, submodules)
         )
 
     @functools.cached_property
-    def _removed(self) -> list[str]:
-        """The commit has these, and `git rm` has taken them out of the index."""
-        if not (self.commit and self.has_edits):
-            return []
-        return git_names(
-            self.top, "diff", "--cached", "--name-only", "-z", "--diff-filter=D", "--find-renames"
-        )
+    def _absent(self) -> list[str]:
+        """The tracked files that are not on disk. One that was only moved does not count."""
+        absent: list[str] = []
+        for repository in self._repositories:
+            absent += (name for name in repository.modes if not os.path.lexists(f"{self.top}/{name}"))
+            if repository.committed.keys() - repository.modes.keys():  # `git rm` or `git mv` took some out
+                options = ("--cached", "--name-only", "-z", "--diff-filter=D", "--find-renames")
+                removed = git_names(self.top / repository.prefix, "diff", *options)
+                absent += (repository.prefix + name for name in removed)
+        return absent
 
     def absent(self, paths: Sequence[str]) -> list[str]:
-        """The tracked files under `paths` that are not on disk, as in a sparse checkout."""
-        names = [name for name in (*self._names, *self._removed) if under(name, paths)]
-        gone = [name for name in names if not os.path.lexists(self.top / name)]
-        return gone + [name for name in names if name in self.empty_submodules]
+        """Return the tracked files and submodules under `paths` that are not on disk."""
+        wanted = set(paths)
+        return [name for name in (*self._absent, *self.empty_submodules) if under(name, wanted)]
 
-    def _list(self) -> list[str]:
-        if self.in_git:
-            return self._wanted(_listed_by_git(self.top))
-        return self._wanted(_walk(str(self.top), "", (), is_sdist=(self.top / "PKG-INFO").is_file()))
+    def not_checked_out(self, paths: Sequence[str]) -> list[str]:
+        """Return the files under `paths` that a sparse checkout leaves out."""
+        wanted = set(paths)
+        skipped = (name for repository in self._repositories for name in repository.skipped)
+        return sorted(
+            name for name in skipped if under(name, wanted) and not os.path.lexists(self.top / name)
+        )
 
-    def _wanted(self, names: Iterable[str]) -> list[str]:
-        left_out = tuple(f"{name}/" for name in self._left_out)
-        return [name for name in names if not name.startswith(left_out) and "__pycache__/" not in name]
+    # Listings
 
     def _signature(self, name: str) -> str | None:
+        if name not in self._signatures:
+            self._signatures.setdefault(name, self._read_signature(name))
+        return self._signatures[name]
+
+    def _read_signature(self, name: str) -> str | None:
         path = f"{self.top}/{name}"
         try:
             status = os.lstat(path)
         except (FileNotFoundError, NotADirectoryError):  # tracked, and deleted
             return None
-        if stat.S_ISREG(status.st_mode):
-            digest = self._digests.of(path, status)
-            return _PROGRAM + digest if status.st_mode & stat.S_IXUSR else digest
         if stat.S_ISLNK(status.st_mode):
             return _LINK + os.readlink(path)
-        return _FOLDER if stat.S_ISDIR(status.st_mode) else None
-
-    @functools.cache  # noqa: B019 (there is one instance in a run)
-    def _submodule(self, name: str) -> list[str]:
-        if not (self.top / name / ".git").exists():
-            if not os.listdir(self.top / name):
-                self.empty_submodules.append(name)
-            return []
-        self.submodules.append(name)
-        return self._wanted(f"{name}/{inner}" for inner in _listed_by_git(self.top / name))
+        if not stat.S_ISREG(status.st_mode):
+            return None
+        is_program = bool(status.st_mode & stat.S_IXUSR)
+        if name in self._fixed_modes:
+            is_program = self._fixed_modes[name] == commits.PROGRAM_MODE
+        digest = self._digests.of(path, status)
+        return _PROGRAM + digest if is_program else digest
 
     def listing(self, paths: Sequence[str]) -> dict[str, str]:
-        """The files under `paths`, with those that their symbolic links lead to within the checkout."""
+        """Return the files under `paths`, with those that their symbolic links lead to in the checkout."""
         found: dict[str, str] = {}
-        wanted = list(paths)
-        for path in wanted:  # the list grows by what links lead to
-            inside = f"{path}/" if path else ""
-            above = {str(parent) for parent in Path(path).parents}  # a link or a submodule may be among these
-            pending = [
-                name for name in self._names if name.startswith(inside) or name == path or name in above
-            ]
-            for name in pending:  # and this one by the files of submodules
-                if name not in self._signatures:
-                    self._signatures[name] = self._signature(name)
-                signature = self._signatures[name]
-                if signature == _FOLDER:
-                    pending += (n for n in self._submodule(name) if under(n, [path]) or n in above)
-                elif signature:
-                    found[name] = signature
-                    if signature.startswith(_LINK) and not under(target := self._link_target(name), wanted):
-                        wanted.append(target)
+        seen: set[str] = set()
+        wanted = set(paths)
+        while wanted:
+            seen |= wanted
+            above = {parent for path in wanted for parent in with_parents(path)}  # a link may be among these
+            added = {
+                name: signature
+                for name in self._names
+                if (name in above or under(name, wanted)) and (signature := self._signature(name))
+            }
+            found |= added
+            wanted = {target for target in self.link_targets(added) if not under(target, seen)}
+        return found
+
+    def tracked_listing(self) -> dict[str, str]:
+        """Return every tracked file, but for links that lead out of the checkout."""
+        found = {}
+        for name in filter(self.is_tracked, self._names):
+            signature = self._signature(name)
+            if signature and not (signature.startswith(_LINK) and self._link_target(name) is None):
+                found[name] = signature
         return found
 
     def link_targets(self, listing: Listing) -> list[str]:
-        return [self._link_target(name) for name, signature in listing.items() if signature.startswith(_LINK)]
+        targets = []
+        for name in (name for name, signature in listing.items() if signature.startswith(_LINK)):
+            target = self._link_target(name)
+            if target is None:
+                raise WheelyardError(
+                    f"{name} is a symbolic link to {os.readlink(self.top / name)}, outside the project",
+                    "Copy the file in, make the link relative, or have git ignore it.",
+                )
+            targets.append(target)
+        return targets
 
-    def _link_target(self, name: str) -> str:
-        path = self.top / name
-        target = self.name_of(path.parent / os.readlink(path))
-        if target.split("/")[0] == ".." or os.readlink(path).startswith("/"):
-            raise WheelyardError(
-                f"{name} is a symbolic link to {os.readlink(path)}, outside the project",
-                "Copy the file in, make the link relative, or have git ignore it.",
-            )
-        return target
+    def _link_target(self, name: str) -> str | None:
+        """Return where a link leads, or None if that is outside the checkout."""
+        written = os.readlink(self.top / name)
+        target = self.name_of((self.top / name).parent / written)
+        return None if target.split("/")[0] == ".." or written.startswith("/") else target
+
+
+def _mode_of(signature: str) -> str:
+    if signature.startswith(_LINK):
+        return commits.LINK_MODE
+    return commits.PROGRAM_MODE if signature.startswith(_PROGRAM) else commits.FILE_MODE
 
 
 @dataclass(frozen=True)
@@ -251,7 +311,7 @@ class Snapshot:
 
     def below(self, folder: str) -> Snapshot | None:
         """The same files, named from that folder, if they are all in it."""
-        if not all(under(name, [folder]) for name in self.listing):
+        if not all(under(name, {folder}) for name in self.listing):
             return None
         prefix = f"{folder}/".lstrip("/")
         return Snapshot(

@@ -1,4 +1,8 @@
-"""Which files are the project's suite: those that plain pytest would run in the checkout."""
+"""Where a project keeps its tests, as far as pytest's settings and the files' names tell.
+
+pytest itself decides what runs. This only says how to start it, which untracked files belong to the suite,
+and whether a tracked test is absent.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import fnmatch
 import os
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,7 +18,7 @@ from typing import Any
 from wheelyard.base.errors import UsageError
 from wheelyard.config.ini import read_ini
 from wheelyard.config.toml import read_toml
-from wheelyard.project.sources import under
+from wheelyard.project.paths import folders_of, under, with_parents
 
 # In pytest's own order: the first file that has the table is the one that it reads.
 _PYTEST_TABLES = {
@@ -45,6 +49,7 @@ def _read_table(path: Path) -> Mapping[str, Any] | None:
 @dataclass(frozen=True)
 class PytestSettings:
     table: Mapping[str, Any]
+    exists: bool = True
 
     @classmethod
     def read(cls, folder: Path) -> PytestSettings:
@@ -52,7 +57,7 @@ class PytestSettings:
             table = _read_table(path)
             if table is not None or "pytest" in path.name:  # its own files count even when they are empty
                 return cls(table or {})
-        return cls({})
+        return cls({}, exists=False)
 
     def words(self, key: str, default: Sequence[str] = ()) -> list[str]:
         value = self.table.get(key, default)
@@ -63,6 +68,12 @@ class PytestSettings:
         except ValueError as error:
             raise UsageError(f"pytest's `{key}` cannot be read: {error}", "Correct it.") from error
 
+    def test_matcher(self) -> Callable[[str], bool]:
+        """Return a function that tells whether a path is one of `python_files`."""
+        patterns = self.words("python_files", _PYTHON_FILES)
+        is_test = re.compile("|".join(fnmatch.translate(f"*/{pattern}") for pattern in patterns) or "$^")
+        return lambda name: name.endswith(".py") and bool(is_test.match(f"/{name}"))
+
     def named_files(self, args: Sequence[str]) -> list[str]:
         """The settings files that arguments name."""
         return _NAMES_A_FILE.findall(" ".join([*self.words("addopts"), *args]))
@@ -72,12 +83,11 @@ class PytestSettings:
 class Suite:
     """Paths are relative to the project."""
 
-    paths: list[str]  # copied beside the installed wheel
-    # Tests inside a package. If that is the wheel's, a copy would hide it, so the wheel's own must be run.
-    in_package: list[str] = field(default_factory=list)
+    paths: list[str]  # the files and directories that hold tests, outside any package
+    in_package: list[str] = field(default_factory=list)  # test files inside a package
     absent: list[str] = field(default_factory=list)  # tracked, but not on disk
-    # pytest is to search for itself, since it obeys `collect_ignore` only in what it was not told to run.
-    is_searched: bool = False
+    testpaths: list[str] = field(default_factory=list)  # where pytest's settings say that it should look
+    arguments: list[str] = field(default_factory=list)  # the paths to give pytest; with none it searches
 
 
 def _is_in_package(name: str, names: Collection[str]) -> bool:
@@ -90,67 +100,83 @@ def _is_in_package(name: str, names: Collection[str]) -> bool:
 
 
 def _collected(names: Collection[str], settings: PytestSettings) -> list[str]:
-    patterns, skipped = (
-        settings.words("python_files", _PYTHON_FILES),
-        settings.words("norecursedirs", _NOT_SEARCHED),
+    skipped = settings.words("norecursedirs", _NOT_SEARCHED)
+    ignored = set(
+        map(os.path.normpath, re.findall(r"--ignore[ =](\S+)", " ".join(settings.words("addopts"))))
     )
-    ignored = re.findall(r"--ignore[ =](\S+)", " ".join(settings.words("addopts")))
-    is_test = re.compile("|".join(fnmatch.translate(f"*/{pattern}") for pattern in patterns) or "$^")
     found = []
-    for path in (PurePosixPath(name) for name in names if is_test.match(f"/{name}") and name.endswith(".py")):
-        is_skipped = any(folder.match(pattern) for folder in path.parents[:-1] for pattern in skipped)
-        if not (is_skipped or any(path.is_relative_to(os.path.normpath(each)) for each in ignored)):
-            found.append(str(path))
+    for name in filter(settings.test_matcher(), names):
+        folders = PurePosixPath(name).parents[:-1]
+        if not (
+            under(name, ignored) or any(folder.match(pattern) for folder in folders for pattern in skipped)
+        ):
+            found.append(name)
     return sorted(found)
 
 
-def _matching(pattern: str, names: Collection[str]) -> list[str]:
-    """The files and folders that one of `testpaths` names. They are looked for among `names`, not on disk."""
+def _matching(pattern: str, paths: Collection[str]) -> list[str]:
+    """Return the files and directories among `paths` that one of `testpaths` names."""
     pattern = os.path.normpath(pattern)
     if not re.search(r"[*?[]", pattern):
-        return [pattern] if pattern == "." or any(under(name, [pattern]) for name in names) else []
-    depth = pattern.count("/") + 1
-    paths = {*names, *(str(folder) for name in names for folder in PurePosixPath(name).parents[:-1])}
+        return [pattern] if pattern == "." or pattern in paths else []
     if "**" in pattern:
         spellings = (pattern, pattern.replace("**/", ""))
         return sorted(path for path in paths if any(fnmatch.fnmatchcase(path, each) for each in spellings))
-    return sorted(
-        path for path in paths if path.count("/") + 1 == depth and fnmatch.fnmatchcase(path, pattern)
-    )
+    depth = pattern.count("/")
+    return sorted(path for path in paths if path.count("/") == depth and fnmatch.fnmatchcase(path, pattern))
 
 
-def _testpaths(root: Path, package: str, names: Collection[str]) -> tuple[list[str], PytestSettings]:
+def _testpaths(root: Path, package: str, names: Collection[str]) -> tuple[list[str], str]:
+    """Return the paths, and the directory whose settings name them."""
+    files_and_folders = {*names, *folders_of(names)} - {""}
     for base in dict.fromkeys((".", package)):
-        settings = PytestSettings.read(root / base)
-        paths = [path for each in settings.words("testpaths") for path in _matching(f"{base}/{each}", names)]
+        patterns = PytestSettings.read(root / base).words("testpaths")
+        paths = [path for each in patterns for path in _matching(f"{base}/{each}", files_and_folders)]
         if paths and "." not in paths:
-            return list(dict.fromkeys(paths)), settings
-    return [], PytestSettings.read(root)
+            return list(dict.fromkeys(paths)), base
+    return [], "."
+
+
+def _outermost(paths: Sequence[str]) -> list[str]:
+    every = set(paths)
+    return [path for path in dict.fromkeys(paths) if not under(os.path.dirname(path), every)]
+
+
+def _arguments(root: Path, package: str, found: Sequence[str]) -> list[str]:
+    """Plain pytest reads only the root's settings. Settings further down apply if it is given their tests."""
+    if PytestSettings.read(root).exists:
+        return []
+    if package != "." and PytestSettings.read(root / package).exists:
+        return _outermost([package, *found])
+    folders = {folder for path in found for folder in with_parents(path)} - {""}
+    return _outermost(found) if any(PytestSettings.read(root / each).exists for each in folders) else []
 
 
 def find_suite(root: Path, package: str, names: Collection[str]) -> Suite:
-    """`names` are the project's files, and `package` is the folder that it builds."""
-    testpaths, settings = _testpaths(root, package, names)
-    tests = _collected(names, settings)
+    """`names` are the project's files, and `package` is the directory that it builds."""
+    package = os.path.normpath(package)
+    testpaths, base = _testpaths(root, package, names)
+    tests = _collected(names, PytestSettings.read(root / base))
     if testpaths:
-        tests = [name for name in tests if under(name, testpaths)]
+        searched = set(testpaths)
+        tests = [name for name in tests if under(name, searched)]
         paths = [path for path in testpaths if not _is_in_package(path, names)]
     else:
         usual = (os.path.normpath(f"{base}/{name}") for base in (".", package) for name in ("tests", "test"))
         paths = [path for path in usual if (root / path).is_dir()][:1]
-    absent = [name for name in tests if not (root / name).exists()]
-    in_package, usual_paths = [], list(paths)
+
+    known, in_package, absent = set(paths), [], []
     for name in tests:
-        if under(name, paths) or name in absent:
+        if not (root / name).exists():
+            absent.append(name)
+        elif under(name, known):
             continue
-        if _is_in_package(name, names):
+        elif _is_in_package(name, names):
             in_package.append(name)
-        else:  # with its folder, where that is one of tests, for the sake of their helpers and data
+        else:  # with its directory, where that is one of tests, for the sake of their helpers and data
             folders = [str(each) for each in PurePosixPath(name).parents if "test" in each.name]
             paths.append(folders[-1] if folders else name)
-    return Suite(
-        [path for path in paths if (root / path).exists()],
-        in_package,
-        absent,
-        is_searched=paths != usual_paths,
-    )
+            known.add(paths[-1])
+    paths = [path for path in paths if (root / path).exists()]
+    arguments = testpaths if base != "." else _arguments(root, package, [*paths, *in_package])
+    return Suite(paths, in_package, absent, testpaths, arguments)

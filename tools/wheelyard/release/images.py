@@ -19,6 +19,7 @@ from wheelyard.base.files import sha256_json
 from wheelyard.base.logs import Redactor, StepLog
 from wheelyard.base.metadata import WheelMetadata
 from wheelyard.base.platforms import TARGET_PLATFORMS, Platform
+from wheelyard.base.secrets import SecretScanner
 from wheelyard.config.load import Project
 from wheelyard.config.model import Settings
 from wheelyard.engines.choice import CAPABILITIES
@@ -198,6 +199,7 @@ class _RuntimeBuilder:
         conda.install(_binutils(), self.folder / "binutils")
         with self._installed("runtime.sh") as container:
             self.docker.containers.export(container, archive)
+        self._check_for_secrets(archive)
         instructions = [f"USER {USER_ID}:{USER_ID}", f"WORKDIR {_HOME}", 'CMD ["python"]']
         for name, value in base.env.items():
             instructions.append(_instruction("ENV", name, value.replace(f"{_INSTALLER}/bin:", "")))
@@ -211,6 +213,11 @@ class _RuntimeBuilder:
             raise
         return candidate
 
+    def _check_for_secrets(self, archive: Path) -> None:
+        """The installer had this machine's logins, so they are looked for besides the project's secrets."""
+        secrets = {name: os.environ.get(name, "") for name in self.settings.secrets}
+        SecretScanner({**secrets, **self.network.credentials}).check_file(archive, self.image.local_name)
+
     def _build_for_guest(self) -> str:
         platform, containers = self.image.platform, self.docker.containers
         staged, system, own, whole = (
@@ -218,6 +225,7 @@ class _RuntimeBuilder:
         )
         with self._installed("runtime-guest.sh", platform.machine) as container:
             containers.get_archive(container, guest_image.STAGING, staged)
+        self._check_for_secrets(staged)
         guest_image.take_staged_layer(staged, own)
         guest_image.write_base_layer(
             platform, self.settings, self.docker.images, containers, system, self.log
@@ -291,11 +299,18 @@ def _settings_of(project: Project, target: ReleaseTarget) -> Settings:
     return project.merged((), variant, axes, target.id).settings
 
 
+def _check_metadata(image: ReleaseImage, base: ImageDetails, settings: Settings) -> None:
+    values = "\n".join([*base.env.values(), *image.labels.values()])
+    place = f"the environment or a label of {image.local_name}"
+    SecretScanner.of_variables(settings.secrets).check_text(values, place)
+
+
 def assemble(image: ReleaseImage, project: Project) -> None:
     """Leave the image on the engine under its local name. One that fails its smoke test gets no name."""
     settings = _settings_of(project, image.target)
     with _docker() as docker:
         base = _find_base(docker.images, image, settings.registry)
+        _check_metadata(image, base, settings)
         if image.kind == "devel":
             made = _make_devel(docker, image, base)
         else:
@@ -311,6 +326,7 @@ def try_out(image: ReleaseImage, project: Project) -> None:
     settings = _settings_of(project, image.target)
     with _docker() as docker:
         base = _find_base(docker.images, image, settings.registry)
+        _check_metadata(image, base, settings)
         if image.kind == "runtime":
             docker.images.remove(_make_runtime(docker, image, settings, base))
 

@@ -16,9 +16,10 @@ from wheelyard.base.formats import Damaged, decode_versioned
 from wheelyard.config.waivers import Waiver
 from wheelyard.gpu.archs import Vendor, parse_archs
 from wheelyard.plan.targets import TargetId
-from wheelyard.results.evidence import Claim, Observed
+from wheelyard.results import format_1
+from wheelyard.results.evidence import Claim, Observed, Source
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 CHECKSUMS = "SHA256SUMS"
 SBOM = "sbom.cdx.json"
@@ -112,11 +113,23 @@ def read_manifest(path: Path) -> Manifest:
     return decode_manifest(path.read_bytes(), str(path))
 
 
+def _upgrade(manifest: Manifest) -> Manifest:
+    targets = []
+    for target in manifest.targets:
+        stored = format_1.StoredTarget(
+            Source(commit=manifest.commit), target.outcome, target.profiles, has_wheel=True, was_tested=True
+        )
+        evidence = format_1.upgrade_evidence(target.evidence, stored)
+        targets.append(msgspec.structs.replace(target, evidence=evidence))
+    return msgspec.structs.replace(manifest, format=FORMAT, targets=tuple(targets))
+
+
 def decode_manifest(content: bytes, path: str) -> Manifest:
     try:
-        return decode_versioned(content, Manifest, FORMAT, path)
+        manifest = decode_versioned(content, Manifest, FORMAT, path)
     except Damaged as error:
         raise WheelyardError(f"{path} is damaged: {error}", "Stage the release again.") from error
+    return _upgrade(manifest) if manifest.format == 1 else manifest
 
 
 def checksums_text(digests: dict[str, str]) -> str:

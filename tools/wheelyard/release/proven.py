@@ -96,6 +96,18 @@ def _report_problems(folder: Path, report: Report) -> list[str]:
     return problems
 
 
+def _why_partial(part: Part) -> str:
+    evidence = own_evidence(part)
+    verdict = decide(evidence)
+    if evidence.observed.on_host_engine:
+        remedy = "test it in a clean image, with `wheelyard test --from DIR --engine docker`"
+    elif any(claim.name == "offline" and claim.status == "not-shown" for claim in verdict.claims):
+        remedy = "build it where the network can be cut off, or waive `offline`"
+    else:
+        remedy = "run its whole suite with no arguments, or give all its shards to `wheelyard merge`"
+    return f"its proof is incomplete (`partial`: {verdict.detail}); {remedy}, and add that output folder"
+
+
 def _best_test_run(parts: Sequence[Part], allow_untested_devices: bool) -> Part:
     by_outcome: dict[Outcome, Part] = {}
     for part in parts:
@@ -113,11 +125,7 @@ def _best_test_run(parts: Sequence[Part], allow_untested_devices: bool) -> Part:
             "(the setting `release.allow-untested-devices`)"
         )
     if "partial" in by_outcome:
-        raise _NotProven(
-            f"its test run is incomplete (`partial`: {by_outcome['partial'].target.detail}); "
-            "run its whole suite with no arguments, or give all its shards to `wheelyard merge`, "
-            "and add that output folder"
-        )
+        raise _NotProven(_why_partial(by_outcome["partial"]))
     raise _NotProven("it was built but not tested; add the output folder of its test run")
 
 
@@ -137,11 +145,8 @@ def _holds_sdist(part: Part) -> bool:
 def _is_debug_build(target: TargetResult) -> bool:
     if (build := target.evidence.build) and (build.debug or build.sanitizers):
         return True
-    # Flags can ask for a sanitizer too, and a report with no claims has only its profiles to tell.
-    audit = target.read_audit()
-    if audit and any(_SANITIZER_LIBRARY.match(need.name) for need in audit.needs):
-        return True
-    return target.evidence.build is None and "debug" in target.profiles
+    audit = target.read_audit()  # flags can ask for a sanitizer too
+    return audit is not None and any(_SANITIZER_LIBRARY.match(need.name) for need in audit.needs)
 
 
 def _check_source_of_tests(tested: Part, commit: str | None) -> None:
@@ -160,6 +165,11 @@ def _prove(parts: Sequence[Part], commit: str | None, allowed: Allowed) -> Prove
         raise _NotProven(
             f"it has results from the shared store ({', '.join(dict.fromkeys(taken))}), and a release trusts "
             "none; run it with the `release` profile"
+        )
+    if tested.target.evidence.old_requirements:
+        raise _NotProven(
+            "it was tested with requirements that were resolved more than an hour earlier, and users may get "
+            "newer ones; run it with the `release` profile"
         )
     if not allowed.debug_builds and any(_is_debug_build(part.target) for part in parts):
         raise _NotProven(

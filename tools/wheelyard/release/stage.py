@@ -21,6 +21,8 @@ from wheelyard.audit.policy import original_name, vendor_of_library
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import partial_path, remove_tree, sha256_file
 from wheelyard.base.formats import encode_json
+from wheelyard.base.generated import keeping_edits
+from wheelyard.base.secrets import SecretScanner
 from wheelyard.config.elsewhere import KINDS
 from wheelyard.config.model import Settings
 from wheelyard.config.waivers import Waiver
@@ -248,6 +250,11 @@ def _fill(
         _add_sdist(draft, proven_set.targets)
     _add_artifacts(draft, manifest, proven_set)
 
+    # The runs have searched their own files, but not those of other tools or of an earlier wheelyard.
+    scanner = SecretScanner.of_variables(request.settings.secrets)
+    for name in draft.files:
+        scanner.check_file(draft.folder / name)
+
     manifest = msgspec.structs.replace(manifest, files=draft.listing())
     draft.add_record(records.SBOM, bill_of_materials(manifest, draft.folder))
     draft.add_record(records.PROVENANCE, encode_json(provenance.statement(manifest)))
@@ -340,7 +347,8 @@ def stage(request: StageRequest, warn: Callable[[str], None]) -> Manifest:
         manifest = verify(folder, heading="these outputs cannot be released").manifest
         _check_for_pypi(folder, manifest, request.settings, warn)
         if not request.dry_run:
-            _move_into_place(folder, out)
+            with keeping_edits(out, warn):
+                _move_into_place(folder, out)
     finally:
         remove_tree(folder)
     return manifest

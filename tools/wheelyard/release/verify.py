@@ -21,8 +21,9 @@ from wheelyard.gpu.archs import Vendor, parse_archs
 from wheelyard.release import archives, provenance
 from wheelyard.release import manifest as records
 from wheelyard.release.manifest import Manifest, ReleaseFile, ReleaseTarget
+from wheelyard.results.evidence import Evidence
 from wheelyard.results.folders import counted_evidence
-from wheelyard.results.verdict import Evidence, decide
+from wheelyard.results.verdict import decide
 
 
 @dataclass(frozen=True)

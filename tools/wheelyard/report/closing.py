@@ -34,7 +34,8 @@ def closing_lines(report: Report, out: Path) -> list[str]:
         )
     lines += claim_remarks(report.targets)
     verdict = "ok" if report.ok else "NOT OK"
-    lines.append(f"wheelyard: {verdict} ({summarize(report.tests)}); the report is {out / 'report.html'}")
+    summary = summarize(report.tests, report.deselected)
+    lines.append(f"wheelyard: {verdict} ({summary}); the report is {out / 'report.html'}")
     lines = [actions.defuse(line) for line in lines]
     counts = Counter(test.outcome for test in report.tests)
     skipped = counts["skipped"] + counts["xfailed"] + counts["not-run"]

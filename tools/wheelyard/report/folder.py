@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from wheelyard.base.errors import UsageError
@@ -52,25 +55,57 @@ def _in_the_way(out: Path, targets: Iterable[str]) -> list[str]:
     return names
 
 
-def withdraw_verdict(out: Path) -> None:
-    """Remove the last run's reports, so that a run which stops early does not look like it."""
+@contextlib.contextmanager
+def _locked(out: Path) -> Iterator[None]:
+    """Two runs in one directory would give a report of one that names the files of the other."""
+    descriptor = os.open(out, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise UsageError(
+                f"another wheelyard run is writing to {out}",
+                "Wait for it to finish, or name another directory with --out.",
+            ) from None
+        except OSError:  # a cluster's file system may have no locks
+            pass
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _remove_reports(out: Path) -> None:
     is_own_folder = _is_own_folder(out)
     for path in (out / name for name in _VERDICTS):
         if is_own_folder or _is_own_file(path):
             remove_tree(path)
 
 
-def claim_output_folder(out: Path, targets: Iterable[str] = (), timings: Path | None = None) -> None:
-    """The run will fill a folder for each of `targets`, and may renew the `timings` that it was given."""
-    names = [] if _is_own_folder(out) else _in_the_way(out, targets)
-    if timings:
-        names = [name for name in names if (out / name).resolve() != timings.resolve()]
-    if names:
-        raise UsageError(
-            f"{out} holds {', '.join(names)}, which wheelyard did not write and would replace",
-            "Name a new or empty folder with --out.",
-        )
+def withdraw_verdict(out: Path) -> None:
+    """Remove the last run's reports, so that a run which stops early does not look like it."""
+    if out.is_dir():
+        with _locked(out):
+            _remove_reports(out)
+
+
+@contextlib.contextmanager
+def claim_output_folder(
+    out: Path, targets: Iterable[str] = (), timings: Path | None = None, *, keep_verdict: bool = False
+) -> Iterator[None]:
+    """Hold the directory for a run that fills a folder for each of `targets`, and may renew its `timings`."""
     out.mkdir(parents=True, exist_ok=True)
-    # It ignores itself in git, unless that would hide someone else's files too.
-    if all(path.name in _SIGNATURES for path in out.iterdir()):
-        (out / ".gitignore").write_bytes(_IGNORE_ALL)
+    with _locked(out):
+        names = [] if _is_own_folder(out) else _in_the_way(out, targets)
+        if timings:
+            names = [name for name in names if (out / name).resolve() != timings.resolve()]
+        if names:
+            raise UsageError(
+                f"{out} holds {', '.join(names)}, which wheelyard did not write and would replace",
+                "Name a new or empty folder with --out.",
+            )
+        # It ignores itself in git, unless that would hide someone else's files too.
+        if all(path.name in _SIGNATURES for path in out.iterdir()):
+            (out / ".gitignore").write_bytes(_IGNORE_ALL)
+        if not keep_verdict:
+            _remove_reports(out)
+        yield

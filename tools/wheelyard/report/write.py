@@ -22,6 +22,7 @@ def write_outputs(
     `suites` is by target id. `timings_in_use` is the run's --timings: a shard never overwrites that file,
     because the next shard must plan from the same one. GitHub's annotations go to standard output.
     """
+    report.deselected = sum(suite.deselected for suite in suites.values())
     troubles = find_troubles(report, suites, out_folder)
     write_atomically(out_folder / junit.FILE_NAME, junit.render_junit(report, troubles))
     timings_path = out_folder / timings.FILE_NAME

@@ -1,4 +1,7 @@
-"""What the output of a `test.command` says of its tests. Several runners exit with 0 when they ran none."""
+"""What the output of a `test.command` says of its tests.
+
+Several runners exit with 0 when they ran no test, and a pipeline can hide that tests failed.
+"""
 
 from __future__ import annotations
 
@@ -17,6 +20,33 @@ _NO_TESTS = re.compile(
 )
 _PYTEST_SUMMARY = re.compile(r"^(?:=+ )?(\d+ \w+(?:, \d+ [\w ]+)*) in \d[\d.]*s\b", re.MULTILINE)
 _UNITTEST_SUMMARY = re.compile(r"^Ran (\d+) tests? in .*\n\s*OK(?: \(skipped=(\d+))?", re.MULTILINE)
+
+_FAILURES = re.compile(
+    r"^(FAILED \((failures|errors|unexpected successes)=\d.*"  # unittest, nose2
+    r"|\d+% tests passed, [1-9]\d* tests? failed out of .*"  # ctest
+    r"|Fail: +[1-9]\d* *"  # meson
+    r"|not ok \d+\b(?!.*# *(?i:todo|skip)).*"  # TAP
+    r"|\d+ tests?, [1-9]\d* failures?.*"  # bats
+    r"| *\d+ FAILED TESTS?"  # GoogleTest
+    r"|test result: FAILED\..*"  # cargo
+    r"|\*\*\*Test Failed\*\*\* .*)$",  # doctest
+    re.MULTILINE,
+)
+
+
+def reported_failures(output: str, *, read_pytest: bool) -> str | None:
+    """Return the runner's own words, if they say that a test failed.
+
+    `read_pytest` is false if pytest's results are known from pytest itself. Its tests may print the summaries
+    of other sessions.
+    """
+    output = plain_log(output)
+    summaries = _PYTEST_SUMMARY.findall(output) if read_pytest else []
+    for summary in summaries:
+        if re.search(r"\d (failed|errors?)\b", summary):
+            return str(summary)
+    found = _FAILURES.search(output)
+    return found[0].strip() if found else None
 
 
 def nothing_passed(output: str) -> str | None:

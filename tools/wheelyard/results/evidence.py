@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import msgspec
 
+from wheelyard.audit.model import WheelAudit
 from wheelyard.audit.waiving import Checked
+from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.base.machine import FarMachine
 from wheelyard.config.downloads import Component
 
 ClaimStatus = Literal["held", "failed", "waived", "not-shown"]
+CheckName = Literal["build", "audit", "imports", "tests"]
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -42,6 +47,7 @@ class BuildFacts(msgspec.Struct, frozen=True, kw_only=True):
     components: tuple[Component, ...] = ()  # that were downloaded for it
     newer_policy: str = ""  # why it is for newer systems than its toolchain's wheels are
     system: str = ""  # a digest of the versions of its base system's packages, which its log lists
+    empty_submodules: tuple[str, ...] = ()
     draft: bool = False
     checked: Checked = Checked()
 
@@ -68,6 +74,8 @@ class TestFacts(msgspec.Struct, frozen=True, kw_only=True):
     left_out: tuple[str, ...] = ()  # why there was no device, or fewer
     opened_device: bool = False
     borrowed: tuple[str, ...] = ()  # libraries that were loaded from Python's own folder
+    unwanted_network: bool = False  # they asked for no network, and their machine could not cut it off
+    deselected: int = 0  # tests that the suite's own settings or hooks left out
     checked: Checked = Checked()
 
 
@@ -84,19 +92,94 @@ class SuiteScope(msgspec.Struct, frozen=True):
         )
 
 
+class EarlierRelease(msgspec.Struct, frozen=True):
+    """Marks a result that was upgraded from an earlier format, and is judged by the checks of its time."""
+
+    version: str
+    not_required: tuple[str, ...] = ()  # the claims that it did not have to show
+
+    def of_build(self) -> EarlierRelease:
+        """Return the part that still applies when today's wheelyard tests that release's wheel."""
+        return EarlierRelease(
+            self.version, tuple(name for name in self.not_required if name != "stands-alone")
+        )
+
+
 class Observed(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A part is absent if its step was not reached, or if a release with no claims wrote the report."""
+    """What the checks of one target saw. A part is absent if its check was not reached."""
 
     build: BuildFacts | None = None
     imports: ImportFacts | None = None
     tests: TestFacts | None = None
     from_shared_store: tuple[str, ...] = ()  # the steps whose results came from there
+    on_host_engine: tuple[CheckName, ...] = ()  # the checks that could see the build machine's libraries
+    old_requirements: bool = False  # its checks used requirements that an earlier run had resolved long ago
     broken: tuple[Claim, ...] = ()  # by a step that failed before it had a result
+    earlier_release: EarlierRelease | None = None
 
     @property
     def checked(self) -> Checked:
         parts = (self.build, self.imports, self.tests)
         return sum((part.checked for part in parts if part), Checked())
+
+
+@dataclass(frozen=True)
+class TestEvidence:
+    """The result of tests that ran on the target's wheel."""
+
+    summary: str
+    whole: bool = False  # the whole suite: not one shard of it, nor the part that arguments chose
+    on_device: bool = False  # GPU tests ran on a device, and none was left out for want of one
+    nothing_passed: bool = False  # which only the want of a GPU can excuse
+    failures: tuple[str, ...] = ()
+    missing_device: tuple[str, ...] = ()  # failures too, of a suite that demands a device
+    missing_modules: tuple[str, ...] = ()  # for which tests were skipped
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known of one target. It starts with nothing shown."""
+
+    gpu_variant: bool = False
+    built: bool = False  # the wheel passed its audit; or, where only images were asked for, they are there
+    audit: WheelAudit | None = None
+    observed: Observed = field(default_factory=Observed)
+    tests: TestEvidence | None = None
+    faults: tuple[str, ...] = ()  # what went wrong, a sentence each
+    obstacles: tuple[str, ...] = ()  # what this machine lacked, which says nothing about the project
+
+    def has_run(self, check: CheckName) -> bool:
+        results: dict[CheckName, list[object]] = {
+            "build": [self.observed.build],
+            "audit": [self.audit],
+            "imports": [self.observed.imports],
+            "tests": [self.tests, self.observed.tests],
+        }
+        return None not in results[check]
+
+    @property
+    def checked(self) -> Checked:
+        if self.audit is None:
+            return self.observed.checked
+        return Checked(tuple(self.audit.findings), tuple(self.audit.waived)) + self.observed.checked
+
+    @property
+    def claim_under_test(self) -> str | None:
+        """The claim to fail if the test step ends without a result."""
+        if self.tests:
+            return None
+        return "suite" if self.observed.imports else "stands-alone"
+
+    def after(self, error: WheelyardError, claim: str | None) -> Evidence:
+        """Add the error that stopped the target. It counts against `claim`, unless it names its own."""
+        if isinstance(error, UnusableEnvironment):
+            return dataclasses.replace(self, obstacles=(error.cause,))
+        if isinstance(error, BrokenClaim):
+            claim = error.claim or claim
+        observed = self.observed
+        if claim and not isinstance(error, UsageError):
+            observed = msgspec.structs.replace(observed, broken=(Claim(claim, "failed", error.cause),))
+        return dataclasses.replace(self, observed=observed, faults=(error.cause,))
 
 
 def join_tests(shards: Sequence[TestFacts]) -> TestFacts:
@@ -114,8 +197,17 @@ def join_tests(shards: Sequence[TestFacts]) -> TestFacts:
         left_out=of_any("left_out"),
         opened_device=any(shard.opened_device for shard in shards),
         borrowed=of_any("borrowed"),
+        unwanted_network=any(shard.unwanted_network for shard in shards),
+        deselected=sum(shard.deselected for shard in shards),
         checked=sum((shard.checked for shard in shards), Checked()),
     )
+
+
+def _join_releases(releases: Sequence[EarlierRelease]) -> EarlierRelease | None:
+    if not releases:
+        return None
+    not_required = dict.fromkeys(name for release in releases for name in release.not_required)
+    return EarlierRelease(releases[0].version, tuple(not_required))
 
 
 def join_observed(parts: Sequence[Observed]) -> Observed:
@@ -130,5 +222,8 @@ def join_observed(parts: Sequence[Observed]) -> Observed:
         ),
         tests=join_tests(shards) if shards else None,
         from_shared_store=tuple(dict.fromkeys(name for part in parts for name in part.from_shared_store)),
+        on_host_engine=tuple(dict.fromkeys(check for part in parts for check in part.on_host_engine)),
+        old_requirements=any(part.old_requirements for part in parts),
         broken=tuple(dict.fromkeys(claim for part in parts for claim in part.broken)),
+        earlier_release=_join_releases([part.earlier_release for part in parts if part.earlier_release]),
     )

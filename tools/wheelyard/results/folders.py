@@ -1,7 +1,7 @@
 """Reads output folders back into evidence, for `merge` and `release stage`.
 
 The outcome that a report states is never taken for proof. It is believed only where it admits something
-that the rest of the folder cannot show: that the run was blocked, or that arguments narrowed its tests.
+that the rest of the folder cannot show: that the run was blocked, or that it ran only a part of its suite.
 """
 
 from __future__ import annotations
@@ -12,9 +12,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from wheelyard.base.errors import WheelyardError
 from wheelyard.base.text import abridged
-from wheelyard.results.evidence import TestFacts, join_observed
+from wheelyard.results.evidence import Evidence, TestEvidence, TestFacts, join_observed
 from wheelyard.results.records import Recording, read_recording
 from wheelyard.results.report import FILE_NAME, Outcome, Report, TargetResult, TestResult, read_report
 from wheelyard.results.suite import (
@@ -26,7 +25,6 @@ from wheelyard.results.suite import (
     shard_folders,
     summarize,
 )
-from wheelyard.results.verdict import Evidence, TestEvidence
 
 
 @dataclass(frozen=True)
@@ -70,9 +68,6 @@ def read_recorded(folder: Path, report: Report, target: TargetResult | None) -> 
 
 def read_parts(folder: Path) -> tuple[Report, list[Part]]:
     report = read_report(folder)
-    for target in report.targets:
-        if target.id in ("", ".", "..") or "/" in target.id or "\0" in target.id:
-            raise WheelyardError(f"{folder / FILE_NAME} is damaged: {target.id!r} is no target's name")
     return report, [Part(target, read_recorded(folder, report, target)) for target in report.targets]
 
 
@@ -100,43 +95,40 @@ def _was_built(target: TargetResult) -> bool:
 
 
 def _was_narrowed(part: Part) -> bool:
-    jobs = [each.job for each in part.tests.recordings if each.job]
-    if any(job.given_args for job in jobs):
-        return True
-    # wheelyard 0.1.0 did not tell arguments from `test.args`. There, `partial` with no shards means this.
-    return part.target.outcome == "partial" and all(job.shard.count == 1 for job in jobs)
+    return any(each.job.given_args for each in part.tests.recordings if each.job)
 
 
 def command_evidence(facts: TestFacts) -> TestEvidence:
     """Of a `test.command` that exited with 0."""
     is_waived = any(waived.rule == "device" for waived in facts.checked.waived)
-    return TestEvidence(COMMAND_PASSED, whole=True, on_device=facts.opened_device or is_waived)
+    summary = f"{COMMAND_PASSED}, {facts.deselected} deselected" if facts.deselected else COMMAND_PASSED
+    return TestEvidence(summary, whole=True, on_device=facts.opened_device or is_waived)
 
 
 def counted_evidence(outcomes: Collection[str], stated: Outcome, facts: TestFacts | None) -> TestEvidence:
-    """Of a suite of which only its tests' outcomes were kept, and the outcome that its run stated."""
-    on_device = stated == "proven" and "not-run" not in outcomes
-    if facts:
-        on_device = on_device and command_evidence(facts).on_device
-    nothing_passed = bool(outcomes) and not any(outcome in PASSES for outcome in outcomes)
-    return TestEvidence("", whole=True, on_device=on_device, nothing_passed=nothing_passed)
+    """Return the evidence of a suite of which only the tests' outcomes and the stated outcome were kept."""
+    opened_device = facts is not None and command_evidence(facts).on_device
+    return TestEvidence(
+        "",
+        whole=stated != "partial",
+        on_device=opened_device and stated == "proven" and "not-run" not in outcomes,
+        nothing_passed=bool(outcomes) and not any(outcome in PASSES for outcome in outcomes),
+    )
 
 
 def _test_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> TestEvidence | None:
     if suite:
         return suite.as_evidence(narrowed=any(map(_was_narrowed, parts)))
-    # A `test.command` records no results, so what its step saw is all there is.
     found = []
     for part in parts:
-        if not part.target.succeeded_in("test"):
+        facts, reported = part.target.evidence.tests, part.tests.reported
+        if not (facts and part.target.succeeded_in("test")):
             continue
-        if (facts := part.target.evidence.tests) and not part.tests.reported:
-            found.append(command_evidence(facts))
-        else:  # or the folder was trimmed of its recorded results, and the report's own list is left
-            reported = part.tests.reported
-            summary = summarize(reported) if reported else COMMAND_PASSED
+        if reported:  # the folder was trimmed of its recorded results, and the report's own list is left
             counted = counted_evidence({test.outcome for test in reported}, part.target.outcome, facts)
-            found.append(dataclasses.replace(counted, summary=summary, whole=not _was_narrowed(part)))
+            found.append(dataclasses.replace(counted, summary=summarize(reported, facts.deselected)))
+        else:  # a `test.command` records no results, so what its step saw is all there is
+            found.append(command_evidence(facts))
     return max(found, key=lambda tests: (tests.whole, tests.on_device), default=None)
 
 

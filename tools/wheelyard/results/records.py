@@ -32,6 +32,7 @@ class Collection(_Record):
     outline: dict[str, dict[str, int]]  # with --collect-all: the number of tests of every function
     imports: dict[str, float]
     root: str = "."  # which files are named from, as seen from the working folder
+    deselected: int = 0  # of the files that this shard leads, so that the shards' counts add up
 
 
 class Result(_Record, gc=False):

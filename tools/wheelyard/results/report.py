@@ -12,9 +12,10 @@ from wheelyard.audit.model import Waived, WheelAudit
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import write_atomically
 from wheelyard.base.formats import Damaged, decode_versioned, encode_json
+from wheelyard.results import format_1
 from wheelyard.results.evidence import Claim, Observed, Source
 
-FORMAT = 1
+FORMAT = 2
 FILE_NAME = "report.json"
 
 StepStatus = Literal["passed", "cached", "failed", "skipped"]
@@ -122,6 +123,7 @@ class Report(msgspec.Struct, kw_only=True):
     problems: list[str] = []  # reasons to fail that are no test's and no target's
     targets: list[TargetResult] = []
     tests: list[TestResult] = []
+    deselected: int = 0  # tests that pytest collected, and that arguments, settings or hooks then left out
 
 
 @dataclass(frozen=True)
@@ -136,6 +138,20 @@ def write_report(report: Report, folder: Path) -> None:
     write_atomically(folder / FILE_NAME, encode_json(report))
 
 
+def _upgrade(report: Report, folder: Path) -> Report:
+    for target in report.targets:
+        stored = format_1.StoredTarget(
+            source=report.source or Source(),
+            outcome=target.outcome,
+            profiles=target.profiles,
+            has_wheel=target.passed_audit,
+            was_tested=target.succeeded_in("test"),
+            is_shard=format_1.holds_a_shard(folder / target.id),
+        )
+        target.evidence = format_1.upgrade_evidence(target.evidence, stored)
+    return msgspec.structs.replace(report, format=FORMAT)
+
+
 def read_report(folder: Path) -> Report:
     path = folder / FILE_NAME
     if not folder.is_dir():
@@ -148,4 +164,7 @@ def read_report(folder: Path) -> Report:
             target.read_audit()
     except (Damaged, msgspec.ValidationError) as error:
         raise WheelyardError(f"{path} is damaged: {error}", "Run the job that wrote it again.") from error
-    return report
+    for target in report.targets:
+        if target.id in ("", ".", "..") or "/" in target.id or "\0" in target.id:
+            raise WheelyardError(f"{path} is damaged: {target.id!r} is no target's name")
+    return _upgrade(report, folder) if report.format == 1 else report

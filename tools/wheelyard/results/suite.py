@@ -18,12 +18,12 @@ import msgspec
 from wheelyard.base import errors
 from wheelyard.base.text import abridged
 from wheelyard.inside.wheelyard_runner import orders
+from wheelyard.results.evidence import TestEvidence
 from wheelyard.results.job import SuiteJob
 from wheelyard.results.records import Problem, Recording, Result, read_recording
 from wheelyard.results.report import TestResult
 from wheelyard.results.shards import find_gaps
 from wheelyard.results.thresholds import missed_thresholds
-from wheelyard.results.verdict import TestEvidence
 
 # Where an output folder keeps results: under each target, and for `wheelyard pytest`, which has no target.
 TARGET_FOLDER = "tests"
@@ -114,7 +114,11 @@ class SuiteResult:
 
     @property
     def summary(self) -> str:
-        return summarize(self.tests)
+        return summarize(self.tests, self.deselected)
+
+    @property
+    def deselected(self) -> int:
+        return sum(each.collection.deselected for each in self.recordings if each.collection)
 
     @property
     def exit_code(self) -> int:
@@ -134,10 +138,11 @@ class SuiteResult:
         self.problems += map(Problem, messages)
 
 
-def summarize(tests: Iterable[TestResult]) -> str:
-    """Such as `120 passed, 2 skipped, 14 not-run`."""
+def summarize(tests: Iterable[TestResult], deselected: int = 0) -> str:
+    """Return a count such as `120 passed, 2 skipped, 14 not-run, 3 deselected`."""
     counts: Counter[str] = Counter(test.outcome for test in tests)
-    return ", ".join(f"{counts[name]} {name}" for name in _OUTCOMES if name in counts) or "no tests"
+    summary = ", ".join(f"{counts[name]} {name}" for name in _OUTCOMES if name in counts) or "no tests"
+    return f"{summary}, {deselected} deselected" if deselected else summary
 
 
 def results_folder(out: Path, target: str) -> Path:

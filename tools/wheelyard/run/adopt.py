@@ -37,7 +37,8 @@ def adopt_wheel(earlier: EarlierRun, target: TargetId, executor: Executor) -> Wh
     if built is None or not built.passed_audit:
         raise WheelyardError(f"{earlier.folder} holds no audited wheel for {target}", _REBUILD)
     files = {listed.path: _checked_file(earlier.folder, target, listed) for listed in built.files}
-    executor.accept(AdoptedWheel(built), files.values(), "built by another run")
+    built_at = max((step.started for step in built.steps if step.name == "repair"), default=0.0)
+    executor.accept(AdoptedWheel(built), files.values(), "built by another run", built_at)
     audit = built.read_audit()
     return Wheel(
         files[str(built.wheel)], built.name or "", built.build_requirements, audit.archs if audit else []

@@ -24,23 +24,30 @@ from wheelyard.base.errors import Cancelled, UnusableEnvironment, UsageError, Wh
 from wheelyard.base.files import copy_atomically, discard, link_or_copy
 from wheelyard.base.locks import RANK
 from wheelyard.base.logs import StepLog
+from wheelyard.base.secrets import SecretScanner
+from wheelyard.base.text import abridged
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Engine, Image, LinkedFolder, SandboxSpec
 from wheelyard.inside.wheelyard_steps.jobs import TOOLS_FOLDER
 from wheelyard.plan.targets import Target
+from wheelyard.project.sources import Snapshot
+from wheelyard.results.evidence import CheckName, Observed
 from wheelyard.run.account import Account, Observer
 from wheelyard.run.sandboxes import Sandboxes
 from wheelyard.run.session import Session
 from wheelyard.run.steps.environment import (
     INSTALL,
     JOIN,
+    RELEASE_RESOLUTION_SECONDS,
     RESOLVE,
     Environment,
     InstalledEnvironment,
     JoinInputs,
     Requirements,
+    Resolution,
 )
 from wheelyard.run.steps.files import File, Folder
+from wheelyard.run.steps.repair import REPAIR
 from wheelyard.run.steps.sandbox import Allowance, StepSandbox, read_secrets
 from wheelyard.run.steps.step import CompiledObjects, Inputs, Result, SandboxInputs, Step
 from wheelyard.run.suite_inputs import Place
@@ -50,6 +57,8 @@ from wheelyard.store.keys import Key
 from wheelyard.toolchains.definitions import ImageRecipe
 
 _UvInputs = TypeVar("_UvInputs", Requirements, Environment)
+_COMPILED_OBJECTS = "compiled objects"
+_CHECKS: dict[str, CheckName] = {"imports": "imports", "test": "tests"}  # by the step that makes each
 
 
 class Executor:
@@ -59,7 +68,9 @@ class Executor:
             target, session.engine.name, request.steps, request.out, session.redact, observer
         )
         self.images: dict[str, Image] = {}  # "toolchain" and "test"; and "sdist", for another machine
-        self.from_shared_store: list[str] = []  # the names of the steps
+        self.from_shared_store: list[str] = []  # the names of the steps, and `compiled objects`
+        self._used_old_requirements = False
+        self._checks_on_host: set[CheckName] = set()  # which ran on the host engine
         self._session = session
         self._target = target
         self._sandboxes = Sandboxes()
@@ -68,6 +79,13 @@ class Executor:
         self._test_image_is_ready = False
         self._turn = threading.RLock()  # shards run side by side, and take turns at the account
         self._results: list[object] = []
+        self._wheel_made_at = 0.0
+        self._is_private = False  # a step was given untracked files, so what follows may hold their content
+        self._scanned: set[str] = set()  # the digests of the files that hold no secret
+        secrets = {name: os.environ.get(name, "") for name in target.settings.secrets}
+        if target.settings.build.network:
+            secrets |= session.network.credentials
+        self.scanner = SecretScanner(secrets)
 
     @property
     def log(self) -> StepLog:
@@ -87,6 +105,16 @@ class Executor:
     def result_of(self, kind: type[Result]) -> Result | None:
         """The last result of this type that a step gave, even if it then failed the target."""
         return next((result for result in reversed(self._results) if isinstance(result, kind)), None)
+
+    def provenance(self, earlier: Observed) -> Observed:
+        """Return where this run's results came from, added to the build of an `earlier` run, if any."""
+        return Observed(
+            build=earlier.build,
+            from_shared_store=tuple(dict.fromkeys((*earlier.from_shared_store, *self.from_shared_store))),
+            on_host_engine=tuple(sorted(self._checks_on_host)),
+            old_requirements=self._used_old_requirements,
+            earlier_release=earlier.earlier_release and earlier.earlier_release.of_build(),
+        )
 
     def close(self) -> None:
         self._sandboxes.close()
@@ -146,6 +174,10 @@ class Executor:
         if inputs.machine in ("", self._session.engine.machine):
             return self._session.engine
         return self._test_engine
+
+    def _runs_on_host(self, inputs: SandboxInputs) -> bool:
+        engine = self._engine_for(inputs)
+        return engine is self._session.engine and not engine.capabilities.container_images
 
     def _prepare_image(self, inputs: SandboxInputs) -> None:
         main, engine = self._session.engine, self._engine_for(inputs)
@@ -223,16 +255,43 @@ class Executor:
             self.account.set_status("passed", reason)
         return result
 
-    def accept(self, result: object, outputs: Iterable[File], origin: str) -> None:
-        """Take a result that was made elsewhere as that of the step under way."""
+    def accept(self, result: object, outputs: Iterable[File], origin: str, made_at: float) -> None:
+        """Take a wheel that was made elsewhere as the result of the step under way."""
         self._deliver(outputs)
         self._results.append(result)
+        self._wheel_made_at = made_at
         self.account.set_status("cached", origin)
 
     def resolve(self, requirements: Requirements) -> Environment:
+        """Pin requirements. Those that a new wheel is checked with are resolved anew, except in a draft."""
         if not requirements.requirements:
             return requirements.pinned({})
-        return requirements.pinned(self._obtain_with_uv(RESOLVE, requirements).pins)
+        request = self._session.request
+        if requirements.checks_wheel and not request.draft:
+            requirements = dataclasses.replace(requirements, not_before=self._wheel_made_at)
+        is_outdated = False
+        try:
+            resolution = self._obtain_with_uv(RESOLVE, requirements)
+        except UnusableEnvironment as error:
+            stored = None if request.stored_only else self._stored_resolution(requirements)
+            if stored is None:
+                raise
+            self._session.notify(f"Using the requirements that an earlier run resolved: {error.cause}.")
+            resolution, is_outdated = stored, True
+        if requirements.checks_wheel:
+            is_outdated |= resolution.resolved_at < max(
+                requirements.not_before, time.time() - RELEASE_RESOLUTION_SECONDS
+            )
+            self._used_old_requirements |= is_outdated
+        return requirements.pinned(resolution.pins)
+
+    def _stored_resolution(self, requirements: Requirements) -> Resolution | None:
+        """Return the last resolution, however old, so that work can go on while the index is out of reach."""
+        entry = self._session.store.find(_key(RESOLVE, requirements))
+        if entry is None:
+            return None
+        self.from_shared_store += entry.origins
+        return _read_from(entry, Resolution)
 
     def install(self, environment: Environment) -> InstalledEnvironment:
         with self._turn:
@@ -248,8 +307,11 @@ class Executor:
 
     def store_as(self, step: Step[Inputs, Result], inputs: Inputs, result: Result) -> None:
         """Keep another step's work as this one's result."""
-        key = Key(step.name, step.key(inputs))
-        self._session.store.replace(key, lambda folder: Product(_put_into(folder, result, link_or_copy)))
+        origins = tuple(dict.fromkeys(self.from_shared_store))
+        self._session.store.replace(
+            _key(step, inputs),
+            lambda folder: Product(_put_into(folder, result, link_or_copy), origins=origins),
+        )
 
     def hint(self, subject: object) -> list[str]:
         return self._session.store.hint(subject)
@@ -261,10 +323,15 @@ class Executor:
         """The result, and why it had to be made if it was not in the store."""
 
         def produce(folder: Path) -> Product:
-            with self._carried(step.compiled_objects(inputs)), self._sandbox_for(inputs, log) as sandbox:
+            with (
+                self._carried(step.compiled_objects(inputs)) as took_objects,
+                self._sandbox_for(inputs, log) as sandbox,
+            ):
                 result = step.produce(inputs, sandbox)
+                self._check_for_secrets(_files_in(result))
                 keep = step.failure(result) is None and step.is_reusable(inputs, result)
-                return Product(_put_into(folder, result, shutil.move), keep)
+                origins = (_COMPILED_OBJECTS,) if took_objects else ()
+                return Product(_put_into(folder, result, shutil.move), keep, origins)
 
         def inspect(entry: Entry) -> str | None:
             return step.why_outdated(inputs, _read_from(entry, step.result_type))
@@ -275,23 +342,51 @@ class Executor:
             if isinstance(inputs, SandboxInputs):
                 self._prepare_image(inputs)
 
-        key, owner = Key(step.name, step.key(inputs)), f"{self._session.root}:{self._target.id}"
+        self._notice_untracked_files(inputs)
+        key, owner = _key(step, inputs), f"{self._session.root}:{self._target.id}"
         travels = step.travels == "always" or (
             step.travels == "for proofs" and not self._session.request.draft
         )
-        entry = self._session.store.obtain(key, owner, produce, inspect, prepare, travels)
-        if entry.is_shared:
-            self.from_shared_store.append(step.name)
+        may_offer = not self._is_private or step is RESOLVE  # pins hold nothing of the project's files
+        entry = self._session.store.obtain(key, owner, produce, inspect, prepare, travels, may_offer)
+        self.from_shared_store += entry.origins
+        if step.name in _CHECKS and isinstance(inputs, SandboxInputs) and self._runs_on_host(inputs):
+            self._checks_on_host.add(_CHECKS[step.name])
+        if step is REPAIR:
+            self._wheel_made_at = entry.made_at
         return _read_from(entry, step.result_type), entry.reason
 
-    def _carried(self, objects: CompiledObjects | None) -> contextlib.AbstractContextManager[None]:
+    def _notice_untracked_files(self, inputs: object) -> None:
+        """Keep the target's results out of the shared store from the first step that sees such a file."""
+        session = self._session
+        for snapshot in (value for value in vars(inputs).values() if isinstance(value, Snapshot)):
+            if names := session.sources.private_among(snapshot.listing):
+                self._is_private = True
+                if session.store.shared and session.store.shared.writes:
+                    session.notify(
+                        f"Not writing to the shared store, since git does not track {abridged(names, 3)}. "
+                        "Add or ignore such files, or name them in `build.files` or `test.files`."
+                    )
+
+    def _check_for_secrets(self, files: Iterable[File]) -> None:
+        for file in files if self.scanner else ():
+            if file.sha256 not in self._scanned:
+                self.scanner.check_file(file.path, file.name)
+                self._scanned.add(file.sha256)
+
+    @contextlib.contextmanager
+    def _carried(self, objects: CompiledObjects | None) -> Iterator[bool]:
+        """Share the compiler caches around a build. Yields whether it may use objects that others made."""
         session, shared = self._session, self._session.store.shared
         is_wanted = session.settings.store.compiled and session.settings.cache
         if not (shared and is_wanted and objects):
-            return contextlib.nullcontext()
-        self.from_shared_store.append("compiled objects")
+            yield False
+            return
         subject = [str(self._target.id), *objects.subject]
-        return compiled.carried(shared, subject, objects.cache.folder, session.staging)
+        if self._is_private:
+            shared = shared.read_only()
+        with compiled.carried(shared, subject, objects.cache.folder, session.staging):
+            yield True
 
     def _obtain_with_uv(self, step: Step[_UvInputs, Result], inputs: _UvInputs) -> Result:
         try:
@@ -333,6 +428,8 @@ class Executor:
         if inputs.network and not session.settings.offline:
             # A machine that only tests has its own way to the network, and is not given this one's logins.
             network = session.network if engine is session.engine else NetworkSettings()
+            if not inputs.gets_credentials:
+                network = network.without_credentials(inputs.secrets)
         spec = SandboxSpec(
             image=inputs.image,
             network=network is not None,
@@ -369,12 +466,27 @@ class Executor:
             )
 
     def _deliver(self, outputs: Iterable[File | Folder]) -> None:
+        outputs = list(outputs)
+        self._check_for_secrets(output for output in outputs if isinstance(output, File))
         for output in outputs:
             path = self._session.request.out / str(self._target.id) / output.name
             if isinstance(output, Folder):
                 output.write_to(path)
             elif not (path.is_file() and self._session.digests.of(path) == output.sha256):
                 copy_atomically(output.path, path)
+
+
+def _key(step: Step[Inputs, Result], inputs: Inputs) -> Key:
+    """A step often does less when a secret is empty, so that much of each value is part of its key."""
+    names = inputs.secrets if isinstance(inputs, SandboxInputs) else ()
+    empty = [name for name in names if not os.environ.get(name)]
+    return Key(step.name, {**step.key(inputs), "empty secrets": empty})
+
+
+def _files_in(result: object) -> list[File]:
+    values: list[object] = []
+    msgspec.to_builtins(result, enc_hook=values.append)
+    return [value for value in values if isinstance(value, File)]
 
 
 def _put_into(folder: Path, result: object, transfer: Callable[[str, str], object]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelyard.base.errors import UsageError, WheelyardError
+from wheelyard.base.text import abridged
 from wheelyard.config.downloads import Component
 from wheelyard.config.units import parse_size
 from wheelyard.engines.protocol import Image
@@ -25,8 +26,9 @@ from wheelyard.project import history
 from wheelyard.project.crates import locked_crates
 from wheelyard.project.history import History
 from wheelyard.project.package import Package, read_package
+from wheelyard.project.paths import under, with_parents
 from wheelyard.project.sdists import is_python
-from wheelyard.project.sources import Snapshot, digest_of_signature, under
+from wheelyard.project.sources import Snapshot, digest_of_signature
 from wheelyard.project.suite import Suite, find_suite
 from wheelyard.run.session import Session
 from wheelyard.run.steps.audit import AuditInputs
@@ -296,15 +298,15 @@ class TargetInputs:
     def _snapshot(self, paths: Sequence[str]) -> Snapshot:
         session, sources = self.session, self.session.sources
         listing = sources.listing(paths)
-        for name in sources.empty_submodules:
+        for name in (name for name in sources.empty_submodules if under(name, set(paths))):
             session.notify(
                 f"The submodule {name} is empty; `git submodule update --init --recursive` fills it."
             )
         package = sources.name_of(self.package_folder)
-        test_paths = [sources.name_of(session.root / path) for path in self.suite.paths]
-        test_paths = [path for path in test_paths if not under(package, [path])]
+        test_paths = {sources.name_of(session.root / path) for path in self.suite.paths}
+        test_paths -= set(with_parents(package))
         # Behind a link, a file reaches the sdist under another name.
-        linked = sources.link_targets(listing)
+        linked = set(sources.link_targets(listing))
         tests = (name for name in listing if under(name, test_paths) and not under(name, linked))
         return Snapshot(sources.top, listing, frozenset(tests))
 
@@ -313,8 +315,10 @@ class TargetInputs:
         sources, package = self.session.sources, self._package
         if not (package.build_system.packs_head or sources.in_git):
             return None
-        _ = self._checkout  # listing the sources is what finds their submodules
         found = history.find_history(sources, self.session.today, packs_head=package.build_system.packs_head)
+        if found.packs_head and found.untracked:
+            names = abridged(found.untracked, 3)
+            self.session.notify(f"Meson packs only the files that git tracks, so the sdist lacks {names}.")
         if found.state and found.state.shallow and package.versioned_by_git:
             self._check_version_of_shallow_clone()
         return found
@@ -338,12 +342,14 @@ class TargetInputs:
         ccache = self.settings.ccache
         if not ccache.enabled:
             return None
+        # An object holds the code of the files that it was compiled from.
+        writes = ccache.write and not self.session.sources.private_among(self._package_files.listing)
         remote: Volume | str | None = ccache.remote
         if ccache.remote and ccache.remote.startswith("file:"):
             folder = Path("/", ccache.remote.removeprefix("file:").lstrip("/"))
-            remote = Volume("shared-ccache", folder, writable=ccache.write)
+            remote = Volume("shared-ccache", folder, writable=writes)
         local = Volume("ccache", self.session.cache.root / "ccache", writable=True)
-        return CompilerCaches(local, parse_size(ccache.max_size), remote or None, ccache.write)
+        return CompilerCaches(local, parse_size(ccache.max_size), remote or None, writes)
 
     @functools.cached_property
     def _cache_volumes(self) -> tuple[Volume, ...]:

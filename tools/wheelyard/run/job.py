@@ -28,12 +28,11 @@ from wheelyard.engines.choice import find_obstacle
 from wheelyard.engines.network import read_network_settings
 from wheelyard.plan.targets import Target, TargetId
 from wheelyard.project.package import read_package
-from wheelyard.report.folder import claim_output_folder, withdraw_verdict
+from wheelyard.report.folder import claim_output_folder
 from wheelyard.report.write import write_outputs
-from wheelyard.results.evidence import Source
+from wheelyard.results.evidence import Evidence, Source
 from wheelyard.results.report import Report, StepResult, TargetResult
 from wheelyard.results.suite import TARGET_FOLDER
-from wheelyard.results.verdict import Evidence
 from wheelyard.run.account import Failure, Observer, Stopped
 from wheelyard.run.executor import Executor
 from wheelyard.run.inputs import TargetInputs
@@ -56,13 +55,19 @@ class RunResult:
 def run_targets(
     project: Project, targets: Sequence[Target], request: Request, observer: Observer
 ) -> RunResult:
-    builds_wheels = request.last_step != "image" and not request.wheels_from
-    if builds_wheels:
+    if request.builds_wheels:
         for folder in {project.root / target.settings.package for target in targets}:
             read_package(folder)  # refuse a folder with no package before any image is made
+    with claim_output_folder(request.out, [str(target.id) for target in targets], request.timings):
+        _clear_earlier_run(request.out, targets)
+        return _run_and_record(project, targets, request, observer)
+
+
+def _run_and_record(
+    project: Project, targets: Sequence[Target], request: Request, observer: Observer
+) -> RunResult:
     network = read_network_settings()
     redact = make_redactor(targets, network)
-    _clear_earlier_run(request, targets)
     log = _RunLog(request.out / "run.log", targets, redact, observer)
 
     with open_session(project, targets, request, network, redact, log.note) as session:
@@ -70,15 +75,15 @@ def run_targets(
         workers = _plan_workers(session, runnable, log)
         interrupted = _run_side_by_side(session, workers)
         results = blocked | {worker.target.id: worker.record() for worker in workers}
-        if builds_wheels:
+        if request.builds_wheels:
             for result in results.values():
                 _remove_stale_files(request.out, result)
 
-        reported = [results[target.id] for target in targets if target.id in results]
+        reported = [results[target.id] for target in targets]
         failures = [failure for worker in workers if (failure := worker.executor.account.failure)]
         suites = {str(worker.target.id): suite for worker in workers if (suite := suite_of(worker.executor))}
         exit_code = errors.EXIT_INTERRUPTED if interrupted else _exit_code(reported, failures)
-        if builds_wheels and request.last_step == "test":
+        if request.builds_wheels and request.last_step == "test":
             for note in _unused_waivers(targets, reported):
                 log.note(note)
         report = Report(
@@ -119,14 +124,14 @@ def drive_one_target(
 
 def open_shell(project: Project, target: Target, request: Request, observer: Observer) -> int | Failure:
     """`wheelyard shell`. Gives the shell's exit code, or the failure of a step that had to come first."""
-    claim_output_folder(request.out, [str(target.id)])
-    if not (request.out / "run.log").exists():  # by which a later run knows the folder for its own
-        (request.out / "run.log").write_text(f"wheelyard {__version__}\n")
     drive = functools.partial(run_pipeline, turn=contextlib.nullcontext())
-    try:
-        failure = drive_one_target(project, target, request, observer, drive)
-    except ShellEnded as ended:
-        return ended.code
+    with claim_output_folder(request.out, [str(target.id)], keep_verdict=True):
+        if not (request.out / "run.log").exists():  # by which a later run knows the folder for its own
+            (request.out / "run.log").write_text(f"wheelyard {__version__}\n")
+        try:
+            failure = drive_one_target(project, target, request, observer, drive)
+        except ShellEnded as ended:
+            return ended.code
     assert failure, "nothing else stops a pipeline short of its shell"
     return failure
 
@@ -226,19 +231,13 @@ def _obstacle(session: Session, target: Target) -> str | None:
 
 
 def _admit(session: Session, targets: Sequence[Target]) -> tuple[list[Target], dict[TargetId, TargetResult]]:
-    """The targets that can run here, and those to report as blocked. Any others are left out, with a note."""
-    obstacles = {target.id: obstacle for target in targets if (obstacle := _obstacle(session, target))}
-    runnable = [target for target in targets if target.id not in obstacles]
-    blocked = {}
+    """Return the targets that can run here, and the results of the others, which are blocked."""
+    runnable, blocked = [], {}
     for target in targets:
-        if target.id not in obstacles:
-            continue
-        # With nothing left to run, leaving out would be a green run that did nothing.
-        if runnable and not target.named:
-            session.notify(f"Leaving out {target.variant}: {obstacles[target.id]}.")
+        if obstacle := _obstacle(session, target):
+            blocked[target.id] = describe_target(target, session.engine.name, Evidence(obstacles=(obstacle,)))
         else:
-            evidence = Evidence(obstacles=(obstacles[target.id],))
-            blocked[target.id] = describe_target(target, session.engine.name, evidence)
+            runnable.append(target)
     return runnable, blocked
 
 
@@ -318,10 +317,7 @@ def _exit_code(results: Sequence[TargetResult], failures: Sequence[Failure]) -> 
     return min(codes, default=errors.EXIT_OK)
 
 
-def _clear_earlier_run(request: Request, targets: Sequence[Target]) -> None:
-    out = request.out
-    claim_output_folder(out, [str(target.id) for target in targets], request.timings)
-    withdraw_verdict(out)
+def _clear_earlier_run(out: Path, targets: Sequence[Target]) -> None:
     for target in targets:
         for name in ("logs", TARGET_FOLDER):
             remove_tree(out / str(target.id) / name)

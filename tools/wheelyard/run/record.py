@@ -15,11 +15,12 @@ from wheelyard.config.remote import HERE
 from wheelyard.engines.diagnosis import CommandFailed
 from wheelyard.plan import recipes
 from wheelyard.plan.targets import Target
+from wheelyard.project.paths import under
 from wheelyard.report.causes import find_cause
-from wheelyard.results.evidence import BuildFacts, ImportFacts, Observed, Source, SuiteScope
+from wheelyard.results.evidence import BuildFacts, Evidence, ImportFacts, Observed, SuiteScope
 from wheelyard.results.report import BUILD_FIELDS, Artifact, StepResult, TargetResult
 from wheelyard.results.suite import SuiteResult
-from wheelyard.results.verdict import Evidence, decide
+from wheelyard.results.verdict import decide
 from wheelyard.run.account import Failure
 from wheelyard.run.adopt import AdoptedWheel
 from wheelyard.run.executor import Executor
@@ -30,7 +31,8 @@ from wheelyard.run.steps.files import File
 from wheelyard.run.steps.repair import RepairedWheel
 from wheelyard.run.steps.test import TestRun
 
-_CLAIM_OF_STEP = {"sdist": "source", "wheel": "source", "repair": "portable"}
+# A build that fails shows nothing about its sources, so only this step's failure counts against a claim.
+_CLAIM_OF_STEP = {"repair": "portable"}
 
 
 def suite_of(executor: Executor) -> SuiteResult | None:
@@ -47,16 +49,18 @@ def _was_built(executor: Executor, request: Request) -> bool:
     return audit is not None and not audit.findings
 
 
-def _build_facts(target: Target, executor: Executor, source: Source) -> BuildFacts | None:
+def _build_facts(target: Target, executor: Executor, session: Session) -> BuildFacts | None:
     if adopted := executor.result_of(AdoptedWheel):
         return adopted.built.evidence.build
     made = [result for result in (executor.result_of(Sdist), executor.result_of(BuiltWheel)) if result]
     if not made:
         return None
+    built_paths = set(session.built_paths)
     had_network = any(result.had_network for result in made)
     built, repaired = executor.result_of(BuiltWheel), executor.result_of(RepairedWheel)
     return BuildFacts(
-        source=source,
+        source=session.source,
+        empty_submodules=tuple(name for name in session.sources.empty_submodules if under(name, built_paths)),
         had_network=had_network,
         network_reason=recipes.network_reason(target) if had_network else "",
         sanitizers=target.settings.build.sanitize,
@@ -72,16 +76,15 @@ def _build_facts(target: Target, executor: Executor, source: Source) -> BuildFac
 def _evidence(target: Target, executor: Executor, session: Session, *, finished: bool) -> Evidence:
     adopted = executor.result_of(AdoptedWheel)
     run, scope = executor.result_of(TestRun), executor.result_of(SuiteScope)
-    taken_earlier = adopted.built.evidence.from_shared_store if adopted else ()
     evidence = Evidence(
         gpu_variant=target.toolchain.vendor is not None,
         built=_was_built(executor, session.request),
         audit=adopted.built.read_audit() if adopted else executor.result_of(WheelAudit),
-        observed=Observed(
-            build=_build_facts(target, executor, session.source),
+        observed=msgspec.structs.replace(
+            executor.provenance(adopted.built.evidence if adopted else Observed()),
+            build=_build_facts(target, executor, session),
             imports=executor.result_of(ImportFacts),
             tests=scope.added_to(run.facts) if run and scope else None,
-            from_shared_store=tuple(dict.fromkeys((*taken_earlier, *executor.from_shared_store))),
         ),
         tests=run.as_evidence(narrowed=bool(session.request.test_args)) if run else None,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -49,6 +50,10 @@ class Request:
     shell: tuple[str, ...] | None = None  # runs in place of the last step's program
 
     @property
+    def builds_wheels(self) -> bool:
+        return self.last_step != "image" and not self.wheels_from
+
+    @property
     def steps(self) -> tuple[str, ...]:
         """As the report lists them."""
         if self.wheels_from:
@@ -60,6 +65,7 @@ class Request:
 class Session:
     root: Path
     settings: Settings  # those that hold for the whole run
+    targets: Sequence[Target]
     request: Request
     cache: Cache
     staging: Path  # on the store's own file system
@@ -80,9 +86,28 @@ class Session:
         """That which builds."""
         return self.engines.main
 
-    @property
+    @functools.cached_property
     def source(self) -> Source:
-        return Source(commit=self.sources.commit, dirty=self.sources.dirty)
+        """The commit, and whether the files differ from it. A build that lacks some of them differs too."""
+        sources = self.sources
+        return Source(
+            commit=sources.commit, dirty=sources.dirty or bool(sources.not_checked_out(self.built_paths))
+        )
+
+    @property
+    def built_paths(self) -> list[str]:
+        """The paths that the run's builds are given, named from the top of the checkout."""
+        paths = {
+            path for each in self.targets for path in (each.settings.package, *each.settings.build.files)
+        }
+        return [self.sources.name_of(self.root / path) for path in paths]
+
+
+def _named_paths(targets: Sequence[Target]) -> list[str]:
+    tables = [target.settings for target in targets]
+    return [
+        path for each in tables for path in (*each.build.files, *each.test.files, *(each.test.paths or ()))
+    ]
 
 
 def _nightly_day(today: str) -> str:
@@ -152,6 +177,7 @@ def open_session(
         yield Session(
             root=project.root,
             settings=settings,
+            targets=targets,
             request=request,
             cache=cache,
             staging=staging,
@@ -164,7 +190,7 @@ def open_session(
                 shared=shared_store(project, settings, notify),
             ),
             digests=digests,
-            sources=Sources(project.root, digests, (request.out, cache.root)),
+            sources=Sources(project.root, digests, (request.out, cache.root), _named_paths(targets)),
             lockbook=LockBook(project.root, cache.root, offline=settings.offline),
             network=network,
             redact=redact,

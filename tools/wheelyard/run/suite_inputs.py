@@ -5,10 +5,10 @@ from __future__ import annotations
 import dataclasses
 import functools
 import os
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -25,8 +25,10 @@ from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.devices import Gpu, device_choice, find_gpus
 from wheelyard.plan import recipes
 from wheelyard.project.package import group_requirements, requirement_name
-from wheelyard.project.sources import Snapshot, under
-from wheelyard.project.suite import SETTINGS_FILES, PytestSettings, Suite
+from wheelyard.project.paths import folders_of, under
+from wheelyard.project.sources import Snapshot
+from wheelyard.project.suite import SETTINGS_FILES, PytestSettings
+from wheelyard.project.suite_files import arrange_files
 from wheelyard.results.evidence import ImportFacts, Source, SuiteScope
 from wheelyard.results.job import Shard, SuiteJob, runner_requirements
 from wheelyard.results.timings import Timings, read_timings
@@ -74,7 +76,10 @@ class Place:
 
 
 class SuiteInputs:
-    def __init__(self, target_inputs: TargetInputs, image: Image, wheel: Wheel) -> None:
+    def __init__(
+        self, target_inputs: TargetInputs, image: Image, wheel: Wheel, *, is_shared: bool = False
+    ) -> None:
+        """With `is_shared` the tests' files leave this machine, so untracked ones are left out."""
         self._target_inputs = target_inputs
         self._session = target_inputs.session
         self._target = target_inputs.target
@@ -83,16 +88,37 @@ class SuiteInputs:
         self._wheel = wheel
         self._metadata = read_wheel_metadata(wheel.file.path)
         self._providers = tuple(sorted(set(self._settings.external.values())))
-        self._suite = self._with_other_packages(target_inputs.suite)
-        self._installed_tests = {name: self._module_of(name) for name in self._suite.in_package}
-        self._files = self._list_files()
+        self._suite = target_inputs.suite
+        self._pytest_settings = PytestSettings.read(self._session.root)
+        sources, test = self._session.sources, self._settings.test
+        self._test_paths = {
+            sources.name_of(self._session.root / path) for path in (*self._suite.paths, *test.files)
+        }
+        listing = sources.tracked_listing() | self._suite_listing()
+        self.withheld = sources.private_among(listing) if is_shared else []
+        for name in self.withheld:
+            del listing[name]
+        arranged = arrange_files(
+            listing,
+            self._metadata,
+            sources.name_of(target_inputs.package_folder),
+            is_test=self._pytest_settings.test_matcher(),
+            allowed=self._test_paths,
+        )
+        self._files, self._import_rules = Snapshot(sources.top, arranged.listing), arranged.rules
         self._runner = self._choose_runner()
 
     @property
     def has_tests(self) -> bool:
-        test = self._settings.test
-        found = self._suite.paths or any(self._installed_tests.values())
-        return bool(found or test.command or "--pyargs" in test.args or self._session.request.shell)
+        test, suite = self._settings.test, self._suite
+        if suite.paths or suite.in_package or test.command or "--pyargs" in test.args:
+            return True
+        if test.paths is None:  # doctests, or what a collector of the project's or of a plugin finds
+            options = (*self._pytest_settings.words("addopts"), *test.args)
+            has_conftest = (self._session.root / "conftest.py").is_file()
+            if suite.testpaths or has_conftest or any(each.startswith("--doctest") for each in options):
+                return True
+        return bool(self._session.request.shell)
 
     @property
     def is_gpu_variant(self) -> bool:
@@ -152,7 +178,7 @@ class SuiteInputs:
 
     def _tests(self, environment: Environment, imported: ImportFacts, place: Place) -> TestInputs:
         test, session = self._settings.test, self._session
-        has_bats_files = any(name.endswith(".bats") for name in self._files.listing)
+        has_bats_files = any(under(name, self._test_paths) for name in self._bats_files)
         data_volumes = tuple(map(self._data_volume, test.data_cache))
         return TestInputs(
             **self._placement(place),
@@ -165,6 +191,8 @@ class SuiteInputs:
             timeout=test.step_timeout,
             wheel=self._wheel.file,
             tests=self._files,
+            test_paths=tuple(sorted(self._test_paths)),
+            import_rules=self._import_rules,
             folder=session.sources.name_of(session.root),
             runner=self._runner,
             bats=Bats(locked_bats(place.image.locked.recipe.platform))
@@ -183,7 +211,7 @@ class SuiteInputs:
         sources = self._session.sources
         own_settings = sources.name_of(self._session.root / "wheelyard.toml")
         # Other files that git does not track, such as a wheel that was downloaded, cannot reach the tests.
-        dirty = sources.has_edits or sources.has_untracked([*self._files.listing, own_settings])
+        dirty = bool(sources.edited) or not all(map(sources.is_tracked, [*self._files.listing, own_settings]))
         source = Source(commit=sources.commit, dirty=dirty, edits=sources.edits or msgspec.UNSET)
         return SuiteScope(
             source, sha256_json(self._files.listing), tuple(map(valid_unicode, self._narrowings()))
@@ -198,17 +226,15 @@ class SuiteInputs:
                 yield f"{layer.source} replaces a committed setting"
         if "PYTEST_ADDOPTS" in self._settings.secrets and os.environ.get("PYTEST_ADDOPTS"):
             yield "PYTEST_ADDOPTS comes from outside the settings"
-        copied = [session.root / path for path in (*self._suite.paths, *self._settings.test.files)]
-        absent = session.sources.absent([session.sources.name_of(path) for path in copied])
-        absent += self._suite.absent
+        sources = session.sources
+        absent = [*sources.absent(sorted(self._test_paths)), *self._suite.absent]
+        if self._settings.test.paths is None:  # a doctest or a collector may want any file where pytest looks
+            searched = self._suite.testpaths or self._suite.arguments or ["."]
+            absent += sources.not_checked_out([sources.name_of(session.root / path) for path in searched])
         if absent:
             yield f"tracked tests are absent: {abridged(sorted(set(absent)), 3)}"
-        unshipped = [name for name, module in self._installed_tests.items() if module is None]
-        if unshipped and not self._settings.test.command and "--pyargs" not in self._settings.test.args:
-            yield (
-                f"pytest would also run {abridged(unshipped, 3)}, which the wheel does not ship; "
-                "set `test.paths` to say what the suite is"
-            )
+        if code := [name for name in self.withheld if name.endswith((".py", ".bats"))]:
+            yield f"untracked tests were left out: {abridged(code, 3)}"
 
     def _requirements(self, purpose: str, more: Iterable[str], extras: Sequence[str] = ()) -> Requirements:
         metadata, markers = self._metadata, self._marker_environment()
@@ -234,6 +260,7 @@ class SuiteInputs:
             purpose,
             self._image,
             wanted,
+            checks_wheel=True,
             constraints=tuple(f"{name}=={versions[name]}" for name in linked),
             fallback=None if fallback == self._target.test_image else fallback,
         )
@@ -284,47 +311,43 @@ class SuiteInputs:
             "sys_platform": target.platform.system,
         }
 
-    def _with_other_packages(self, suite: Suite) -> Suite:
-        """Tests in a package that turns out not to be the wheel's are copied like any others."""
-        others = [name for name in suite.in_package if not self._is_of_wheel(Path(name))]
-        own = [name for name in suite.in_package if name not in others]
-        folders = [os.path.dirname(name) for name in others]
-        outermost = [each for each in dict.fromkeys(folders) if not under(os.path.dirname(each), folders)]
-        return dataclasses.replace(suite, paths=[*suite.paths, *outermost], in_package=own)
-
-    def _module_of(self, source_file: str) -> str | None:
-        """The name of the wheel's own copy of a file, if it has one."""
-        parts = source_file.split("/")
-        for start in range(len(parts) - 1):
-            if "/".join(parts[start:]) in self._metadata.members:
-                return ".".join(parts[start:]).removesuffix(".py")
-        return None
-
-    def _list_files(self) -> Snapshot:
-        """The tests, `test.files`, and what pytest and coverage.py read in the folders above the tests."""
+    def _suite_listing(self) -> dict[str, str]:
+        """Return the files that the suite is known to need, whether or not git tracks them."""
         root, sources, test = self._session.root, self._session.sources, self._settings.test
-        listing: dict[str, str] = {}
+        listing = sources.listing(sorted(self._test_paths))
+        present = folders_of(listing) | listing.keys()
         for path in (*self._suite.paths, *test.files):
-            found = sources.listing([sources.name_of(root / path)])
-            if not found:
+            name = sources.name_of(root / path)
+            if name not in present and not under(name, listing.keys()):  # it may lie behind a link
                 raise UsageError(
                     f"the test path {path} does not exist, or git ignores it", "Correct the `test` settings."
                 )
-            listing |= found
-        above = {parent for path in self._suite.paths for parent in Path(path).parents[:-1]}
-        wanted = [root / folder / name for folder in (Path(), *above) for name in SETTINGS_FILES]
-        wanted += [root / name for name in PytestSettings.read(root).named_files(test.args)]
-        # Where the tests are a package, they import their helpers from it. The wheel's own must stay whole.
-        for folder in above:
-            if (root / folder / "__init__.py").is_file() and not self._is_of_wheel(folder):
-                wanted += [path for path in (root / folder).glob("*.py") if not path.name.startswith("test_")]
-        listing |= sources.listing([sources.name_of(path) for path in wanted if path.is_file()])
-        return Snapshot(sources.top, listing)
+        wanted = [*self._suite.in_package, *self._pytest_settings.named_files(test.args)]
+        for folder in {"", *folders_of([*self._suite.paths, *self._suite.in_package])}:
+            wanted += (posixpath.join(folder, name) for name in (*SETTINGS_FILES, "__init__.py"))
+        return listing | sources.listing([sources.name_of(root / path) for path in wanted])
 
-    def _is_of_wheel(self, folder: Path) -> bool:
-        return any(
-            part in self._metadata.modules and not _NOT_FOR_USERS.fullmatch(part) for part in folder.parts
-        )
+    @functools.cached_property
+    def _bats_files(self) -> list[str]:
+        return [name for name in self._files.listing if name.endswith(".bats")]
+
+    def _pytest_paths(self) -> list[str]:
+        """Return what follows pytest's other arguments. With no path, it searches as plain pytest does."""
+        sources, suite, test = self._session.sources, self._suite, self._settings.test
+        if test.paths is not None:
+            return list(suite.paths)
+        paths = suite.arguments
+        # Tests that `test.args` names are run besides the others, and not in their place.
+        if "--pyargs" in test.args:
+            paths = suite.paths
+        elif any(not arg.startswith("-") and (self._session.root / arg).exists() for arg in test.args):
+            paths = suite.arguments or suite.testpaths or ["."]
+        # A submodule's tests are another project's, and plain pytest does not run bats.
+        own = self._test_paths | folders_of(self._test_paths)
+        foreign = [name for name in (*sources.submodules, *self._bats_files) if name not in own]
+        ignored = (name for name in foreign if not under(name, self._test_paths))
+        root = sources.name_of(self._session.root) or "."
+        return [*(f"--ignore={posixpath.relpath(name, root)}" for name in ignored), *paths]
 
     def _choose_runner(self) -> SuiteJob | TestCommand:
         test, request, target = self._settings.test, self._session.request, self._target
@@ -335,13 +358,9 @@ class SuiteInputs:
         timings: Timings = {}
         if request.timings and request.shard.count > 1:
             timings = read_timings(request.timings, target.id.timings_name)
-        paths = ["."] if self._suite.is_searched else list(self._suite.paths)
-        modules = [module for module in self._installed_tests.values() if module]
-        if modules and "--pyargs" not in test.args:
-            paths = ["--pyargs", *modules, *(f"./{path}" for path in paths)]
         job = SuiteJob(
             args=test.args,
-            paths=tuple(paths),
+            paths=tuple(self._pytest_paths()),
             shard=request.shard,
             workers=test.workers if test.workers > 1 else 0,
             timeout=test.timeout,
@@ -363,15 +382,12 @@ class SuiteInputs:
         return job.with_given_args(request.test_args)
 
     def _source_folders(self) -> dict[str, str]:
-        """Where each of the wheel's packages lives in the repository."""
-        sources = self._session.sources
-        names = sorted(sources.listing([sources.name_of(self._target_inputs.package_folder)]), key=len)
+        """Return where each of the wheel's packages lives in the repository."""
         folders = {}
         for package in self._metadata.packages:
             path = package.replace(".", "/")
-            endings = (f"/{path}/__init__.py", f"/{path}.py")
-            if found := next((name for name in names if f"/{name}".endswith(endings)), None):
-                folders[package] = found.removesuffix("/__init__.py")
-            elif f"{path}/__init__.py" in self._metadata.members:  # the build made it, or moved it
-                folders[package] = path
+            if f"{path}/__init__.py" not in self._metadata.members:
+                path += ".py"
+            root = self._import_rules["source_roots"].get(package.partition(".")[0], "")
+            folders[package] = posixpath.join(root, path)
         return folders

@@ -2,6 +2,9 @@
 
 `objects/<digest>/` holds a result's files and never changes. `results/<step>/<key>.json` points to one, and
 is written last and atomically, so an entry is either whole or absent. Beside it lies the key's record.
+
+When a step fails, a withdrawal takes the pointer's place, here and in the shared store. It keeps an earlier
+pass from coming back from any machine that still has a copy.
 """
 
 from __future__ import annotations
@@ -12,6 +15,8 @@ import json
 import os
 import stat
 import tempfile
+import time
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,11 +26,12 @@ import msgspec
 
 from wheelyard.base import locks
 from wheelyard.base.digests import Digests
+from wheelyard.base.errors import Cancelled, UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.base.files import file_within, remove_tree, sha256_file, sha256_json, write_atomically
 from wheelyard.store.keys import Key
 from wheelyard.store.shared import Damaged, SharedStore
 
-FORMAT = 1
+FORMAT = 2
 # A result may have one folder of this name, such as a Python environment, that is too large to hash on every
 # use. The store lists it in a file beside it, and checks it by its files' sizes and times.
 _TREE, _TREE_LISTING = "tree", "tree.listing"
@@ -37,14 +43,21 @@ class Pointer(msgspec.Struct):
     object: str
     files: dict[str, str]
     data: dict[str, Any]
-    is_shared: bool = False
+    made_at: float
+    origins: tuple[str, ...] = ()
+    overrules: str | None = None  # the shared store's withdrawal, if it had one when this was made
     sizes: dict[str, int] = {}  # in the shared store, where they decide how long a file may take
+
+
+class Withdrawal(msgspec.Struct):
+    withdrawal: str  # a random id
 
 
 @dataclass(frozen=True)
 class Product:
     data: dict[str, Any] = field(default_factory=dict)
     keep: bool = True  # false for a result that must not be reused, such as a flaky pass
+    origins: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -52,13 +65,17 @@ class Entry:
     folder: Path
     files: dict[str, str]  # relative path -> SHA-256
     data: dict[str, Any]
+    made_at: float  # seconds since the epoch
     reason: str | None = None  # why it had to be made; none if it was found
-    is_shared: bool = False  # it came from the shared store, now or earlier
+    # What the shared store gave to it, now or earlier: its step's name if that was all of it.
+    origins: tuple[str, ...] = ()
+    overrules: str | None = None
 
 
 @dataclass(frozen=True)
 class _Miss:
     reason: str | None = None  # none if the key was simply never stored
+    is_withdrawn: bool = False
 
 
 Producer = Callable[[Path], Product]
@@ -90,33 +107,44 @@ class Store:
         inspect: Inspector = lambda entry: None,
         prepare: Callable[[], object] = lambda: None,
         travels: bool = False,
+        may_offer: bool = True,
     ) -> Entry:
-        """The entry for `key`, made by `produce` in an empty folder unless a sound one is stored.
+        """Return the entry for `key`, made by `produce` in an empty folder unless a sound one is stored.
 
         `owner` names the project and target, whose last key explains a miss. `prepare` is called on a miss,
         before the key is locked, so that others who want the same entry need not wait for it. An entry that
-        `travels` is looked for in the shared store too, and offered to it.
+        `travels` is looked for in the shared store too, and offered to it unless `may_offer` is false.
         """
-        shared = self.shared if travels and not self._force else None
-        found = self._find(key, inspect)
-        if isinstance(found, _Miss) and shared:
+        shared = self.shared if travels else None
+        record = shared.read_record(_record_name(key)) if shared and not self._force else None
+        withdrawal = _withdrawal_in(record)
+        found = self._find(key, inspect, withdrawal)
+        if isinstance(found, _Miss) and record and not (withdrawal or found.is_withdrawn):
             with locks.hold(self._root / "locks" / key.digest):
-                found = self._fetch(shared, key, inspect) or found
+                found = self._fetch(record, key, inspect) or found
+        is_kept = True
         if isinstance(found, _Miss):
             prepare()
             with locks.hold(self._root / "locks" / key.digest):
-                found = self._find(key, inspect)  # another target or run may have made it meanwhile
+                found = self._find(key, inspect, withdrawal)  # another run may have made it meanwhile
                 if isinstance(found, _Miss):
-                    found = self._make(key, produce, found.reason or self._explain(key, owner))
-        self._remember(key, owner)
-        if shared and shared.writes and self._pointer_path(key.step, key.digest).exists():
-            self._offer(shared, key, found)
+                    reason = found.reason or self._explain(key, owner)
+                    found, is_kept = self._make(key, produce, reason, shared, withdrawal)
+        if is_kept:
+            self._remember(key, owner)
+            if shared and shared.writes and may_offer and not self._force:
+                self._offer(shared, key, found)
         return found
+
+    def find(self, key: Key) -> Entry | None:
+        """Return the entry that this machine has for `key`, whether or not its step would still accept it."""
+        found = self._find(key, lambda entry: None, withdrawal=None)
+        return found if isinstance(found, Entry) else None
 
     def replace(self, key: Key, produce: Producer) -> None:
         """Store an entry, whatever was there."""
         with locks.hold(self._root / "locks" / key.digest):
-            self._make(key, produce, "")
+            self._make(key, produce, "", shared=None, withdrawal=None)
 
     def hint(self, subject: object) -> list[str]:
         """A guess that an earlier run left. A wrong or lost one costs time, and changes no result."""
@@ -146,20 +174,30 @@ class Store:
     def _last_path(self, key: Key, owner: str) -> Path:
         return self._root / "last" / sha256_json([owner, key.step])[:40]
 
-    def _find(self, key: Key, inspect: Inspector) -> Entry | _Miss:
+    def _find(self, key: Key, inspect: Inspector, withdrawal: str | None) -> Entry | _Miss:
+        """`withdrawal` is the one that the shared store has for the key, if any."""
         if self._force and key.digest not in self._made:
             return _Miss("forced")
         path = self._pointer_path(key.step, key.digest)
         try:
-            pointer = msgspec.json.decode(path.read_bytes(), type=Pointer)
+            content = path.read_bytes()
+            if _withdrawal_in(content):
+                return _Miss("its last result was not kept", is_withdrawn=True)
+            pointer = msgspec.json.decode(content, type=Pointer)
         except FileNotFoundError:
             return _Miss()
         except (ValueError, msgspec.DecodeError):
             return _Miss(_DAMAGED)
         if pointer.format != FORMAT:
             return _Miss("its cache entry has another format")
+        if withdrawal and withdrawal != pointer.overrules:
+            return _Miss("it has failed since, on a machine that writes to the shared store")
         entry = Entry(
-            self._root / "objects" / pointer.object, pointer.files, pointer.data, None, pointer.is_shared
+            self._root / "objects" / pointer.object,
+            pointer.files,
+            pointer.data,
+            pointer.made_at,
+            origins=pointer.origins,
         )
         if pointer.object != _object_name(pointer.files, pointer.data) or not self._is_whole(entry):
             return _Miss(_DAMAGED)
@@ -178,22 +216,41 @@ class Store:
             return False
         return True
 
-    def _make(self, key: Key, produce: Producer, reason: str) -> Entry:
-        path = self._pointer_path(key.step, key.digest)
-        path.unlink(missing_ok=True)  # if this fails now, an earlier pass no longer counts
+    def _make(
+        self, key: Key, produce: Producer, reason: str, shared: SharedStore | None, withdrawal: str | None
+    ) -> tuple[Entry, bool]:
+        """Return the new entry, and whether it was kept."""
         folder = Path(tempfile.mkdtemp(prefix=f"{key.step}-", dir=self._scratch))
-        product = produce(folder)
+        try:
+            product = produce(folder)
+        except (Cancelled, UnusableEnvironment, UsageError):  # which say nothing about an earlier result
+            raise
+        except Exception as error:
+            self._withdraw(key, shared if isinstance(error, WheelyardError) else None)
+            raise
         if (folder / _TREE).is_dir():
             (folder / _TREE_LISTING).write_bytes(_list_tree(folder / _TREE))
-        files = _hash_files(folder)
+        entry = Entry(
+            folder, _hash_files(folder), product.data, time.time(), reason, product.origins, withdrawal
+        )
         if not product.keep:
-            return Entry(folder, files, product.data, reason)
-        return self._keep(key, Entry(folder, files, product.data, reason))
+            self._withdraw(key, shared)
+            return entry, False
+        return self._keep(key, entry), True
 
-    def _fetch(self, shared: SharedStore, key: Key, inspect: Inspector) -> Entry | None:
-        record = shared.read_record(f"{key.step}/{key.digest}")
-        if record is None:
-            return None
+    def _withdraw(self, key: Key, shared: SharedStore | None) -> None:
+        path, content = (
+            self._pointer_path(key.step, key.digest),
+            msgspec.json.encode(Withdrawal(uuid.uuid4().hex)),
+        )
+        if shared or path.exists():
+            write_atomically(path, content)
+        if shared:
+            shared.write(_record_name(key), content, {})
+
+    def _fetch(self, record: bytes, key: Key, inspect: Inspector) -> Entry | None:
+        shared = self.shared
+        assert shared
         folder = Path(tempfile.mkdtemp(prefix=f"{key.step}-", dir=self._scratch))
         try:
             pointer = msgspec.json.decode(record, type=Pointer)
@@ -210,16 +267,18 @@ class Store:
         except (Damaged, ValueError, msgspec.DecodeError):
             shared.report_damage()
             return None
-        entry = Entry(folder, pointer.files, pointer.data, is_shared=True)
+        entry = Entry(folder, pointer.files, pointer.data, pointer.made_at, origins=(key.step,))
         return None if inspect(entry) else self._keep(key, entry)
 
     def _offer(self, shared: SharedStore, key: Key, entry: Entry) -> None:
         """Even one that it has: pruning goes by when a record was last written."""
         sizes = {name: (entry.folder / name).stat().st_size for name in entry.files}
         checksum = _object_name(entry.files, [key.digest, entry.data])
-        record = msgspec.json.encode(Pointer(FORMAT, checksum, entry.files, entry.data, sizes=sizes))
+        record = msgspec.json.encode(
+            Pointer(FORMAT, checksum, entry.files, entry.data, entry.made_at, sizes=sizes)
+        )
         blobs = {digest: entry.folder / name for name, digest in entry.files.items()}
-        shared.write(f"{key.step}/{key.digest}", record, blobs, replace=entry.reason is not None)
+        shared.write(_record_name(key), record, blobs, replace=entry.reason is not None)
 
     def _keep(self, key: Key, made: Entry) -> Entry:
         """Move an entry's files to their place, and point its key to them."""
@@ -232,9 +291,8 @@ class Store:
                 entry.folder.parent.mkdir(exist_ok=True)
                 folder.rename(entry.folder)
         write_atomically(path.with_suffix(".key"), key.record)
-        write_atomically(
-            path, msgspec.json.encode(Pointer(FORMAT, name, made.files, made.data, made.is_shared))
-        )
+        pointer = Pointer(FORMAT, name, made.files, made.data, made.made_at, made.origins, made.overrules)
+        write_atomically(path, msgspec.json.encode(pointer))
         self._made.add(key.digest)
         return entry
 
@@ -251,8 +309,18 @@ class Store:
         with contextlib.suppress(OSError):
             if path.read_bytes() == key.digest.encode():
                 return
-        if self._pointer_path(key.step, key.digest).exists():
-            write_atomically(path, key.digest)
+        write_atomically(path, key.digest)
+
+
+def _record_name(key: Key) -> str:
+    return f"{key.step}/{key.digest}"
+
+
+def _withdrawal_in(record: bytes | None) -> str | None:
+    try:
+        return msgspec.json.decode(record or b"", type=Withdrawal).withdrawal
+    except (ValueError, msgspec.DecodeError):
+        return None
 
 
 def _object_name(files: dict[str, str], data: object) -> str:

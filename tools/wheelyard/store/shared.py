@@ -7,6 +7,7 @@ writers may race. Nothing here can fail a run: whatever goes wrong is a miss, an
 from __future__ import annotations
 
 import contextlib
+import copy
 import functools
 import json
 import os
@@ -62,6 +63,11 @@ class SharedStore:
         self._url = url
         self._notify = notify
         self._is_down = False
+
+    def read_only(self) -> SharedStore:
+        reader = copy.copy(self)
+        reader.writes = False
+        return reader
 
     @functools.cached_property
     def _place(self) -> tuple[Any, str]:

@@ -17,12 +17,12 @@ from wheelyard.base.text import abridged
 from wheelyard.inside.wheelyard_runner import orders
 from wheelyard.report.folder import claim_output_folder, withdraw_verdict
 from wheelyard.report.write import write_outputs
-from wheelyard.results.evidence import Source
+from wheelyard.results.evidence import Evidence, Source
 from wheelyard.results.folders import Part, Recorded, mismatches, read_parts, read_recorded, stored_evidence
 from wheelyard.results.records import read_recording
 from wheelyard.results.report import BUILD_FIELDS, FILE_NAME, Report, StepResult, TargetResult
 from wheelyard.results.suite import UNTARGETED_FOLDER, SuiteResult, join_recordings, results_folder
-from wheelyard.results.verdict import Evidence, decide
+from wheelyard.results.verdict import decide
 
 _DEEPEST = 3  # levels below a folder that is given
 
@@ -44,8 +44,12 @@ def merge(given: Sequence[Path], out: Path, expected: Sequence[str] = ()) -> Rep
         withdraw_verdict(out)
     folders = _find_output_folders(given, out)
     inputs = _read_inputs(folders)
+    with claim_output_folder(out, inputs.parts):
+        return _join(folders, inputs, out, expected)
+
+
+def _join(folders: Sequence[Path], inputs: _Inputs, out: Path, expected: Sequence[str]) -> Report:
     problems = [*inputs.problems, *_mixed_commits(inputs.sources)]
-    claim_output_folder(out, inputs.parts)
     (out / "run.log").write_text("merged nothing yet\n")  # by which the next run knows the folder for its own
 
     suites: dict[str, SuiteResult] = {}
@@ -58,7 +62,7 @@ def merge(given: Sequence[Path], out: Path, expected: Sequence[str] = ()) -> Rep
             suites[name] = suite
         target = _join_target(parts, suite, out, name in expected)
         targets.append(target)
-        if name in expected and target.outcome == "partial":
+        if name in expected and _ran_only_a_part(target, stored_evidence(parts, suite)):
             problems.append(f"{name} is expected, and only a part of its suite was run: {target.detail}")
     for name in expected:
         if name not in inputs.parts:
@@ -82,6 +86,14 @@ def merge(given: Sequence[Path], out: Path, expected: Sequence[str] = ()) -> Rep
     (out / "run.log").write_text("\n".join([*log, ""]), encoding="utf-8", errors="backslashreplace")
     write_outputs(report, out, suites)
     return report
+
+
+def _ran_only_a_part(target: TargetResult, evidence: Evidence) -> bool:
+    """A whole suite can be `partial` too, as on the host engine. That fails no job."""
+    if target.outcome != "partial":
+        return False
+    tests, facts = evidence.tests, evidence.observed.tests
+    return not (tests and facts and tests.whole and not facts.narrowed_by)
 
 
 def _search(folder: Path, out: Path, depth: int) -> Iterator[Path]:

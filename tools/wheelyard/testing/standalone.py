@@ -72,7 +72,11 @@ def _log_text(job: SuiteJob, suite: SuiteResult) -> str:
 
 def run_job(job: SuiteJob, out: Path, python: str, timings_path: Path | None) -> tuple[Report, int]:
     """The report, which is also written to `out`, and the exit code."""
-    claim_output_folder(out, timings=timings_path)
+    with claim_output_folder(out, timings=timings_path):
+        return _run_and_record(job, out, python, timings_path)
+
+
+def _run_and_record(job: SuiteJob, out: Path, python: str, timings_path: Path | None) -> tuple[Report, int]:
     source = source_of(Path.cwd())
     results = results_folder(out, "")
     remove_tree(results)

@@ -14,7 +14,7 @@ import pytest
 
 from .journal import printable
 from .orders import nodeid_of
-from .planner import function_of
+from .planner import function_of, whole_unit
 
 
 class Identity(NamedTuple):
@@ -56,10 +56,15 @@ def _spelled_in(value: object, parameter_id: str) -> bool:
 
 
 def unit_of(item: pytest.Item, key: str) -> str:
-    """An id such as `test[case0]` names a position, which a set can give to another value next time."""
+    """Return the name of the group of tests that must stay in one process with this one.
+
+    An id such as `test[case0]` names a position, which a set can give to another value next time.
+    """
     if item.getparent(pytest.Module) is None:  # another collector's, whose file is never split
         return ""
     name = name_in_file(key)
+    if item.getparent(pytest.Class) is not None:  # its tests may build on each other
+        return whole_unit(name)
     callspec = getattr(item, "callspec", None)
     if callspec is None:
         return function_of(name)

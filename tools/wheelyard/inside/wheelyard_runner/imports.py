@@ -8,12 +8,9 @@ import sysconfig
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 
-# Wheels ship these by mistake, and the suite's own folder of that name is meant to win.
-_SUITE_NAMES = frozenset({"test", "tests", "conftest"})
-_REMEDY = (
-    "Keep the package's source out of the test paths and of pytest's `pythonpath`; "
-    "run tests that live inside the package with `--pyargs`."
-)
+from .layout import SUITE_NAMES
+
+_REMEDY = "Keep the tests from loading a copy of the package's source by its path."
 
 
 def _folders(paths: Sequence[str]) -> tuple[str, ...]:
@@ -53,7 +50,7 @@ def stray_imports(wheel_modules: Sequence[str]) -> Iterator[str]:
 def _belongs_to_wheel(name: str, installed: Sequence[str]) -> bool:
     """With `--import-mode=importlib`, copied test modules take names inside the installed package."""
     parts = name.split(".")
-    if _SUITE_NAMES.intersection(parts) or parts[-1].startswith("test_") or parts[-1].endswith("_test"):
+    if SUITE_NAMES.intersection(parts) or parts[-1].startswith("test_") or parts[-1].endswith("_test"):
         return False
     if len(parts) == 1:
         return True

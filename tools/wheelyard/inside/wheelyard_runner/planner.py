@@ -1,7 +1,7 @@
 """Which shard runs what. Pure, so that every shard derives the same plan with no coordinator.
 
-Files are dealt out whole. One that is too heavy for a shard is dealt out by *unit*: a test function with
-all of its parameters, or one test whose id spells out its parameters.
+Files are dealt out whole. One that is too heavy for a shard is dealt out by *unit*: a whole class, a test
+function with all of its parameters, or one test whose id spells out its parameters.
 """
 
 from __future__ import annotations
@@ -54,6 +54,12 @@ def function_of(name: str) -> str:
     return name.partition("[")[0]
 
 
+def whole_unit(name: str) -> str:
+    """Return the outermost class of a test, as `TestA` of `TestA::test_b[1]`, or else its name as it is."""
+    outermost, separator, _ = function_of(name).partition("::")
+    return outermost if separator else name
+
+
 def _weights(files: Sequence[SourceFile], timings: Mapping[str, TimingFields]) -> dict[str, float]:
     measured = [file for file in files if file.name in timings]
     size = sum(file.size for file in measured)
@@ -90,7 +96,9 @@ def _pieces(
     parts = math.ceil(round(weight / share, 6))
     if not (timing and timing["units"]):
         return [_Piece(weight / parts, file.name, part=part + 1) for part in range(parts)]
-    units = timing["units"]
+    units: dict[str, float] = {}
+    for unit, seconds in timing["units"].items():  # pytest-split's durations name each test of a class
+        units[whole_unit(unit)] = units.get(whole_unit(unit), 0.0) + seconds
     import_seconds = max(weight - math.fsum(units.values()), 0.0)
     pieces = _bundles(file.name, units, parts if bundled else len(units))
     return [piece._replace(import_seconds=import_seconds) for piece in pieces]

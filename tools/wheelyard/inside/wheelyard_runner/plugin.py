@@ -10,6 +10,7 @@ import pytest
 from . import internals
 from .bats import BatsPlugin
 from .crashes import crash_recorder
+from .installed_modules import InstalledModules
 from .journal import Journal, shortened
 from .orders import Orders, read_orders
 from .recorder import Recorder
@@ -99,6 +100,7 @@ def pytest_configure(config: pytest.Config) -> None:
     selection = ShardSelection(config, folder, orders, crashes.journal)
     for part in (
         BatsPlugin(orders["job"]["bats"]),
+        InstalledModules(),
         selection,
         Recorder(selection, folder, orders, crashes.journal),
     ):

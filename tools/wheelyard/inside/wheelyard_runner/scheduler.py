@@ -39,7 +39,7 @@ def _unit_name(row: Sequence[Any], mode: str) -> tuple[str, str]:
     if mode == "loadgroup" and group:
         return "", group
     if mode == "loadscope" and unit:
-        return file, function_of(key).rpartition("::")[0]
+        return file, unit if function_of(key).count("::") > 1 else ""  # a class, or the module
     return file, "" if mode == "loadfile" else unit
 
 

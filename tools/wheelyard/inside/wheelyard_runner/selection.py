@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter, defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from time import perf_counter
 
 import pytest
@@ -41,6 +41,7 @@ class ShardSelection:
         self._counts: Counter[object] = Counter()
         self._import_seconds: dict[str, float] = {}
         self._unusual: list[tuple[str, pytest.Collector, pytest.CollectReport]] = []
+        self._deselected: Counter[str] = Counter()
         self._complete = False
 
     @pytest.hookimpl(wrapper=True, specname="pytest_make_collect_report")
@@ -123,6 +124,9 @@ class ShardSelection:
         self._positions[item] = self._counts[item.path]
         self._counts[item.path] += 1
 
+    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
+        self._deselected.update(self._names.of(item.path) for item in items)
+
     @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self) -> None:
         self._complete = True
@@ -136,10 +140,13 @@ class ShardSelection:
             self._narrow_tests(session)
         return (yield)
 
+    def _speaks_for(self, file: str) -> bool:
+        """Several shards may collect a file. Only the first reports on the file as a whole."""
+        return self._shard == (self._plan[file].shards[0] if file in self._plan else 1)
+
     def _report_collectors(self) -> None:
         for file, collector, report in self._unusual:
-            owner = self._plan[file].shards[0] if file in self._plan else 1
-            if owner == self._shard:
+            if self._speaks_for(file):
                 gpu = self._named_gpu(file, collector)
                 self._journal.write("collector", file, printable(collector.nodeid), gpu, of_collector(report))
 
@@ -211,7 +218,14 @@ class ShardSelection:
             if file not in self._plan or self._plan[file].shards[0] == self._shard
         }
         root = printable(os.path.relpath(self._config.rootpath, self._config.invocation_params.dir))
-        facts = {"split": split, "outline": outline, "imports": imports, "root": root}
+        deselected = sum(count for file, count in self._deselected.items() if self._speaks_for(file))
+        facts = {
+            "split": split,
+            "outline": outline,
+            "imports": imports,
+            "root": root,
+            "deselected": deselected,
+        }
         self._journal.write("collected", list(self.identities.values()), facts)
 
     def _describe_to_controller(self, items: list[pytest.Item]) -> None:

@@ -9,14 +9,23 @@ import atexit
 import os
 import sys
 
+from .guard import ImportGuard
+
+TYPE_CHECKING = False  # as in `guard`
+if TYPE_CHECKING:
+    from .layout import ImportRules
+
 # Set for a process whose use of a device counts. It names the file to create if it opened one.
 OPENED_VARIABLE = "_WHEELYARD_OPENED"
+_notes_file = ""
 
 
-def _notes(wheel_modules: list[str], vendor: str | None) -> list[str]:
+def _notes(guard: ImportGuard, wheel_modules: list[str], vendor: str | None) -> list[str]:
     with open("/proc/self/maps", errors="replace") as stream:
         mapped = {line.split(maxsplit=5)[-1].strip() for line in stream}
     notes = [f"mapped {path}" for path in mapped if path.startswith(f"{sys.base_prefix}/lib/")]
+    # Another finder may have provided one after all, as that of a vendored `six` does.
+    notes += ("missed " + "\t".join(miss) for miss in guard.misses if miss[0] not in sys.modules)
     if wheel_modules:
         from .imports import stray_imports
 
@@ -32,12 +41,25 @@ def _notes(wheel_modules: list[str], vendor: str | None) -> list[str]:
     return notes
 
 
-def install(notes_file: str, wheel_modules: list[str], vendor: str | None) -> None:
+def write_notes(notes: list[str]) -> None:
+    text = "".join(" ".join(note.splitlines()) + "\n" for note in notes)
+    with open(_notes_file, "ab", buffering=0) as stream:
+        stream.write(text.encode(errors="replace"))
+
+
+def install(
+    notes_file: str, checkout: str, rules: ImportRules, wheel_modules: list[str], vendor: str | None
+) -> None:
+    global _notes_file
+    if _notes_file:  # Python may read a .pth file twice
+        return
+    _notes_file = notes_file
+    guard = ImportGuard(checkout, rules)
+    guard.install()
+
     def record() -> None:
         try:
-            text = "".join(f"{note}\n" for note in _notes(wheel_modules, vendor))
-            with open(notes_file, "ab", buffering=0) as stream:
-                stream.write(text.encode(errors="replace"))
+            write_notes(_notes(guard, wheel_modules, vendor))
         except Exception:  # a test may have left its process in any state, and must not fail for this
             return
 

@@ -73,6 +73,14 @@ def offer_driver(work: Path, library: str | Path) -> None:
     prepend("LD_LIBRARY_PATH", [work / "driver"])
 
 
+def _crc32(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
 def changed_files(work: Path, wheel: str) -> list[str]:
     """Those of the wheel's members that are no longer installed as they are in it."""
     site, changed = site_packages(work), []
@@ -82,7 +90,7 @@ def changed_files(work: Path, wheel: str) -> list[str]:
         name = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)
         if re.match(r"[^/]+\.data/|[^/]+\.dist-info/RECORD$", name):  # an installer rewrites or moves these
             continue
-        if not (site / name).is_file() or zlib.crc32((site / name).read_bytes()) != member.CRC:
+        if not (site / name).is_file() or _crc32(site / name) != member.CRC:
             changed.append(member.filename)
     return changed
 

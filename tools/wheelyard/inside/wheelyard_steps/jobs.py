@@ -17,7 +17,6 @@ ERROR_FILE = "error.json"  # a cause and a remedy, where the program knows them
 REQUIREMENTS_FILE = "backend-requirements.json"  # what the backend asks for
 PYPROJECT_FILE = "seen-pyproject.toml"  # a copy of the one that the backend was given
 NOT_PACKED_FILE = "not-packed.txt"  # the paths of the downloads that the sdist lacks
-TESTS_BEGAN_FILE = "tests-began"  # from here on the exit code is the tests' own
 ASKED_GIT_FILE = "asked-git"  # the build asked git for a version
 NATIVE_FLAGS_FILE = "native-flags.txt"  # the flags for this very processor that a compiler was given
 COMPILED_FILE = "compiled.txt"  # each source file that was compiled
@@ -25,10 +24,6 @@ SHARES_CXX_FILE = "shares-cxx"  # the wheel's libraries pass C++ objects to each
 STALE_FILE = "stale.txt"  # generated files that were compiled although their source had changed
 READS_FILE = "reads.json"  # the source files that the build opened
 SYSTEM_FILE = "system-packages.txt"  # of the image's base, with their versions
-IMPORTS_FILE = "imports.json"
-DEVICES_FILE = "devices.json"
-OPENED_FILE = "opened-device"
-AFTERMATH_FILE = "aftermath.json"
 TOOLS_FOLDER = "tools"  # in a build for another machine: its requirements again, for this one
 NEWER_POLICY_FILE = "newer-policy.txt"  # why the wheel is for newer systems than the toolchain's are
 CCACHE_LOG, CYTHON_LOG, SCCACHE_LOG = "ccache.log", "cython.log", "sccache.log"  # in a build's journal
@@ -144,57 +139,3 @@ class RepairJob:
     version: str
     stem: str  # how its file name and its .dist-info folder start
     artifacts: list[str]
-
-
-@dataclass(frozen=True)
-class ImportJob:
-    wheel: str
-    distribution: str
-    packages: list[str]
-    external_packages: list[str]
-    sanitizers: list[str]
-    lacks_device: bool  # it is a GPU variant, and was granted none
-    driver_folders: list[str]
-    driver_stub: str | None
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """To import a module, resolve an entry point or load a library."""
-
-    kind: str
-    subject: str
-    path: str  # in the wheel
-    error: str
-    needs_driver: bool
-    borrowed: list[str]  # libraries that it loaded from Python's own folder
-    needs_gil: str  # the module for which a free-threaded Python then turned the GIL back on
-
-
-@dataclass(frozen=True)
-class ProbeJob:
-    vendor: str
-    env: dict[str, str]
-
-
-@dataclass(frozen=True)
-class TestJob:
-    wheel: str
-    folder: str  # where the tests run, relative to the working folder
-    driver_stub: str | None
-    sanitizers: list[str]
-    before: list[str]
-    env: dict[str, str]
-    argv: list[str]
-    is_command: bool
-    watched_modules: list[str]
-    vendor: str | None  # if the tests have a device
-
-
-@dataclass(frozen=True)
-class Aftermath:
-    changed: list[str]  # members of the wheel
-    used_wheel: bool
-    strays: list[str]  # a message for each of its modules that came from elsewhere
-    borrowed: list[str]
-    opened_device: bool

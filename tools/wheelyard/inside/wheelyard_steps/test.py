@@ -1,4 +1,4 @@
-"""The programs of the test step: one asks the GPU driver, one runs the tests, and one looks back on them."""
+"""The programs of the test step: they ask the GPU driver, run the tests, and check them afterwards."""
 
 from __future__ import annotations
 
@@ -12,7 +12,18 @@ from typing import Any
 
 from . import installed
 from .common import activate, ask, elf_files, hand_over, phase, prepend, run_before
-from .jobs import AFTERMATH_FILE, DEVICES_FILE, OPENED_FILE, TESTS_BEGAN_FILE, Aftermath, ProbeJob, TestJob
+from .suite_job import (
+    CHECKOUT_FOLDER,
+    DEVICES_FILE,
+    OPENED_FILE,
+    POST_TEST_FILE,
+    TESTS_BEGAN_FILE,
+    MissedModule,
+    PostTestCheck,
+    ProbeJob,
+    PytestSessions,
+    TestJob,
+)
 
 _NOTES_FILE = "notes.txt"
 _LIBRARY = Path(__file__).parent.parent
@@ -27,8 +38,30 @@ def probe(work: Path, fields: dict[str, Any], shell: None) -> None:
     (work / DEVICES_FILE).write_text(answer)
 
 
+def _link_installed_files(work: Path, job: TestJob) -> None:
+    """Put links to the installed files where the checkout has the package's source."""
+    site, roots = installed.site_packages(work), job.import_rules["source_roots"]
+    with zipfile.ZipFile(job.wheel) as archive:
+        members = [member.filename for member in archive.infolist() if not member.is_dir()]
+    for member in members:
+        module = member.partition("/")[0].removesuffix(".py")
+        if module in roots:
+            link = work / CHECKOUT_FOLDER / roots[module] / member
+            link.parent.mkdir(parents=True, exist_ok=True)
+            link.symlink_to(site / member)
+
+
+def _watch_pytest(work: Path) -> None:
+    """Register a plugin, which any pytest that the command starts in this environment loads."""
+    folder = installed.site_packages(work) / "wheelyard_command-0.dist-info"
+    folder.mkdir()
+    (folder / "METADATA").write_text("Metadata-Version: 2.1\nName: wheelyard-command\nVersion: 0\n")
+    (folder / "entry_points.txt").write_text("[pytest11]\nwheelyard = wheelyard_runner.command_plugin\n")
+
+
 def _watch_python(work: Path, job: TestJob) -> None:
-    arguments = (str(work / _NOTES_FILE), job.watched_modules, job.vendor)
+    checkout = str(work / CHECKOUT_FOLDER)
+    arguments = (str(work / _NOTES_FILE), checkout, job.import_rules, job.watched_modules, job.vendor)
     (installed.site_packages(work) / "_wheelyard_witness.pth").write_text(
         f"import sys; sys.path.append({str(_LIBRARY)!a}); "
         f"import wheelyard_runner.witness as witness; witness.install{arguments!a}\n"
@@ -53,6 +86,7 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
     (work / job.folder).mkdir(parents=True, exist_ok=True)
     activate(work, job.env)
     installed.install(work, job.wheel)
+    _link_installed_files(work, job)
     run_before(work, job.before, work / job.folder)
     changed = installed.changed_files(work, job.wheel) if job.before else []
     (work / _NOTES_FILE).write_text("".join(f"changed {name}\n" for name in changed))
@@ -62,6 +96,7 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
     _watch_python(work, job)
     if job.is_command:
         _watch_programs(work, job)
+        _watch_pytest(work)
     phase(work, "running the tests")
     (work / TESTS_BEGAN_FILE).touch()
     if not shell:  # whose output is the user's own
@@ -69,7 +104,7 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
     hand_over(shell or job.argv, work / job.folder)
 
 
-def look_back(work: Path, fields: dict[str, Any], shell: None) -> None:
+def check_afterwards(work: Path, fields: dict[str, Any], shell: None) -> None:
     job = TestJob(**fields)
     phase(work, "checking what the tests used")
     notes = [line.partition(" ") for line in (work / _NOTES_FILE).read_text(errors="replace").splitlines()]
@@ -77,11 +112,28 @@ def look_back(work: Path, fields: dict[str, Any], shell: None) -> None:
     def noted(wanted: str) -> list[str]:
         return sorted({text for kind, _, text in notes if kind == wanted})
 
-    aftermath = Aftermath(
+    misses = (text.split("\t", 2) for text in noted("missed"))
+    skips = (text.partition("\t") for text in noted("skipped"))
+
+    def in_checkout(file: str) -> str:
+        path, checkout = Path(file).resolve(), (work / CHECKOUT_FOLDER).resolve()
+        if path.is_relative_to(checkout):
+            return str(path.relative_to(checkout))
+        is_test = any(part.startswith("test") or part == "conftest.py" for part in path.parts[-2:])
+        return file if is_test and path.is_relative_to(installed.site_packages(work).resolve()) else ""
+
+    checked = PostTestCheck(
         changed=sorted({*noted("changed"), *installed.changed_files(work, job.wheel)}),
         used_wheel=bool(noted("used")),
         strays=noted("stray"),
         borrowed=installed.borrowed_libraries(noted("mapped")),
         opened_device=os.path.exists(work / OPENED_FILE),
+        missed_modules=[MissedModule(name, in_checkout(importer), test) for name, importer, test in misses],
+        sessions=PytestSessions(
+            count=len(noted("session")),
+            failed=noted("failed"),
+            skipped=[(nodeid, reason) for nodeid, _, reason in skips],
+            deselected=sum(int(text) for kind, _, text in notes if kind == "deselected"),
+        ),
     )
-    (work / AFTERMATH_FILE).write_text(json.dumps(asdict(aftermath)))
+    (work / POST_TEST_FILE).write_text(json.dumps(asdict(checked)))

@@ -9,6 +9,7 @@ import dataclasses
 import json
 import os
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +24,10 @@ from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 from wheelyard.toolchains.definitions import ImageRecipe
 
+# A resolution is made again after a day, since users get whatever the index has when they install.
+RESOLUTION_SECONDS = 24 * 3600
+# A release does not accept tests whose requirements were resolved longer ago than this when they ran.
+RELEASE_RESOLUTION_SECONDS = 3600
 _WITH_PYTORCH = re.compile(r"torch|(pytorch-)?triton.*|nvidia-.*")
 
 
@@ -62,6 +67,8 @@ class Requirements(_UvInputs):
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
+    checks_wheel: bool = unkeyed(False)  # they are installed beside a wheel, as its users would get them
+    not_before: float = unkeyed(0.0)  # a resolution from before this time is made again
 
     def pinned(self, pins: Mapping[str, str]) -> Environment:
         shared = {field.name: getattr(self, field.name) for field in dataclasses.fields(_UvInputs)}
@@ -71,6 +78,7 @@ class Requirements(_UvInputs):
 @dataclass(frozen=True)
 class Resolution:
     pins: dict[str, str]  # by package: `name==version`, or `name @ url`
+    resolved_at: float  # seconds since the epoch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,7 +149,17 @@ def _resolve(inputs: Requirements, sandbox: StepSandbox) -> Resolution:
     )
     _check(sandbox.run("environment.resolve", job), inputs, sandbox)
     lines = (sandbox.read("out/pins.txt") or "").splitlines()
-    return Resolution({requirement_name(line): line for line in lines if line.strip()})
+    return Resolution({requirement_name(line): line for line in lines if line.strip()}, time.time())
+
+
+def _why_outdated(inputs: Requirements, resolution: Resolution) -> str | None:
+    if inputs.offline:
+        return None
+    if resolution.resolved_at < inputs.not_before:
+        return "the wheel is new"
+    if not -RESOLUTION_SECONDS < time.time() - resolution.resolved_at < RESOLUTION_SECONDS:
+        return "the last resolution has expired"
+    return None
 
 
 def _install(inputs: Environment, sandbox: StepSandbox) -> InstalledEnvironment:
@@ -174,5 +192,7 @@ def _join(inputs: JoinInputs, sandbox: StepSandbox) -> InstalledEnvironment:
 
 
 JOIN = Step(name="join", produce=_join, result_type=InstalledEnvironment)
-RESOLVE = Step(name="resolve", produce=_resolve, result_type=Resolution, travels="always")
+RESOLVE = Step(
+    name="resolve", produce=_resolve, result_type=Resolution, travels="always", why_outdated=_why_outdated
+)
 INSTALL = Step(name="install", produce=_install, result_type=InstalledEnvironment)

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Protocol, TypeVar
 
 import msgspec
 
@@ -80,10 +80,12 @@ class SandboxInputs:
     # Each is fetched into the folder of that name.
     downloads: Mapping[str, Download] = dataclasses.field(default_factory=dict)
     network: bool = False
+    # With a network, it also gets this machine's logins, which an installer needs for a private index.
+    gets_credentials: ClassVar[bool] = True
     machine: str = ""  # an engine's, for a step whose result depends on where it runs
     gpus: tuple[Gpu, ...] = ()  # of this machine
     vendor: Vendor | None = unkeyed(None)  # whose GPUs it wants of another; the image tells already
-    secrets: tuple[str, ...] = ()  # the names of host variables; their values are in no key
+    secrets: tuple[str, ...] = ()  # the names of host variables; a key holds only which ones are empty
     volumes: tuple[Volume, ...] = unkeyed(())
     shares_sandbox: bool = unkeyed(True)  # false if it may change the system, and needs a sandbox of its own
     jobs: int = unkeyed(1)  # how many it could use. With 0 it is quick, and waits for none

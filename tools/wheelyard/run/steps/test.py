@@ -1,4 +1,4 @@
-"""The test step: the wheel is installed in a clean image, beside a copy of the tests and nothing else."""
+"""The test step: the wheel is installed in a clean image, beside a copy of the checkout."""
 
 from __future__ import annotations
 
@@ -6,33 +6,37 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import msgspec
 
 from wheelyard.audit.model import Finding
-from wheelyard.audit.waiving import apply_waivers
+from wheelyard.audit.waiving import Checked, apply_waivers
 from wheelyard.base.errors import BrokenClaim, Cancelled, WheelyardError
 from wheelyard.base.places import inside_folder
+from wheelyard.base.text import abridged
 from wheelyard.config.waivers import Waiver
-from wheelyard.engines.diagnosis import TEST_SETTINGS
+from wheelyard.engines.diagnosis import TEST_SETTINGS, tells_of_cut_off_network
 from wheelyard.engines.protocol import Content
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.usable import DriverAnswer, Usable, choose_usable
 from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
-from wheelyard.inside.wheelyard_runner.orders import JOB_FILE
+from wheelyard.inside.wheelyard_runner.layout import ImportRules
+from wheelyard.inside.wheelyard_runner.orders import JOB_FILE, nodeid_of
 from wheelyard.inside.wheelyard_runner.witness import OPENED_VARIABLE
-from wheelyard.inside.wheelyard_steps import jobs
-from wheelyard.inside.wheelyard_steps.jobs import Aftermath, ProbeJob, TestJob
+from wheelyard.inside.wheelyard_steps import suite_job
+from wheelyard.inside.wheelyard_steps.suite_job import CHECKOUT_FOLDER, PostTestCheck, ProbeJob, TestJob
+from wheelyard.project.paths import under
 from wheelyard.project.sources import Snapshot
-from wheelyard.results.commands import nothing_passed
-from wheelyard.results.evidence import TestFacts, join_tests
+from wheelyard.results.commands import nothing_passed, reported_failures
+from wheelyard.results.evidence import TestEvidence, TestFacts, join_tests
 from wheelyard.results.folders import command_evidence
 from wheelyard.results.job import SuiteJob, encode_job, supervisor_command
 from wheelyard.results.masking import mask_results
-from wheelyard.results.records import read_recording
+from wheelyard.results.records import Result, read_recording
+from wheelyard.results.skips import own_module_findings
 from wheelyard.results.suite import TARGET_FOLDER, SuiteResult, join_recordings, read_results, shard_folders
-from wheelyard.results.verdict import TestEvidence
 from wheelyard.run.steps.files import File, Folder, lfs_findings
 from wheelyard.run.steps.imports import driver_stub, put_wheel
 from wheelyard.run.steps.sandbox import LIBRARY_FOLDER, StepSandbox
@@ -41,6 +45,7 @@ from wheelyard.toolchains import conda
 from wheelyard.toolchains.lock import LockedEnvironment
 
 _NOT_OPENED = "no process of the tests was seen to open a GPU"
+_NETWORK_HINT = "A test tried to reach the network, and tests have only loopback. Set `test.network = true`."
 
 
 @dataclass(frozen=True)
@@ -77,8 +82,12 @@ class DeviceNeeds:
 
 @dataclass(frozen=True, kw_only=True)
 class TestInputs(SandboxInputs):
+    gets_credentials: ClassVar[bool] = False  # a failed test may print whatever it was given
+
     wheel: File
     tests: Snapshot
+    test_paths: tuple[str, ...]  # those among them that are known to belong to the suite
+    import_rules: ImportRules
     folder: str  # where they run, among the sources
     runner: SuiteJob | TestCommand
     bats: Content | None
@@ -95,6 +104,7 @@ class TestInputs(SandboxInputs):
 class TestRun:
     results: Folder | None  # none for a `test.command`, which passed if its step has a result
     facts: TestFacts
+    had_network: bool = False
 
     @functools.cached_property
     def suite(self) -> SuiteResult | None:
@@ -118,7 +128,7 @@ def _find_devices(inputs: TestInputs, sandbox: StepSandbox) -> tuple[Usable, dic
         return Usable(), {}
     variables = dict(needs.choice)
     sandbox.check(sandbox.run("test.probe", ProbeJob(needs.vendor, {**inputs.test_variables, **variables})))
-    answer = msgspec.json.decode(sandbox.read(jobs.DEVICES_FILE) or "", type=DriverAnswer)
+    answer = msgspec.json.decode(sandbox.read(suite_job.DEVICES_FILE) or "", type=DriverAnswer)
     usable = choose_usable(answer, needs.archs, needs.toolkit)
     if needs.required and not usable.devices and not sandbox.allowance.shell:
         cause = f"a GPU is required, and none is visible: {'; '.join(usable.left_out)}"
@@ -145,50 +155,83 @@ def _take_results(sandbox: StepSandbox) -> Folder:
     return results
 
 
-def _file_findings(inputs: TestInputs, aftermath: Aftermath) -> Iterator[Finding]:
-    for name in aftermath.changed:
+def _file_findings(inputs: TestInputs, checked: PostTestCheck) -> Iterator[Finding]:
+    for name in checked.changed:
         message = "it was changed or removed after the wheel was installed, so the tests ran on other code"
         yield Finding(
             "suite", name, message, "Keep `test.before` and the tests from reinstalling the package."
         )
-    yield from lfs_findings("suite", inputs.tests.lfs_pointers())
+    paths = set(inputs.test_paths)
+    yield from lfs_findings("suite", (name for name in inputs.tests.lfs_pointers() if under(name, paths)))
 
 
-def _command_findings(aftermath: Aftermath, output: str) -> Iterator[Finding]:
+def _nodeid(result: Result) -> str:
+    """With `--pyargs`, pytest's own node id may lack the file."""
+    _, separator, name = nodeid_of(result.key).partition("::")
+    return result.file + separator + name
+
+
+def _skip_findings(inputs: TestInputs, run: TestRun, checked: PostTestCheck) -> Iterator[Finding]:
+    skipped = checked.sessions.skipped
+    files = [nodeid.partition("::")[0] for nodeid, _ in skipped]
+    if run.suite:
+        results = [result for each in run.suite.recordings for result in (*each.collectors, *each.results)]
+        skipped = [(_nodeid(result), result.message) for result in results if result.outcome == "skipped"]
+        files = [result.file for result in results]
+    vendor = inputs.device.vendor if inputs.device else None
+    return own_module_findings(checked.missed_modules, skipped, files, vendor)
+
+
+def _command_findings(checked: PostTestCheck, output: str) -> Iterator[Finding]:
     if words := nothing_passed(output):
-        remedy = "Name the tests in `test.paths` or `test.files`, so that they are copied."
+        remedy = "Have the command name tests that git tracks, or name untracked ones in `test.files`."
         yield Finding("suite", "", f"no test of `test.command` passed: {words}", remedy)
-    for message in aftermath.strays:
+    for message in checked.strays:
         yield Finding("suite", "", message, "")
-    if not (aftermath.used_wheel or aftermath.strays):
+    if not (checked.used_wheel or checked.strays):
         remedy = "Have it import the installed package or run its programs, or else waive `suite`."
         yield Finding("suite", "", "`test.command` was not seen to use the installed wheel", remedy)
 
 
-def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
-    runner, needs = inputs.runner, inputs.device
-    sandbox.log.status("testing")
-    sandbox.put("project", inputs.tests)
-    sandbox.put_package(inside_folder() / "wheelyard_runner")
-    usable, variables = _find_devices(inputs, sandbox)
-    facts = TestFacts(
-        machines=tuple(filter(None, [sandbox.machine])),
-        emulated=inputs.image.guest is not None,
-        driver=usable.driver,
-        devices=tuple(map(str, usable.devices)),
-        left_out=usable.left_out,
+def _command_failure(checked: PostTestCheck, output: str) -> Checked:
+    """Find failed tests that the command's exit code hides. No waiver excuses those."""
+    words = abridged(checked.sessions.failed, 3) or reported_failures(
+        output, read_pytest=not checked.sessions.count
     )
+    if not words:
+        return Checked()
+    message = f"`test.command` exited with 0, but its tests failed: {words}"
+    return Checked(
+        (Finding("suite", "", message, "Fix the tests, and have the command pass on their exit code."),)
+    )
+
+
+def _device_findings(inputs: TestInputs, *, tried: bool, opened: bool) -> Checked:
+    needs = inputs.device
+    if not (needs and tried) or opened:
+        return Checked()
+    unopened = apply_waivers([Finding("device", "", _NOT_OPENED, "Have them run a kernel.")], inputs.waivers)
+    # Without `require-device` that is no failure. And of a suite, only all its shards together can tell.
+    if unopened.waived or (needs.required and isinstance(inputs.runner, TestCommand)):
+        return unopened
+    return Checked()
+
+
+def _prepare_job(
+    inputs: TestInputs, usable: Usable, variables: dict[str, str], sandbox: StepSandbox
+) -> TestJob:
+    runner, needs = inputs.runner, inputs.device
     if isinstance(runner, TestCommand):
         argv = ["sh", "-ec", runner.script, "sh", *runner.args]
-        variables[OPENED_VARIABLE] = f"{sandbox.folder}/{jobs.OPENED_FILE}"
+        variables = {**variables, OPENED_VARIABLE: f"{sandbox.folder}/{suite_job.OPENED_FILE}"}
     else:
         argv = _put_runner(runner, inputs, usable, sandbox)
-    job = TestJob(
+    needs_stub = needs and needs.links_driver and not usable.devices
+    return TestJob(
         wheel=put_wheel(inputs.wheel, sandbox),
-        folder=f"project/{inputs.folder}",
-        driver_stub=driver_stub(inputs.image)
-        if needs and needs.links_driver and not usable.devices
-        else None,
+        folder=f"{CHECKOUT_FOLDER}/{inputs.folder}",
+        import_rules=inputs.import_rules,
+        driver_stub=driver_stub(inputs.image) if needs_stub else None,
         sanitizers=list(inputs.sanitizers),
         before=list(inputs.before),
         env={**inputs.test_variables, **variables},
@@ -197,6 +240,22 @@ def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
         watched_modules=list(runner.wheel_modules) if isinstance(runner, TestCommand) else [],
         vendor=needs.vendor if needs and usable.devices else None,
     )
+
+
+def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
+    sandbox.log.status("testing")
+    sandbox.put(CHECKOUT_FOLDER, inputs.tests)
+    sandbox.put_package(inside_folder() / "wheelyard_runner")
+    usable, variables = _find_devices(inputs, sandbox)
+    facts = TestFacts(
+        machines=tuple(filter(None, [sandbox.machine])),
+        emulated=inputs.image.guest is not None,
+        driver=usable.driver,
+        devices=tuple(map(str, usable.devices)),
+        left_out=usable.left_out,
+        unwanted_network=sandbox.has_network and not inputs.network,
+    )
+    job = _prepare_job(inputs, usable, variables, sandbox)
     data_folders = dict(zip(inputs.data_variables, map(sandbox.locate, inputs.data_volumes), strict=True))
     try:
         ended = sandbox.run("test.run", job, data_folders, or_shell=True)
@@ -205,36 +264,43 @@ def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
             raise
         return TestRun(_take_results(sandbox), facts)  # what finished is reported
 
-    tests_began = sandbox.read(jobs.TESTS_BEGAN_FILE) is not None
+    tests_began = sandbox.read(suite_job.TESTS_BEGAN_FILE) is not None
     # Once the runner has begun, what it recorded says more than its exit code.
     if job.is_command or not tests_began or ended.timed_out:
         sandbox.check(ended, TEST_SETTINGS, downloads=not tests_began)
     output = sandbox.log.tail().rpartition("== running the tests\n")[2]
-    sandbox.check(sandbox.run("test.look_back", job))
-    aftermath = msgspec.json.decode(sandbox.read(jobs.AFTERMATH_FILE) or "", type=Aftermath)
-    findings = list(_file_findings(inputs, aftermath))
-    run = TestRun(None if job.is_command else _take_results(sandbox), facts)
+    sandbox.check(sandbox.run("test.check_afterwards", job))
+    afterwards = msgspec.json.decode(sandbox.read(suite_job.POST_TEST_FILE) or "", type=PostTestCheck)
+
+    run = TestRun(None if job.is_command else _take_results(sandbox), facts, sandbox.has_network)
+    findings = [*_file_findings(inputs, afterwards), *_skip_findings(inputs, run, afterwards)]
     if run.suite:
-        opened, tried_device = run.suite.opened_device, run.suite.gpu_ran > 0
+        opened, deselected = run.suite.opened_device, run.suite.deselected
+        checked = _device_findings(inputs, tried=run.suite.gpu_ran > 0, opened=opened)
     else:
-        findings += _command_findings(aftermath, output)
-        opened, tried_device = aftermath.opened_device, bool(usable.devices)
-    checked = apply_waivers(findings, inputs.waivers)
-    if needs and tried_device and not opened:
-        unopened = apply_waivers(
-            [Finding("device", "", _NOT_OPENED, "Have them run a kernel.")], inputs.waivers
-        )
-        # Without `require-device` that is no failure. And of a suite, only all its shards together can tell.
-        if unopened.waived or (needs.required and job.is_command):
-            checked += unopened
-    seen = {"opened_device": opened, "borrowed": tuple(aftermath.borrowed), "checked": checked}
-    return TestRun(run.results, msgspec.structs.replace(facts, **seen))
+        findings += _command_findings(afterwards, output)
+        opened, deselected = afterwards.opened_device, afterwards.sessions.deselected
+        checked = _command_failure(afterwards, output)
+        checked += _device_findings(inputs, tried=bool(usable.devices), opened=opened)
+    facts = msgspec.structs.replace(
+        facts,
+        opened_device=opened,
+        deselected=deselected,
+        borrowed=tuple(afterwards.borrowed),
+        checked=checked + apply_waivers(findings, inputs.waivers),
+    )
+    return TestRun(run.results, facts, run.had_network)
 
 
 def _failure(run: TestRun) -> WheelyardError | None:
     if run.facts.checked.findings or run.suite is None:
         return run.facts.checked.as_error()
-    return run.suite.as_error()
+    error = run.suite.as_error()
+    if error and not run.had_network:
+        output = "\n".join(f"{test.message}\n{test.details}" for test in run.suite.failures)
+        if tells_of_cut_off_network(output):
+            error.remedy = _NETWORK_HINT
+    return error
 
 
 def _is_reusable(inputs: TestInputs, run: TestRun) -> bool:
@@ -248,7 +314,9 @@ def join_shards(runs: Sequence[TestRun], folder: Path) -> TestRun:
     for number, run in enumerate(runs, 1):
         assert run.results
         run.results.write_to(folder / f"shard-{number}")
-    return TestRun(Folder(TARGET_FOLDER, folder), join_tests([run.facts for run in runs]))
+    return TestRun(
+        Folder(TARGET_FOLDER, folder), join_tests([run.facts for run in runs]), runs[0].had_network
+    )
 
 
 TEST = Step(

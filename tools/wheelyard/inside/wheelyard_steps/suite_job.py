@@ -1,0 +1,64 @@
+"""What the harness tells the programs of the test step, and what they answer. Both sides import this."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+TESTS_BEGAN_FILE = "tests-began"  # from here on the exit code is the tests' own
+DEVICES_FILE = "devices.json"
+OPENED_FILE = "opened-device"
+POST_TEST_FILE = "post-test.json"
+CHECKOUT_FOLDER = "project"
+
+
+@dataclass(frozen=True)
+class ProbeJob:
+    vendor: str
+    env: dict[str, str]
+
+
+@dataclass(frozen=True)
+class TestJob:
+    wheel: str
+    folder: str  # where the tests run, relative to the working folder
+    import_rules: Mapping[str, Any]  # the runner's `ImportRules`
+    driver_stub: str | None
+    sanitizers: list[str]
+    before: list[str]
+    env: dict[str, str]
+    argv: list[str]
+    is_command: bool
+    watched_modules: list[str]
+    vendor: str | None  # if the tests have a device
+
+
+@dataclass(frozen=True)
+class PytestSessions:
+    """The results of the pytest sessions that a `test.command` started."""
+
+    count: int
+    failed: list[str]
+    skipped: list[tuple[str, str]]  # the node id and the reason
+    deselected: int
+
+
+@dataclass(frozen=True)
+class MissedModule:
+    """One of the project's own modules, which was looked for and is not in the wheel."""
+
+    name: str
+    importer: str  # the file of the suite that wanted it; empty if that was the wheel's own code
+    test: str  # the node id of the test that was running, if any
+
+
+@dataclass(frozen=True)
+class PostTestCheck:
+    changed: list[str]  # members of the wheel
+    used_wheel: bool
+    strays: list[str]  # a message for each of its modules that came from elsewhere
+    borrowed: list[str]
+    opened_device: bool
+    missed_modules: list[MissedModule]
+    sessions: PytestSessions
