@@ -192,7 +192,7 @@ def _published(requirement: str, folder: Path, settings: str) -> None:
     subprocess.run(fetch, check=True, stdout=subprocess.DEVNULL)
     with next(folder.parent.glob("*.tar.gz")).open("rb") as sdist:
         unpack(sdist, folder)
-    (folder / "wheelyard.toml").write_text(f"test.network = false\n{settings}")
+    (folder / "wheelyard.toml").write_text(settings)
     _commit(folder)
 
 

@@ -184,6 +184,13 @@ def test_an_arm_wheel_is_built_on_x86_and_tested_on_the_arm_runner(plan):
     assert [job["runner"] for job in outputs["tests"]] == ["ubuntu-latest", "arm"]
 
 
+def test_the_plan_refuses_a_target_that_cannot_be_built(tmp_path, monkeypatch, capsys):
+    (tmp_path / "wheelyard.toml").write_text('variants = ["cpu", "rocm"]\nplatforms = ["linux-aarch64"]')
+    monkeypatch.chdir(tmp_path)
+    assert main(["ci", "plan", "--with", "py311"]) == 3
+    assert "name py311-rocm-aarch64 in `exclude`" in capsys.readouterr().err
+
+
 def test_each_wheel_is_built_once_and_tested_in_shards(plan):
     outputs = plan("ci.shards = 3\nvariant.cuda12.ci.shards = 1", "--with", " PY311, debug,")
     assert [(job["with"], job["free-disk"]) for job in outputs["builds"]] == [

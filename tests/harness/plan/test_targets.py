@@ -44,16 +44,16 @@ BOTH = 'python = ["3.11"]\nvariants = ["cpu", "rocm"]\nplatforms = ["linux-x86_6
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        ("", "py311-cpu py311-rocm py311-cpu-aarch64"),
-        ("aarch64", "py311-cpu-aarch64"),
-        ("rocm", "py311-rocm"),
+        ("", "py311-cpu py311-rocm py311-cpu-aarch64 !py311-rocm-aarch64"),
+        ("cpu,aarch64", "py311-cpu-aarch64"),
+        ("rocm,x86_64", "py311-rocm"),
         ("py311-cpu,py314t-cpu-aarch64", "py311-cpu py314t-cpu-aarch64"),
-        ("py315,cpu", "py315-cpu"),
+        ("py315,cpu", "py315-cpu !py315-cpu-aarch64"),
         ("cpu,rocm,AArch64", "py311-cpu-aarch64 !py311-rocm-aarch64"),
         ("py315-cpu-aarch64", "!py315-cpu-aarch64"),
     ],
 )
-def test_what_cannot_be_had_is_left_out_unless_it_is_asked_for_by_name(select, names, expected):
+def test_a_target_that_cannot_be_built_is_kept_with_its_obstacle(select, names, expected):
     targets = select(BOTH, names)
     assert [f"!{each.id}" if each.obstacle else str(each.id) for each in targets] == expected.split()
     for target in targets:

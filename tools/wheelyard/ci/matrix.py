@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from wheelyard.base.errors import UsageError
+from wheelyard.base.errors import UnusableEnvironment, UsageError
 from wheelyard.base.git import find_top, git_names
 from wheelyard.ci import cibuildwheel
 from wheelyard.ci.releasable import check_releasable
@@ -104,6 +104,8 @@ def plan_jobs(
 ) -> dict[str, str]:
     """The outputs of a workflow's first job. A target whose results are stored gets a folder, and no job."""
     targets = select_targets(project, names)
+    if blocked := [f"{target.id} is blocked: {target.obstacle}" for target in targets if target.obstacle]:
+        raise UnusableEnvironment("\n".join(blocked))
     stored = []
     if stored_in:
         candidates = [(target, _shard_count(target)) for target in targets if _is_tested_as_here(target)]

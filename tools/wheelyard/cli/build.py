@@ -17,6 +17,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def execute(arguments: argparse.Namespace) -> int:
     common.withdraw_last_verdict(arguments)
     project = common.project_of(arguments)
-    targets = select_targets(project, common.selected_names(arguments), print)
+    targets = select_targets(project, common.selected_names(arguments))
     request = Request("audit", common.output_folder(arguments, project))
     return run_and_report(project, targets, request, verbose=arguments.verbose)

@@ -44,6 +44,6 @@ def execute(arguments: argparse.Namespace) -> int:
         target = common.only_target(project, common.selected_names(arguments))
         _write_dockerfile(dockerfile(target, project.root), arguments.dockerfile)
         return EXIT_OK
-    targets = select_targets(project, common.selected_names(arguments), print)
+    targets = select_targets(project, common.selected_names(arguments))
     request = Request("image", common.output_folder(arguments, project), push=arguments.push)
     return run_and_report(project, targets, request, verbose=arguments.verbose)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import functools
 import json
-import sys
 from typing import Any
 
 from wheelyard.cli import common
@@ -32,18 +30,21 @@ def _record(target: Target) -> dict[str, Any]:
         "toolkit": target.toolchain.release,
         "archs": [arch.name for arch in target.archs],
         "steps": list(STEPS),
+        "blocked": target.obstacle,
     }
 
 
 def execute(arguments: argparse.Namespace) -> int:
     project, names = common.project_of(arguments), common.selected_names(arguments)
-    targets = select_targets(project, names, functools.partial(print, file=sys.stderr))
+    targets = select_targets(project, names)
     if arguments.json:
         print(json.dumps({"format": 1, "targets": [_record(target) for target in targets]}, indent=2))
         return 0
     rows = []
     for target in targets:
-        toolchain = target.obstacle or f"{target.settings.toolchain} {target.toolchain.release or ''}"
+        toolchain = f"{target.settings.toolchain} {target.toolchain.release or ''}"
+        if target.obstacle:
+            toolchain = f"blocked: {target.obstacle}"
         rows.append((str(target.id), toolchain, " ".join(arch.name for arch in target.archs)))
     print_table(("target", "toolchain", "architectures"), rows)
     print(f"\nEach goes through: {' -> '.join(STEPS)}")

@@ -81,6 +81,6 @@ def execute(arguments: argparse.Namespace) -> int:
     failed = _files_that_failed(arguments) if arguments.draft else ()
     common.withdraw_last_verdict(arguments)
     project = common.project_of(arguments)
-    targets = select_targets(project, common.selected_names(arguments), print)
+    targets = select_targets(project, common.selected_names(arguments))
     request = dataclasses.replace(testing_request(arguments, project), draft=arguments.draft, first=failed)
     return run_and_report(project, targets, request, verbose=arguments.verbose)

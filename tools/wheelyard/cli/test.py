@@ -23,6 +23,6 @@ def execute(arguments: argparse.Namespace) -> int:
     earlier = None
     if arguments.wheels_from:
         earlier, names = common.earlier_run(arguments.wheels_from, project, names)
-    targets = select_targets(project, names, print)
+    targets = select_targets(project, names)
     request = run.testing_request(arguments, project, earlier)
     return run.run_and_report(project, targets, request, verbose=arguments.verbose)

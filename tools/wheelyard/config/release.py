@@ -34,9 +34,12 @@ class DestinationSettings(Table, frozen=True):
         doc("For a package index: its simple API, if that is not `simple/` beside the upload address."),
     ] = None
     attestations: Annotated[
-        bool,
-        doc("For PyPI under trusted publishing: sign each file, which names the workflow in a public log."),
-    ] = True
+        bool | None,
+        doc(
+            "For PyPI under trusted publishing: sign each file, which names the repository in a public log. "
+            "Unset: yes, unless the repository is private."
+        ),
+    ] = None
 
 
 class ReleaseSettings(Table, frozen=True):

@@ -209,10 +209,14 @@ class _Converter:
             else:
                 self.shell(step, command)
 
+    def with_scripts(self, command: str) -> str:
+        """Return a command followed by the text of the project's scripts that it names."""
+        scripts = (read_code(self.root / path) for path in commands.project_paths(command, self.root))
+        return "\n".join((command, *scripts))
+
     def obstacle_to(self, step: str, command: str) -> str | None:
         """Why a command, or a script that it runs, cannot work here as it did in cibuildwheel's image."""
-        scripts = (read_code(self.root / path) for path in commands.project_paths(command, self.root))
-        text = "\n".join((command, *scripts))
+        text = self.with_scripts(command)
         if re.search(r"\bpip3? install\b", text):
             return f"runs pip, which is not there; list what it installs in `{step}.requires`"
         if _NEEDS_ROOT.search(text):
@@ -229,6 +233,8 @@ class _Converter:
         )
         if step == "test":
             self.draft.extend("test.files", commands.project_paths(command, self.root))
+            if _DOWNLOADS.search(self.with_scripts(command)):
+                self.draft.set("test.network", True, "`test.before` downloads.")
 
     def test_requires(self, value: object) -> None:
         requirements = commands.expand_requirements(words(value), self.root)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from wheelyard.base.places import definitions_folder
+from wheelyard.base.platforms import LINUX_AARCH64
 from wheelyard.config.elsewhere import KINDS, Kind
-from wheelyard.config.interpreters import INTERPRETERS
+from wheelyard.config.interpreters import INTERPRETERS, Interpreter
+from wheelyard.config.toml import read_toml
 from wheelyard.onboard.cibuildwheel import selects
 from wheelyard.onboard.data import dig, texts
 from wheelyard.onboard.draft import Draft
@@ -67,6 +70,19 @@ def _free_threaded(builds: _Builds, supported: Sequence[str]) -> list[str]:
     ]
 
 
+def _exclude_missing_arm_targets(pythons: Sequence[str], draft: Draft) -> None:
+    """Name the targets that wheelyard has no Arm toolchain or Python for, which would block a release."""
+    toolchains = read_toml(definitions_folder() / "toolchains.toml")["toolchains"]
+    variants = [name for name in draft.get("variants", ()) if f"{name}-aarch64" not in toolchains]
+    lacking = [
+        python for python in map(Interpreter.from_version, pythons) if not python.exists_for(LINUX_AARCH64)
+    ]
+    patterns = [*(f"*-{name}-*aarch64" for name in variants), *(f"{each.name}-*-aarch64" for each in lacking)]
+    if patterns:
+        draft.set("exclude", patterns, "wheelyard cannot build these for Arm.")
+        draft.builders.append((", ".join(patterns), "NOBODY: keep your own workflow for it"))
+
+
 def divide(old: OldSettings, supported: Sequence[str], draft: Draft) -> None:
     builds = _Builds(old)
     pythons = [f"cp{version.replace('.', '')}" for version in supported]
@@ -82,6 +98,7 @@ def divide(old: OldSettings, supported: Sequence[str], draft: Draft) -> None:
     if with_arm:
         draft.set("profile.release.platforms", ["linux-x86_64", "linux-aarch64"])
         draft.builders.append(("manylinux aarch64", ours))
+        _exclude_missing_arm_targets(released, draft)
     for kind in KINDS:
         if runners := _runners(kind, builds, pythons, with_arm):
             draft.update(

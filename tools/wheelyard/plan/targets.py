@@ -7,13 +7,12 @@ import fnmatch
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from wheelyard.base.errors import UsageError, did_you_mean
 from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64, Platform, host_platform
-from wheelyard.base.text import abridged
 from wheelyard.config.interpreters import Interpreter
 from wheelyard.config.languages import Language
 from wheelyard.config.layers import Merged, settings_error
@@ -79,7 +78,6 @@ class Target:
     build_python: Interpreter  # older than `python` where one wheel serves several
     axes: Mapping[str, str]
     profiles: tuple[str, ...]
-    named: bool  # its variant was asked for by name, so it is never left out quietly
     merged: Merged
     toolchain: Toolchain
     languages: tuple[Language, ...]
@@ -226,12 +224,11 @@ def _label(merged: Merged, toolchain: Toolchain, variant: str, axes: Mapping[str
     return re.sub(r"[_-]", ".", label.lower())
 
 
-def _selected_ids(project: Project, settings: Settings, selection: Selection) -> dict[TargetId, Selection]:
-    """Each id that is selected, and the part of the selection that chose it."""
+def _selected_ids(project: Project, settings: Settings, selection: Selection) -> list[TargetId]:
     parts = list(selection.ids)
     if not parts or dataclasses.replace(selection, ids=[]).names_targets:
         parts.append(selection)
-    ids: dict[TargetId, Selection] = {}
+    ids: dict[TargetId, None] = {}
     for part in parts:
         platforms = part.platforms or [Platform.parse(name) for name in settings.platforms]
         pythons = part.pythons or [Interpreter.from_version(version) for version in settings.python]
@@ -244,28 +241,25 @@ def _selected_ids(project: Project, settings: Settings, selection: Selection) ->
             )
         combinations = itertools.product(platforms, pythons, variants, itertools.product(*axis_values))
         for platform, python, variant, values in combinations:
-            ids.setdefault(TargetId(python, variant, values, platform), part)
-    return ids
+            ids[TargetId(python, variant, values, platform)] = None
+    return list(ids)
 
 
-def _target(project: Project, profiles: Sequence[str], target_id: TargetId, asked: Selection) -> Target:
+def _target(project: Project, profiles: Sequence[str], target_id: TargetId) -> Target:
     variant = target_id.variant
     axes = dict(zip(project.axes, target_id.axis_values, strict=True))
     merged = project.merged(profiles, variant, axes, str(target_id))
     settings = merged.settings
     toolchain, platform = _toolchain(merged, variant), target_id.platform
     languages = project.languages(settings)
-    named, obstacle = bool(asked.variants), None
+    obstacle = None
     own_toolchain = f"{settings.toolchain}{_ending_of(platform)}"
     if own_toolchain not in settings.toolchains:
         obstacle = f"there is no toolchain `{own_toolchain}`"
-        named = bool(asked.variants and asked.platforms)
     elif not target_id.python.exists_for(platform):
         obstacle = f"there is no Python {target_id.python.version} for {platform}"
-        named = bool(asked.pythons and asked.platforms)
     elif "rust" in languages and platform != definitions.BUILD_PLATFORM:
         obstacle = f"wheelyard does not cross-compile Rust for {platform}"
-        named = bool(asked.platforms)
     else:
         toolchain = definitions.resolve_toolchain(settings, own_toolchain)
         toolchain = definitions.with_languages(toolchain, settings.build, languages)
@@ -280,31 +274,28 @@ def _target(project: Project, profiles: Sequence[str], target_id: TargetId, aske
         build_python=build_python,
         axes=axes,
         profiles=tuple(profiles),
-        named=named,
         merged=merged,
         toolchain=toolchain,
         languages=languages,
         archs=_archs(merged, toolchain, variant),
         label=_label(merged, toolchain, variant, axes),
-        obstacle=obstacle,
+        obstacle=obstacle and f"{obstacle}; name {target_id} in `exclude`",
     )
 
 
-def select_targets(
-    project: Project, names: Sequence[str], notify: Callable[[str], object] = lambda line: None
-) -> list[Target]:
+def select_targets(project: Project, names: Sequence[str]) -> list[Target]:
     """The targets that the names of a `--with` list select. All problems are reported together.
 
-    One that cannot be had is left out with a line, unless it was asked for by name or nothing else is left.
+    A target that wheelyard cannot build is among them, with its obstacle. Only `exclude` leaves one out.
     """
     selection = parse_selection(project, list(names))
     settings = project.settings(selection.profiles)
     targets, problems = [], []
-    for target_id, asked in _selected_ids(project, settings, selection).items():
+    for target_id in _selected_ids(project, settings, selection):
         if any(fnmatch.fnmatchcase(str(target_id), pattern) for pattern in settings.exclude):
             continue
         try:
-            targets.append(_target(project, selection.profiles, target_id, asked))
+            targets.append(_target(project, selection.profiles, target_id))
         except _Invalid as problem:
             problems.append(str(problem))
     if problems:
@@ -313,10 +304,4 @@ def select_targets(
         raise UsageError(
             "`exclude` leaves none of the selected targets", "Select others, or change `exclude`."
         )
-    if all(target.obstacle for target in targets):
-        return targets
-    left_out = [target for target in targets if target.obstacle and not target.named]
-    for obstacle in dict.fromkeys(target.obstacle for target in left_out):
-        ids = (str(target.id) for target in left_out if target.obstacle == obstacle)
-        notify(f"Leaving out {abridged(ids, 3)}: {obstacle}.")
-    return [target for target in targets if target.named or not target.obstacle]
+    return targets

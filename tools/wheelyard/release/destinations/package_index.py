@@ -26,6 +26,7 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.base.files import sha256_blocks
 from wheelyard.base.text import escape_controls
+from wheelyard.github import actions
 from wheelyard.release import attestations, extras, pypi
 from wheelyard.release.destinations.base import (
     TIMEOUT_SECONDS,
@@ -235,6 +236,12 @@ class _Index:
         return WheelyardError(f"{self.name} refused {action}: {words}", remedy)
 
 
+def _wants_attestations(shipment: Shipment) -> bool:
+    if shipment.destination.attestations is None:  # signing names the repository in Sigstore's public log
+        return not (actions.event().get("repository") or {}).get("private")
+    return shipment.destination.attestations
+
+
 def _plan_login(index: _Index) -> Write:
     if not (index.trusts_the_job and index.new_projects):
         return checking("check the login", index.check_login)
@@ -263,7 +270,7 @@ def plan(shipment: Shipment) -> list[Write]:
         return []
     index.check_metadata(paths)
     writes = [_plan_login(index)]
-    if index.trusts_the_job and shipment.destination.attestations:  # PyPI takes them from no other login
+    if index.trusts_the_job and _wants_attestations(shipment):  # PyPI takes them from no other login
         extras.require("pypi_attestations", "signing attestations")
         writes.append(Write(Phase.IDENTIFY, "sign the attestations", functools.partial(index.attest, paths)))
     writes += (Write(Phase.SUBMIT, f"upload {p.name}", functools.partial(index.upload, p)) for p in paths)
