@@ -2,10 +2,21 @@
 
 import json
 import shutil
+import tarfile
 
 import pytest
 
 from release_servers import static_site
+
+# Entries appear in the caches during the build, as another project's do. Then the build fails.
+WHILE_ANOTHER_COMPILES = """import os, pathlib, sys
+if "bdist_wheel" in sys.argv:
+    for name in ("f/f", "cython"):
+        folder = pathlib.Path(os.environ["CCACHE_DIR"], name)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / ("f" * 38)).write_text("private")
+    sys.exit(1)
+"""
 
 
 @pytest.fixture
@@ -28,6 +39,22 @@ def test_a_fresh_machine_ends_as_the_first_did_and_runs_nothing(stored, tmp_path
     project.run(env=fresh | {"WHEELYARD_STORE_URL": "../absent"})
     refused = project.run("release", "stage", "wheelyard-out", "--out", "../staged", expect=1)
     assert "results from the shared store" in refused.output
+
+
+def test_a_failed_build_gives_the_store_its_own_objects_and_no_others(subject, tmp_path, shared_cache):
+    project = subject("cythonic")
+    project.write("setup.py", (project.folder / "setup.py").read_text() + WHILE_ANOTHER_COMPILES)
+    project.settings('store = { url = "../store", write = true }').commit()
+    project.run("build", expect=1)
+    assert (shared_cache / "ccache/f/f" / ("f" * 38)).exists()
+    archives = [blob for blob in (tmp_path / "store").glob("*/blobs/*") if tarfile.is_tarfile(blob)]
+    names = []
+    for blob in archives:
+        with tarfile.open(blob) as archive:
+            names += [name for name in archive.getnames() if not name.startswith("cythonic")]
+    # A manifest and an object of ccache's, and Cython's output.
+    assert sorted(name.startswith("cython/") for name in names) == [False, False, True]
+    assert not [name for name in names if "f" * 38 in name]
 
 
 @pytest.mark.slow

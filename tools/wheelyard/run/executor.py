@@ -385,8 +385,9 @@ class Executor:
         subject = [str(self._target.id), *objects.subject]
         if self._is_private:
             shared = shared.read_only()
-        with compiled.carried(shared, subject, objects.cache.folder, session.staging):
-            yield True
+        folder = objects.cache.folder
+        with compiled.carried(shared, subject, folder, folder / objects.journal, session.staging) as took:
+            yield took
 
     def _obtain_with_uv(self, step: Step[_UvInputs, Result], inputs: _UvInputs) -> Result:
         try:

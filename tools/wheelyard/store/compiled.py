@@ -8,22 +8,40 @@ import re
 import shutil
 import tarfile
 import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
-from wheelyard.base.files import replacing, sha256_file, sha256_json
+from wheelyard.base.files import discard, replacing, sha256_file, sha256_json
+from wheelyard.inside.wheelyard_steps.jobs import CCACHE_LOG, CYTHON_LOG, SCCACHE_LOG
 from wheelyard.store.shared import Damaged, SharedStore
 
 # The entries of ccache, of the Cython cache and of sccache, and not their counters or locks.
 _ENTRY = re.compile(r"([0-9a-f]|cython|rust/\d+)(/\w+)*/[\w-]{20,}(\.\w+)?")
+# How each cache's log names the key of an entry that a build has used or made.
+_LOGGED_KEY = {
+    CCACHE_LOG: re.compile(r"\] (?:Stored|Retrieved) (\w{20,}) (?:in|from) local storage"),
+    CYTHON_LOG: re.compile(r"(\w{20,})"),
+    SCCACHE_LOG: re.compile(r"Hash key: (\w{20,})"),
+}
+_TAKEN = "tmp/taken"  # an empty file for each entry that came from a shared store
 
 
 class _Record(msgspec.Struct):
     sha256: str
     size: int
+
+
+def _key_of(entry: str) -> str:
+    """Return the key of an entry, given its path in the cache. ccache spreads a key over directory names."""
+    if entry.startswith(("cython/", "rust/")):
+        return entry.rpartition("/")[2]
+    return entry.replace("/", "")
+
+
+def _mark_of(folder: Path, entry: Path) -> Path:
+    return folder / _TAKEN / _key_of(entry.relative_to(folder).as_posix())
 
 
 def _take(shared: SharedStore, name: str, folder: Path, archive: Path) -> set[Path]:
@@ -40,6 +58,7 @@ def _take(shared: SharedStore, name: str, folder: Path, archive: Path) -> set[Pa
                 if content and _ENTRY.fullmatch(member.name):
                     entries.add(folder / member.name)
                     if not (folder / member.name).exists():
+                        _mark_of(folder, folder / member.name).touch()
                         with replacing(folder / member.name) as partial, partial.open("wb") as stream:
                             shutil.copyfileobj(content, stream)
     except (Damaged, msgspec.DecodeError, tarfile.TarError):
@@ -47,14 +66,19 @@ def _take(shared: SharedStore, name: str, folder: Path, archive: Path) -> set[Pa
     return entries
 
 
-def _used_since(folder: Path, moment: float) -> set[Path]:
-    """Each of the caches touches an entry when it is used."""
+def _logged_entries(folder: Path, journal: Path) -> set[Path]:
+    """Return the entries that a build's own logs name. Other builds use the same caches at the same time."""
+    keys = set()
+    for name, pattern in _LOGGED_KEY.items():
+        with contextlib.suppress(FileNotFoundError), (journal / name).open(errors="replace") as log:
+            for line in log:
+                keys.update(pattern.findall(line))
     used = set()
     for parent, _, names in os.walk(folder):
         for path in (Path(parent, name) for name in names):
-            with contextlib.suppress(FileNotFoundError):
-                if _ENTRY.fullmatch(path.relative_to(folder).as_posix()) and path.stat().st_mtime > moment:
-                    used.add(path)
+            entry = path.relative_to(folder).as_posix()
+            if _ENTRY.fullmatch(entry) and _key_of(entry) in keys:
+                used.add(path)
     return used
 
 
@@ -68,15 +92,25 @@ def _give(shared: SharedStore, name: str, folder: Path, entries: set[Path], arch
 
 
 @contextlib.contextmanager
-def carried(shared: SharedStore, subject: object, folder: Path, scratch: Path) -> Iterator[None]:
-    """Around a build. One that is stopped adds what it compiled, so that the next goes on from there."""
+def carried(
+    shared: SharedStore, subject: object, folder: Path, journal: Path, scratch: Path
+) -> Iterator[bool]:
+    """Take a target's entries from the shared store before a build, and give it those that the build used.
+
+    Yield whether any of the target's entries in `folder` came from a shared store, in this run or an earlier
+    one. The build logs what it uses in `journal`, as it goes. So one that is stopped still adds what it
+    compiled, and the next goes on from there.
+    """
     name = f"compiled/{sha256_json(subject)[:40]}"
-    with tempfile.TemporaryDirectory(dir=scratch) as own:
+    (folder / _TAKEN).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=scratch) as own, contextlib.ExitStack() as stack:
         earlier = _take(shared, name, folder, Path(own, "taken.tar"))
-        started = time.time()
+        if shared.writes:
+            journal.mkdir()
+            stack.callback(discard, journal)
         try:
-            yield
+            yield any(_mark_of(folder, entry).exists() for entry in earlier)
             earlier = set()
         finally:
-            if shared.writes and (used := _used_since(folder, started)):
+            if shared.writes and (used := _logged_entries(folder, journal)):
                 _give(shared, name, folder, used | earlier, Path(own, "given.tar"))

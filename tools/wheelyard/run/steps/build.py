@@ -461,7 +461,9 @@ def _compiled_objects(inputs: WheelInputs) -> CompiledObjects | None:
     if inputs.caches is None:
         return None
     project = inputs.sdist.name.partition("-")[0]
-    return CompiledObjects(inputs.caches.local, (project, inputs.compilation.host_flags))
+    return CompiledObjects(
+        inputs.caches.local, (project, inputs.compilation.host_flags), inputs.caches.journal
+    )
 
 
 REQUIRES: Step[BuildInputs, Requires] = Step(

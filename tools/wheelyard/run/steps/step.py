@@ -68,6 +68,7 @@ class CompiledObjects:
 
     cache: Volume
     subject: tuple[object, ...]
+    journal: str  # a directory in the cache, where the step logs which entries it uses
 
 
 @dataclass(frozen=True, kw_only=True)
