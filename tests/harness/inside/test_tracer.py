@@ -58,3 +58,13 @@ def test_added_paths_are_read_back_from_the_first_rule(rules, paths):
     completed = tracer.with_dependencies(rules, paths)
     assert prerequisites(completed) == ["a", "b", *paths]
     assert completed.endswith("b:\n") == rules.endswith("b:\n")
+
+
+@pytest.mark.parametrize(("read", "code"), [("'a b.rs' libdep.rlib", 0), ("table", tracer.UNLISTED_INPUT)])
+def test_rustc_is_found_out_if_it_reads_a_file_that_it_does_not_list(tmp_path, read, code):
+    folder = lay_out(tmp_path.resolve(), dict.fromkeys(["a b.rs", "libdep.rlib", "table"], ""))
+    script = rf"cat {read}; printf '%s' 'out: a\ b.rs' > out.d"
+    assert (
+        subprocess.run([*tracer_command(), "rustc", folder, "/bin/sh", "-c", script], cwd=folder).returncode
+        == code
+    )

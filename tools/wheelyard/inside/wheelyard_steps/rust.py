@@ -13,15 +13,26 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from .common import StepError, ask, phase
+from .common import StepError, ask, phase, tracer_command
 from .jobs import CRATES_FOLDER, NATIVE_FLAGS_FILE, SCCACHE_LOG, BuildJob, CratesJob
+from .tracer import UNLISTED_INPUT
 
 _WRAPPER = """#!/bin/sh
 case "$*" in *target-cpu=native*)
   echo "-C target-cpu=native" >>{native_flags}
   {on_native}
 esac
-exec {cache} "$@"
+{run}
+"""
+# sccache goes by rustc's own list of dependencies, and keeps nothing of a compilation that fails. So where
+# that list is incomplete, the compiler that sccache sees fails after it has done its work.
+_THROUGH_CACHE = """case $1 in rustc | {rustc}) shift ;; *) exec "$@" ;; esac
+sccache {traced} "$@"
+code=$?
+[ $code = {unlisted} ] || exit $code"""
+_TRACED = """#!/bin/sh
+case " $* " in *" --print "*) ;; *" --out-dir "*) exec {tracer} {rustc} "$@" ;; esac
+exec {rustc} "$@"
 """
 _REFUSAL = 'echo "wheelyard: error: -C target-cpu=native builds for this very processor" >&2; exit 1'
 
@@ -61,9 +72,22 @@ def _sccache(folder: Path) -> Iterator[None]:
                     print(" ".join(line.split()))
 
 
+def _through_cache(work: Path, rustc: str) -> str:
+    """Return the lines of shell that run rustc through sccache."""
+    traced = work / "traced-rust/rustc"  # sccache knows a compiler by its name
+    traced.parent.mkdir()
+    tracer = shlex.join([*tracer_command(), "rustc", str(work)])
+    traced.write_text(_TRACED.format(tracer=tracer, rustc=shlex.quote(rustc)))
+    traced.chmod(0o755)
+    return _THROUGH_CACHE.format(
+        rustc=shlex.quote(rustc), traced=shlex.quote(str(traced)), unlisted=UNLISTED_INPUT
+    )
+
+
 @contextlib.contextmanager
 def set_up(work: Path, job: BuildJob) -> Iterator[None]:
-    if not shutil.which("rustc"):
+    rustc = shutil.which("rustc")
+    if not rustc:
         yield
         return
     if (crates := work / CRATES_FOLDER).is_dir():
@@ -71,13 +95,13 @@ def set_up(work: Path, job: BuildJob) -> Iterator[None]:
         (work / "home/vendor").symlink_to(crates / "vendor")
         (work / "home/.cargo").mkdir()
         shutil.copy(crates / "config.toml", work / "home/.cargo")
-    cache = Path(job.cache, "rust") if job.cache and shutil.which("sccache") else None
+    cache = Path(job.cache, "rust") if job.cache and shutil.which("sccache") and tracer_command() else None
     wrapper = work / "bin/rustc-wrapper"  # under the name `sccache`, crates would put it before cc too
     wrapper.write_text(
         _WRAPPER.format(
             native_flags=shlex.quote(str(work / NATIVE_FLAGS_FILE)),
             on_native="" if job.compilation.allows_native else _REFUSAL,
-            cache="sccache" if cache else "",
+            run=_through_cache(work, rustc) if cache else 'exec "$@"',
         )
     )
     wrapper.chmod(0o755)

@@ -3,6 +3,7 @@
 The wrappers of the compilers and of git start this file as a program, so it imports nothing of wheelyard:
 
     tracer.py compile FIXED PROJECT COMPILER ARGUMENT...   add the files to the compiler's dependency file
+    tracer.py rustc PROJECT RUSTC ARGUMENT...              exit with UNLISTED_INPUT if its own list lacks one
     tracer.py log FILE COMMAND ARGUMENT...                 append their paths to FILE, once for each open
 
 FIXED lists the directories whose files the compiler's identity already covers, and PROJECT those in which
@@ -33,7 +34,10 @@ _SYSCALL_INFO = struct.Struct("24xQ6Q")  # struct ptrace_syscall_info: the call'
 _CURRENT_DIRECTORY = -100
 _PATH_MAX = 4096
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/locale/", "/usr/share/locale/")
-CANNOT_TRACE = 125  # the exit code
+# What rustc reads of other crates, and sccache hashes by itself.
+_RUST_LIBRARIES = (".rlib", ".rmeta", ".so", ".a")
+_IS_TRACED = "WHEELYARD_TRACED"  # an environment variable. A process can have only one tracer
+UNLISTED_INPUT, CANNOT_TRACE = 124, 125  # exit codes
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_void_p, ctypes.c_void_p)
@@ -68,7 +72,7 @@ def _start(argv: list[str], architecture: int, calls: dict[int, int]) -> int:
         _check(_libc.ptrace(_TRACE_ME, 0, None, None))
         os.kill(os.getpid(), _SIGSTOP)
         _stop_at_opens(architecture, calls)
-        os.execv(argv[0], argv)
+        os.execve(argv[0], argv, {**os.environ, _IS_TRACED: "1", "CCACHE_DISABLE": "1"})
     except OSError as error:
         print(f"wheelyard: cannot trace {argv[0]}: {error}", file=sys.stderr)
     finally:
@@ -93,10 +97,10 @@ def _file_being_opened(process: int, calls: dict[int, int]) -> tuple[bytes, bool
     return os.readlink(b"/proc/%d/%b" % (process, link)) + b"/" + path, creates
 
 
-def trace(argv: list[str]) -> tuple[int, list[str]]:
-    """Run a command. Return its exit code, and a path for each time that it tried to open a file.
+def trace(argv: list[str]) -> tuple[int, list[str], set[str]]:
+    """Run a command. Return its exit code, the files that it tried to read, and those that it created.
 
-    The files that it created are left out.
+    A file that was read is listed once for each open.
     """
     architecture, calls = _CALLS[os.uname().machine]
     child = _start(argv, architecture, calls)
@@ -108,7 +112,8 @@ def trace(argv: list[str]) -> tuple[int, list[str]]:
             process, status = os.waitpid(-1, _ALL_CHILDREN)
         except ChildProcessError:
             created = {path for path, creates in opens if creates}
-            return code, [os.fsdecode(path) for path, _ in opens if path not in created]
+            read = [os.fsdecode(path) for path, _ in opens if path not in created]
+            return code, read, set(map(os.fsdecode, created))
         if not os.WIFSTOPPED(status):
             known.discard(process)
             if process == child:
@@ -179,7 +184,7 @@ def with_dependencies(rules: str, paths: list[str]) -> str:
 
 def _compile(fixed: tuple[str, ...], project: tuple[str, ...], argv: list[str]) -> int:
     """Compile, and complete the dependency file with the inputs that the compiler left out of it."""
-    code, paths = trace(argv)
+    code, paths, _ = trace(argv)
     dependencies = dependency_file(argv)
     if code or not os.path.isfile(dependencies):
         return code
@@ -199,11 +204,32 @@ def _compile(fixed: tuple[str, ...], project: tuple[str, ...], argv: list[str]) 
     return code
 
 
+def _compile_rust(project: str, argv: list[str]) -> int:
+    """Compile a crate, and say if rustc read a file that it does not report, as a macro or `.incbin` may."""
+    code, paths, created = trace(argv)
+    if code:
+        return code
+    known = set(map(os.path.realpath, created))
+    for dependencies in (path for path in created if path.endswith(".d") and os.path.isfile(path)):
+        with open(dependencies, errors="surrogateescape") as stream:
+            words = stream.read().replace("\\ ", "\0").split()
+        known.update(os.path.realpath(word.replace("\0", " ")) for word in words)
+    known.update(os.path.realpath(word[1:]) for word in argv if word.startswith("@"))
+    for path in set(map(os.path.realpath, paths)) - known:
+        if path.startswith(f"{project}/") and os.path.isfile(path) and not path.endswith(_RUST_LIBRARIES):
+            return UNLISTED_INPUT
+    return 0
+
+
 def main(action: str, *arguments: str) -> int:
+    if action == "log" and _IS_TRACED in os.environ:  # as when a Rust macro runs git
+        os.execv(arguments[1], arguments[1:])
+    if action == "rustc":
+        return _compile_rust(arguments[0], list(arguments[1:]))
     if action == "compile":
         fixed, project = (tuple(f"{folder}/" for folder in each.split(":")) for each in arguments[:2])
         return _compile(fixed, project, list(arguments[2:]))
-    code, paths = trace(list(arguments[1:]))
+    code, paths, _ = trace(list(arguments[1:]))
     with open(arguments[0], "ab", buffering=0) as stream:
         stream.write(b"".join(os.fsencode(os.path.normpath(path)) + b"\0" for path in paths))
     return code
