@@ -3,6 +3,7 @@
 import hashlib
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -98,6 +99,23 @@ def test_a_wheel_gets_a_download_only_if_pip_would_have_it(pebble, site):
     project.edit("setup.py", "setup(", f"import os, urllib.request\n{fetch}\nsetup(")
     assert "building again, with the downloads that it tried to fetch" in project.run("build").log("wheel")
     assert project.run("build").ran == []
+    broken = project.write("pebble/answer.h", "#error mistake").run("build", expect=1)
+    assert broken.claims["offline"] != "failed" and "failed with exit code 1" in broken.target["detail"]
+
+
+def test_meson_finds_the_archive_of_a_wrap_file_in_its_package_cache(pebble, site):
+    folder, address = site
+    (folder / "parts-1/meson.build").write_text("project('parts')\nfolder = include_directories('.')\n")
+    archive = shutil.make_archive(folder / "parts", "gztar", folder, "parts-1")
+    digest, url = hashlib.sha256(Path(archive).read_bytes()).hexdigest(), f"{address}/parts.tar.gz"
+    wrap = f"directory = parts-1\nsource_url = {url}\nsource_filename = parts.tar.gz\nsource_hash = {digest}"
+    project = pebble("meson-python").write("subprojects/parts.wrap", f"[wrap-file]\n{wrap}\n")
+    project.write("pebble/answer.h", '#include "archive.h"\n#define ANSWER ARCHIVE\n')
+    found = "include_directories: subproject('parts').get_variable('folder')"
+    project.edit("meson.build", "install: true", f"{found}, install: true")
+    place = 'path = "subprojects/packagecache/parts.tar.gz", unpack = false'
+    project.settings(f'build.download = [{{ url = "{url}", sha256 = "{digest}", {place} }}]').commit()
+    assert "building again" not in project.run("build").log("wheel")
 
 
 RUST = {

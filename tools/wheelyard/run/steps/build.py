@@ -236,6 +236,10 @@ def _was_refused(sandbox: StepSandbox) -> bool:
     return "wheelyard: error: " in sandbox.log.tail()
 
 
+def _doing(inputs: BuildInputs) -> str:
+    return f"building the {inputs.kind}"
+
+
 def _run_backend(
     inputs: BuildInputs, sources: SourceLayout, asking: Literal["only", "first", "done"], sandbox: StepSandbox
 ) -> Exit:
@@ -278,7 +282,7 @@ def _run_backend(
             "environment": sha256_json([inputs.environment.fingerprint, image.digests["python"]]),
         },
     )
-    sandbox.log.status(f"building the {kind}")
+    sandbox.log.status(_doing(inputs))
     sandbox.put_package(Path(pyproject_hooks.__file__).parent)
     return sandbox.run("build.run", job, env, or_shell=True)
 
@@ -319,10 +323,16 @@ def _reads(sources: SourceLayout, sandbox: StepSandbox) -> Reads:
 def _check_exit(ended: Exit, inputs: BuildInputs, sandbox: StepSandbox) -> None:
     """Raise the error that fits a failed build. One that lacked a download may deserve another try."""
     not_packed = (sandbox.read(NOT_PACKED_FILE) or "").splitlines() if ended.code else []
-    if not_packed and not ended.timed_out and tells_of_no_network(sandbox.log.tail()):
+    # The log also has the earlier attempts, of which one may have failed for want of a network.
+    wanted_network = tells_of_no_network(sandbox.log.tail().rpartition(f"{_doing(inputs)}\n")[2])
+    if not_packed and wanted_network and not ended.timed_out:
         raise BuildNeeds(dataclasses.replace(inputs.provisions, fetches_downloads=True))
     try:
         sandbox.check(ended)
+    except BrokenClaim as error:
+        if error.claim == "offline" and not wanted_network:
+            raise CommandFailed(f"{_doing(inputs)} failed with exit code {ended.code}") from error
+        raise
     except CommandFailed as error:
         if not_packed:
             error.remedy = (
