@@ -10,7 +10,7 @@ from subjects import lay_out
 
 # Each source file embeds `NAME.txt` in a way that its compiler's own list of dependencies does not show.
 SOURCES = {
-    "macro.S": '#define NAME "pebble/macro.txt"\n.data\n.incbin NAME\n',
+    "macro.S": '#define NAME "macro.txt"\n.data\n.incbin NAME\n',
     "inline.c": '#define DIRECTIVE ".inc" "bin"\n__asm__(".data\\n" DIRECTIVE " \\"pebble/inline.txt\\"");\n',
     "included.S": '.data\n.include "pebble/included.txt"\n',
     "plain.s": '.data\n.include "pebble/plain.txt"\n',
@@ -29,7 +29,9 @@ setup("""
 
 
 def test_an_edit_to_any_file_that_a_compiler_opened_reaches_the_wheel(pebble):
-    project = pebble().settings('build.flags."specs.c" = ["-specs=pebble/outer.specs"]')
+    project = pebble().settings(
+        'build.flags = { "specs.c" = ["-specs=pebble/outer.specs"], "macro.S" = ["-Wa,-Ipebble"] }'
+    )
     project.write("pebble/outer.specs", "%include <./pebble/nested.txt>\n")
     for name, text in SOURCES.items():
         stack_note = '.section .note.GNU-stack,""\n' if name.lower().endswith(".s") else ""
@@ -51,6 +53,15 @@ def test_an_edit_to_any_file_that_a_compiler_opened_reaches_the_wheel(pebble):
     assert "compiler cache: 1 hits, 4 misses" in build("new")
     project.write("pebble/__init__.py", "")
     assert "compiler cache: 5 hits, 0 misses" in build("old")
+
+    # The assembler looks in the current directory first, where a new file now hides the one that it found.
+    ran = (
+        project.write("macro.txt", "hides it")
+        .write("MANIFEST.in", "graft pebble\ninclude *.txt")
+        .run("build")
+    )
+    assert any(b"hides it" in content for content in ran.members.values())
+    assert "compiler cache: 4 hits, 1 misses" in ran.log("wheel")
 
 
 def crate(name, more=""):

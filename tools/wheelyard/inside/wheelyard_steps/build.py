@@ -88,7 +88,7 @@ def _keep_needed_libraries(work: Path, wheel: Path, not_bundled: list[str]) -> l
 def _stand_in_for_git(work: Path, job: BuildJob) -> None:
     variables = {
         "real": shutil.which("git") or "false",
-        "top": str(work / "src"),
+        "given": str(work / "src") if (work / "src/.git").exists() else "",
         "sources": str(work / job.package),
         "checkout": job.checkout or "",
         "asked": str(work / ASKED_GIT_FILE),

@@ -70,8 +70,7 @@ note_argument() {
     *frandom-seed*) has_seed=1 ;;
     -xassembler | -x*-output | assembler | *cpp-output | -fpreprocessed) cached='' ;;
     -*) ;;
-    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.cu | *.hip | *.[fF] | *.[fF][09][0358]) source=$1 ;;
-    *.S | *.sx | *.cp | *.CPP) uses_preprocessor=1 ;;
+    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.S | *.sx | *.cu | *.hip | *.[fF] | *.[fF][09][0358]) source=$1 ;;
   esac
 }
 
@@ -86,7 +85,7 @@ note_response_file() {
   set +f
 }
 
-mode=query source='' dependencies='' has_arch='' has_output='' has_seed='' uses_preprocessor=''
+mode=query source='' dependencies='' has_arch='' has_output='' has_seed=''
 for argument; do
   case $argument in
     @*) [ -f "${argument#@}" ] && note_response_file "${argument#@}" ;;
@@ -115,7 +114,7 @@ case $mode in
     fi
     export WHEELYARD_NESTED=1
     # A file that needs no preprocessor, such as a `.s` file, gets no list of dependencies, so it is not cached.
-    if [ -z "$cached" ] || [ -z "$source$uses_preprocessor" ]; then
+    if [ -z "$cached" ] || [ -z "$source" ]; then
       with_flags real "$@"
     fi
     # The cache goes by the files that were read, never by preprocessed text: that shows only one of a GPU

@@ -18,8 +18,8 @@ from .common import StepError, ask, install_hook, phase, prepend, tracer_command
 from .cython_cache import UNKNOWN_CYTHON_FILE
 from .jobs import CCACHE_LOG, COMPILED_FILE, CYTHON_LOG, FIXED_WORK, NATIVE_FLAGS_FILE, BuildJob
 from .surroundings import search_flags
+from .tracer import ALL_NAMES_FILE, may_be_header
 
-_HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
 _HOST_FLAG = re.compile(
     r"-(O.*|g(\d|gdb.*|dwarf.*)|f(?!tz|mad).+|m(?!axr|64).+|W(?!error$|no-deprecated-gpu).+)"
 )
@@ -280,20 +280,20 @@ def _set_up_cache(work: Path, job: BuildJob, cache: str, compilers: list[Compile
     install_hook(work, "cython_cache.py", *arguments, beside="Cython")
 
 
-def _may_be_header(name: str) -> bool:
-    return os.path.splitext(name)[1] in _HEADER_SUFFIXES and not name.startswith((".", "PKG-INFO"))
-
-
 def list_headers(work: Path) -> None:
-    """Part of every object's key: a new header may hide one that an earlier build read."""
+    """List the project's files, since a new one may hide one that an earlier build read.
+
+    The headers are part of every object's key. All files count for an object whose compiler searched for
+    another kind of file.
+    """
     names = []
     for folder in ("src", "prefix"):
         for parent, _, files in os.walk(work / folder):
-            if "/.git" in parent:
-                continue
-            headers = [name for name in files if _may_be_header(name)]
-            names += [os.path.relpath(os.path.join(parent, name), work) for name in headers]
-    (work / "headers.txt").write_bytes(os.fsencode("\n".join(sorted(names))))
+            if "/.git" not in parent:
+                names += [os.path.relpath(os.path.join(parent, name), work) for name in files]
+    names.sort()
+    (work / "headers.txt").write_bytes(os.fsencode("\n".join(filter(may_be_header, names))))
+    (work / ALL_NAMES_FILE).write_bytes(os.fsencode("\n".join(names)))
 
 
 def set_up(work: Path, job: BuildJob) -> None:

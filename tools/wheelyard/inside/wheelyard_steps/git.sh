@@ -1,7 +1,8 @@
 #!/bin/sh
 # shellcheck disable=SC2154
 # Stands in for git in a build, whose sources have no history unless it is known to ask for it.
-# build.py sets real, top, sources, checkout, asked and the function `unwatched` at the mark below.
+# build.py sets real, given, sources, checkout, asked and the function `unwatched` at the mark below.
+# `given` is the top of the sources, if they came with their history.
 # @variables@
 
 folder=$PWD
@@ -19,9 +20,9 @@ for word; do
   esac
 done
 if [ -z "$asks" ] || repository=$("$real" -C "$folder" rev-parse --absolute-git-dir 2>/dev/null); then
-  case $asks,$repository in
-    version,"$top"/*) : >"$asked" ;;
-  esac
+  if [ "$asks" = version ] && [ -n "$given" ]; then
+    case $repository in "$given"/*) : >"$asked" ;; esac
+  fi
   # git opens the edited files to see whether the checkout is dirty, which takes nothing of them into a wheel.
   [ -z "$compares" ] || unwatched "$real" "$@"
   exec "$real" "$@"

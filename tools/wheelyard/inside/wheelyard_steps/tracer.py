@@ -7,7 +7,8 @@ The wrappers of the compilers and of git start this file as a program, so it imp
     tracer.py log FILE COMMAND ARGUMENT...                 append their paths to FILE, once for each open
 
 FIXED lists the directories whose files the compiler's identity already covers, and PROJECT those in which
-even a shared library is an input, as a plugin is. Both are separated by colons.
+even a shared library is an input, as a plugin is. Both are separated by colons, and
+PROJECT starts with the working directory.
 
 A seccomp filter stops the command only at the calls that open a file, so all else runs at full speed.
 """
@@ -36,6 +37,8 @@ _PATH_MAX = 4096
 _SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/locale/", "/usr/share/locale/")
 # What rustc reads of other crates, and sccache hashes by itself.
 _RUST_LIBRARIES = (".rlib", ".rmeta", ".so", ".a")
+_HEADER_SUFFIXES = ("", ".h", ".hh", ".hpp", ".hxx", ".h++", ".cuh", ".inc", ".inl", ".ipp", ".tcc", ".def")
+ALL_NAMES_FILE = "all-names.txt"  # in the working directory: the paths of all the project's files
 _IS_TRACED = "WHEELYARD_TRACED"  # an environment variable. A process can have only one tracer
 UNLISTED_INPUT, CANNOT_TRACE = 124, 125  # exit codes
 
@@ -174,6 +177,18 @@ def _is_input(path: str, fixed: tuple[str, ...], project: tuple[str, ...]) -> bo
         return False
 
 
+def may_be_header(path: str) -> bool:
+    name = os.path.basename(path)
+    return os.path.splitext(name)[1] in _HEADER_SUFFIXES and not name.startswith((".", "PKG-INFO"))
+
+
+def _searched_for_data(paths: list[str], work: str) -> bool:
+    """Return whether the compiler looked in the project for a file that is absent, and is no header."""
+    sought = (path for path in paths if path.startswith(work) and not may_be_header(path))
+    # The loader searches for the compiler's own libraries.
+    return any(".so" not in os.path.basename(path) and not os.path.exists(path) for path in sought)
+
+
 def with_dependencies(rules: str, paths: list[str]) -> str:
     """Add prerequisites to the first rule of a dependency file."""
     end = rules.replace("\\\n", "  ").find("\n")
@@ -198,6 +213,8 @@ def _compile(fixed: tuple[str, ...], project: tuple[str, ...], argv: list[str]) 
             tidy = os.path.realpath(path)
         if tidy not in listed and _is_input(tidy, fixed, project):
             inputs.add(tidy)
+    if _searched_for_data(paths, project[0]):
+        inputs.add(project[0] + ALL_NAMES_FILE)
     if inputs:
         with open(dependencies, "w", errors="surrogateescape") as stream:
             stream.write(with_dependencies(rules, sorted(inputs)))

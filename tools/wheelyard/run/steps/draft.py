@@ -27,12 +27,11 @@ from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER
 from wheelyard.project.history import History
 from wheelyard.project.sdists import is_python
 from wheelyard.project.sources import Snapshot, digest_of_signature
+from wheelyard.run.steps.backend import Reads, SourceLayout
 from wheelyard.run.steps.build import (
     BuildInputs,
     BuiltWheel,
-    Reads,
     Sdist,
-    SourceLayout,
     build_wheel,
     has_native_sources,
     put_checkout,
