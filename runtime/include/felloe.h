@@ -147,6 +147,7 @@ FL_API const char* FL_DeviceListNoGpuReason(const FL_DeviceList* list);
 typedef int32_t FL_DType;
 enum { FL_BOOL = 0, FL_INT32 = 1, FL_INT64 = 2, FL_FLOAT32 = 3, FL_FLOAT64 = 4 };
 typedef struct FL_Tensor FL_Tensor;
+typedef struct FL_Length FL_Length;
 
 /* Owned. Copies exactly the tensor's `bytes` from `data`, in row-major order. A bool takes one byte. */
 FL_API FL_Tensor* FL_NewTensor(FL_Context* context, FL_DType dtype, const int64_t* shape, int rank,
@@ -159,7 +160,8 @@ FL_API void FL_ReleaseTensor(FL_Tensor* tensor);
 
 FL_API FL_DType FL_TensorDType(const FL_Tensor* tensor);
 FL_API int FL_TensorRank(const FL_Tensor* tensor);
-/* Borrowed: FL_TensorRank lengths. */
+/* Borrowed: FL_TensorRank lengths. In a graph with free axes, this and the two counts below describe the
+ * tensor at the example sizes only; use FL_TensorLength there. */
 FL_API const int64_t* FL_TensorShape(const FL_Tensor* tensor);
 FL_API int64_t FL_TensorElementCount(const FL_Tensor* tensor);
 FL_API int64_t FL_TensorByteCount(const FL_Tensor* tensor);
@@ -169,6 +171,8 @@ FL_API const char* FL_TensorDevice(const FL_Tensor* tensor);
 FL_API int FL_TensorIsSymbolic(const FL_Tensor* tensor);
 /* Whether the tensor comes from an asynchronous context or is on a worker, so that using it may wait. */
 FL_API int FL_TensorIsDeferred(const FL_Tensor* tensor);
+/* Whether one tensor is a view of the other, or both are views of a third. */
+FL_API int FL_TensorsShareMemory(const FL_Tensor* a, const FL_Tensor* b);
 /* Waits for the op that made the tensor, and reports its error or that of an op before it. */
 FL_API void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status);
 /* Waits likewise, then copies the elements to `data` in row-major order. `bytes` is FL_TensorByteCount. */
@@ -179,7 +183,8 @@ FL_API void FL_TensorReadElement(FL_Tensor* tensor, const int64_t* position, voi
 FL_API FL_Tensor* FL_TensorToDevice(FL_Context* context, FL_Tensor* tensor, const char* device,
                                     FL_Status* status);
 
-/* DLPack 1.x. Both directions share memory, so a write by the other side shows in the tensor. */
+/* DLPack 1.x. Both directions share memory. Exports are flagged read-only. A write to imported memory shows
+ * in the tensor, but not in what a tape saved of it. */
 struct DLManagedTensorVersioned;
 /* Owned. Takes `source` even on failure, and calls its deleter on whichever thread drops the last reference.
  * Work that writes it on a GPU must be complete, or queued on the default stream. */
@@ -194,11 +199,23 @@ FL_API void FL_TensorDLPackDevice(const FL_Tensor* tensor, int32_t* type, int32_
  * Operands broadcast and promote as in NumPy. Attributes are integers, and an axis may count from the end:
  *
  *   elementwise ops, where, matmul, stop_gradient    none
+ *   keep_if (zeros unless its 0-d flag is true)      none
  *   cast                                             dtype
  *   sum, prod, mean, max, min, argmax, argmin,       keepdims, axis...; or none, to reduce every axis
  *     any, all
- *   softmax, log_softmax, concat, take,              axis
- *     cumulative_sum, argsort
+ *   softmax, log_softmax, concat, take, sort,        axis
+ *     argsort, cumulative_sum, cumulative_prod
+ *   standardize (of the last axis; then epsilon)     none
+ *   take_points (then indices for the first axes)    none
+ *   take_where (a vector, then a mask)               length of the result
+ *   clip_below, clip_above (then the limit)          none
+ *   pad (then a 0-d constant)                        mode (constant, edge, reflect, symmetric, wrap: 0 to 4),
+ *                                                    then before, after for each axis
+ *   searchsorted (a sorted vector, then values)      1 to go after equal elements, or 0
+ *   repeat_positions (each position of a vector,     length of the result
+ *     as often as its count or bool says)
+ *   scatter_positions (for i below the length: i,    length
+ *     or length + the last place of i in a vector)
  *   reshape, broadcast_to, full, random_bits         length...; one may be -1 in reshape
  *   transpose                                        axis...
  *   slice                                            start, stop, step for each axis, as in Python
@@ -242,10 +259,14 @@ FL_API void FL_TapeBegin(FL_Tape* tape, FL_Status* status);
 FL_API void FL_TapeEnd(FL_Tape* tape, FL_Status* status);
 /* Watching a tensor that is not floating does nothing. */
 FL_API void FL_TapeWatch(FL_Tape* tape, FL_Tensor* tensor, FL_Status* status);
+/* Whether a tape that is recording on this thread follows the tensor, so that computing with its elements
+ * outside felloe would cut a gradient. */
+FL_API int FL_TensorIsWatched(const FL_Tensor* tensor);
 /* Frees the ops that can no longer matter, and returns how many are left. */
 FL_API int64_t FL_TapeOpCount(FL_Tape* tape, FL_Status* status);
 /* Writes to `gradients` an owned gradient of the targets' sum for each source, or null where there is no
- * path. `seeds` weighs the targets; it or any of its entries may be null, which means ones. */
+ * path. `seeds` weighs the targets; it or any of its entries may be null, which means ones. If the targets
+ * depend on ops that another thread ran on watched tensors, the call is FL_FAILED_PRECONDITION. */
 FL_API void FL_TapeGradient(FL_Context* context, FL_Tape* tape, FL_Tensor* const* targets,
                             FL_Tensor* const* seeds, int target_count, FL_Tensor* const* sources,
                             int source_count, FL_Tensor** gradients, FL_Status* status);
@@ -255,7 +276,8 @@ typedef void (*FL_GradientFn)(void* state, FL_Tensor* const* output_gradients, i
                               FL_Tensor** input_gradients, int input_count, FL_Status* status);
 /* Writes to `results` an owned stand-in for each of `outputs`, whose gradient with respect to `inputs` is
  * `gradient`. In a graph, `gradient` is traced at once. `free_state` may be null, and is called on any
- * thread. */
+ * thread. If the outputs depend on a tensor that is not among `inputs`, asking for its gradient is
+ * FL_FAILED_PRECONDITION. */
 FL_API void FL_CustomGradient(FL_Context* context, FL_Tensor* const* inputs, int input_count,
                               FL_Tensor* const* outputs, int output_count, FL_GradientFn gradient,
                               void* state, void (*free_state)(void* state), FL_Tensor** results,
@@ -283,6 +305,42 @@ FL_API int64_t FL_GraphOpCount(const FL_Graph* graph);
 FL_API FL_Function* FL_GraphFinish(FL_Graph* graph, FL_Tensor* const* outputs, int output_count,
                                    FL_Status* status);
 
+/* ---- Free axes. The thread of their graph. ----
+ * A graph with free axes is traced once, at example sizes, and gives a function that takes other sizes too.
+ * An FL_Length is a constant or an expression in the axes' sizes. Every number that depends on a size must
+ * reach the graph as one, and every branch on a size must go through FL_LengthDecide. The function is placed
+ * wholly on the device of its first input. Every returned length is owned. */
+
+/* Adds a free axis, before the graph's first op. Some input must have it as a length. */
+FL_API FL_Length* FL_GraphFreeAxis(FL_Graph* graph, const char* name, int64_t example, FL_Status* status);
+/* Constants. A real one is for arithmetic whose result becomes a tensor, such as 1.0 / n. */
+FL_API FL_Length* FL_NewLength(int64_t value, FL_Status* status);
+FL_API FL_Length* FL_NewRealLength(double value, FL_Status* status);
+FL_API void FL_DeleteLength(FL_Length* length);
+/* `op` is "add", "subtract", "multiply", "floor_divide", "remainder", "divide", "pow", "min", "max", "less",
+ * "less_equal", "equal", "not_equal", "broadcast", or "floor", which ignores `b`. Comparisons give 0 or 1. */
+FL_API FL_Length* FL_LengthCompute(const char* op, const FL_Length* a, const FL_Length* b, FL_Status* status);
+/* Whether the length is a constant. */
+FL_API int FL_LengthIsFixed(const FL_Length* length);
+/* Writes the value at the example sizes. Returns 1 if the length is real, in which case `integer` gets 0. */
+FL_API int FL_LengthExample(const FL_Length* length, int64_t* integer, double* real);
+/* Returns whether the length is nonzero at the example sizes, and makes that a condition of the graph. */
+FL_API int FL_LengthDecide(const FL_Length* length, FL_Status* status);
+/* Owned, for FL_Free: text such as "batch * 2". */
+FL_API char* FL_LengthDescribe(const FL_Length* length, FL_Status* status);
+/* Owned: a symbolic 0-d tensor of the length's value, which may meet tensors of any device. */
+FL_API FL_Tensor* FL_LengthToTensor(FL_Graph* graph, const FL_Length* length, FL_DType dtype,
+                                    FL_Status* status);
+FL_API int FL_TensorHasFreeAxes(const FL_Tensor* tensor);
+FL_API FL_Length* FL_TensorLength(const FL_Tensor* tensor, int axis, FL_Status* status);
+/* As FL_GraphInput. Each length must be a constant or a free axis. */
+FL_API FL_Tensor* FL_GraphInputWithLengths(FL_Graph* graph, FL_DType dtype, const FL_Length* const* shape,
+                                           int rank, const char* device, FL_Status* status);
+/* As FL_Execute. Axes and steps must be constants. */
+FL_API FL_Tensor* FL_ExecuteWithLengths(FL_Context* context, const FL_Op* op, FL_Tensor* const* inputs,
+                                        int input_count, const FL_Length* const* attributes,
+                                        int attribute_count, FL_Status* status);
+
 /* ---- While loops. The thread of their graph. ---- */
 
 /* Everything here belongs to the loop until Finish or Abort frees it. The caller sets the last three. */
@@ -306,24 +364,42 @@ FL_API void FL_AbortWhile(FL_WhileParams* params);
 
 /* ---- Functions: finished graphs. Any thread. ---- */
 
-/* Owned: another handle to the same function. */
+/* Owned: another handle to the same function, which shares its state. */
 FL_API FL_Function* FL_CopyFunction(const FL_Function* function, FL_Status* status);
 FL_API void FL_DeleteFunction(FL_Function* function);
 FL_API int FL_FunctionInputCount(const FL_Function* function);
 FL_API int FL_FunctionOutputCount(const FL_Function* function);
 /* Writes an input's dtype, up to FL_MAX_RANK lengths and its device's name (static), and returns its rank.
- * The length of a batch axis is FL_ANY_BATCH. */
+ * The length of a free axis is FL_ANY_BATCH. */
 #define FL_ANY_BATCH (-1)
 FL_API int FL_FunctionInput(const FL_Function* function, int index, FL_DType* dtype, int64_t* shape,
                             const char** device, FL_Status* status);
-/* Borrowed; null for a bad index. Inputs that were never named are "input_0" and so on. */
+/* Borrowed: the name of a free axis of input `index`; null for a fixed axis or a bad index. */
+FL_API const char* FL_FunctionAxisName(const FL_Function* function, int index, int axis);
+/* Owned: conditions on the free axes, such as "length <= 512". A call that breaks one is FL_INVALID_ARGUMENT.
+ */
+FL_API FL_StringList* FL_FunctionConditions(const FL_Function* function, FL_Status* status);
+/* Borrowed; null for a bad index. Those that were never named are "input_0", "output_0" and so on. */
 FL_API const char* FL_FunctionInputName(const FL_Function* function, int index);
-/* Owned: the same function with a name for each input. The names must differ, and none may be empty. */
+FL_API const char* FL_FunctionOutputName(const FL_Function* function, int index);
+/* Owned: the same function with a name for each input or output. The names must differ, and none may be
+ * empty. */
 FL_API FL_Function* FL_FunctionWithInputNames(const FL_Function* function, const char* const* names,
                                               int count, FL_Status* status);
-/* Owned: a function that takes any batch size, from three or more traces at sizes that rise from at least 2.
- * They may differ only in lengths, attributes and 0-d captures that are a whole multiple of the size plus a
- * constant. The result is placed wholly on the device of the first input. */
+FL_API FL_Function* FL_FunctionWithOutputNames(const FL_Function* function, const char* const* names,
+                                               int count, FL_Status* status);
+/* Owned: a function with state. Each name must be that of an input and of an output of one dtype and fixed
+ * shape. Both disappear from the signature: a call passes the state as the input and replaces it with the
+ * output. Calls run one at a time, a failed call changes nothing, and saving stores the current state. */
+FL_API FL_Function* FL_FunctionWithState(const FL_Function* function, const char* const* names,
+                                         FL_Tensor* const* values, int count, FL_Status* status);
+/* Owned. */
+FL_API FL_StringList* FL_FunctionStateNames(const FL_Function* function, FL_Status* status);
+/* Owned: the current value, which later calls do not change. */
+FL_API FL_Tensor* FL_FunctionGetState(const FL_Function* function, const char* name, FL_Status* status);
+FL_API void FL_FunctionSetState(FL_Function* function, const char* name, FL_Tensor* value, FL_Status* status);
+/* Always FL_UNIMPLEMENTED, because traces at a few sizes cannot vouch for the others. Use FL_GraphFreeAxis.
+ */
 FL_API FL_Function* FL_FunctionForAnyBatch(FL_Context* context, const FL_Function* const* traces,
                                            const int64_t* batch_sizes, int count, FL_Status* status);
 /* Whether `tensor` is one of the handles that the function captured. */
@@ -346,7 +422,7 @@ FL_API FL_Function* FL_FunctionLoad(FL_Context* context, const char* uri, const 
                                     FL_Status* status);
 
 /* ---- Tracing engines. Any thread. ----
- * "graph" drops unused ops, folds constants and fuses elementwise ops; "verbatim" keeps every op as it was
+ * "graph" drops unused ops, folds constants, packs weights and fuses ops; "verbatim" keeps every op as it was
  * traced. */
 
 /* Gets the borrowed, verbatim function, and returns an owned one with the same inputs and outputs. */

@@ -114,54 +114,95 @@ static void bad_loops(void) {
   CHECK(FL_LiveTensorCount() == live + 1);
 }
 
-/* Traces the sum of a vector of `size` elements, divided by that size. */
-static FL_Function* trace_mean(int64_t size) {
+/* Traces total + sum(samples[1:]) / (rows - 1), for more than one row, with named inputs and outputs. */
+static FL_Function* trace_running_total(void) {
+  const char *inputs[] = {"samples", "total"}, *outputs[] = {"total", "mean"};
   FL_Graph* graph = FL_NewGraph(context, NULL, status);
-  FL_Tensor* x = keep(FL_GraphInput(graph, FL_FLOAT64, &size, 1, NULL, status));
-  FL_Tensor* mean = apply("divide", apply("sum", x, NULL), number((double)size));
-  FL_Function* function = FL_GraphFinish(graph, &mean, 1, status);
+  FL_Length *rows = FL_GraphFreeAxis(graph, "rows", 5, status), *one = FL_NewLength(1, status);
+  FL_Tensor* samples =
+      keep(FL_GraphInputWithLengths(graph, FL_FLOAT64, (const FL_Length**)&rows, 1, NULL, status));
+  FL_Tensor* total = keep(FL_GraphInput(graph, FL_FLOAT64, NULL, 0, NULL, status));
+  FL_Length* has_several = FL_LengthCompute("less", one, rows, status);
+  CHECK(FL_LengthDecide(has_several, status) == 1 && !FL_LengthIsFixed(has_several));
+
+  const FL_Length* bounds[] = {one, rows, one};
+  FL_Tensor* rest =
+      keep(FL_ExecuteWithLengths(context, FL_FindOp("slice", status), &samples, 1, bounds, 3, status));
+  FL_Length* count = FL_TensorLength(rest, 0, status);
+  char* text = FL_LengthDescribe(count, status);
+  int64_t example;
+  double real;
+  CHECK(FL_TensorHasFreeAxes(rest) && strstr(text, "rows") && !FL_LengthExample(count, &example, &real) &&
+        example == 4);
+  FL_Tensor* results[2];
+  results[1] =
+      apply("divide", apply("sum", rest, NULL), keep(FL_LengthToTensor(graph, count, FL_FLOAT64, status)));
+  results[0] = apply("add", total, results[1]);
+
+  FL_Function* traced = FL_GraphFinish(graph, results, 2, status);
+  CHECK(traced && !strcmp(FL_FunctionInputName(traced, 0), "input_0"));
+  CHECK(!FL_FunctionWithInputNames(traced, inputs, 0, status));
+  CHECK_ERROR(FL_INVALID_ARGUMENT, "0 names for 2 inputs");
+  FL_Function* half_named = FL_FunctionWithInputNames(traced, inputs, 2, status);
+  FL_Function* named = FL_FunctionWithOutputNames(half_named, outputs, 2, status);
+  FL_Free(text);
+  FL_DeleteLength(rows);
+  FL_DeleteLength(one);
+  FL_DeleteLength(has_several);
+  FL_DeleteLength(count);
+  FL_DeleteFunction(traced);
+  FL_DeleteFunction(half_named);
   FL_DeleteGraph(graph);
-  return function;
+  return named;
 }
 
-static void named_inputs_of_any_batch_size(void) {
-  const int64_t sizes[] = {2, 7, 31}, length = 4, last = 3;
-  const char *name = "samples", *device;
-  FL_Function* traces[] = {trace_mean(2), trace_mean(7), trace_mean(31)};
-  const FL_Function* const* given = (const FL_Function* const*)traces;
-  CHECK(!FL_FunctionForAnyBatch(context, given, sizes, 2, status));
-  CHECK_ERROR(FL_INVALID_ARGUMENT, "three batch sizes");
-  FL_Function* general = FL_FunctionForAnyBatch(context, given, sizes, 3, status);
-  CHECK(general && !strcmp(FL_FunctionInputName(general, 0), "input_0"));
-  CHECK(!FL_FunctionWithInputNames(general, &name, 0, status));
-  CHECK_ERROR(FL_INVALID_ARGUMENT, "0 names for 1 inputs");
-  FL_Function* named = FL_FunctionWithInputNames(general, &name, 1, status);
-
+static void free_axes_and_state(void) {
+  const int64_t length = 4, last = 3, too_few = 1;
+  const char *name = "total", *device;
+  FL_Function* traced = trace_running_total();
+  FL_Tensor* start = number(100);
+  FL_Function* stateful = FL_FunctionWithState(traced, &name, &start, 1, status);
   size_t size;
-  char* bytes = FL_FunctionSerialize(named, &size, status);
+  char* bytes = FL_FunctionSerialize(stateful, &size, status);
   FL_Function* loaded = FL_FunctionParse(context, bytes, size, NULL, status);
-  CHECK(!strcmp(FL_FunctionInputName(loaded, 0), name) && !FL_FunctionInputName(loaded, 1));
+  CHECK(!strcmp(FL_FunctionInputName(loaded, 0), "samples") && !FL_FunctionInputName(loaded, 1));
+  CHECK(!strcmp(FL_FunctionOutputName(loaded, 0), "mean") &&
+        !strcmp(FL_FunctionAxisName(loaded, 0, 0), "rows"));
   FL_DType dtype;
   int64_t shape[FL_MAX_RANK];
   CHECK(FL_FunctionInput(loaded, 0, &dtype, shape, &device, status) == 1 && shape[0] == FL_ANY_BATCH);
+  FL_StringList *conditions = FL_FunctionConditions(loaded, status),
+                *state = FL_FunctionStateNames(loaded, status);
+  CHECK(!strcmp(FL_StringListAt(conditions, 0), "rows > 1") && !strcmp(FL_StringListAt(state, 0), name));
+
   double samples[] = {1, 2, 3, 10}, element;
   FL_Tensor* batch =
       keep(FL_NewTensor(context, FL_FLOAT64, &length, 1, samples, sizeof samples, NULL, status));
-  CHECK(call(loaded, batch) == 4 && !FL_FunctionCaptures(loaded, batch));
+  CHECK(call(loaded, batch) == 5 && !FL_FunctionCaptures(loaded, batch));
+  FL_Tensor *single = keep(FL_NewTensor(context, FL_FLOAT64, &too_few, 1, samples, 8, NULL, status)), *output;
+  FL_FunctionCall(context, loaded, &single, 1, &output, 1, status);
+  CHECK_ERROR(FL_INVALID_ARGUMENT, "with rows = 1: the graph is valid only if rows > 1");
+  CHECK(value_of(keep(FL_FunctionGetState(loaded, name, status))) == 105);
+  FL_FunctionSetState(loaded, name, batch, status);
+  CHECK_ERROR(FL_INVALID_ARGUMENT, "'total' must be float64 ()");
+  CHECK(!FL_FunctionForAnyBatch(context, NULL, NULL, 0, status));
+  CHECK_ERROR(FL_UNIMPLEMENTED, "FL_GraphFreeAxis");
+
   FL_TensorReadElement(batch, &last, &element, status);
   CHECK(element == 10);
   FL_TensorReadElement(batch, &length, &element, status);
   CHECK_ERROR(FL_OUT_OF_RANGE, "position (4,)");
 
   FL_Free(bytes);
-  for (int index = 0; index < 3; ++index) FL_DeleteFunction(traces[index]);
-  FL_DeleteFunction(general);
-  FL_DeleteFunction(named);
+  FL_DeleteStringList(conditions);
+  FL_DeleteStringList(state);
+  FL_DeleteFunction(traced);
+  FL_DeleteFunction(stateful);
   FL_DeleteFunction(loaded);
 }
 
 const Case kGraphCases[] = {
-    {"named_inputs_of_any_batch_size", named_inputs_of_any_batch_size},
+    {"free_axes_and_state", free_axes_and_state},
     {"engines_and_saving", engines_and_saving},
     {"loops", loops},
     {"bad_loops", bad_loops},

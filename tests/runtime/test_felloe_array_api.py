@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import math
+import pickle
 
 import array_api_strict as strict
 import einops.array_api as einops
@@ -15,7 +16,7 @@ strict.set_array_api_strict_flags(api_version=felloe.__array_api_version__)
 
 DTYPES = ["bool", "int32", "int64", "float32", "float64"]
 # docs/felloe-array-api.md gives the reasons.
-LEFT_OUT = {"imag", "nextafter", "nonzero", "unique_all", "unique_counts", "unique_inverse", "unique_values"}
+LEFT_OUT = {"imag", "nextafter"}
 # Functions of array-api-strict's own, or of a later version of the standard.
 NOT_IN_THE_STANDARD = {"isin", "broadcast_shapes"}
 FUNCTIONS = {
@@ -83,7 +84,6 @@ EXPRESSIONS = [
     "[roll(x, 5), roll(x, -1, axis=1), roll(x, (1, 6), axis=(0, 2)), roll(x, 2, axis=(1, 2))]",
     "[*unstack(x, axis=1)]",
     "[tile(f, (2,)), tile(v, (2, 1, 3)), tile(f, (0, 1)), repeat(f, 2), repeat(f, 3, axis=0)]",
-    "[repeat(f, k[0, :], axis=1), repeat(v, k[0, :1])]",
     "[take(x, k[0, :], axis=1), take(v, k[1, :])]",
     "[take_along_axis(f, k), take_along_axis(f, k[:1, :], axis=0)]",
     "[f[k[0, :], k], x[1, k, 2], where(b, f, 0.5), where(b, i, k), matrix_transpose(x), matmul(x, f.T)]",
@@ -92,6 +92,13 @@ EXPRESSIONS = [
     "[diff(x), diff(i, axis=0, n=2), diff(v, prepend=v[:2], append=odd[3:]), diff(v, n=0)]",
     "[searchsorted(sort(v), x), searchsorted(v, v, side='right', sorter=argsort(v)), searchsorted(v[:0], v)]",
     "[searchsorted(sort(odd), odd), searchsorted(sort(odd), odd, side='right')]",
+]
+# These give shapes that depend on the data, so they cannot be traced.
+EAGER_ONLY = [
+    "[repeat(f, k[0, :], axis=1), repeat(v, k[0, :1])]",
+    "[*nonzero(i), *nonzero(odd), *nonzero(x > 9), f[b], x[x > 0], x[x[:, :, 0] > 0], v[v[0] > 0]]",
+    "[sort(unique_values(i)), sort(unique_values(odd)), unique_values(v[:0]), *unique_counts(b)]",
+    "[*unique_all(i), *unique_all(odd), *unique_counts(v), *unique_inverse(k), *unique_all(v[:0])]",
 ]
 # Each has a test of its own below.
 INSPECTING = {"can_cast", "finfo", "iinfo", "isdtype", "result_type"}
@@ -106,22 +113,27 @@ def evaluate(expression, xp, **operands):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("expression", EXPRESSIONS)
+@pytest.mark.parametrize("expression", EXPRESSIONS + EAGER_ONLY)
 def test_agrees_with_array_api_strict(expression, device):
     expected = evaluate(expression, strict, **{name: strict.asarray(x) for name, x in OPERANDS.items()})
     tensors = {name: felloe.tensor(x, device=device) for name, x in OPERANDS.items()}
     eager = evaluate(expression, felloe, **tensors)
     for actual, wanted in zip(eager, map(np.from_dlpack, expected), strict=True):
         np.testing.assert_allclose(actual.numpy(), wanted, rtol=2e-6, atol=1e-15, strict=True)
-    if "repeat(v, k" not in expression:
-        traced = felloe.function(lambda **operands: evaluate(expression, felloe, **operands))(**tensors)
-        for actual, wanted in zip(traced, eager, strict=True):
-            np.testing.assert_array_equal(actual.numpy(), wanted.numpy(), strict=True)
+    traced = felloe.function(lambda **operands: evaluate(expression, felloe, **operands))
+    if expression in EAGER_ONLY:
+        with pytest.raises(felloe.errors.FailedPreconditionError, match="shape that depends on the data"):
+            traced(**tensors)
+        return
+    for actual, wanted in zip(traced(**tensors), eager, strict=True):
+        np.testing.assert_array_equal(actual.numpy(), wanted.numpy(), strict=True)
 
 
 def test_every_function_is_checked_and_takes_the_standards_keywords():
     assert {name for name in FUNCTIONS if not hasattr(felloe, name)} == LEFT_OUT
-    used = {name for expression in EXPRESSIONS for name in compile(expression, "", "eval").co_names}
+    used = {
+        name for expression in EXPRESSIONS + EAGER_ONLY for name in compile(expression, "", "eval").co_names
+    }
     assert used >= FUNCTIONS - LEFT_OUT - INSPECTING
     # Cython's functions have no signature to inspect.
     for name in FUNCTIONS - LEFT_OUT - {"from_dlpack", "full", "ones", "zeros"}:
@@ -240,3 +252,24 @@ def test_a_seed_gives_the_same_numbers_on_any_device_and_in_traces(device):
     assert order != sorted(order) == list(range(100))
     with pytest.raises(ValueError, match="must hold from 1"):
         felloe.random.integers(0, 3, 3)
+
+
+@pytest.mark.parametrize("name", DTYPES)
+def test_a_dtype_is_not_a_string_but_numpy_accepts_it(name):
+    dtype = getattr(felloe, name)
+    assert not isinstance(dtype, str) and felloe.isdtype(dtype, dtype)
+    assert np.zeros(1, dtype).dtype == dtype == name and {name: 1}[dtype] == 1
+    assert f"{dtype:>8}" == name.rjust(8) and pickle.loads(pickle.dumps(dtype)) is dtype
+
+
+def test_copy_false_never_copies():
+    x = felloe.ones((2, 3))
+    assert np.shares_memory(np.asarray(x, dtype="float64", copy=False), np.from_dlpack(x))
+    assert np.shares_memory(np.from_dlpack(felloe.reshape(x, -1, copy=False)), np.from_dlpack(x))
+    for convert in (
+        lambda: np.asarray(x, dtype="float32", copy=False),
+        lambda: felloe.reshape(x.T, -1, copy=False),
+        lambda: felloe.asarray(x, dtype=felloe.int32, copy=False),
+    ):
+        with pytest.raises(ValueError, match="copy"):
+            convert()

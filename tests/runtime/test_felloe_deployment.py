@@ -1,5 +1,6 @@
-"""What the graph engine does to a trace: fusion, folding and reuse; and named inputs of any batch size."""
+"""What the graph engine does to a trace, and the names of a graph's inputs and outputs."""
 
+import collections
 import gc
 import os
 import pickle
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import felloe
-from felloe import Input, errors
+from felloe import Input
 
 STEPS = [
     lambda a, b: a + b,
@@ -82,19 +83,22 @@ def test_a_fused_chain_needs_no_memory_but_its_result(run_python):
 
 def test_constants_are_folded_at_the_first_call():
     f, x = felloe.function(lambda x: x + felloe.sum(felloe.exp(felloe.arange(5.0)))), felloe.tensor([0.0])
-    for graph in (f.graph(x), felloe.Graph.from_bytes(f.graph(x).to_bytes())):
+    for graph, kept in ((f.graph(x), 1), (felloe.Graph.from_bytes(f.graph(x).to_bytes()), 0)):
         gc.collect()
         before = felloe.live_tensor_count()
         assert graph(x).item() == graph(x).item() == pytest.approx(np.exp(np.arange(5)).sum())
-        assert felloe.live_tensor_count() == before + 1
+        assert felloe.live_tensor_count() == before + kept  # The second graph shares the first one's.
 
 
 def test_memory_that_others_can_write_is_never_folded():
     shared, own = np.ones(2), felloe.ones(2)
     imported = felloe.from_dlpack(shared)
     f = felloe.function(lambda: (felloe.exp(imported * 0) * imported + own * 2, (felloe.ones(2) * 5)[::-1]))
-    np.from_dlpack(f()[1])[:] = shared[:] = np.from_dlpack(own)[:] = 10
-    assert [result.tolist() for result in f()] == [[30, 30], [5, 5]]
+    for constant in (f()[1], own):
+        with pytest.raises(ValueError, match="read-only"):
+            np.from_dlpack(constant)[:] = 10
+    shared[:] = 10
+    assert [result.tolist() for result in f()] == [[12, 12], [5, 5]]
 
 
 def test_inputs_are_named_after_the_parameters():
@@ -110,70 +114,86 @@ def test_inputs_are_named_after_the_parameters():
         graph(1, 2, 3, shfit=4)
 
 
-def training_step(images, labels, w):
-    with felloe.GradientTape() as tape:
-        tape.watch([w, images])
-        hidden = felloe.tanh(images @ w).reshape(len(images), -1)[:, 1:]
-        weights = felloe.arange(len(images), device=images.device) + felloe.ones(
-            len(labels), device=images.device
-        )
-        rolled = felloe.while_loop(lambda i, h: i < 2, lambda i, h: (i + 1, h * h[::-1]), (0, hidden))[1]
-        loss = felloe.mean(rolled) + felloe.sum(hidden[:, -1] * labels * weights) / len(images)
-    return loss, *tape.gradient(loss, [w, images])
+def test_outputs_are_named_after_keys_and_fields():
+    Pair = collections.namedtuple("Pair", "low high")
+    x = felloe.tensor(2)
+    graph = felloe.function(lambda x: {"sum": x + x, "note": None, "range": Pair(-x, [x * 5])}).graph(x)
+    loaded = felloe.Graph.from_bytes(graph.to_bytes())
+    assert {name: y.item() for name, y in loaded.run(x=3).items()} == {
+        "sum": 6,
+        "range.low": -3,
+        "range.high.0": 15,
+    }
+    assert felloe.function(lambda x: (x, -x)).graph(x).output_names == ["output_0", "output_1"]
 
 
-def test_a_saved_graph_takes_any_batch_size(device):
+def test_an_array_that_is_used_many_times_is_saved_once():
+    w = np.random.default_rng(0).normal(size=(40, 40)) / 6
+
+    def repeat(x):
+        for _ in range(10):
+            x = x @ w @ w.T
+        return x
+
+    x = felloe.ones((1, 40))
+    content = felloe.function(repeat).graph(x).to_bytes()
+    assert len(content) < 3 * w.nbytes
+    np.testing.assert_allclose(felloe.Graph.from_bytes(content)(x).numpy(), repeat(x).numpy())
+
+
+def test_the_plans_for_different_sizes_share_folded_and_packed_weights():
+    w = felloe.ones((32, 32))
+    traced = felloe.function(lambda x: x @ (w * 0.5) + felloe.exp(w)[0] * x).graph(
+        Input("float64", (None, 32))
+    )
+    for graph in (traced, felloe.Graph.from_bytes(traced.to_bytes())):
+        graph(felloe.ones((1, 32)))
+        gc.collect()
+        before = felloe.live_tensor_count()
+        for rows in range(2, 30):
+            assert graph(felloe.ones((rows, 32)))[-1, -1].item() == pytest.approx(16 + np.e)
+        assert felloe.live_tensor_count() == before
+
+
+PATTERN_CHECK = """
+    import numpy as np, felloe
+
     random = np.random.default_rng(0)
-    w = felloe.tensor(random.normal(size=(2, 2)), device=device)
-    traced = felloe.function(training_step)
-    graph = traced.graph(Input("float64", (None, 3, 2), device), Input("int64", (None,), device), w)
-    loaded = felloe.Graph.from_bytes(graph.to_bytes(), device)
-    assert [each.shape for each in loaded.inputs] == [(None, 3, 2), (None,), (2, 2)]
-    assert loaded.to_bytes() == graph.to_bytes() and traced.trace_count == 0
-    for size in (1, 2, 3, 2000, *(range(4, 40) if device.startswith("cpu") else ()), 1):
-        images = felloe.tensor(random.normal(size=(size, 3, 2)), device=device)
-        labels = felloe.tensor(random.integers(0, 9, size), device=device)
-        for each in (graph, loaded):
-            for actual, expected in zip(
-                each(images, labels, w), training_step(images, labels, w), strict=True
-            ):
-                np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-9, atol=1e-12)
-    with pytest.raises(errors.InvalidArgumentError, match=r"input 1 as int64 \(5,\).*got int64 \(4,\)"):
-        loaded(np.ones((5, 3, 2)), np.ones(4, "int64"), w)
+
+    def check(f, *inputs):
+        expected, traced = f(*inputs).numpy(), felloe.function(f)
+        tolerance = 200 * np.finfo(expected.dtype).eps
+        np.testing.assert_allclose(traced(*inputs).numpy(), expected, rtol=tolerance, atol=tolerance)
+
+    def normal(*shape, dtype="float32"):
+        return felloe.tensor(random.normal(size=shape), dtype)
+
+    felloe.set_thread_count(3)
+    for case in range(40):
+        m, k, n = map(random.choice, ([1, 5, 6, 13, 150], [1, 7, 385, 800], [8, 17, 64, 130]))
+        dtype = ("float32", "float64")[case % 2]
+        w = (normal(n, k, dtype=dtype).T if case % 3 else normal(k, n, dtype=dtype)) / float(k) ** 0.5
+        bias = normal(n, dtype=dtype)[::-1]
+        activation = (felloe.gelu, felloe.relu, felloe.tanh, abs)[case % 4]
+        x = [normal(2, m, k), normal(k, m).T, normal(m, k + 3)[::-1, 3:], normal(k), normal(m, k)][case % 5]
+        check(lambda x: activation(x @ w + bias), x.astype(dtype))
+        check(lambda x: activation(x @ w + x @ w), x.astype(dtype))
+
+    for case in range(40):
+        m, n, depth, width = (int(random.choice([1, 3, 16, 33, 70])) for _ in range(4))
+        query = felloe.permute_dims(normal(2, m, 3, depth), (0, 2, 1, 3)) if case % 2 else normal(depth, m).T
+        key, value = normal(2, 1, n, depth).mT, normal(3, n, width)[:, ::-1] if case % 3 else normal(n, width)
+        bias = [normal(n), normal(2, 1, 1, n), normal(n, m).T, normal(m, 1), normal()][case % 5]
+        masked = felloe.where(bias > 0.5, -np.inf, bias)
+        check(lambda q, k, v, b: felloe.softmax(q @ k / 3 + b) @ v, query, key, value, masked)
+        check(lambda q, k, v: felloe.softmax(0.25 * (q @ k)) @ v, query, key, value)
+        check(lambda q, k, v, b: felloe.softmax(b + q @ k, axis=-2) @ v, query, key, value, bias)
+    spoiled = felloe.where(felloe.eye(9, 4) > 0, np.nan, normal(9, 4))
+    check(lambda q, k: felloe.softmax(q @ k.T) @ k, spoiled, normal(50, 4))
+    check(lambda q, k: felloe.softmax(q @ k.T) @ k, normal(50, 4), spoiled)
+"""
 
 
-def test_a_graph_of_any_batch_size_works_under_tapes_and_in_traces():
-    w = felloe.tensor(3.0)
-    graph = felloe.function(lambda x: felloe.sum(x * w)).graph(Input("float64", (None,)))
-    with felloe.GradientTape() as tape:
-        tape.watch(w)
-        y = graph(felloe.ones(7))
-    assert tape.gradient(y, w).item() == 7
-    assert felloe.function(lambda x: graph(x[1:]))(felloe.ones(5)).item() == 12
-    assert graph(felloe.ones(0)).item() == 0
-
-
-def test_a_count_too_large_for_float32_still_follows_the_batch():
-    f = felloe.function(lambda x: x[:, 0] / x.size)
-    x = felloe.broadcast_to(felloe.tensor(1, "float32"), (777, 200_001))
-    assert_identical([f.graph(Input("float32", (None, 200_001)))(x)], [f(x)])
-
-
-@pytest.mark.parametrize(
-    ("f", "message"),
-    [
-        (lambda x: x if len(x) < 500 else -x, "other ops at size 1031 than at size 2"),
-        (lambda x: x[: len(x) // 2], "a number of index is 1 at size 2 and 65 at size 131"),
-        (lambda x: x * (1 / len(x)), r"a constant, float64 \(\) at size 2, changes"),
-        (lambda x: x + np.arange(len(x)), r"a constant, int64 \(2,\)"),
-    ],
-)
-def test_a_function_that_depends_on_the_batch_size_in_other_ways_is_refused(f, message):
-    with pytest.raises(errors.InvalidArgumentError, match=f"cannot take any batch size: .*{message}"):
-        felloe.function(f).graph(Input("float64", (None,)))
-
-
-def test_a_batch_size_that_the_ops_refuse_is_named():
-    graph = felloe.function(lambda x: x[1]).graph(Input("float64", (None,)))
-    with pytest.raises(errors.OutOfRangeError, match="at batch size 1: index: 1 is out of range"):
-        graph([1.0])
+@pytest.mark.parametrize("limit", ["", "avx2", "sse2"])
+def test_linear_layers_and_attention_agree_with_eager_code(limit, run_python):
+    run_python(PATTERN_CHECK, env={**os.environ, "FELLOE_CPU_LIMIT": limit})

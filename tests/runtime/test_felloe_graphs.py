@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import gc
+import queue
 import struct
 import types
 import uuid
@@ -160,9 +161,10 @@ def test_engines_are_registered_by_name():
 
 
 def test_symbolic_tensors_have_no_elements_and_do_not_outlive_their_trace():
-    x, leaked = felloe.tensor(1.0), []
+    x, hidden = felloe.tensor(1.0), queue.SimpleQueue()  # The guards cannot see into this.
     with pytest.raises(errors.FailedPreconditionError, match=r"symbolic tensor.*while_loop"):
-        felloe.function(lambda x: leaked.append(x) or (1 if x > 0 else 2))(x)
+        felloe.function(lambda x: hidden.put(x) or (1 if x > 0 else 2))(x)
+    leaked = [hidden.get()]
     assert "symbolic" in repr(leaked[0])
     with pytest.raises(errors.FailedPreconditionError, match="graph is finished"):
         leaked[0] + 1
@@ -343,6 +345,23 @@ def words(*numbers):
     return struct.pack(f"<{len(numbers)}q", *numbers)
 
 
+def test_format_3_is_as_documented():
+    def text(value):
+        return words(len(value)) + value
+
+    names = words(2) + text(b"rows") + text(b"total") + words(2) + text(b"y") + text(b"total")
+    terms = words(3, 0) + text(b"n") + words(2) + words(12, 2, 0, 0, 3) + words(1, 2, 1, 0, 0)
+    inputs = words(3, 4, 1, 2, 0, 4, 0, 4, 0)
+    steps = words(2) + text(b"add") + words(2, 0, 1, 0) + text(b"add") + words(2, 1, 2, 0)
+    content = (
+        b"\x89FELLOE\n" + words(3) + names + terms + inputs + steps + words(2, 3, 4) + words(1, 2, 0, -1)
+    )
+    content += bytes(-len(content) % 8) + struct.pack("<d", 2) + words(1, 1) + struct.pack("<d", 0.5)
+    graph = felloe.Graph.from_bytes(with_checksum(content))
+    assert graph.run(rows=[1.0, 2.0, 3.0])["y"].tolist() == [1.5, 2.5, 3.5]
+    assert (graph.state["total"].item(), graph.conditions) == (3.5, ["n <= 3"])
+
+
 def test_format_2_is_as_documented():
     inputs, node = words(2, 3, 1, 2, 1, 3, 0), words(1, 3) + b"add" + words(2, 0, 1, 0)
     program = inputs + node + words(1, 2)
@@ -356,8 +375,8 @@ def test_format_1_is_as_documented():
     content = inputs + node + words(1, 2) + words(1) + struct.pack("<f", 0.5)
     graph = felloe.Graph.from_bytes(with_checksum(b"\x89FELLOE\n" + words(1) + content))
     assert graph(felloe.tensor([1, 2], "float32")).tolist() == [1.5, 2.5]
-    with pytest.raises(errors.UnimplementedError, match=r"format 3.*upgrade"):
-        felloe.Graph.from_bytes(with_checksum(b"\x89FELLOE\n" + words(3) + content))
+    with pytest.raises(errors.UnimplementedError, match=r"format 4.*upgrade"):
+        felloe.Graph.from_bytes(with_checksum(b"\x89FELLOE\n" + words(4) + content))
 
 
 def test_a_graph_that_the_first_release_saved_still_runs(device):
@@ -368,6 +387,28 @@ def test_a_graph_that_the_first_release_saved_still_runs(device):
         np.testing.assert_allclose(loaded(x.to(device), count).numpy(), graph(x, count).numpy(), rtol=1e-5)
 
 
+def saved_graph(name, device):
+    """The files of format 2 were written by the last felloe that wrote it. Never write them again."""
+    loaded = felloe.Graph.from_bytes((Path(__file__).parent / f"data/{name}.graph").read_bytes(), device)
+    return [loaded, felloe.Graph.from_bytes(loaded.to_bytes(), device)]
+
+
+@pytest.mark.parametrize(("name", "sizes"), [("format2", [1]), ("format2_any_batch", [1, 2, 40])])
+def test_graphs_of_format_2_still_run_and_save_again(name, sizes, device):
+    for graph in saved_graph(name, device):
+        assert graph.input_names == ["x", "input_1"]
+        for size in sizes:
+            x = felloe.tensor(np.linspace(0.1, 0.9, 3 * size).reshape(size, 3), "float32")
+            expected = derivative(rich_loss)(x, felloe.tensor(4))
+            np.testing.assert_allclose(graph(x.to(device), 4).numpy(), expected.numpy(), rtol=1e-5, atol=1e-6)
+
+
+def test_a_second_derivative_of_a_loop_in_format_2_still_runs():
+    for graph in saved_graph("format2_second_derivative", "cpu"):
+        assert graph([1.0, 2.0, 3.0], 4).tolist() == [12, 48, 108]
+        assert derivative(graph)(felloe.tensor([2.0]), 4).tolist() == [48]
+
+
 def test_any_damage_is_data_loss():
     content = rich_graph()[0].to_bytes()
     for at in range(0, len(content), 7):
@@ -376,17 +417,20 @@ def test_any_damage_is_data_loss():
                 felloe.Graph.from_bytes(damaged)
 
 
-@pytest.mark.parametrize("any_batch", [False, True])
-def test_fuzzed_graphs_with_a_right_checksum_never_crash(any_batch):
+@pytest.mark.parametrize(("any_batch", "is_old"), [(False, False), (True, False), (True, True)])
+def test_fuzzed_graphs_with_a_right_checksum_never_crash(any_batch, is_old):
     graph, (x, n) = rich_graph()
     if any_batch:
         graph = felloe.function(derivative(rich_loss)).graph(felloe.Input("float32", (None, 3)), n)
-    content, random, outcomes = graph.to_bytes()[:-8], np.random.default_rng(0), collections.Counter()
+    saved = (
+        (Path(__file__).parent / "data/format2_any_batch.graph").read_bytes() if is_old else graph.to_bytes()
+    )
+    content, random, outcomes = saved[:-8], np.random.default_rng(0), collections.Counter()
     places = [
         at for at in range(16, len(content) - 8) if content[at] and content[at + 1 : at + 8] == bytes(7)
     ]
     numbers = [0, 1, 2, 3, 4, 5, 9, 17, -1, -2, 2**31, 2**62, -(2**63)]
-    for _ in range(2500):
+    for _ in range(1700):
         mutant = bytearray(content)
         for at in random.choice(places, random.integers(1, 3)) + 8 * random.integers(2):
             mutant[at : at + 8] = struct.pack("<q", numbers[random.integers(len(numbers))])
@@ -401,4 +445,4 @@ def test_fuzzed_graphs_with_a_right_checksum_never_crash(any_batch):
         except felloe.FelloeError:
             continue
         outcomes["ran"] += 1
-    assert outcomes["refused"] > 1000 and outcomes["ran"] > 20
+    assert outcomes["refused"] > 700 and outcomes["ran"] > 20

@@ -81,6 +81,7 @@ def test_matmul_in_every_layout(dtype, device):
 
 
 ULP_CHECK = """
+    import math
     import felloe, numpy as np
     np.seterr(all="ignore")
 
@@ -108,6 +109,13 @@ ULP_CHECK = """
         for name in ("sin", "cos", "tan", "asin", "acos", "atan"):
             check(name, x)
             check(name + "h", x)
+        finite = x[np.abs(x) < 1e30]
+        exact = np.array([math.erf(each) for each in finite.tolist()])
+        erf_error = np.abs(felloe.erf(finite).numpy() - exact) / np.spacing(np.abs(exact).astype(dtype))
+        exact = np.array([each * math.erfc(-each / math.sqrt(2)) / 2 for each in finite.tolist()])
+        gelu = felloe.gelu(finite).numpy()
+        gelu_error = np.abs(gelu - exact) / np.maximum(np.abs(exact), 1) / info.eps
+        assert erf_error.max() <= 4 and gelu_error.max() <= 4, (dtype, erf_error.max(), gelu_error.max())
         random = np.random.default_rng(0)
         a = np.concatenate([np.exp(random.uniform(-9, 9, 50_000)), -random.uniform(0, 3, 9000)]).astype(dtype)
         b = np.concatenate([random.uniform(-9, 9, 40_000), random.integers(-70, 70, 19_000)]).astype(dtype)

@@ -10,6 +10,7 @@ import zlib
 
 import numpy as np
 import pytest
+import scipy.special
 
 import felloe
 
@@ -40,12 +41,17 @@ NOT_FOR_BOOL = {
 }
 SHIFTS = {"bitwise_left_shift", "bitwise_right_shift"}
 NOT_FOR_FLOATS = {"bitwise_and", "bitwise_or", "bitwise_xor", "random_bits", *SHIFTS}
-NOT_FOR_BOOL |= {"random_bits", *SHIFTS}
+NOT_FOR_FLOATS |= {"repeat_positions", "scatter_positions"}
+NOT_FOR_BOOL |= {"random_bits", "scatter_positions", *SHIFTS}
 # What is added to smooth data, to bring it into an op's domain or onto both sides of its kink.
 OFFSETS = {"relu": -1.25, "asin": -1.25, "acos": -1.25, "atanh": -1.25, "tan": -1.25, "acosh": 1}
 ELEMENTWISE = {
     "reciprocal": lambda x: 1 / x,
     "round": lambda x: np.round(x) if x.dtype.kind == "f" else x,
+    "clip_below": np.maximum,
+    "clip_above": np.minimum,
+    "erf": lambda x: scipy.special.erf(as_float(x)),
+    "gelu": lambda x: np.where(x == -np.inf, 0, as_float(x) * scipy.special.ndtr(as_float(x))),
     "relu": lambda x: np.maximum(x, 0),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
 }
@@ -258,7 +264,7 @@ def concat_cases(name, data):
 
 def take_cases(name, data):
     def scatter_add(x, indices, shape, axis):
-        table = np.zeros(shape, as_float(x).dtype)
+        table = np.zeros(shape, x.dtype if x.dtype.kind == "f" else "int64")
         np.add.at(table, (slice(None),) * (axis % len(shape)) + (indices,), x)
         return table
 
@@ -307,7 +313,10 @@ def random_bits_cases(name, data):
 
 
 def sequence_cases(name, data):
-    function = np.cumsum if name == "cumulative_sum" else functools.partial(np.argsort, stable=True)
+    argsort = functools.partial(np.argsort, stable=True)
+    function = {"cumulative_sum": np.cumsum, "cumulative_prod": np.cumprod, "sort": np.sort}.get(
+        name, argsort
+    )
     arrays = [data.array(shape) for shape in [(1,), (7,), (0, 2), (3, 4, 2)]]
     for x in arrays + ([] if data.smooth else [data.special()[::-1], data.array((2, 300))]):
         for axis in range(-1, x.ndim - 1):
@@ -324,7 +333,73 @@ def index_cases(name, data):
         yield [data.array((3, 4, 2))], attributes, lambda x, key=key: x[key]
 
 
+def searchsorted_cases(name, data):
+    for length, shape in [(0, (2,)), (1, ()), (9, (2, 20))]:
+        for is_right, side in enumerate(["left", "right"]):
+            operands = [np.sort(data.array((length,))), data.array(shape)]
+            yield operands, (is_right,), functools.partial(np.searchsorted, side=side)
+
+
+def standardize_cases(name, data):
+    def expected(x, epsilon):
+        x = as_float(x)
+        return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon.astype(x.dtype))
+
+    for shape in [(1,), (5,), (0, 3), (2, 3, 4), (3, 1030)]:
+        yield [data.array(shape), np.asarray(0.25)], (), expected
+
+
+def keep_if_cases(name, data):
+    for shape, flag in itertools.product([(), (2, 3)], [False, True]):
+        yield [data.array(shape), np.asarray(flag)], (), lambda x, flag: x if flag else np.zeros_like(x)
+
+
+def take_points_cases(name, data):
+    for shapes in [[(5,)], [(), ()], [(2, 1), (5,)], [(0,), (1,)], [(5,), (), (2, 5)]]:
+        indices = [np.asarray(data.random.integers(-2, 2, shape), "int32") for shape in shapes]
+        yield [data.array((3, 4, 2)), *indices], (), lambda x, *indices: x[indices]
+
+
+def take_where_cases(name, data):
+    for length, share in [(0, 1), (7, 0.5), (90, 0.1), (90, 0.9)]:
+        mask = data.random.random(length) < share
+        yield [data.array((length,)), mask], (int(mask.sum()),), lambda x, mask: x[mask]
+
+
+def pad_cases(name, data):
+    for number, mode in enumerate(["constant", "edge", "reflect", "symmetric", "wrap"]):
+
+        def expected(x, constant, mode=mode):
+            return np.pad(
+                x, [(1, 0), (4, 2)], mode, **({"constant_values": constant} if mode == "constant" else {})
+            )
+
+        yield [data.array((2, 3)), data.array(())], (number, 1, 0, 4, 2), expected
+
+
+def positions_cases(name, data):
+    def scatter_positions(indices):
+        sources = np.arange(10)
+        sources[indices] = 10 + np.arange(len(indices))
+        return sources
+
+    for length in (0, 1, 70):
+        x = data.array((length,))
+        if name == "scatter_positions":
+            yield [x], (10,), scatter_positions
+        else:
+            yield [abs(x)], (int(abs(x).sum()),), lambda counts: np.repeat(np.arange(len(counts)), counts)
+
+
 CASES = {
+    "searchsorted": searchsorted_cases,
+    "standardize": standardize_cases,
+    "clip": elementwise_cases,
+    "take_where": take_where_cases,
+    "pad": pad_cases,
+    "keep_if": keep_if_cases,
+    "take_points": take_points_cases,
+    **dict.fromkeys(["repeat_positions", "scatter_positions"], positions_cases),
     "full": full_cases,
     "random_bits": random_bits_cases,
     "sequence": sequence_cases,
@@ -361,8 +436,9 @@ def strided(array, device):
 def test_agrees_with_numpy(name, device):
     for dtype in DTYPES:
         if name in {"bool": NOT_FOR_BOOL, "int32": (), "int64": ()}.get(dtype, NOT_FOR_FLOATS):
+            key, attributes = (..., [1]) if name.endswith("positions") else (0, [])
             with pytest.raises(ValueError, match=f"{name}: is not defined for {dtype}"):
-                OPS[name].apply([felloe.tensor(1, dtype, device)] * OPS[name].input_count)
+                OPS[name].apply([felloe.tensor([1], dtype, device)[key]] * OPS[name].input_count, attributes)
             continue
         for arrays, attributes, expected_of in cases_of(name, Data(name, dtype)):
             expected = np.asarray(expected_of(*arrays))
@@ -378,8 +454,18 @@ def test_agrees_with_numpy(name, device):
                     continue
                 epsilon = np.finfo(expected.dtype).eps
                 # A long sum may cancel, so its error is relative to its terms rather than to itself.
-                cancels = name in ("sum", "mean", "matmul", "scatter_add", "softmax", "log_softmax")
+                cancels = name in (
+                    "sum",
+                    "mean",
+                    "matmul",
+                    "scatter_add",
+                    "softmax",
+                    "log_softmax",
+                    "standardize",
+                )
                 slack = 40 * epsilon * max(array.size for array in arrays) ** 0.5 if cancels else 1e-37
+                # Far below zero, gelu is accurate to an absolute error only.
+                slack = 4 * epsilon if name == "gelu" else slack
                 np.testing.assert_allclose(actual, expected, rtol=8 * epsilon, atol=slack, err_msg=case)
 
 

@@ -5,6 +5,7 @@ import operator
 import os
 import pickle
 import re
+import types
 import weakref
 
 import numpy as np
@@ -276,7 +277,7 @@ BAD_CALLS = [
     (lambda: felloe.tensor(2) ** -1, ValueError, "pow: an integer cannot be raised to the negative power -1"),
     (lambda: X[2], IndexError, "index: 2 is out of range for axis 0 of shape (2, 3)"),
     (lambda: X[0, 0, 0], IndexError, "index: 3 indices are too many for shape (2, 3)"),
-    (lambda: X[[0], None, [0]], IndexError, "one array index is supported"),
+    (lambda: X[[True, False, True]], IndexError, "a mask of shape (3,) does not match shape (2, 3)"),
     (lambda: X[1.5], TypeError, "index: 1.5 is not an integer"),
     (lambda: bool(X), ValueError, "not shape (2, 3)"),
     (lambda: felloe.zeros((-1,)), ValueError, "shape (-1,) has a negative length"),
@@ -368,11 +369,14 @@ def test_dlpack_round_trips_in_its_unversioned_form(device):
     assert (x + x).tolist() == [2, 4] and x.device == felloe.tensor(0, device=device).device
 
 
-def test_dlpack_keeps_read_only_memory_read_only():
-    x = felloe.from_dlpack(np.frombuffer(bytes(16)))
+def test_dlpack_exports_are_read_only_or_copies():
+    x = felloe.ones(2)
     assert not np.from_dlpack(x[1:]).flags.writeable
+    np.from_dlpack(x, copy=True)[:] = 5
+    unversioned = felloe.from_dlpack(types.SimpleNamespace(__dlpack__=lambda: x.__dlpack__()))
+    assert x.tolist() == [1, 1] and not np.shares_memory(np.from_dlpack(unversioned), np.from_dlpack(x))
     with pytest.raises(BufferError):
-        x.__dlpack__()
+        x.__dlpack__(copy=False)
     with pytest.raises(errors.UnimplementedError, match="16 bits"):
         felloe.from_dlpack(np.zeros(1, "float16"))
 

@@ -25,6 +25,7 @@ from felloe._functions import (
     broadcast_to,
     concat,
     expand_dims,
+    layer_norm,
     log_softmax,
     matrix_transpose,
     permute_dims,
@@ -52,10 +53,13 @@ atanh = _functions.unary("atanh")
 ceil = _functions.unary("ceil")
 cos = _functions.unary("cos")
 cosh = _functions.unary("cosh")
+erf = _functions.unary("erf")
 exp = _functions.unary("exp")
 expm1 = _functions.unary("expm1")
 floor = _functions.unary("floor")
+gelu = _functions.unary("gelu")
 isfinite = _functions.unary("isfinite")
+isinf = _functions.unary("isinf")
 isnan = _functions.unary("isnan")
 log = _functions.unary("log")
 log10 = _functions.unary("log10")
@@ -135,7 +139,6 @@ _LAZY = {
         "bitwise_invert",
         "clip",
         "conj",
-        "isinf",
         "logaddexp",
         "logical_xor",
         "positive",
@@ -146,30 +149,32 @@ _LAZY = {
         "broadcast_arrays",
         "flip",
         "moveaxis",
+        "pad",
         "repeat",
         "roll",
         "squeeze",
-        "take_along_axis",
         "tensordot",
         "tile",
         "unstack",
         "vecdot",
     ),
-    "_statistics": (
+    "_indexing": ("nonzero", "scatter", "scatter_add", "take_along_axis"),
+    "_sorting": (
         "argsort",
-        "count_nonzero",
-        "cumulative_prod",
-        "cumulative_sum",
-        "diff",
         "searchsorted",
         "sort",
-        "std",
-        "var",
+        "unique_all",
+        "unique_counts",
+        "unique_inverse",
+        "unique_values",
     ),
+    "_statistics": ("count_nonzero", "cumulative_prod", "cumulative_sum", "diff", "std", "var"),
+    "_safetensors": ("load_safetensors",),
     "_autodiff": ("GradientTape", "custom_gradient"),
     "_info": ("Device", "build_info", "devices", "get_include", "get_library_dir", "no_gpu_reason"),
     "_parallel": ("ParallelDevice", "ParallelTensor", "is_cancelled"),
-    "_graph": ("Graph", "Input", "engines", "load_graph", "register_engine"),
+    "_inputs": ("Axis", "Input"),
+    "_graph": ("Graph", "engines", "load_graph", "register_engine"),
     "_loops": ("while_loop",),
     "_tracing": ("Function", "function"),
     "errors": ("FelloeError",),
@@ -197,41 +202,42 @@ if TYPE_CHECKING:
         bitwise_invert,
         clip,
         conj,
-        isinf,
         logaddexp,
         logical_xor,
         positive,
         real,
         signbit,
     )
-    from felloe._graph import Graph, Input, engines, load_graph, register_engine
+    from felloe._graph import Graph, engines, load_graph, register_engine
+    from felloe._indexing import nonzero, scatter, scatter_add, take_along_axis
     from felloe._info import Device, build_info, devices, get_include, get_library_dir, no_gpu_reason
+    from felloe._inputs import Axis, Input
     from felloe._loops import while_loop
     from felloe._manipulation import (
         broadcast_arrays,
         flip,
         moveaxis,
+        pad,
         repeat,
         roll,
         squeeze,
-        take_along_axis,
         tensordot,
         tile,
         unstack,
         vecdot,
     )
     from felloe._parallel import ParallelDevice, ParallelTensor, is_cancelled
-    from felloe._statistics import (
+    from felloe._safetensors import load_safetensors
+    from felloe._sorting import (
         argsort,
-        count_nonzero,
-        cumulative_prod,
-        cumulative_sum,
-        diff,
         searchsorted,
         sort,
-        std,
-        var,
+        unique_all,
+        unique_counts,
+        unique_inverse,
+        unique_values,
     )
+    from felloe._statistics import count_nonzero, cumulative_prod, cumulative_sum, diff, std, var
     from felloe._tracing import Function, function
     from felloe.errors import FelloeError
     from felloe.fs import load, save
@@ -258,6 +264,7 @@ else:
 
 
 __all__ = [
+    "Axis",
     "Context",
     "DType",
     "Device",
@@ -318,6 +325,7 @@ __all__ = [
     "empty_like",
     "engines",
     "equal",
+    "erf",
     "errors",
     "exp",
     "expand_dims",
@@ -334,6 +342,7 @@ __all__ = [
     "full",
     "full_like",
     "function",
+    "gelu",
     "get_include",
     "get_library_dir",
     "greater",
@@ -348,12 +357,14 @@ __all__ = [
     "isfinite",
     "isinf",
     "isnan",
+    "layer_norm",
     "less",
     "less_equal",
     "linspace",
     "live_tensor_count",
     "load",
     "load_graph",
+    "load_safetensors",
     "log",
     "log1p",
     "log2",
@@ -378,10 +389,12 @@ __all__ = [
     "negative",
     "newaxis",
     "no_gpu_reason",
+    "nonzero",
     "not_equal",
     "ones",
     "ones_like",
     "op_table",
+    "pad",
     "permute_dims",
     "pi",
     "positive",
@@ -399,6 +412,8 @@ __all__ = [
     "roll",
     "round",
     "save",
+    "scatter",
+    "scatter_add",
     "searchsorted",
     "set_thread_count",
     "sigmoid",
@@ -428,6 +443,10 @@ __all__ = [
     "tril",
     "triu",
     "trunc",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "vecdot",

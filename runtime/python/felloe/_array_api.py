@@ -77,7 +77,9 @@ def isdtype(dtype: DTypeLike, kind: DTypeLike | str | tuple[DTypeLike | str, ...
     """Whether the dtype is `kind`, which is a dtype, a name such as "real floating", or a tuple of those."""
     if isinstance(kind, tuple):
         return any(isdtype(dtype, each) for each in kind)
-    return as_dtype(dtype) in (_KINDS[kind] if kind in _KINDS else (as_dtype(kind),))
+    if isinstance(kind, str) and kind in _KINDS:
+        return as_dtype(dtype) in _KINDS[kind]
+    return as_dtype(dtype) == as_dtype(kind)
 
 
 def result_type(*arrays_and_dtypes: Tensor | DTypeLike | float) -> DType:
@@ -103,7 +105,7 @@ class __array_namespace_info__:
     """The standard's inspection interface. Every device has every dtype."""
 
     def capabilities(self) -> dict[str, bool | int]:
-        return {"boolean indexing": False, "data-dependent shapes": False, "max dimensions": 16}
+        return {"boolean indexing": True, "data-dependent shapes": True, "max dimensions": 16}
 
     def devices(self) -> list[str]:
         return list(fl.devices())

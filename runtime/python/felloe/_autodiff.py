@@ -21,6 +21,8 @@ class _ThreadState(threading.local):
     tapes: tuple[weakref.ref[GradientTape], ...] = ()
     # What has been watched since the trace that is being made began.
     watched: list[Tensor] | None = None
+    # Inside a function with a custom gradient, the watched tensors that it has handed to other libraries.
+    exported: list[Tensor] | None = None
 
 
 this_thread = _ThreadState()
@@ -33,6 +35,16 @@ def noting_watches() -> Iterator[list[Tensor]]:
         yield this_thread.watched
     finally:
         this_thread.watched = outer
+
+
+def check_export(watched: Tensor) -> None:
+    """Refuse to hand a watched tensor to another library, unless a custom gradient will cover it."""
+    if this_thread.exported is None:
+        raise TypeError(
+            "a gradient tape is watching this tensor, and NumPy or another library would cut its gradient; "
+            "use felloe's functions or custom_gradient, or cut it on purpose with stop_gradient or .numpy()"
+        )
+    this_thread.exported.append(watched)
 
 
 def _tensors(leaves: list[Any], role: str) -> list[Tensor]:
@@ -116,21 +128,29 @@ def custom_gradient(function: Callable[..., tuple[Any, Callable[..., Any]]]) -> 
     """Decorates a function that returns `(result, gradient)`.
 
     `gradient` gets a gradient for each tensor of the result, and returns a gradient, or None, for each
-    tensor among the arguments. No gradient reaches tensors that the function gets in other ways.
+    tensor among the arguments. Asking for the gradient of a tensor that the function gets in another way is
+    an error. The function may hand its tensors to NumPy.
     """
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        result, gradient = function(*args, **kwargs)
+        exported: list[Tensor] = []
+        outer, this_thread.exported = this_thread.exported, exported
+        try:
+            result, gradient = function(*args, **kwargs)
+        finally:
+            this_thread.exported = outer
         inputs = [leaf for leaf in flatten((args, kwargs))[0] if isinstance(leaf, Tensor)]
         outputs, structure = flatten(result)
+        count = len(outputs)
 
         def backward(incoming: list[Tensor]) -> list[Tensor | None]:
-            leaves = flatten(gradient(*incoming))[0]
+            leaves = flatten(gradient(*incoming[:count]))[0]
             _tensors([leaf for leaf in leaves if leaf is not None], "a custom gradient")
             return leaves
 
-        results = _flow.attach_gradient(inputs, _tensors(outputs, "a result"), _owned_by_tapes(backward))
-        return unflatten(structure, results)
+        # The exported tensors count as results, so that the tape checks where they came from.
+        values = _tensors(outputs, "a result") + exported
+        return unflatten(structure, _flow.attach_gradient(inputs, values, _owned_by_tapes(backward))[:count])
 
     return wrapper

@@ -3,6 +3,7 @@
 
 
 ctypedef int64_t[2 + c.FL_MAX_RANK] Signature
+cdef int MAX_VARIANTS = 16
 
 
 cdef Py_ssize_t read_signature(Tensor x, int64_t* words) noexcept:
@@ -39,7 +40,7 @@ cpdef object flatten_arguments(tuple args, dict kwargs, list leaves):
     named = take_apart(dict(sorted(kwargs.items())), leaves, True, 0) if kwargs else None
     for index in range(len(leaves)):
         leaf = leaves[index]
-        if type(leaf) is not Tensor and not isinstance(leaf, type) and hasattr(leaf, "__array__"):
+        if type(leaf) not in (Tensor, Length) and not isinstance(leaf, type) and hasattr(leaf, "__array__"):
             leaves[index] = as_tensor(leaf)
     return positional, named
 
@@ -56,14 +57,16 @@ cdef class Trace:
     """A program, and how to make a call's result of its outputs.
 
     `results` has a `(source, value)` for each leaf of the result: an "output" of the program or an "argument"
-    by its number, or a "constant". `attributes` has a `(number, path, tensor)` for each tensor that was
-    captured from inside an argument. `watched` is None unless a tape watched something, and then lists the
+    by its number, or a "constant". `guards` checks the outside state that the trace read, and is None if the
+    trace is good for one call only. `watched` is None unless a tape watched something, and then lists the
     tensors from outside that it did.
     """
 
     cdef readonly Program program
-    cdef object structure
-    cdef list results, attributes, watched
+    cdef readonly object structure
+    cdef readonly list results
+    cdef list watched
+    cdef tuple guards
     cdef bint is_one_output
     # Traces for calls in which arguments are one tensor, by `identities`.
     cdef dict variants
@@ -71,24 +74,14 @@ cdef class Trace:
     cdef public list lifelines
 
     def __cinit__(
-        self, Program program not None, structure, list results not None, list attributes not None,
-        list watched
+        self, Program program not None, structure, list results not None, tuple guards, list watched
     ):
         self.program, self.structure, self.results = program, structure, results
-        self.attributes, self.watched, self.variants = attributes, watched, {}
+        self.guards, self.watched, self.variants = guards, watched, {}
         self.is_one_output = structure is None and results[0][0] == "output"
 
-    cdef bint is_current(self, list leaves) except -1:
-        for number, path, captured in self.attributes:
-            value = leaves[number]
-            try:
-                for is_attribute, key in <tuple?>path:
-                    value = getattr(value, key) if is_attribute else value[key]
-            except (AttributeError, LookupError, TypeError):
-                return False
-            if type(value) is not Tensor or (<Tensor>value).handle != (<Tensor?>captured).handle:
-                return False
-        return True
+    cdef bint is_current(self, function, leaves) except -1:
+        return self.guards is not None and first_failure(self.guards, function, leaves) < 0
 
     cdef tuple identities(self, Handles inputs):
         """Pairs the number of each input that is not a tensor of its own with what else it is.
@@ -129,6 +122,7 @@ cdef class Dispatcher:
     """The base of `Function`, which provides `_inline`, `_trace` and `_add_trace`."""
 
     cdef readonly dict _traces
+    cdef public object _python_function
     # The last trace whose arguments were plain tensors by position, and its key. Most calls repeat it.
     cdef Trace recent
     cdef tuple recent_key
@@ -140,7 +134,8 @@ cdef class Dispatcher:
         if not kwargs and self.is_like_recent(args) and c.FL_CurrentGraph() == NULL:
             # Another thread may replace it during the run.
             recent = self.recent
-            return recent.run(args, args)
+            if recent.is_current(self._python_function, args):
+                return recent.run(args, args)
         cdef list leaves = []
         structure = flatten_arguments(args, kwargs, leaves)
         if c.FL_CurrentGraph() != NULL:
@@ -151,12 +146,19 @@ cdef class Dispatcher:
         if trace.watched is not None:
             identities = trace.identities(handles_of(inputs))
             if identities:
-                if identities not in trace.variants:
-                    trace.variants[identities] = self._trace(leaves, structure, dict(identities))
-                trace = trace.variants[identities]
+                trace = self.variant(trace, identities, leaves, structure)
         elif HAS_GIL and not kwargs and all([type(each) is Tensor for each in args]):
             self.recent, self.recent_key = trace, tuple([key_of(each) for each in args])
         return trace.run(inputs, leaves)
+
+    cdef Trace variant(self, Trace trace, tuple identities, list leaves, structure):
+        cdef Trace found = trace.variants.get(identities)
+        if found is None or not found.is_current(self._python_function, leaves):
+            found = self._trace(leaves, structure, dict(identities))
+            if len(trace.variants) >= MAX_VARIANTS:
+                trace.variants.clear()
+            trace.variants[identities] = found
+        return found
 
     cdef bint is_like_recent(self, tuple args) except -1:
         cdef Signature signature
@@ -180,6 +182,6 @@ cdef class Dispatcher:
         parts.append(structure)
         key = tuple(parts)
         cdef Trace trace = self._traces.get(key)
-        if trace is None or not trace.is_current(leaves):
+        if trace is None or not trace.is_current(self._python_function, leaves):
             trace = self._add_trace(key, trace, leaves, structure)
         return trace

@@ -5,7 +5,6 @@ from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 cdef extern from "felloe.h" nogil:
     enum:
         FL_MAX_RANK
-        FL_ANY_BATCH
         FL_FILESYSTEM_ABI_VERSION
         FL_TRANSPORT_ABI_VERSION
 
@@ -29,6 +28,7 @@ cdef extern from "felloe.h" nogil:
     ctypedef struct FL_Context
     ctypedef struct FL_DeviceList
     ctypedef struct FL_Tensor
+    ctypedef struct FL_Length
     ctypedef struct FL_Op
     ctypedef struct FL_Tape
     ctypedef struct FL_Graph
@@ -151,6 +151,8 @@ cdef extern from "felloe.h" nogil:
     const char* FL_TensorDevice(const FL_Tensor* tensor)
     int FL_TensorIsSymbolic(const FL_Tensor* tensor)
     int FL_TensorIsDeferred(const FL_Tensor* tensor)
+    int FL_TensorIsWatched(const FL_Tensor* tensor)
+    int FL_TensorsShareMemory(const FL_Tensor* a, const FL_Tensor* b)
     void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status)
     void FL_TensorRead(FL_Tensor* tensor, void* data, size_t bytes, FL_Status* status)
     void FL_TensorReadElement(FL_Tensor* tensor, const int64_t* position, void* data, FL_Status* status)
@@ -188,9 +190,25 @@ cdef extern from "felloe.h" nogil:
     )
     FL_Graph* FL_NewGraph(FL_Context* context, const char* engine, FL_Status* status)
     void FL_DeleteGraph(FL_Graph* graph)
-    FL_Tensor* FL_GraphInput(
-        FL_Graph* graph, FL_DType dtype, const int64_t* shape, int rank, const char* device,
+    FL_Length* FL_GraphFreeAxis(FL_Graph* graph, const char* name, int64_t example, FL_Status* status)
+    FL_Length* FL_NewLength(int64_t value, FL_Status* status)
+    FL_Length* FL_NewRealLength(double value, FL_Status* status)
+    void FL_DeleteLength(FL_Length* length)
+    FL_Length* FL_LengthCompute(const char* op, const FL_Length* a, const FL_Length* b, FL_Status* status)
+    int FL_LengthIsFixed(const FL_Length* length)
+    int FL_LengthExample(const FL_Length* length, int64_t* integer, double* real)
+    int FL_LengthDecide(const FL_Length* length, FL_Status* status)
+    char* FL_LengthDescribe(const FL_Length* length, FL_Status* status)
+    FL_Tensor* FL_LengthToTensor(FL_Graph* graph, const FL_Length* length, FL_DType dtype, FL_Status* status)
+    int FL_TensorHasFreeAxes(const FL_Tensor* tensor)
+    FL_Length* FL_TensorLength(const FL_Tensor* tensor, int axis, FL_Status* status)
+    FL_Tensor* FL_GraphInputWithLengths(
+        FL_Graph* graph, FL_DType dtype, const FL_Length** shape, int rank, const char* device,
         FL_Status* status
+    )
+    FL_Tensor* FL_ExecuteWithLengths(
+        FL_Context* context, const FL_Op* op, FL_Tensor** inputs, int input_count,
+        const FL_Length** attributes, int attribute_count, FL_Status* status
     )
     void FL_GraphEnter(FL_Graph* graph, FL_Status* status)
     void FL_GraphExit(FL_Graph* graph, FL_Status* status)
@@ -212,10 +230,18 @@ cdef extern from "felloe.h" nogil:
     FL_Function* FL_FunctionWithInputNames(
         const FL_Function* function, const char** names, int count, FL_Status* status
     )
-    FL_Function* FL_FunctionForAnyBatch(
-        FL_Context* context, const FL_Function** traces, const int64_t* batch_sizes, int count,
-        FL_Status* status
+    const char* FL_FunctionOutputName(const FL_Function* function, int index)
+    FL_Function* FL_FunctionWithOutputNames(
+        const FL_Function* function, const char** names, int count, FL_Status* status
     )
+    const char* FL_FunctionAxisName(const FL_Function* function, int index, int axis)
+    FL_StringList* FL_FunctionConditions(const FL_Function* function, FL_Status* status)
+    FL_Function* FL_FunctionWithState(
+        const FL_Function* function, const char** names, FL_Tensor** values, int count, FL_Status* status
+    )
+    FL_StringList* FL_FunctionStateNames(const FL_Function* function, FL_Status* status)
+    FL_Tensor* FL_FunctionGetState(const FL_Function* function, const char* name, FL_Status* status)
+    void FL_FunctionSetState(FL_Function* function, const char* name, FL_Tensor* value, FL_Status* status)
     int FL_FunctionCaptures(const FL_Function* function, const FL_Tensor* tensor)
     FL_StringList* FL_FunctionOps(const FL_Function* function, FL_Status* status)
     void FL_FunctionCall(

@@ -182,9 +182,9 @@ cdef Tensor through_numpy(data, dtype, device):
     import numpy
 
     array = numpy.asarray(data)
-    if array.dtype.kind not in "biuf" or (dtype is None and array.dtype.name not in DTYPES):
+    if array.dtype.kind not in "biuf" or (dtype is None and array.dtype.name not in NAMES):
         remedy = "; pass dtype= to convert it" if array.dtype.kind in "biuf" else ""
-        raise TypeError(f"tensor: dtype {array.dtype} is none of {', '.join(DTYPES)}{remedy}")
+        raise TypeError(f"tensor: dtype {array.dtype} is none of {', '.join(NAMES)}{remedy}")
     return from_buffer(array.astype(array.dtype.name if dtype is None else str(dtype)), device)
 
 
@@ -192,6 +192,8 @@ def tensor(data, dtype=None, device=None):
     """Copies numbers, nested lists or an array into a tensor, by default of the dtype that NumPy gives."""
     cdef int wanted = -1 if dtype is None else dtype_number(dtype)
     cdef Tensor result = None
+    if type(data) is Length:
+        data = adopt(length_to_tensor(data, natural_dtype(example_of(data)) if wanted < 0 else wanted))
     if isinstance(data, Tensor):
         result = data if device is None else data.to(device)
     elif not is_array_like(data):
@@ -212,6 +214,8 @@ def tensor(data, dtype=None, device=None):
 
 
 cdef Tensor filled(shape, Tensor value):
+    if c.FL_CurrentGraph() != NULL:
+        return FULL._with_lengths(value, shape)
     cdef int64_t[c.FL_MAX_RANK] lengths
     cdef int rank = read_lengths(FULL, shape, lengths)
     if rank == 1 and lengths[0] <= QUICK_ELEMENTS:
@@ -232,8 +236,7 @@ cdef dict digits = {}
 
 
 cdef Tensor digit(int value, dtype, device):
-    # A graph folds only the constants that are its own.
-    if device is not None or c.FL_CurrentGraph() != NULL:
+    if device is not None:
         return tensor(float(value), dtype, device)
     key = 2 * (c.FL_FLOAT64 if dtype is None else <int>dtype_number(dtype)) + value
     if key not in digits:

@@ -51,6 +51,17 @@ cdef class Integers:
     cdef int count
 
 
+cdef class Length:
+    cdef c.FL_Length* handle
+
+
+cdef class Lengths:
+    cdef list owners
+    cdef const c.FL_Length** items
+    cdef int count
+
+
+cdef object adopt_length(c.FL_Length* handle, Status status)
 cdef Status borrow_status()
 cdef int return_status(Status status) except -1
 cdef Context current()

@@ -17,12 +17,14 @@ from libc.string cimport strlen
 from felloe cimport _capi as c
 
 from _thread import _local
-from sys import modules
+from math import prod
+from sys import _getframe, modules
 
-from felloe._dtypes import DTYPES, dtype_number
+from felloe._dtypes import DTYPES, NAMES, dtype_number
 
 include "_status.pxi"
 include "_context.pxi"
+include "_lengths.pxi"
 include "_convert.pxi"
 include "_dispatch.pxi"
 include "_dlpack.pxi"

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import felloe as fl
-from felloe._core import Op, Tensor
+from felloe._core import Op, Tensor, compute_length
 
 if TYPE_CHECKING:
     from felloe._typing import Data, DTypeLike, Shape
@@ -37,8 +37,6 @@ def empty_like(x: Tensor, /, *, dtype: DTypeLike | None = None, device: str | No
 
 def _diagonals(rows: int, columns: int, k: int, device: str | None) -> tuple[Tensor, Tensor]:
     """A column and a row that are equal on diagonal `k`, and of which the row is larger above it."""
-    if rows < 0 or columns < 0:
-        raise ValueError(f"shape {(rows, columns)} has a negative length")
     return fl.arange(k, rows + k, device=device)[:, None], fl.arange(columns, device=device)
 
 
@@ -52,8 +50,14 @@ def eye(
     device: str | None = None,
 ) -> Tensor:
     """Ones on diagonal `k`, and zeros elsewhere."""
-    row, column = _diagonals(n_rows, n_rows if n_cols is None else n_cols, k, device)
-    return (row == column).astype(fl.float64 if dtype is None else dtype)
+    columns = n_rows if n_cols is None else n_cols
+    if n_rows < 0 or columns < 0:
+        raise ValueError(f"shape {(n_rows, columns)} has a negative length")
+    first_row = compute_length("max", -k, 0)
+    rows = fl.arange(first_row, compute_length("min", n_rows, columns - k), device=device)
+    ones = fl.ones(rows.shape, dtype, device)
+    flat = Op("scatter_add").apply((ones, rows * (columns + 1) + k), (0, n_rows * columns))
+    return flat.reshape(n_rows, columns).astype(ones.dtype)
 
 
 def _triangle(name: str, x: Data, k: int, keeps: Any) -> Tensor:

@@ -36,15 +36,17 @@ cdef Tensor execute_quick(Op op, c.FL_Tensor* operand, const int64_t* attributes
     return adopt(result)
 
 
+cdef inline tuple as_tuple(lengths):
+    if type(lengths) is tuple:
+        return lengths
+    if type(lengths) is int or not hasattr(lengths, "__iter__") or getattr(lengths, "ndim", None) == 0:
+        return (lengths,)
+    return tuple(lengths)
+
+
 cdef int read_lengths(Op op, lengths, int64_t* items) except -1:
     """Copies one integer, or up to FL_MAX_RANK of them, and returns how many there are."""
-    cdef tuple given
-    if type(lengths) is tuple:
-        given = lengths
-    elif type(lengths) is int or not hasattr(lengths, "__iter__") or getattr(lengths, "ndim", None) == 0:
-        given = (lengths,)
-    else:
-        given = tuple(lengths)
+    cdef tuple given = as_tuple(lengths)
     if len(given) > c.FL_MAX_RANK:
         from felloe.errors import InvalidArgumentError
 
@@ -73,12 +75,16 @@ cdef c.FL_Tensor* new_scalar(Op op, number, int beside) except NULL:
     """As in NumPy, a number takes the dtype of the tensor beside it, if that is of its kind or wider."""
     cdef int dtype = beside
     cdef Element element
+    given, number = number, example_of(number)
     if type(number) is float:
         dtype = beside if beside >= c.FL_FLOAT32 else c.FL_FLOAT64
     elif type(number) is int and beside < c.FL_FLOAT32:
         dtype = c.FL_INT64 if beside == c.FL_BOOL else beside
         if op.takes_any_integer and not fits(number, dtype):
             dtype = c.FL_INT64 if fits(number, c.FL_INT64) else c.FL_FLOAT64
+    if type(given) is Length:
+        is_compared = op.takes_any_integer and dtype == c.FL_INT32
+        return length_to_tensor(given, c.FL_INT64 if is_compared else dtype)
     store(number, dtype, &element)
     cdef Status status = quick_status if HAS_GIL else Status()
     cdef c.FL_Tensor* scalar = c.FL_NewScalar(dtype, &element, status.handle)
@@ -119,7 +125,7 @@ cdef list as_tensors(Op op, tuple operands):
         if type(operand) is Tensor:
             device = operand.device
     cdef list tensors = [
-        operand if type(operand) is Tensor or is_number(operand) else tensor(operand, None, device)
+        operand if type(operand) in (Tensor, Length) or is_number(operand) else tensor(operand, None, device)
         for operand in operands
     ]
     cdef int beside = -1
@@ -181,6 +187,9 @@ cdef class Op:
     cpdef object _with_lengths(self, x, lengths):
         """Runs an op of one input whose attributes are a shape or axes."""
         cdef int64_t[c.FL_MAX_RANK] items
+        lengths = as_tuple(lengths)
+        if has_length(lengths):
+            return self.apply((x,), lengths)
         cdef int count = read_lengths(self, lengths, items)
         if type(x) is not Tensor:
             return self.apply((x,), [items[index] for index in range(count)])
@@ -197,6 +206,9 @@ cdef class Op:
                 return operand._apply(self, operands, attributes)
         cdef Handles inputs = handles_of(as_tensors(self, operands))
         cdef Integers integers
+        attributes = tuple(attributes)
+        if has_length(attributes):
+            return execute_with_lengths(self, inputs, Lengths(attributes))
         try:
             integers = Integers(attributes)
         except (TypeError, OverflowError) as error:
@@ -216,7 +228,7 @@ cdef Op FLOOR_DIVIDE = Op("floor_divide"), REMAINDER = Op("remainder"), POW = Op
 cdef Op AND = Op("bitwise_and"), OR = Op("bitwise_or"), XOR = Op("bitwise_xor"), NOT = Op("logical_not")
 cdef Op LEFT_SHIFT = Op("bitwise_left_shift"), RIGHT_SHIFT = Op("bitwise_right_shift")
 cdef Op INDEX = Op("index"), TAKE = Op("take"), RESHAPE = Op("reshape"), TRANSPOSE = Op("transpose")
-cdef Op FULL = Op("full")
+cdef Op FULL = Op("full"), TAKE_POINTS = Op("take_points")
 cdef Op NEGATIVE = Op("negative"), ABS = Op("abs"), CAST = Op("cast"), WHERE = Op("where")
 cdef list COMPARISONS = [Op(name) for name in COMPARISON_NAMES]
 

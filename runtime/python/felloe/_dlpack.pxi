@@ -20,7 +20,6 @@ cdef extern from "dlpack/dlpack.h" nogil:
         DLTensor dl_tensor
 
     enum:
-        DLPACK_FLAG_BITMASK_READ_ONLY
         DLPACK_FLAG_BITMASK_IS_COPIED
 
 
@@ -54,12 +53,10 @@ cdef object to_capsule(Tensor source, bint versioned, bint copied):
         managed = <Versioned*>c.FL_TensorToDLPack(source.handle, status.handle)
     status.check()
     if copied:
-        managed.flags |= DLPACK_FLAG_BITMASK_IS_COPIED
+        # The copy is the consumer's own, so it is not read-only.
+        managed.flags = DLPACK_FLAG_BITMASK_IS_COPIED
     if versioned:
         return PyCapsule_New(managed, "dltensor_versioned", delete_unused_capsule)
-    if managed.flags & DLPACK_FLAG_BITMASK_READ_ONLY:
-        managed.deleter(managed)
-        raise BufferError("a read-only tensor can be shared only with a consumer of DLPack 1.0 or later")
     cdef Legacy* wrapper = <Legacy*>calloc(1, sizeof(Legacy))
     if wrapper == NULL:
         managed.deleter(managed)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import felloe as fl
-from felloe._core import Tensor
+from felloe._core import Op, Tensor
 
 if TYPE_CHECKING:
     from felloe._typing import Data
+
+_CLIP_BELOW, _CLIP_ABOVE = Op("clip_below"), Op("clip_above")
 
 
 def positive(x: Data, /) -> Tensor:
@@ -24,10 +25,6 @@ def real(x: Data, /) -> Tensor:
 def conj(x: Data, /) -> Tensor:
     """The tensor itself, as no dtype is complex."""
     return fl.tensor(x)
-
-
-def isinf(x: Data, /) -> Tensor:
-    return fl.equal(fl.abs(x), math.inf)
 
 
 def signbit(x: Data, /) -> Tensor:
@@ -45,9 +42,9 @@ def bitwise_invert(x: Data, /) -> Tensor:
 def clip(x: Data, /, min: Data | None = None, max: Data | None = None) -> Tensor:
     """Limits each element, and keeps the dtype. An element at a limit keeps its gradient."""
     result = x = fl.tensor(x)
-    for limit, is_within in ((min, fl.greater_equal), (max, fl.less_equal)):
+    for limit, op in ((min, _CLIP_BELOW), (max, _CLIP_ABOVE)):
         if limit is not None:
-            result = fl.where(is_within(result, limit) | (result != result), result, limit)
+            result = op._binary(result, limit)
     return result.astype(x.dtype)
 
 
@@ -56,4 +53,4 @@ def logaddexp(x1: Data, x2: Data, /) -> Tensor:
     first_is_larger = fl.greater(x1, x2)
     high, low = fl.where(first_is_larger, x1, x2), fl.where(first_is_larger, x2, x1)
     # Equal infinities have no difference.
-    return high + fl.log1p(fl.exp(fl.where(isinf(high) & (low == high), 0, low - high)))
+    return high + fl.log1p(fl.exp(fl.where(fl.isinf(high) & (low == high), 0, low - high)))

@@ -9,15 +9,31 @@ from libc.string cimport memcmp, memcpy
 
 from felloe cimport _capi as c
 from felloe._core cimport (
-    HAS_GIL, Context, Handles, Integers, Op, Operand, Status, Tensor, adopt, borrow_status, current, decode,
-    encode, handles_of, report, return_status, take_strings,
+    HAS_GIL, Context, Handles, Integers, Length, Lengths, Op, Operand, Status, Tensor, adopt, adopt_length,
+    borrow_status, current, decode, encode, handles_of, report, return_status, take_strings,
 )
 
 from types import MethodType
 from weakref import WeakMethod, ref
 
 from felloe._core import tensor as as_tensor
-from felloe._dtypes import DTYPES
+from felloe._dtypes import DTYPES, dtype_number
+from felloe._inputs import Input
+
+
+@cython.final
+cdef class Strings:
+    """An array of C strings."""
+
+    cdef list encoded
+    cdef Integers addresses
+    cdef const char** items
+    cdef int count
+
+    def __cinit__(self, texts):
+        self.encoded = [encode(text) for text in texts]
+        self.addresses = Integers([<size_t><const char*>text for text in self.encoded])
+        self.items, self.count = <const char**>self.addresses.items, self.addresses.count
 
 
 @cython.final
@@ -152,7 +168,10 @@ cdef class Program:
         found = []
         for index in range(c.FL_FunctionInputCount(self.handle) if self.handle else 0):
             rank = c.FL_FunctionInput(self.handle, index, &dtype, shape, &device, status.handle)
-            lengths = [None if shape[axis] == c.FL_ANY_BATCH else shape[axis] for axis in range(rank)]
+            lengths = []
+            for axis in range(rank):
+                name = c.FL_FunctionAxisName(self.handle, index, axis)
+                lengths.append(shape[axis] if name == NULL else decode(name))
             found.append((DTYPES[dtype], tuple(lengths), decode(device)))
         return found
 
@@ -160,14 +179,63 @@ cdef class Program:
         count = c.FL_FunctionInputCount(self.handle) if self.handle else 0
         return [decode(c.FL_FunctionInputName(self.handle, index)) for index in range(count)]
 
+    def output_names(self):
+        return [decode(c.FL_FunctionOutputName(self.handle, index)) for index in range(self.output_count)]
+
+    def conditions(self):
+        cdef Status status = Status()
+        cdef c.FL_StringList* texts = c.FL_FunctionConditions(self.handle, status.handle)
+        status.check()
+        return take_strings(texts)
+
     def with_input_names(self, names):
         cdef Status status = Status()
-        cdef list encoded = [encode(name) for name in names]
-        cdef Integers addresses = Integers([<size_t><const char*>name for name in encoded])
-        cdef const char** texts = <const char**>addresses.items
+        cdef Strings given = Strings(names)
         return adopt_function(
-            c.FL_FunctionWithInputNames(self.handle, texts, addresses.count, status.handle), status
+            c.FL_FunctionWithInputNames(self.handle, given.items, given.count, status.handle), status
         )
+
+    def with_output_names(self, names):
+        cdef Status status = Status()
+        cdef Strings given = Strings(names)
+        return adopt_function(
+            c.FL_FunctionWithOutputNames(self.handle, given.items, given.count, status.handle), status
+        )
+
+    # A call holds the state's lock and may wait for the GIL, so these release the GIL.
+
+    def with_state(self, dict state not None):
+        cdef Status status = Status()
+        cdef Strings names = Strings(state)
+        cdef Handles values = handles_of(state.values())
+        cdef c.FL_Function* handle
+        with nogil:
+            handle = c.FL_FunctionWithState(
+                self.handle, names.items, values.items, names.count, status.handle
+            )
+        return adopt_function(handle, status)
+
+    def state_names(self):
+        cdef Status status = Status()
+        cdef c.FL_StringList* names = c.FL_FunctionStateNames(self.handle, status.handle)
+        status.check()
+        return take_strings(names)
+
+    def get_state(self, name):
+        cdef Status status = Status()
+        cdef Strings given = Strings([name])
+        cdef c.FL_Tensor* value
+        with nogil:
+            value = c.FL_FunctionGetState(self.handle, given.items[0], status.handle)
+        status.check()
+        return adopt(value)
+
+    def set_state(self, name, Tensor value not None):
+        cdef Status status = Status()
+        cdef Strings given = Strings([name])
+        with nogil:
+            c.FL_FunctionSetState(self.handle, given.items[0], value.handle, status.handle)
+        status.check()
 
     def to_bytes(self):
         cdef Status status = Status()
@@ -196,20 +264,6 @@ cdef Program adopt_function(c.FL_Function* handle, Status status):
     program.handle = handle
     program.output_count = c.FL_FunctionOutputCount(handle)
     return program
-
-
-def for_any_batch(dict programs not None):
-    """`programs` maps batch sizes to the traces at those."""
-    cdef Context context = current()
-    cdef Status status = Status()
-    cdef Integers sizes = Integers(programs)
-    cdef Integers addresses = Integers([<size_t>(<Program?>each).handle for each in programs.values()])
-    cdef c.FL_Function* handle
-    with nogil:
-        handle = c.FL_FunctionForAnyBatch(
-            context.handle, <const c.FL_Function**>addresses.items, sizes.items, sizes.count, status.handle
-        )
-    return adopt_function(handle, status)
 
 
 def parse_program(bytes content not None, device):
@@ -248,6 +302,8 @@ cdef object call_in_graph(c.FL_Graph* graph, body, list inputs):
 
 
 def is_symbolic(value):
+    if type(value) is Length:
+        return True
     return type(value) is Tensor and c.FL_TensorIsSymbolic((<Tensor>value).handle) != 0
 
 
@@ -255,21 +311,26 @@ def is_tracing():
     return c.FL_CurrentGraph() != NULL
 
 
-def trace(body, specs, engine):
-    """Calls `body` on a list with a symbol for each (dtype, shape, device). It returns the outputs."""
+def trace(body, specs, dict examples not None, engine):
+    """Calls `body`, which returns the outputs, on a list with a symbol for each (dtype, shape, device).
+
+    A string in a shape is the name of a free axis, and `examples` gives each name its example size.
+    """
     cdef Context context = current()
     cdef Status status = Status()
-    cdef Integers lengths
+    cdef Lengths lengths
     cdef Handles outputs
     cdef c.FL_Tensor* symbol
     cdef c.FL_Graph* graph = c.FL_NewGraph(context.handle, encode(engine), status.handle)
     status.check()
     try:
-        inputs = []
+        inputs, axes = [], {}
+        for name, size in examples.items():
+            axes[name] = adopt_length(c.FL_GraphFreeAxis(graph, encode(name), size, status.handle), status)
         for dtype, shape, device in specs:
-            lengths = Integers(shape)
-            symbol = c.FL_GraphInput(
-                graph, DTYPES.index(dtype), lengths.items, lengths.count, encode(device), status.handle
+            lengths = Lengths([axes.get(length, length) for length in shape])
+            symbol = c.FL_GraphInputWithLengths(
+                graph, dtype_number(dtype), lengths.items, lengths.count, encode(device), status.handle
             )
             status.check()
             inputs.append(adopt(symbol))
@@ -337,5 +398,6 @@ def engine_names():
 
 
 include "_tree.pxi"
+include "_guard_checks.pxi"
 include "_calls.pxi"
 include "_parallel.pxi"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from felloe._core import Op, Operand, Tensor, from_dlpack, take_along, tensor
+from felloe._core import Length, Op, Operand, Tensor, compute_length, from_dlpack, take_along, tensor
 from felloe._dtypes import DTYPES, dtype_number
 
 TYPE_CHECKING = False
@@ -31,6 +31,11 @@ def _operand(x: Data) -> Tensor:
 def _integers(values: Shape) -> tuple[int, ...]:
     is_one = not hasattr(values, "__iter__") or getattr(values, "ndim", None) == 0
     return (values,) if is_one else tuple(values)  # type: ignore[arg-type, return-value]
+
+
+def is_length(value: object) -> bool:
+    """Return whether the value is a symbolic length, which `isinstance` takes for a Python number."""
+    return type(value) is Length
 
 
 def checked_axis(name: str, axis: int, shape: tuple[int, ...]) -> int:
@@ -128,11 +133,32 @@ def log_softmax(x: Data, /, axis: int = -1) -> Tensor:
     return _ops["log_softmax"].apply((x,), (axis,))
 
 
+def layer_norm(
+    x: Data, /, weight: Data | None = None, bias: Data | None = None, *, epsilon: float = 1e-5
+) -> Tensor:
+    """Give the last axis a mean of 0 and a variance of 1, and then scale and shift it.
+
+    `epsilon` is added to the variance.
+    """
+    result = _ops["standardize"].apply((x, epsilon))
+    if weight is not None:
+        result = result * weight
+    return result if bias is None else result + bias
+
+
 def reshape(x: Data, /, shape: Shape, *, copy: bool | None = None) -> Tensor:
     """The same elements in another shape, in which one length may be -1. It is a view where it can be."""
     if copy:
         x = astype(x, _operand(x).dtype)
-    return _ops["reshape"]._with_lengths(x, shape)
+    result = _ops["reshape"]._with_lengths(x, shape)
+    if (
+        copy is False
+        and isinstance(x, Tensor)
+        and result._has_own_elements()
+        and not result._shares_memory(x)
+    ):
+        raise ValueError(f"reshape: no view of this tensor has shape {result.shape}, and copy=False")
+    return result
 
 
 def permute_dims(x: Data, /, axes: Sequence[int] | None = None) -> Tensor:
@@ -178,8 +204,12 @@ def stack_nested(items: Sequence[Data], dtype: DTypeLike | None, device: str | N
     """Nested lists that hold tensors are joined by ops, so that gradients reach those. Others give None."""
     from felloe._flow import flatten
 
-    held = next((leaf for leaf in flatten(items)[0] if isinstance(leaf, Tensor)), None)
-    return None if held is None else stack([tensor(item, dtype, device or held.device) for item in items])
+    leaves = flatten(items)[0]
+    held = next((leaf for leaf in leaves if isinstance(leaf, Tensor)), None)
+    if held is None and not any(map(is_length, leaves)):
+        return None
+    device = device or (None if held is None else held.device)
+    return stack([tensor(item, dtype, device) for item in items])
 
 
 def take(x: Data, indices: Data, /, axis: int | None = None) -> Tensor:
@@ -222,7 +252,19 @@ def arange(
     start, stop, step = (_number(each) for each in (start, stop, step))
     if step == 0:
         raise ValueError("arange: the step must not be 0")
-    if not any(isinstance(each, float) for each in (start, stop, step)):
+    is_integral = not any(isinstance(each, float) for each in (start, stop, step))
+    if any(map(is_length, (start, stop, step))):
+        length = (
+            (stop - start + step - (1 if step > 0 else -1)) // step
+            if is_integral
+            else math.ceil((stop - start) / step)
+        )
+        first = (
+            tensor(start, dtype, device) if dtype else tensor(start, int if is_integral else float, device)
+        )
+        gap = tensor(start + step, first.dtype, device) - first
+        return _ops["arange"].apply((first, gap), (compute_length("max", length, 0),))
+    if is_integral:
         length, natural = -((start - stop) // step), "int64"
     elif math.isfinite((stop - start) / step):
         length, natural = math.ceil((stop - start) / step), "float64"
@@ -241,6 +283,8 @@ def arange(
 def _number(value: Any) -> float:
     """A Python int or float, from one of those, from NumPy's scalars or from a 0-d array."""
     number = value.item() if hasattr(value, "item") else value
+    if is_length(number):
+        return number  # type: ignore[no-any-return]
     if not isinstance(number, (int, float)):
         raise TypeError(f"arange: {value!r} is not a real number")
     return float(number) if isinstance(number, float) else int(number)

@@ -1,26 +1,34 @@
-"""Functions of the array API standard that rearrange or select elements, composed of ops."""
+"""Functions that rearrange elements, composed of ops."""
 
 from __future__ import annotations
 
 import math
+import numbers
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import felloe as fl
-from felloe._core import Tensor
+from felloe._core import Op, Tensor, compute_length
 from felloe._functions import along, checked_axes, checked_axis
+from felloe._indexing import require_eager
 
 if TYPE_CHECKING:
     from felloe._typing import Axes, Data, Shape
+
+# In the order that the op numbers them.
+_PADDING_MODES = ("constant", "edge", "reflect", "symmetric", "wrap")
 
 
 def _broadcast_shape(name: str, shapes: list[tuple[int, ...]]) -> list[int]:
     result = []
     for axis in range(-max(map(len, shapes), default=0), 0):
-        lengths = {shape[axis] for shape in shapes if len(shape) >= -axis} - {1}
-        if len(lengths) > 1:
-            raise ValueError(f"{name}: shapes {', '.join(map(str, shapes))} do not broadcast")
-        result.append(max(lengths, default=1))
+        common = 1
+        for length in [shape[axis] for shape in shapes if len(shape) >= -axis]:
+            # Symbolic lengths are checked by the ops that use the result.
+            if type(common) is type(length) is int and common != length and 1 not in (common, length):
+                raise ValueError(f"{name}: shapes {', '.join(map(str, shapes))} do not broadcast")
+            common = compute_length("broadcast", common, length)
+        result.append(common)
     return result
 
 
@@ -71,8 +79,8 @@ def roll(x: Data, /, shift: Shape, *, axis: Axes = None) -> Tensor:
     if len(shifts) != len(axes):
         raise ValueError(f"roll: there are {len(shifts)} shifts for {len(axes)} axes")
     for each, count in zip(axes, shifts, strict=True):
-        cut = -count % max(x.shape[each], 1)
-        x = fl.concat([along(x, each, cut, None), along(x, each, None, cut)], each)
+        cut = -count % compute_length("max", x.shape[each], 1)
+        x = fl.concat([along(x, each, cut, None), along(x, each, None, cut)], each).reshape(x.shape)
     return x
 
 
@@ -93,42 +101,45 @@ def _repeated(x: Tensor, axis: int, count: int, new_axis: int) -> Tensor:
     return copies.reshape(*shape[:axis], shape[axis] * count, *shape[axis + 1 :])
 
 
-def repeat(x: Data, repeats: int | Tensor, /, *, axis: int | None = None) -> Tensor:
+def repeat(x: Data, repeats: Data, /, *, axis: int | None = None) -> Tensor:
     """Repeats each element. A tensor of counts decides the result's shape, so it cannot be traced."""
     x = fl.tensor(x) if axis is not None else fl.reshape(x, -1)
     axis = checked_axis("repeat", axis or 0, x.shape)
-    if not isinstance(repeats, Tensor):
-        return _repeated(x, axis, repeats, axis + 1)
-    if fl.any(repeats < 0):
+    if isinstance(repeats, (int, numbers.Integral)):
+        count: Any = repeats
+        return _repeated(x, axis, count, axis + 1)
+    require_eager("repeat with a tensor of counts")
+    counts = fl.tensor(repeats, None, x.device)
+    if counts.size > 0 and fl.min(counts).item() < 0:
         raise ValueError("repeat: a count is negative")
-    counts = fl.broadcast_to(repeats, x.shape[axis])
-    positions = fl.arange(fl.sum(counts).item(), device=x.device)
-    return fl.take(x, fl.searchsorted(fl.cumulative_sum(counts), positions, side="right"), axis)
+    counts = fl.broadcast_to(counts, x.shape[axis])
+    return fl.take(x, Op("repeat_positions").apply((counts,), (fl.sum(counts).item(),)), axis)
 
 
-def take_pointwise(x: Tensor, indices: Sequence[Data]) -> Tensor:
-    """`x[i, j, ...]`: an integer or an integer array for each of the first axes, broadcast together."""
-    count = len(indices)
-    flat = fl.tensor(0, None, x.device)
-    for length, index in zip(x.shape, indices, strict=False):
-        # Taking from a range checks each index, and counts negative ones from the end.
-        flat = flat * length + fl.take(fl.arange(length, device=x.device), index, 0)
-    return fl.take(x.reshape(math.prod(x.shape[:count]), *x.shape[count:]), flat, 0)
+def _padding_widths(pad_width: Any, rank: int) -> list[tuple[int, int]]:
+    given = pad_width.tolist() if hasattr(pad_width, "tolist") else pad_width
+    if not isinstance(given, Sequence):
+        given = [given]
+    pairs = list(given) if given and isinstance(given[0], Sequence) else [given]
+    if len(pairs) == 1:
+        pairs *= rank
+    if len(pairs) != rank or any(len(pair) not in (1, 2) for pair in pairs):
+        raise ValueError(f"pad: give one width, one (before, after) pair or {rank} pairs, not {pad_width}")
+    return [(pair[0], pair[-1]) for pair in pairs]
 
 
-def take_along_axis(x: Data, indices: Data, /, *, axis: int = -1) -> Tensor:
-    """Selects from each line along an axis by that line's own indices."""
+def pad(x: Data, pad_width: Any, mode: str = "constant", *, constant_values: float = 0) -> Tensor:
+    """Add elements before and after each axis, as `numpy.pad` does.
+
+    `pad_width` is one width, one `(before, after)` pair, or a pair for each axis. `mode` is "constant",
+    "edge", "reflect", "symmetric" or "wrap".
+    """
+    if mode not in _PADDING_MODES:
+        raise ValueError(f"pad: the mode must be one of {', '.join(_PADDING_MODES)}, not {mode!r}")
     x = fl.tensor(x)
-    indices = fl.tensor(indices, None, x.device)
-    axis = checked_axis("take_along_axis", axis, x.shape)
-    if indices.ndim != x.ndim:
-        raise ValueError(f"take_along_axis: shapes {x.shape} and {indices.shape} must have equally many axes")
-    grid = [
-        fl.arange(length, device=x.device)[(..., *[None] * (x.ndim - 1 - each))]
-        for each, length in enumerate(x.shape)
-    ]
-    grid[axis] = indices
-    return take_pointwise(x, grid)
+    widths = [width for pair in _padding_widths(pad_width, x.ndim) for width in pair]
+    constant = fl.tensor(constant_values, x.dtype, x.device)
+    return Op("pad").apply((x, constant), (_PADDING_MODES.index(mode), *widths))
 
 
 def tensordot(x1: Data, x2: Data, /, *, axes: int | tuple[Sequence[int], Sequence[int]] = 2) -> Tensor:

@@ -37,15 +37,12 @@ cdef class Team:
     def __cinit__(self, devices):
         cdef Context context = current()
         cdef Status status = Status()
-        cdef list encoded = [encode(device) for device in devices]
-        cdef Integers addresses = Integers([<size_t><const char*>name for name in encoded])
+        cdef Strings given = Strings(devices)
         with nogil:
-            self.handle = c.FL_NewParallelDevice(
-                context.handle, <const char**>addresses.items, addresses.count, status.handle
-            )
+            self.handle = c.FL_NewParallelDevice(context.handle, given.items, given.count, status.handle)
         status.check()
         self.names = tuple(
-            [decode(c.FL_ParallelDeviceName(self.handle, index)) for index in range(addresses.count)]
+            [decode(c.FL_ParallelDeviceName(self.handle, index)) for index in range(given.count)]
         )
 
     def __dealloc__(self):

@@ -1,4 +1,4 @@
-"""Functions of the array API standard that summarise, accumulate, sort or search, composed of ops."""
+"""Functions of the array API standard that summarise or accumulate, composed of ops."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import felloe as fl
 from felloe._core import Op, Tensor
-from felloe._functions import along, checked_axes, checked_axis
+from felloe._functions import along, checked_axes, checked_axis, is_length
 
 if TYPE_CHECKING:
     from felloe._typing import Axes, Data, DTypeLike
@@ -18,7 +18,12 @@ def var(x: Data, /, *, axis: Axes = None, correction: float = 0, keepdims: bool 
     x = fl.tensor(x)
     count = math.prod(x.shape[each] for each in checked_axes("var", axis, x.shape))
     squares = fl.square(x - fl.mean(x, axis, keepdims=True))
-    return fl.sum(squares, axis, keepdims=keepdims) / (count - correction if count > correction else math.nan)
+    total, freedom = fl.sum(squares, axis, keepdims=keepdims), count - correction
+    if is_length(freedom):
+        # Comparing in Python would limit the graph to the sizes on one side of the comparison.
+        divisor = fl.tensor(freedom, total.dtype)
+        return total / fl.where(divisor > 0, divisor, math.nan)
+    return total / (freedom if freedom > 0 else math.nan)
 
 
 def std(x: Data, /, *, axis: Axes = None, correction: float = 0, keepdims: bool = False) -> Tensor:
@@ -54,16 +59,8 @@ def cumulative_prod(
     x: Data, /, *, axis: int | None = None, dtype: DTypeLike | None = None, include_initial: bool = False
 ) -> Tensor:
     x, axis = _lines("cumulative_prod", x, axis, dtype)
-    if dtype is None and not fl.isdtype(x.dtype, "real floating"):
-        x = x.astype(fl.int64)
-    # Each round doubles how far back an element's product reaches.
-    reach = 1
-    while reach < x.shape[axis]:
-        x = fl.concat(
-            [along(x, axis, None, reach), along(x, axis, reach, None) * along(x, axis, None, -reach)], axis
-        )
-        reach *= 2
-    return _starting_with(1, x, axis) if include_initial else x
+    products = fl.tensor(Op("cumulative_prod").apply((x,), (axis,)), dtype)
+    return _starting_with(1, products, axis) if include_initial else products
 
 
 def diff(
@@ -78,36 +75,3 @@ def diff(
     for _ in range(n):
         x = along(x, axis, 1, None) - along(x, axis, None, -1)
     return x
-
-
-def argsort(x: Data, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    """The positions in sorted order, with NaN as the largest. It is always stable."""
-    if not descending:
-        return Op("argsort").apply((x,), (axis,))
-    backwards = fl.flip(x, axis=axis)
-    return backwards.shape[axis] - 1 - fl.flip(argsort(backwards, axis=axis), axis=axis)
-
-
-def sort(x: Data, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Tensor:
-    """Gradients follow each element to its place."""
-    return fl.take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
-
-
-def searchsorted(x1: Data, x2: Data, /, *, side: str = "left", sorter: Data | None = None) -> Tensor:
-    """Where each of `x2` would go into the sorted vector `x1`: before equal elements, or after them."""
-    if side not in ("left", "right"):
-        raise ValueError(f"searchsorted: side must be 'left' or 'right', not {side!r}")
-    table = fl.tensor(x1) if sorter is None else fl.take(x1, sorter)
-    if table.ndim != 1:
-        raise ValueError(f"searchsorted: shape {table.shape} is not that of a vector")
-    values = fl.tensor(x2, None, table.device)
-    # A binary search of all values at once. `passed` counts the elements known to come before each.
-    passed, is_nan = fl.zeros_like(values, dtype=fl.int64), values != values
-    for bit in reversed(range(len(table).bit_length())):
-        further = fl.minimum(passed + (1 << bit), len(table))
-        last = fl.take(table, further - 1, 0)
-        comes_before = (
-            (last < values) | (is_nan & (last == last)) if side == "left" else (last <= values) | is_nan
-        )
-        passed = fl.where(comes_before, further, passed)
-    return passed

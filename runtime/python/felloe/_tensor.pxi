@@ -1,16 +1,16 @@
 # The Tensor class.
 
 cdef Tensor adopt(c.FL_Tensor* handle):
-    cdef Tensor result = allocate_tensor(Tensor)
+    cdef Tensor result = allocate_object(Tensor)
     result.handle = handle
     return result
 
 
 cdef extern from *:
     """
-    static PyObject* allocate_tensor(PyTypeObject* type) { return type->tp_alloc(type, 0); }
+    static PyObject* allocate_object(PyTypeObject* type) { return type->tp_alloc(type, 0); }
     """
-    object allocate_tensor(type cls)
+    object allocate_object(type cls)
 
 
 cdef int read_into(Tensor source, target) except -1:
@@ -45,7 +45,22 @@ cdef object element_at(Tensor source, const int64_t* position):
 cdef object only_element(Tensor source):
     if c.FL_TensorElementCount(source.handle) != 1:
         raise ValueError(f"only one element can be a number or a truth value, not shape {source.shape}")
+    note_read(source)
     return element_at(source, ORIGIN)
+
+
+cdef inline int note_read(Tensor source, bint is_export=False) except -1:
+    """Tells a trace that it depends on the elements of a tensor from outside."""
+    if c.FL_CurrentGraph() != NULL and not c.FL_TensorIsSymbolic(source.handle):
+        package_module("_guards").note_read(source, is_export)
+    return 0
+
+
+cdef int note_export(Tensor source) except -1:
+    """Refuses to hand a watched tensor to another library, where its gradient would be lost."""
+    if c.FL_TensorIsWatched(source.handle):
+        package_module("_autodiff").check_export(source)
+    return note_read(source, True)
 
 
 cdef object package_module(name):
@@ -65,6 +80,8 @@ cdef class Tensor(Operand):
 
     @property
     def shape(self):
+        if c.FL_TensorHasFreeAxes(self.handle):
+            return symbolic_shape(self)
         cdef const int64_t* lengths = c.FL_TensorShape(self.handle)
         return tuple([lengths[axis] for axis in range(c.FL_TensorRank(self.handle))])
 
@@ -74,6 +91,8 @@ cdef class Tensor(Operand):
 
     @property
     def size(self):
+        if c.FL_TensorHasFreeAxes(self.handle):
+            return prod(symbolic_shape(self))
         return c.FL_TensorElementCount(self.handle)
 
     @property
@@ -132,7 +151,10 @@ cdef class Tensor(Operand):
         """A copy of the elements. `numpy.from_dlpack(tensor)` shares them instead."""
         import numpy
 
-        array = numpy.empty(self.shape, str(self.dtype))
+        if c.FL_TensorIsSymbolic(self.handle):
+            self.wait()  # Raises the error that explains it.
+        note_read(self)
+        array = numpy.empty(self.shape, NAMES[c.FL_TensorDType(self.handle)])
         read_into(self, array)
         return array
 
@@ -140,6 +162,16 @@ cdef class Tensor(Operand):
         elements = bytearray(c.FL_TensorByteCount(self.handle))
         read_into(self, elements)
         return elements
+
+    def _is_watched(self):
+        return c.FL_TensorIsWatched(self.handle) != 0
+
+    def _shares_memory(self, Tensor other not None):
+        return c.FL_TensorsShareMemory(self.handle, other.handle) != 0
+
+    def _has_own_elements(self):
+        """Returns whether the elements are in this process, rather than symbolic or on a worker."""
+        return not c.FL_TensorIsSymbolic(self.handle) and "localhost" in self.device
 
     def _items_at(self, positions):
         """Runs no op, so it works inside a trace, and leaves no mark on tapes or in the log."""
@@ -153,6 +185,7 @@ cdef class Tensor(Operand):
         return items
 
     def tolist(self):
+        note_read(self)
         items = memoryview(self._elements()).cast("?iqfd"[c.FL_TensorDType(self.handle)]).tolist()
         return package_module("_display").nest(items, self.shape)
 
@@ -179,6 +212,8 @@ cdef class Tensor(Operand):
     def __len__(self):
         if self.ndim == 0:
             raise TypeError("a 0-d tensor has no length")
+        if c.FL_TensorHasFreeAxes(self.handle):
+            return PyNumber_Index(symbolic_shape(self)[0])
         return c.FL_TensorShape(self.handle)[0]
 
     def __iter__(self):
@@ -186,6 +221,9 @@ cdef class Tensor(Operand):
 
     def __getitem__(self, key):
         return subscript(self, key)
+
+    def __setitem__(self, key, value):
+        raise TypeError("a tensor is immutable; make a new one with felloe.where or felloe.scatter")
 
     def __repr__(self):
         if c.FL_TensorIsSymbolic(self.handle):
@@ -214,8 +252,14 @@ cdef class Tensor(Operand):
     def __array__(self, dtype=None, copy=None):
         import numpy
 
-        array = numpy.from_dlpack(self) if copy is False else self.numpy()
-        return array if dtype is None else array.astype(dtype, copy=False)
+        if copy is not False:
+            note_export(self)
+            return numpy.asarray(self.numpy(), dtype)
+        if dtype is not None and numpy.dtype(dtype) != numpy.dtype(self.dtype.name):
+            raise ValueError(f"converting {self.dtype} to {numpy.dtype(dtype)} needs a copy, and copy=False")
+        if self.__dlpack_device__() != (1, 0):
+            raise ValueError(f"a tensor on {self.device} must be copied to NumPy, and copy=False")
+        return numpy.from_dlpack(self)
 
     def __dlpack_device__(self):
         cdef int32_t kind, number
@@ -224,9 +268,14 @@ cdef class Tensor(Operand):
 
     def __dlpack__(self, *, stream=None, max_version=None, dl_device=None, copy=None):
         # The export waits for the device, so every stream is safe.
-        source = copy_of(self) if copy else self
+        note_export(self)
+        versioned = max_version is not None and max_version[0] >= 1
+        # Before DLPack 1.0 there is no read-only flag, so such a consumer gets a copy.
+        if not versioned and copy is False:
+            raise BufferError("a tensor is read-only, so only a consumer of DLPack 1.0 or later can share it")
+        source = copy_of(self) if copy or not versioned else self
         if dl_device is not None and tuple(dl_device) != self.__dlpack_device__():
             if tuple(dl_device) != (1, 0) or copy is False:
                 raise BufferError(f"cannot share a tensor on {self.device} with DLPack device {dl_device}")
             source = self.to("cpu")
-        return to_capsule(source, max_version is not None and max_version[0] >= 1, source is not self)
+        return to_capsule(source, versioned, source is not self)

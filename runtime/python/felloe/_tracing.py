@@ -3,73 +3,28 @@
 from __future__ import annotations
 
 import functools
-import gc
 import inspect
 import sys
 import threading
 import types
-from collections.abc import Callable, Hashable, Iterator
+import warnings
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any, overload
 
 from felloe import _flow
 from felloe._autodiff import noting_watches
 from felloe._core import Tensor, tensor
+from felloe._free_axes import has_free_axes, trace_at_some_sizes
 from felloe._functions import broadcast_to
-from felloe._graph import Graph, Input, engines
+from felloe._graph import Graph, engines, leaf_paths
+from felloe._guards import Recorder
+from felloe._inputs import Input, with_names
+from felloe._snapshots import holds_a_symbol
 
-# Primes, which no other length is likely to equal. At size 1, broadcasting would change the trace.
-_PROBED_BATCH_SIZES = (2, 131, 1031)
-# The steps from an object to something inside it: whether each is an attribute, and its name or key.
-Path = tuple[tuple[bool, Any], ...]
-# What these lead to belongs to the program, not to an argument or a result.
-_CODE = (type, types.ModuleType, types.BuiltinFunctionType, types.FrameType)
-
-
-def _members(holder: Any) -> Iterator[tuple[bool, Any, Any]]:
-    """Whether it is an attribute, its name or key, and its value, for everything that `holder` holds."""
-    if isinstance(holder, (list, tuple, dict)):
-        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
-            yield False, key, value
-    names = ["__self__"] if isinstance(holder, types.MethodType) else list(getattr(holder, "__dict__", ()))
-    for kind in type(holder).__mro__:
-        if "__slots__" in vars(kind):
-            names += [
-                name for name, slot in vars(kind).items() if isinstance(slot, types.MemberDescriptorType)
-            ]
-    for name in names:
-        yield True, name, getattr(holder, name, None)
-
-
-def _tensors_inside(argument: object) -> Iterator[tuple[Path, Tensor]]:
-    pending: list[tuple[Path, Any]] = [((), argument)]
-    seen = set()
-    while pending:
-        path, holder = pending.pop()
-        if isinstance(holder, Tensor):
-            yield path, holder
-        elif gc.is_tracked(holder) or isinstance(holder, (tuple, dict)):
-            if id(holder) in seen or isinstance(holder, _CODE):
-                continue
-            seen.add(id(holder))
-            pending += [
-                ((*path, (is_attribute, key)), value) for is_attribute, key, value in _members(holder)
-            ]
-
-
-def _hides_a_symbol(result: object) -> bool:
-    pending, seen = [result], set()
-    while pending:
-        holder = pending.pop()
-        if _flow.is_symbolic(holder):
-            return True
-        if id(holder) in seen or isinstance(holder, _CODE):
-            continue
-        seen.add(id(holder))
-        if isinstance(holder, types.FunctionType):
-            pending += [holder.__closure__, holder.__defaults__]
-        else:
-            pending += gc.get_referents(holder)
-    return False
+# A function keeps this many traces, and drops the oldest to make room.
+MAX_TRACES = 128
+# A function warns when it has had to replace this many traces.
+_WASTED_TRACES_BEFORE_WARNING = 32
 
 
 def _sources_of(results: list[Any], arguments: list[Any]) -> list[tuple[str, Any]]:
@@ -83,7 +38,7 @@ def _sources_of(results: list[Any], arguments: list[Any]) -> list[tuple[str, Any
             outputs += 1
         elif id(result) in numbers:
             sources.append(("argument", numbers[id(result)]))
-        elif _hides_a_symbol(result):
+        elif not _flow.is_symbolic(result) and holds_a_symbol(result):
             raise TypeError(
                 f"a traced function cannot return tensors inside a {type(result).__name__}; "
                 "return them in lists, tuples, dictionaries or dataclasses"
@@ -93,34 +48,65 @@ def _sources_of(results: list[Any], arguments: list[Any]) -> list[tuple[str, Any
     return sources
 
 
-class _Examples:
-    """Puts a tensor that takes no memory in the place of each `Input` among arguments."""
-
-    def __init__(self, batch_size: int) -> None:
-        self.batch_size = batch_size
-        self.has_batch_axis = False
-
-    def replace(self, tree: Any) -> Any:
-        if isinstance(tree, Input):
-            self.has_batch_axis |= None in tree.shape
-            shape = [self.batch_size if length is None else length for length in tree.shape]
-            return broadcast_to(tensor(0, tree.dtype, tree.device), shape)
-        if isinstance(tree, dict):
-            return {key: self.replace(item) for key, item in tree.items()}
-        if isinstance(tree, (list, tuple)):
-            items = map(self.replace, tree)
-            return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
-        return tree
+def _check_arguments_unchanged(arguments: object, before: list[Any], results: list[Any]) -> None:
+    """Refuse a tensor that was only stored in an argument, as the function got a copy of the container."""
+    known = set(map(id, [*before, *results]))
+    if any(_flow.is_symbolic(leaf) and id(leaf) not in known for leaf in _flow.flatten(arguments)[0]):
+        raise TypeError(
+            "a traced function assigned a symbolic tensor inside one of its arguments, which the caller "
+            "would not see; return the new value instead"
+        )
 
 
-def _paths(name: str, structure: Any) -> Iterator[str]:
-    """A name for each leaf, such as "layers.0.bias"."""
+def _container_classes(structures: Iterable[Any]) -> set[type]:
+    classes = set()
+    for structure in structures:
+        if structure is not None:
+            classes |= {structure[0], *_container_classes(structure[2])}
+    return classes
+
+
+def _check_no_hidden_input(leaf: object) -> None:
+    if any(isinstance(value, Input) for value in getattr(leaf, "__dict__", {}).values()):
+        raise TypeError(
+            f"an Input cannot be inside a {type(leaf).__name__}, which compares by identity; "
+            "put it in a list, a tuple, a dictionary or an ordinary dataclass"
+        )
+
+
+def _placeholder(described: Input) -> Tensor:
+    """Return a tensor of a fixed shape that takes no memory."""
+    shape: Any = described.shape
+    return broadcast_to(tensor(0, described.dtype, described.device), shape)
+
+
+def _spec_of(leaf: Tensor | Input) -> Any:
+    return leaf.dtype, with_names(leaf.shape), leaf.device
+
+
+def _distinct(paths: list[str]) -> list[str]:
+    """Make names differ, as the keys 1 and "1" give one path."""
+    names: dict[str, None] = {}
+    for path in paths:
+        while path in names:
+            path += "_"
+        names[path] = None
+    return list(names)
+
+
+def _output_names(trace: _flow.Trace) -> list[str]:
+    """Name the outputs after their keys or fields, or else after their positions."""
+    structure: Any = trace.structure
     if structure is None:
-        yield name
-        return
-    kind, keys, children = structure
-    for key, child in zip(keys or getattr(kind, "_fields", range(len(children))), children, strict=True):
-        yield from _paths(f"{name}.{key}", child)
+        paths = ["output_0"]
+    else:
+        kind, keys, children = structure
+        names = keys or getattr(kind, "_fields", [f"output_{place}" for place in range(len(children))])
+        paths = [
+            path for name, child in zip(names, children, strict=True) for path in leaf_paths(name, child)
+        ]
+    sources = [source for source, _ in trace.results]
+    return _distinct([path or "_" for path, source in zip(paths, sources, strict=True) if source == "output"])
 
 
 def _input_names(function: Callable[..., Any], leaves: list[Any], structure: Any) -> list[str]:
@@ -135,31 +121,27 @@ def _input_names(function: Callable[..., Any], leaves: list[Any], structure: Any
         for place, child in enumerate(positional)
     ]
     arguments += zip(named[1], named[2], strict=True) if named else []
-    paths = [path for name, child in arguments for path in _paths(name, child)]
-    names: dict[str, None] = {}
-    for path, leaf in zip(paths, leaves, strict=True):
-        if isinstance(leaf, Tensor):
-            # The keys 1 and "1" give one path.
-            while path in names:
-                path += "_"
-            names[path] = None
-    return list(names)
+    paths = [path for name, child in arguments for path in leaf_paths(name, child)]
+    is_input = [isinstance(leaf, (Tensor, Input)) for leaf in leaves]
+    return _distinct([path for path, keep in zip(paths, is_input, strict=True) if keep])
 
 
 class Function(_flow.Dispatcher):
     """A Python function that is traced once for each signature, and from then on runs as a graph.
 
     The signature is the dtype, shape and device of each tensor or array, and the value of other arguments.
+    The function is traced again if a global, a closure variable or an attribute that it read has changed.
     """
 
     def __init__(self, python_function: Callable[..., Any], engine: str = "graph") -> None:
         if engine not in engines():
             # The runtime refuses it, and lists the known ones, now rather than at the first call.
-            _flow.trace(list, [], engine)
+            _flow.trace(list, [], {}, engine)
         functools.update_wrapper(self, python_function, updated=())
         self._python_function = python_function
         self._engine = engine
         self._tracing = threading.RLock()
+        self._wasted_traces = 0
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else types.MethodType(self, instance)
@@ -182,20 +164,20 @@ class Function(_flow.Dispatcher):
     def graph(self, /, *args: Any, **kwargs: Any) -> Graph:
         """The graph for these arguments, whose inputs are the tensors among them, named after the parameters.
 
-        An `Input` may stand for a tensor. If one has None for a length, the graph takes any batch size there.
+        An `Input` may stand for a tensor, and may have free axes.
         """
-        programs: dict[int, _flow.Program] = {}
-        for size in _PROBED_BATCH_SIZES:
-            examples = _Examples(size)
-            leaves: list[Any] = []
-            structure = _flow.flatten_arguments(examples.replace(args), examples.replace(kwargs), leaves)
-            if not examples.has_batch_axis:
-                program = self._trace_for(leaves, structure).program
-                break
-            programs[size] = self._trace(leaves, structure, {}).program
+        leaves: list[Any] = []
+        structure = _flow.flatten_arguments(args, kwargs, leaves)
+        inputs = [leaf for leaf in leaves if isinstance(leaf, Input)]
+        for leaf in leaves:
+            _check_no_hidden_input(leaf)
+        if any(map(has_free_axes, inputs)):
+            trace = trace_at_some_sizes(inputs, lambda examples: self._trace(leaves, structure, {}, examples))
         else:
-            program = _flow.for_any_batch(programs)
-        return Graph(program.with_input_names(_input_names(self._python_function, leaves, structure)))
+            tensors = [_placeholder(leaf) if isinstance(leaf, Input) else leaf for leaf in leaves]
+            trace = self._trace_for(tensors, structure)
+        program = trace.program.with_input_names(_input_names(self._python_function, leaves, structure))
+        return Graph(program.with_output_names(_output_names(trace)))
 
     def _inline(self, leaves: list[Any], structure: Hashable) -> Any:
         args, kwargs = _flow.unflatten_arguments(structure, leaves)
@@ -210,22 +192,43 @@ class Function(_flow.Dispatcher):
             if trace is None or trace is stale:
                 trace = self._trace(leaves, structure, {})
                 # A stale trace's key goes with it, so that the lifelines name the key that is stored.
-                traces.pop(key, None)
+                is_wasteful = traces.pop(key, None) is not None or len(traces) >= MAX_TRACES
+                if len(traces) >= MAX_TRACES:
+                    traces.pop(next(iter(traces.copy())), None)
                 traces[key] = trace
                 trace.lifelines = [
                     _flow.weak_reference(leaf, lambda _: traces.pop(key, None)) for leaf in leaves
                 ]
+                if is_wasteful:
+                    self._note_wasted_trace()
             return trace
 
-    def _trace(self, leaves: list[Any], structure: Hashable, identities: dict[int, int]) -> _flow.Trace:
-        """`identities` maps an input to the earlier one that it is, or to below 0 if it is captured."""
-        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
-        inside = [
-            (number, path, found)
-            for number, leaf in enumerate(leaves)
-            if not isinstance(leaf, Tensor)
-            for path, found in _tensors_inside(leaf)
-        ]
+    def _note_wasted_trace(self) -> None:
+        self._wasted_traces += 1
+        if self._wasted_traces == _WASTED_TRACES_BEFORE_WARNING:
+            name = getattr(self, "__qualname__", "a traced function")
+            warnings.warn(
+                f"{name} keeps being traced again, which is slow. A Python number among its arguments, their "
+                "shapes or the outside state that it reads keeps changing; pass what changes as a tensor",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+    def _trace(
+        self,
+        leaves: list[Any],
+        structure: Any,
+        identities: dict[int, int],
+        examples: dict[str, int] | None = None,
+    ) -> _flow.Trace:
+        """Trace the function. With `examples`, the example sizes of the free axes, a leaf may be an `Input`.
+
+        `identities` maps an input to the earlier one that it is, or to a negative number if it is captured.
+        """
+        input_types = (Tensor, Input) if examples else (Tensor,)
+        tensors: list[Any] = [leaf for leaf in leaves if isinstance(leaf, input_types)]
+        positional, named = structure
+        recorder = Recorder(self._python_function, leaves, _container_classes([*positional, named]))
         result_structure: Hashable = None
         sources: list[tuple[str, Any]] = []
 
@@ -234,16 +237,19 @@ class Function(_flow.Dispatcher):
             for index, same in identities.items():
                 symbols[index] = symbols[same] if same >= 0 else tensors[index]
             inputs = iter(symbols)
-            arguments = [next(inputs) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-            results, result_structure = _flow.flatten(self._inline(arguments, structure))
+            arguments = [next(inputs) if isinstance(leaf, input_types) else leaf for leaf in leaves]
+            args, kwargs = _flow.unflatten_arguments(structure, arguments)
+            with recorder.recording():
+                result = self._python_function(*args, **kwargs)
+            results, result_structure = _flow.flatten(result)
+            _check_arguments_unchanged((args, kwargs), arguments, results)
             sources = _sources_of(results, leaves)
             return [result for result in results if isinstance(result, Tensor)]
 
         with noting_watches() as watched:
-            program = _flow.trace(body, [(x.dtype, x.shape, x.device) for x in tensors], self._engine)
-        attributes = [entry for entry in inside if program.captures(entry[2])]
+            program = _flow.trace(body, list(map(_spec_of, tensors)), examples or {}, self._engine)
         outside = [x for x in watched if not _flow.is_symbolic(x)] if watched else None
-        return _flow.Trace(program, result_structure, sources, attributes, outside)
+        return _flow.Trace(program, result_structure, sources, recorder.finish(), outside)
 
 
 @overload

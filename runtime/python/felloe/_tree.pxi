@@ -24,12 +24,17 @@ cdef dict fields_of(record):
     from dataclasses import fields
 
     names = [field.name for field in fields(record)]
+    # A flag that was set on the instance, and is not a field, must survive being taken apart too.
+    for name, value in getattr(record, "__dict__", {}).items():
+        hides_a_default = hasattr(type(record), name) and not hasattr(getattr(type(record), name), "__get__")
+        if name not in names and (hides_a_default or isinstance(value, (bool, int, float, str))):
+            names.append(name)
     return {name: getattr(record, name) for name in names if hasattr(record, name)}
 
 
 cdef object take_apart(tree, list leaves, bint keep_objects, int depth):
     """With `keep_objects`, a dataclass that compares by identity is a leaf like any other object."""
-    if type(tree) is not Tensor:
+    if type(tree) is not Tensor and type(tree) is not Input:
         if depth > MAX_DEPTH:
             raise ValueError(f"containers may nest at most {MAX_DEPTH} deep, and must not hold themselves")
         if isinstance(tree, (list, tuple)):
@@ -39,7 +44,7 @@ cdef object take_apart(tree, list leaves, bint keep_objects, int depth):
         if hasattr(type(tree), "__dataclass_fields__") and not (keep_objects and has_identity(tree)):
             fields, inner = fields_of(tree), []
             children = take_each_apart(fields.values(), inner, keep_objects, depth)
-            if any([hasattr(leaf, "__array__") or isinstance(leaf, Operand) for leaf in inner]):
+            if any([hasattr(leaf, "__array__") or isinstance(leaf, (Operand, Input)) for leaf in inner]):
                 leaves += inner
                 return type(tree), tuple(fields), children
     leaves.append(tree)

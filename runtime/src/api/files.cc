@@ -90,10 +90,10 @@ FL_Function* FL_FunctionLoad(FL_Context* context, const char* uri, const char* d
     const int64_t size = filesystem->stat(uri).size;
     if (size > cpu_device().memory_bytes)
       fail(FL_RESOURCE_EXHAUSTED, "'", uri, "' has ", size, " bytes, which is more than memory");
-    std::string bytes(size, '\0');
-    bytes.resize(file->read(0, size, bytes.data()));
+    const Ref buffer = new_file_buffer(size);
+    const int64_t read = file->read(0, size, buffer->data);
     try {
-      return new Function(parse_function(*context, bytes, place));
+      return new Function(parse_function(*context, *buffer, read, place));
     } catch (const Error& error) {
       fail(error.code, "'", uri, "': ", error.message);
     }

@@ -57,7 +57,6 @@ Ref import_dlpack(std::unique_ptr<DLManagedTensorVersioned, decltype(&give_back)
   if (reinterpret_cast<uintptr_t>(tensor->data) % width_of(tensor->dtype) != 0) {
     invalid("from_dlpack: the elements are not aligned; pass a copy");
   }
-  tensor->read_only = source->flags & DLPACK_FLAG_BITMASK_READ_ONLY;
   tensor->memory_owner = source.release();
   tensor->free_memory = [](Tensor& self) {
     // Queued kernels may still be reading what its owner is about to reuse.
@@ -97,6 +96,7 @@ int64_t FL_TensorByteCount(const FL_Tensor* tensor) { return tensor->bytes(); }
 const char* FL_TensorDevice(const FL_Tensor* tensor) { return tensor->device->name.c_str(); }
 int FL_TensorIsSymbolic(const FL_Tensor* tensor) { return tensor->graph != nullptr; }
 int FL_TensorIsDeferred(const FL_Tensor* tensor) { return tensor->completion || tensor->device->is_remote(); }
+int FL_TensorsShareMemory(const FL_Tensor* a, const FL_Tensor* b) { return &a->owner() == &b->owner(); }
 
 void FL_TensorStatus(FL_Tensor* tensor, FL_Status* status) {
   guard(status, [&] { await_device(*FL_REQUIRED(tensor)); });
@@ -152,9 +152,11 @@ DLManagedTensorVersioned* FL_TensorToDLPack(FL_Tensor* tensor, FL_Status* status
       FL_ReleaseTensor(static_cast<Tensor*>(self->manager_ctx));
       delete self;
     };
-    const uint64_t flags = tensor->read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0;
-    return new DLManagedTensorVersioned{
-        {DLPACK_MAJOR_VERSION, 0}, FL_RetainTensor(tensor), deleter, flags, description};
+    return new DLManagedTensorVersioned{{DLPACK_MAJOR_VERSION, 0},
+                                        FL_RetainTensor(tensor),
+                                        deleter,
+                                        DLPACK_FLAG_BITMASK_READ_ONLY,
+                                        description};
   });
 }
 

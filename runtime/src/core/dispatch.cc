@@ -36,7 +36,10 @@ void infer(const Call& call, Inferred& result) try {
   result.compute_in(call.input().dtype);
   call.op.infer(call, result);
 } catch (const Error&) {
-  throw current_error_in(call.op);
+  const Error error = current_error_in(call.op);
+  note_failure(call.inputs,
+               call.lengths ? Span<Length>(call.lengths, call.attributes.size()) : Span<Length>(), error);
+  throw error;
 }
 
 // Casts are ops like any other, so kernels and gradients only ever meet the dtypes that they asked for.
@@ -48,7 +51,7 @@ Ref dispatch_with_casts(Context& context, const Call& call, const Inferred& resu
     if (input->dtype == wanted) continue;
     operands.back() = dispatch(context, op_named("cast"), {input}, {static_cast<int64_t>(wanted)});
   }
-  return dispatch(context, call.op, borrow(operands), call.attributes);
+  return dispatch(context, {call.op, borrow(operands), call.attributes, call.lengths});
 }
 
 void run_kernel(const Call& call, Tensor& output) {
@@ -117,10 +120,10 @@ Ref execute(Context& context, const Call& call, const Spec& result) {
 
 }  // namespace
 
-Ref dispatch(Context& context, const Op& op, Inputs inputs, Attributes attributes) {
+Ref dispatch(Context& context, const Call& call) {
   const ThreadState thread = this_thread;
   throw_if_cancelled(thread);
-  const Call call = {op, inputs, attributes};
+  const Inputs inputs = call.inputs;
   Inferred result;
   infer(call, result);
 
@@ -136,7 +139,10 @@ Ref dispatch(Context& context, const Op& op, Inputs inputs, Attributes attribute
   Ref output =
       symbolic ? destination_graph(inputs)->add(call, result, portable) : execute(context, call, result);
   output->portable = portable;
-  if (thread.tapes && op.gradient && is_floating(output->dtype)) record_op(call, *output);
+  if (call.op.gradient && is_floating(output->dtype)) {
+    inherit_marks(inputs, *output);
+    if (thread.tapes) record_op(call, *output);
+  }
   return output;
 }
 

@@ -65,9 +65,7 @@ Ref broadcast_view(Tensor& source, const Dims& shape) {
   Dims strides;
   for (int axis = 0; axis < shape.rank(); ++axis)
     strides.push_back(broadcast_stride(source, shape.rank(), axis));
-  Ref view = view_of(source, shape, strides);
-  view->read_only |= view->size > source.size;
-  return view;
+  return view_of(source, shape, strides);
 }
 
 Ref permuted_view(Tensor& source, Span<int64_t> axes) {
@@ -112,12 +110,13 @@ void copy_into(Tensor& source, Tensor& output) { run_map(cast_functor(output.dty
 
 void fill_with_zeros(Tensor& output) { copy_into(*portable_scalar(output.dtype, 0), output); }
 
-Ref dense(Tensor& source) {
-  if (source.dense) return Ref(&source);
+Ref copy_of(Tensor& source) {
   Ref copy = allocate(source);
   copy_into(source, *copy);
   return copy;
 }
+
+Ref dense(Tensor& source) { return source.dense ? Ref(&source) : copy_of(source); }
 
 void transfer(Tensor& source, Tensor& output) {
   const Device& to = *output.device;

@@ -27,6 +27,7 @@ void run_map(int functor, Inputs inputs, Tensor& output);
 // Broadcasts and casts, on one device.
 void copy_into(Tensor& source, Tensor& output);
 void fill_with_zeros(Tensor& output);
+Ref copy_of(Tensor& source);
 // `source` itself, if it is dense.
 Ref dense(Tensor& source);
 
@@ -40,6 +41,11 @@ T number_in(Tensor& scalar) {
   T number;
   to_host(scalar, &number);
   return number;
+}
+// Waits for a 0-d bool and returns it.
+inline bool is_true(Tensor& flag) {
+  await_elements(flag);
+  return number_in<char>(flag) != 0;
 }
 // Runs a kernel that only the host has. A GPU's output is copied over afterwards.
 template <class Fill>

@@ -21,8 +21,9 @@ DType enter_domain(Domain domain, DType dtype) {
 Span<const Op*> op_table() {
   static const auto* const sorted = [] {
     auto* ops = new std::vector<const Op*>;
-    for (Span<Op> family : {elementwise_ops(), reduction_ops(), matmul_ops(), softmax_ops(), shape_ops(),
-                            indexing_ops(), creation_ops(), sequence_ops()}) {
+    for (Span<Op> family :
+         {elementwise_ops(), reduction_ops(), matmul_ops(), softmax_ops(), shape_ops(), indexing_ops(),
+          creation_ops(), sequence_ops(), sorting_ops(), position_ops(), padding_ops()}) {
       for (const Op& op : family) ops->push_back(&op);
     }
     std::sort(ops->begin(), ops->end(),

@@ -17,6 +17,8 @@ struct Call {
   const Op& op;
   Inputs inputs;
   Attributes attributes;
+  // Null, or a length for each attribute, of which `attributes` holds the value at the example sizes.
+  const FL_Length* lengths = nullptr;
 
   Tensor& input(int index = 0) const { return *inputs[index]; }
   void expect_attributes(int count) const {
@@ -50,6 +52,9 @@ Span<Op> shape_ops();
 Span<Op> indexing_ops();
 Span<Op> creation_ops();
 Span<Op> sequence_ops();
+Span<Op> sorting_ops();
+Span<Op> position_ops();
+Span<Op> padding_ops();
 
 }  // namespace felloe
 

@@ -16,9 +16,8 @@ auto* const remote_devices = new std::deque<Device>;
 using ConnectionPtr = std::shared_ptr<Connection>;
 
 // An alias shares its base's elements, and so its number on the worker. Real views are made by the worker.
-const Tensor& owner_of(const Tensor& tensor) { return tensor.base ? *tensor.base : tensor; }
 const Connection& connection_of(const Tensor& tensor) {
-  return **static_cast<ConnectionPtr*>(owner_of(tensor).memory_owner);
+  return **static_cast<ConnectionPtr*>(tensor.owner().memory_owner);
 }
 
 Ref new_remote_handle(const Spec& spec) {
@@ -95,7 +94,7 @@ Ref upload(const Spec& spec, const void* data) {
 void download(const Tensor& tensor, void* data) {
   const Connection& link = connection_of(tensor);
   Error status;
-  link.transport.download(link.handle, owner_of(tensor).id, data, data ? tensor.bytes() : 0, &status);
+  link.transport.download(link.handle, tensor.owner().id, data, data ? tensor.bytes() : 0, &status);
   throw_if_failed(status);
 }
 
@@ -109,7 +108,7 @@ Ref execute_remotely(const Call& call, const Spec& result) {
   std::vector<uint64_t> numbers;
   for (Tensor* input : call.inputs) {
     operands.push_back(input->portable ? on_device(*input, *result.device) : Ref(input));
-    numbers.push_back(owner_of(*operands.back()).id);
+    numbers.push_back(operands.back()->owner().id);
   }
   Ref output = new_remote_handle(result);
   const Connection& link = connection_of(*output);

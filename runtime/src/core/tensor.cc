@@ -103,7 +103,6 @@ Ref view_of(Tensor& source, const Dims& shape, const Dims& strides, int64_t offs
   set_strides(*view, strides);
   view->data = view->size == 0 ? source.data : source.data + offset * width_of(source.dtype);
   view->base = source.base ? source.base : Ref(&source);
-  view->read_only = source.read_only;
   view->completion = source.completion;
   return view;
 }

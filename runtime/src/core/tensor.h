@@ -69,11 +69,12 @@ struct FL_Tensor : felloe::Spec {
   std::atomic<int32_t> references{1};
   // How many of the references are held by tapes only to learn when all others have gone.
   std::atomic<int32_t> tape_pins{0};
+  // Which tapes the tensor depends on, and when that was noted; see autodiff/marks.h.
+  std::atomic<uint64_t> tape_marks{0}, marked_at{0};
   uint64_t id;  // Never reused, unlike the address.
   int64_t size;
   bool dense = true;      // Row-major with no gaps.
   bool portable = false;  // A scalar that may meet tensors of any device.
-  bool read_only = false;
   char* data = nullptr;
   felloe::Dims strides;
 
@@ -88,9 +89,14 @@ struct FL_Tensor : felloe::Spec {
   // Set if the tensor is symbolic.
   std::shared_ptr<felloe::Graph> graph;
   int value = -1;
+  // Set if a length depends on a free axis. `shape` then holds the lengths at the example sizes.
+  std::shared_ptr<const std::vector<FL_Length>> lengths;
 
   int rank() const { return shape.rank(); }
   int64_t bytes() const { return size * felloe::width_of(dtype); }
+  const FL_Tensor& owner() const { return base ? *base : *this; }
+  // Returns whether the memory came from another library, which may write to it at any time.
+  bool is_foreign() const { return owner().memory_owner && !device->is_remote(); }
 };
 
 namespace felloe {

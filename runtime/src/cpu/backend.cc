@@ -60,9 +60,11 @@ void gather_rows(const void* state, int64_t row, int64_t last) {
     const int64_t end = smaller(args.count, position + last - row);
     row += end - position;
     if (args.inner.size == 1) {
+      constexpr int64_t kAhead = 32, kCacheBytes = 1 << 20;
+      const bool is_cached = std::abs(args.length * args.step) * kWidth <= kCacheBytes;
+      const int64_t last_prefetch = is_cached ? 0 : end - kAhead;
       for (; position < end; ++position, to += kWidth) {
-        constexpr int64_t kAhead = 32;
-        if (position + kAhead < end)
+        if (position < last_prefetch)
           __builtin_prefetch(table + args.offset_of_index(position + kAhead) * kWidth);
         std::memcpy(to, table + args.offset_of_index(position) * kWidth, kWidth);
       }
@@ -105,7 +107,9 @@ void add_rows(const IndexArgs& args) {
 }
 
 Failure scatter_add(int, DType dtype, const IndexArgs& args) {
-  (dtype == DType::kFloat32 ? add_rows<float> : add_rows<double>)(args);
+  (dtype == DType::kFloat32   ? add_rows<float>
+   : dtype == DType::kFloat64 ? add_rows<double>
+                              : add_rows<uint64_t>)(args);
   return nullptr;
 }
 

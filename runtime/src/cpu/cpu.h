@@ -17,6 +17,43 @@ struct Rectangle {
   int64_t row_stride, column_stride;
 };
 
+// Over the last axis of dense (rows, length) arrays.
+struct StandardizeArgs {
+  const void *input, *epsilon;
+  void* output;
+  int64_t rows, length;
+};
+
+// An (m, n) output is `activation(a @ b + bias)`. Each row of it and of `a` is consecutive, and `b` was
+// packed. The bias and the activation may be null.
+struct PackedProductArgs {
+  const void* a;
+  int64_t a_row_stride;
+  const void *packed, *bias;
+  MapLoop activation;
+  void* output;
+  int64_t output_row_stride;
+  int64_t m, n, k;
+};
+
+// Products with a floating matrix that is used many times, and so is rearranged once.
+struct PackedLoops {
+  int64_t (*packed_size)(int64_t k, int64_t n);  // In elements.
+  void (*pack)(const Matrices& b, int64_t k, int64_t n, void* packed);
+  void (*multiply)(const PackedProductArgs& args);
+};
+
+// One head of `softmax(scale * query @ key + bias) @ value` in float32, where the query is (m, depth), the
+// key (depth, n) and the value (n, width). Each row of the query, the bias and the output is consecutive.
+struct AttentionArgs {
+  Matrices query, key, value;
+  Matrices bias;  // Its data may be null.
+  float scale;
+  float* output;
+  int64_t output_row_stride;
+  int64_t m, n, depth, width;
+};
+
 struct Loops {
   const char* instruction_set;
   MapLoop (*map)(int functor, DType dtype);
@@ -25,7 +62,17 @@ struct Loops {
   void (*matmul)(DType dtype, const MatmulArgs& args);
   bool (*matmul_beats_blas)(const MatmulArgs& args);
   void (*softmax)(DType dtype, const SoftmaxArgs& args);
+  void (*standardize)(DType dtype, const StandardizeArgs& args);
+  PackedLoops packed_float32, packed_float64;
+  // The first gives the number of floats of scratch memory that the second needs.
+  int64_t (*attention_scratch)(const AttentionArgs& args);
+  void (*attention)(const AttentionArgs& args, float* scratch);
+  // Each sorts in place, and needs scratch memory for kSortPadding more keys than there are.
+  void (*sort_int32)(int32_t* keys, int64_t count, int32_t* scratch);
+  void (*sort_int64)(int64_t* keys, int64_t count, int64_t* scratch);
 };
+
+constexpr int64_t kSortPadding = 8;
 
 extern const Loops kBaselineLoops;
 extern const Loops kAvx2Loops;

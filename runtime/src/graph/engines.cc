@@ -10,10 +10,14 @@ std::mutex engines_mutex;
 auto* const engines = new std::map<std::string, Engine>{{"graph", {true}}, {"verbatim", {false}}};
 
 bool same_signature(const Function& a, const Function& b) {
+  if (b.state || !a.free_axes != !b.free_axes) return false;
   if (a.input_count() != b.input_count() || a.program->output_count() != b.program->output_count())
     return false;
   for (int index = 0; index < a.input_count(); ++index) {
     if (!a.program->input(index).same_type(b.program->input(index))) return false;
+    for (int axis = 0; axis < a.program->input(index).shape.rank(); ++axis) {
+      if (!a.axis_name(index, axis) != !b.axis_name(index, axis)) return false;
+    }
   }
   for (int index = 0; index < a.program->output_count(); ++index) {
     if (!a.program->output(index).same_type(b.program->output(index))) return false;
@@ -47,7 +51,7 @@ Engine find_engine(const std::string& name) {
 }
 
 Function compile(const Engine& engine, Function traced) {
-  traced.name_inputs(nullptr);
+  traced.number_inputs_and_outputs();
   if (!engine.compile) return traced;
   Error status;
   const std::unique_ptr<Function> compiled(engine.compile(engine.state, &traced, &status));

@@ -1,5 +1,6 @@
 // The two compounds that carry gradients through graphs.
 #include <algorithm>
+#include <optional>
 
 #include "autodiff/tape.h"
 #include "core/layout.h"
@@ -9,20 +10,32 @@ namespace felloe {
 namespace {
 
 // ---- pullback: runs a program under a tape of its own. A pullback's gradient is a pullback too, so loops of
-// unknown length have derivatives of every order. Inputs: the program's, then a gradient for each of its
-// outputs. Attributes: the inputs whose gradients are the outputs.
+// unknown length have derivatives of every order.
+// Inputs: the program's, a gradient for each of its outputs, and a flag for each of those gradients.
+// Attributes: the inputs whose gradients are wanted. Outputs: those gradients, and then a flag for each.
+// A flag is a 0-d bool that says whether the gradient is present.
 
 std::vector<Spec> infer_pullback(const Compound& compound, Inputs inputs) {
   const Program& program = *compound.programs[0];
-  if (inputs.size() != program.input_count() + program.output_count())
+  if (inputs.size() != program.input_count() + 2 * program.output_count())
     invalid("pullback: wrong number of inputs");
   check_inputs(program, 0, inputs.first(program.input_count()), "pullback");
-  std::vector<Spec> outputs;
+  for (const Tensor* flag : inputs.from(program.input_count() + program.output_count())) {
+    if (flag->dtype != DType::kBool || flag->rank() != 0) invalid("pullback: a flag must be a scalar bool");
+  }
+  std::vector<Spec> outputs, flags;
   for (int64_t input : compound.attributes) {
     if (input < 0 || input >= program.input_count()) invalid("pullback: there is no input ", input);
     outputs.push_back(program.input(static_cast<int>(input)));
+    flags.push_back({DType::kBool, outputs.back().device, Dims()});
   }
+  outputs.insert(outputs.end(), flags.begin(), flags.end());
   return outputs;
+}
+
+int pullback_model(const Compound& compound, int output) {
+  return output < static_cast<int>(compound.attributes.size()) ? static_cast<int>(compound.attributes[output])
+                                                               : -1;
 }
 
 Refs run_pullback(Context& context, const CompoundPtr& compound, Inputs inputs) {
@@ -46,12 +59,21 @@ Refs run_pullback(Context& context, const CompoundPtr& compound, Inputs inputs) 
     throw;
   }
   tape->end();
-  Refs gradients =
-      tape->gradient(context, borrow(outputs), inputs.from(program.input_count()), borrow(sources));
-  for (size_t index = 0; index < gradients.size(); ++index) {
-    if (!gradients[index]) gradients[index] = filled(context, *sources[index], 0).tensor;
+
+  const Inputs given = inputs.from(program.input_count());
+  std::vector<Tensor*> targets, seeds;
+  for (int output = 0; output < program.output_count(); ++output) {
+    if (!is_true(*given[program.output_count() + output])) continue;
+    targets.push_back(outputs[output].get());
+    seeds.push_back(given[output]);
   }
-  return gradients;
+  Refs results = tape->gradient(context, targets, seeds, borrow(sources));
+  for (size_t index = 0; index < sources.size(); ++index) {
+    const bool is_present = static_cast<bool>(results[index]);
+    if (!is_present) results[index] = filled(context, *sources[index], 0).tensor;
+    results.push_back(filled(context, {DType::kBool, sources[index]->device, Dims()}, is_present).tensor);
+  }
+  return results;
 }
 
 Flags reaching_pullback(const Compound&, int input_count, const Flags& outputs) {
@@ -73,23 +95,29 @@ ProgramPtr wrap(Context& context, const CompoundPtr& compound, Inputs inputs, co
   return graph->finish(borrow(kept)).program;
 }
 
-Refs pull_back(Context& context, const CompoundPtr& compound, Refs inputs, const Refs& gradients,
-               const Flags& wanted) {
+Gradients pull_back(Context& context, const CompoundPtr& compound, Refs inputs, const Gradients& gradients,
+                    const Flags& wanted) {
   const int count = static_cast<int>(inputs.size());
   Flags seeded;
-  for (const Ref& gradient : gradients) seeded.push_back(static_cast<bool>(gradient));
+  for (const Gradient& gradient : gradients) seeded.push_back(static_cast<bool>(gradient.value));
   const Flags connected = compound->kind->inputs_reaching(*compound, count, seeded);
   auto pullback = std::make_shared<Compound>(
       Compound{&kPullback, {wrap(context, compound, borrow(inputs), seeded)}, {}, ""});
   for (int input = 0; input < count; ++input) {
     if (wanted[input] && connected[input]) pullback->attributes.push_back(input);
   }
-  for (const Ref& gradient : gradients) {
-    if (gradient) inputs.push_back(gradient);
+  Refs flags;
+  for (const Gradient& gradient : gradients) {
+    if (!gradient.value) continue;
+    inputs.push_back(gradient.value);
+    flags.push_back(gradient.present ? gradient.present : portable_scalar(DType::kBool, 1));
   }
-  Refs results(count);
+  inputs.insert(inputs.end(), flags.begin(), flags.end());
+  Gradients results(count);
   const Refs found = dispatch_compound(context, pullback, borrow(inputs));
-  for (size_t index = 0; index < found.size(); ++index) results[pullback->attributes[index]] = found[index];
+  const size_t half = pullback->attributes.size();
+  for (size_t index = 0; index < half; ++index)
+    results[pullback->attributes[index]] = {found[index], found[half + index]};
   return results;
 }
 
@@ -138,15 +166,29 @@ std::vector<Spec> infer_custom(const Compound& compound, Inputs inputs) {
 }
 
 // Records `gradient`, giving it zeros for the outputs that have no gradient of their own.
-void record_with_zeros(Inputs inputs, const Refs& outputs, std::function<Refs(Context&, Inputs)> gradient) {
+void record_with_zeros(Inputs inputs, Inputs originals, const Refs& outputs,
+                       std::function<Refs(Context&, Inputs)> gradient) {
   std::vector<Spec> specs;
-  for (const Ref& output : outputs) specs.push_back(*output);
-  record_backward(inputs, outputs, [specs, gradient](Context& context, Refs incoming, const Flags&) {
+  std::vector<Tensor*> dependencies = inputs.to_vector();
+  dependencies.insert(dependencies.end(), originals.begin(), originals.end());
+  for (const Ref& output : outputs) {
+    specs.push_back(*output);
+    inherit_marks(dependencies, *output);
+  }
+  const auto backward = [specs, gradient](Context& context, const Gradients& incoming, const Flags&) {
+    Refs given;
+    std::optional<Ref> present;
     for (size_t index = 0; index < specs.size(); ++index) {
-      if (!incoming[index]) incoming[index] = filled(context, specs[index], 0).tensor;
+      const auto& [value, flag] = incoming[index];
+      given.push_back(value ? value : filled(context, specs[index], 0).tensor);
+      if (value) present = present ? either_present(context, *present, flag) : flag;
     }
-    return gradient(context, borrow(incoming));
-  });
+    Gradients outgoing;
+    for (Ref& value : gradient(context, borrow(given)))
+      outgoing.push_back({zero_unless(context, std::move(value), *present), *present});
+    return outgoing;
+  };
+  record_backward(inputs, outputs, backward, originals);
 }
 
 void record_custom(const CompoundPtr& compound, Inputs inputs, const Refs& outputs) {
@@ -160,7 +202,8 @@ void record_custom(const CompoundPtr& compound, Inputs inputs, const Refs& outpu
     for (int index = 0; index < custom.targets.size(); ++index) results[custom.targets[index]] = found[index];
     return results;
   };
-  record_with_zeros(inputs.from(layout.values).first(layout.dependencies), outputs, gradient);
+  record_with_zeros(inputs.from(layout.values).first(layout.dependencies), inputs.first(layout.values),
+                    outputs, gradient);
 }
 
 Refs stand_ins(Inputs values) {
@@ -171,15 +214,17 @@ Refs stand_ins(Inputs values) {
 
 Refs run_custom(Context&, const CompoundPtr& compound, Inputs inputs) {
   Refs outputs = stand_ins(inputs.first(Custom(*compound).values));
-  if (this_thread.tapes) record_custom(compound, inputs, outputs);
+  record_custom(compound, inputs, outputs);
   return outputs;
 }
 
 Flags reaching_custom(const Compound& compound, int input_count, const Flags& outputs) {
   const Custom custom(compound);
   Flags inputs(input_count);
-  for (int64_t target : custom.targets)
-    inputs[custom.values + target] = std::count(outputs.begin(), outputs.end(), true) > 0;
+  const bool is_reached = std::count(outputs.begin(), outputs.end(), true) > 0;
+  for (int64_t target : custom.targets) inputs[custom.values + target] = is_reached;
+  // The values count too, so that the tape can report a tensor that they use and have no gradient for.
+  std::fill_n(inputs.begin(), custom.values, is_reached);
   return inputs;
 }
 
@@ -187,7 +232,8 @@ Refs trace_custom_gradient(Context& context, Graph& graph, Refs operands, int va
                            const GradientFunction& gradient) {
   const std::shared_ptr<Graph> backward = graph.new_child();
   Refs incoming, outgoing;
-  for (int index = 0; index < value_count; ++index) incoming.push_back(backward->add_input(*operands[index]));
+  for (int index = 0; index < value_count; ++index)
+    incoming.push_back(backward->add_input_like(*operands[index]));
   {
     const InGraph scope(*backward);
     outgoing = gradient(borrow(incoming));
@@ -208,15 +254,15 @@ Refs trace_custom_gradient(Context& context, Graph& graph, Refs operands, int va
 
 }  // namespace
 
-const CompoundKind kPullback = {"pullback",       1, infer_pullback, run_pullback, record_pullback,
-                                reaching_pullback};
-const CompoundKind kCustomGradient = {"custom_gradient", 1, infer_custom, run_custom, record_custom,
-                                      reaching_custom};
+const CompoundKind kPullback = {
+    "pullback", 1, infer_pullback, run_pullback, record_pullback, reaching_pullback, pullback_model};
+const CompoundKind kCustomGradient = {
+    "custom_gradient", 1, infer_custom, run_custom, record_custom, reaching_custom, same_position};
 
 void record_pullback(const CompoundPtr& compound, Inputs inputs, const Refs& outputs) {
   const Refs saved(inputs.begin(), inputs.end());
   record_backward(inputs, outputs,
-                  [compound, saved](Context& context, const Refs& gradients, const Flags& wanted) {
+                  [compound, saved](Context& context, const Gradients& gradients, const Flags& wanted) {
                     return pull_back(context, compound, saved, gradients, wanted);
                   });
 }
@@ -230,7 +276,7 @@ Refs custom_gradient(Context& context, Inputs inputs, Inputs outputs, const Grad
   std::vector<Spec> specs;
   for (const Tensor* input : inputs) specs.push_back(*input);
   Refs results = stand_ins(outputs);
-  record_with_zeros(inputs, results, [specs, gradient](Context&, Inputs incoming) {
+  record_with_zeros(inputs, outputs, results, [specs, gradient](Context&, Inputs incoming) {
     Refs outgoing = gradient(incoming);
     for (size_t index = 0; index < specs.size(); ++index) {
       if (outgoing[index]) check_gradient(*outgoing[index], specs[index], static_cast<int64_t>(index));

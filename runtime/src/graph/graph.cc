@@ -2,6 +2,10 @@
 
 #include <algorithm>
 
+#include "core/dispatch.h"
+#include "core/layout.h"
+#include "graph/length_rules.h"
+
 using namespace felloe;
 
 namespace {
@@ -20,7 +24,65 @@ void drop_unused_nodes(Program& program) {
   program.nodes = std::move(kept);
 }
 
+std::shared_ptr<const Lengths> if_symbolic(Lengths lengths) {
+  const auto is_fixed = [](const Length& length) { return length.is_fixed(); };
+  if (std::all_of(lengths.begin(), lengths.end(), is_fixed)) return nullptr;
+  return std::make_shared<const Lengths>(std::move(lengths));
+}
+
+// An array of another library is copied at each use, so a weight that is used often is captured often.
+void share_equal_captures(Refs& captures) {
+  constexpr int64_t kWorthSharing = 256;
+  std::unordered_map<std::string_view, Tensor*> by_content;
+  for (Ref& capture : captures) {
+    const bool is_private = capture->references == 1 && !capture->graph && !capture->completion &&
+                            !capture->base && !capture->memory_owner;
+    if (!is_private || !capture->dense || !capture->device->is_host() || capture->bytes() < kWorthSharing)
+      continue;
+    const std::string_view content(capture->data, capture->bytes());
+    Tensor& first = *by_content.try_emplace(content, capture.get()).first->second;
+    if (&first != capture.get() && first.same_type(*capture) && first.device == capture->device)
+      capture = alias_of(first);
+  }
+}
+
 }  // namespace
+
+Unlogged::Unlogged(Graph& graph) : axes_(graph.axes()) { ++axes_->unlogged; }
+
+void felloe::note_failure(Inputs inputs, Span<Length> attributes, const Error& error) {
+  for (const Tensor* input : inputs) {
+    if (input->lengths) input->graph->axes()->failure = error.message;
+  }
+  for (const Length& attribute : attributes) {
+    if (attribute.axes) attribute.axes->failure = error.message;
+  }
+}
+
+Ref felloe::dispatch_with_lengths(Context& context, const Op& op, Inputs inputs, const Lengths& attributes) {
+  const Graph* graph = destination_graph(inputs);
+  std::vector<int64_t> examples;
+  for (const Length& attribute : attributes) {
+    if (graph) graph->check_owns(attribute);
+    if (!graph && !attribute.is_fixed())
+      invalid("the symbolic length ", attribute.describe(), " cannot be used outside its trace");
+    examples.push_back(attribute.example());
+  }
+  return dispatch(context, {op, inputs, examples, attributes.data()});
+}
+
+Ref felloe::scalar_of(const Length& length, DType dtype) {
+  if (dtype == DType::kInt32 && !(length.as_double() >= INT32_MIN && length.as_double() <= INT32_MAX))
+    invalid(length.describe(), " is out of range for int32");
+  // Python also turns an integer into a float32 by way of a float64.
+  const bool is_real = length.is_real || is_floating(dtype);
+  const double real = length.as_double();
+  const Spec wide = {is_real ? DType::kFloat64 : DType::kInt64, &cpu_device(), Dims()};
+  Ref scalar = portable_scalar(dtype, 0);
+  copy_into(*(is_real ? from_host(wide, &real) : from_host(wide, &length.integer)), *scalar);
+  if (length.axes) length.axes->scalars.emplace(scalar->id, length);
+  return scalar;
+}
 
 Graph* felloe::destination_graph(Inputs inputs) {
   Graph* graph = this_thread.graph;
@@ -38,6 +100,8 @@ std::shared_ptr<Graph> FL_Graph::new_child() {
   if (depth() >= kMaxNesting) invalid("graphs may nest at most ", kMaxNesting, " deep");
   auto child = std::make_shared<Graph>(*context, engine);
   child->parent_ = shared_from_this();
+  child->axes_ = axes_;
+  if (axes_) child->program_.log.emplace();
   return child;
 }
 
@@ -50,6 +114,11 @@ void FL_Graph::check_usable(Inputs tensors) const {
   for (const Tensor* tensor : tensors) {
     if (!can_see(*tensor)) invalid("a symbolic tensor, ", tensor->describe(), ", belongs to another graph");
   }
+}
+
+void FL_Graph::check_owns(const Length& length) const {
+  if (length.axes && length.axes != axes_)
+    invalid("the symbolic length ", length.describe(), " belongs to another trace");
 }
 
 bool FL_Graph::can_see(const Tensor& tensor) const {
@@ -75,7 +144,7 @@ int FL_Graph::value_of(Tensor& tensor) {
   const auto [entry, is_new] =
       value_by_tensor_id_.try_emplace(tensor.id, static_cast<int>(program_.values.size()));
   if (is_new) {
-    program_.values.push_back({tensor, tensor.portable});
+    program_.values.push_back({tensor, tensor.portable, false, tensor.lengths});
     captures_.emplace_back(&tensor);
     captured_values_.push_back(entry->second);
   }
@@ -90,6 +159,35 @@ Ref FL_Graph::add_input(const Spec& spec, bool is_constant) {
   return input;
 }
 
+Ref FL_Graph::add_input(DType dtype, const Device& device, const Lengths& shape, bool is_constant) {
+  for (const Length& length : shape) check_owns(length);
+  Ref input = add_input({dtype, &device, example_shape(shape)}, is_constant);
+  input->lengths = program_.values[input->value].lengths = if_symbolic(shape);
+  return input;
+}
+
+Ref FL_Graph::add_input_like(const Tensor& model) {
+  return add_input(model.dtype, *model.device, lengths_of(model));
+}
+
+Length FL_Graph::add_axis(const std::string& name, int64_t example) {
+  check_usable();
+  if (parent_ || !program_.nodes.empty())
+    fail(FL_FAILED_PRECONDITION, "free axes must be added to the outermost graph, before its first op");
+  if (!axes_) {
+    axes_ = std::make_shared<Axes>();
+    program_.log.emplace();
+  }
+  return axes_->add_axis(name, example);
+}
+
+void FL_Graph::log_call(const char* name, Inputs inputs, Attributes attributes, Span<Ref> outputs) {
+  check_usable(inputs);
+  Node node = {nullptr, {}, nullptr, {}, outputs.size() > 0 ? outputs[0]->value : 0, outputs.size()};
+  for (Tensor* input : inputs) node.inputs.push_back(value_of(*input));
+  program_.log->push_back({name, std::move(node), Lengths(attributes.begin(), attributes.end())});
+}
+
 void FL_Graph::add_node(Node node, Inputs inputs) {
   for (Tensor* input : inputs) node.inputs.push_back(value_of(*input));
   program_.nodes.push_back(std::move(node));
@@ -97,8 +195,18 @@ void FL_Graph::add_node(Node node, Inputs inputs) {
 
 Ref FL_Graph::add(const Call& call, const Spec& result, bool portable) {
   check_usable(call.inputs);
+  Lengths attributes, lengths;
+  if (is_logging()) {
+    attributes = call.lengths ? Lengths(call.lengths, call.lengths + call.attributes.size())
+                              : Lengths(call.attributes.begin(), call.attributes.end());
+    lengths = result_lengths(call, attributes);
+    if (example_shape(lengths) != result.shape)
+      fail(FL_INTERNAL, call.op.name, ": the symbolic lengths disagree with shape ", result.shape);
+  }
   Ref output = new_value(result, portable);
+  output->lengths = if_symbolic(std::move(lengths));
   add_node({&call.op, call.attributes.to_vector(), nullptr, {}, output->value, 1}, call.inputs);
+  if (is_logging()) program_.log->push_back({call.op.name, program_.nodes.back(), std::move(attributes)});
   return output;
 }
 
@@ -113,6 +221,13 @@ Refs FL_Graph::add(const CompoundPtr& compound, Inputs inputs) {
   Refs outputs;
   for (const Spec& spec : specs) outputs.push_back(new_value(spec));
   add_node({nullptr, {}, compound, {}, first_output, static_cast<int>(specs.size())}, inputs);
+  if (!is_logging()) return outputs;
+  for (size_t output = 0; output < outputs.size(); ++output) {
+    const int model = compound->kind->model_of(*compound, static_cast<int>(output));
+    if (model >= 0) outputs[output]->lengths = inputs[model]->lengths;
+  }
+  const Lengths attributes(compound->attributes.begin(), compound->attributes.end());
+  program_.log->push_back({compound->kind->name, program_.nodes.back(), attributes});
   return outputs;
 }
 
@@ -126,10 +241,9 @@ Function FL_Graph::finish(Inputs outputs) {
   if (engine.optimises) drop_unused_nodes(*program);
   for (size_t index = 0; index < function.captures.size(); ++index) {
     const Tensor& capture = *function.captures[index];
-    // Otherwise its memory could be written through DLPack.
-    if (capture.references == 1 && !capture.graph && !capture.base && !capture.memory_owner)
-      program->values[captured_values_[index]].is_constant = true;
+    program->values[captured_values_[index]].is_constant = can_be_folded(capture);
   }
+  share_equal_captures(function.captures);
   program->optimises = engine.optimises;
   program->schedules = new_schedules();
   return function;

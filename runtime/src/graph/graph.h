@@ -4,11 +4,9 @@
 #include <functional>
 #include <unordered_map>
 
-#include "graph/program.h"
+#include "graph/function.h"
 
 namespace felloe {
-
-using Function = FL_Function;
 
 struct Engine {
   bool optimises = false;
@@ -35,6 +33,24 @@ class InGraph {
   Graph* previous_;
 };
 
+// Keeps a graph's ops out of its log while it lives.
+class Unlogged {
+ public:
+  explicit Unlogged(Graph& graph);
+  ~Unlogged() { --axes_->unlogged; }
+
+ private:
+  std::shared_ptr<Axes> axes_;
+};
+
+// Tells the trace, if any of these has a free axis, that an op on them failed.
+void note_failure(Inputs inputs, Span<Length> attributes, const Error& error);
+// Works like `dispatch`, for attributes that may depend on free axes.
+Ref dispatch_with_lengths(Context& context, const Op& op, Inputs inputs, const Lengths& attributes);
+// Returns a portable scalar that holds the example value of a length. A graph that captures the scalar makes
+// it again for each size.
+Ref scalar_of(const Length& length, DType dtype);
+
 // A loop under construction.
 struct WhileBuilder {
   WhileBuilder(Graph& graph, Inputs inputs);
@@ -57,9 +73,23 @@ struct FL_Graph : std::enable_shared_from_this<FL_Graph> {
   std::shared_ptr<FL_Graph> new_child();
 
   felloe::Ref add_input(const felloe::Spec& spec, bool is_constant = false);
+  felloe::Ref add_input(felloe::DType dtype, const felloe::Device& device, const felloe::Lengths& shape,
+                        bool is_constant = false);
+  felloe::Ref add_input_like(const felloe::Tensor& model);
+  // Must come before the graph's inputs and ops.
+  felloe::Length add_axis(const std::string& name, int64_t example);
   felloe::Ref add(const felloe::Call& call, const felloe::Spec& result, bool portable);
   felloe::Refs add(const felloe::CompoundPtr& compound, felloe::Inputs inputs);
   felloe::Function finish(felloe::Inputs outputs);
+
+  const std::shared_ptr<felloe::Axes>& axes() const { return axes_; }
+  bool is_logging() const { return axes_ && axes_->unlogged == 0 && !finished_; }
+  int64_t log_size() const { return static_cast<int64_t>(program_.log->size()); }
+  // Logs a call to a tape. The outputs must be consecutive values of this graph.
+  void log_call(const char* name, felloe::Inputs inputs, felloe::Attributes attributes,
+                felloe::Span<felloe::Ref> outputs);
+  void check_owns(const felloe::Length& length) const;
+
   // Exits the graph if this thread is in it, and ends it.
   void close();
 
@@ -84,6 +114,7 @@ struct FL_Graph : std::enable_shared_from_this<FL_Graph> {
 
   const felloe::ThreadState* const thread_ = &felloe::this_thread;
   std::shared_ptr<FL_Graph> parent_;
+  std::shared_ptr<felloe::Axes> axes_;  // Null if there is no free axis; shared with the graph's children.
   bool finished_ = false;
   felloe::Program program_;
   felloe::Refs captures_;

@@ -1,6 +1,3 @@
-#include <algorithm>
-
-#include "graph/batch.h"
 #include "graph/graph.h"
 
 namespace felloe {
@@ -53,27 +50,3 @@ Refs dispatch_compound(Context& context, const CompoundPtr& compound, Inputs inp
 }
 
 }  // namespace felloe
-
-void FL_Function::name_inputs(const std::vector<std::string>* names) {
-  if (names && names->size() != static_cast<size_t>(input_count()))
-    felloe::invalid("there are ", names->size(), " names for ", input_count(), " inputs");
-  input_names.clear();
-  for (int index = 0; index < input_count(); ++index)
-    input_names.push_back(names ? (*names)[index] : felloe::join({"input_", index}));
-  std::vector<std::string> sorted = input_names;
-  std::sort(sorted.begin(), sorted.end());
-  if (!sorted.empty() && sorted[0].empty()) felloe::invalid("an input's name must not be empty");
-  const auto twice = std::adjacent_find(sorted.begin(), sorted.end());
-  if (twice != sorted.end()) felloe::invalid("two inputs are named '", *twice, "'");
-}
-
-felloe::Refs FL_Function::call(felloe::Context& context, felloe::Inputs inputs) const {
-  if (inputs.size() != input_count())
-    felloe::invalid("the function takes ", input_count(), " inputs, not ", inputs.size());
-  if (any_batch) return any_batch->specialised_for(context, inputs)->call(context, inputs);
-  std::vector<felloe::Tensor*> all(program->input_count());
-  std::transform(captures.begin(), captures.end(), std::copy(inputs.begin(), inputs.end(), all.begin()),
-                 [](const felloe::Ref& capture) { return capture.get(); });
-  check_inputs(*program, 0, all, "the function");
-  return run_program(context, *program, all);
-}

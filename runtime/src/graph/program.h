@@ -1,7 +1,10 @@
 // A program is a finished graph: immutable, and safe to run from any thread.
 #pragma once
 
+#include <optional>
+
 #include "core/op.h"
+#include "graph/length.h"
 
 namespace felloe {
 
@@ -9,7 +12,6 @@ constexpr int kMaxNesting = 64;
 
 struct Program;
 struct Compound;
-class AnyBatch;
 using ProgramPtr = std::shared_ptr<const Program>;
 using CompoundPtr = std::shared_ptr<const Compound>;
 using Flags = std::vector<bool>;
@@ -28,8 +30,18 @@ struct Node {
 
 struct ValueSpec : Spec {
   bool portable;
-  // For a captured input: nothing else holds the tensor, so it is the same at every call.
+  // For a captured input: nothing can write to the tensor, so it is the same at every call.
   bool is_constant = false;
+  // For an input: its lengths, if one of them depends on a free axis.
+  std::shared_ptr<const Lengths> lengths = nullptr;
+};
+
+// What the caller asked of a graph with free axes: an op, a compound, or a call to a tape. The ops of a
+// backward pass are not logged.
+struct LoggedCall {
+  const char* name;
+  Node node;
+  Lengths attributes;
 };
 
 struct Schedules;
@@ -39,6 +51,8 @@ struct Program {
   std::vector<int> inputs;  // Those declared, then those captured.
   std::vector<int> outputs;
   std::vector<Node> nodes;
+  // Set if the program has free axes. The nodes are then those for the example sizes.
+  std::optional<std::vector<LoggedCall>> log;
   int nesting = 0;
   bool optimises = false;
   std::shared_ptr<Schedules> schedules;
@@ -66,7 +80,11 @@ struct CompoundKind {
   // Tells tapes the same when it is added to a graph instead.
   void (*record)(const CompoundPtr& compound, Inputs inputs, const Refs& outputs);
   Flags (*inputs_reaching)(const Compound& compound, int input_count, const Flags& outputs);
+  // Returns the input that has the shape of an output, or -1 if the output is 0-d.
+  int (*model_of)(const Compound& compound, int output);
 };
+
+inline int same_position(const Compound&, int output) { return output; }
 
 struct Compound {
   const CompoundKind* kind;
@@ -85,16 +103,3 @@ void record_pullback(const CompoundPtr& compound, Inputs inputs, const Refs& out
 void check_inputs(const Program& program, int first, Inputs inputs, const char* what);
 
 }  // namespace felloe
-
-struct FL_Function {
-  felloe::ProgramPtr program;
-  felloe::Refs captures;
-  std::vector<std::string> input_names = {};  // Empty for a part of a compound.
-  // Set if the function takes any batch size. The fields above then describe it at one.
-  std::shared_ptr<const felloe::AnyBatch> any_batch = nullptr;
-
-  int input_count() const { return program->input_count() - static_cast<int>(captures.size()); }
-  // Refuses names that are empty or repeated. Null gives "input_0" and so on.
-  void name_inputs(const std::vector<std::string>* names);
-  felloe::Refs call(felloe::Context& context, felloe::Inputs inputs) const;
-};

@@ -1,11 +1,15 @@
-// Runs programs: op by op where something is watching, and otherwise with constants folded and elementwise
-// ops fused.
+// Runs programs: op by op where something is watching, and otherwise with constants folded, elementwise
+// ops fused, and a few patterns run as one kernel.
 #include <algorithm>
 #include <list>
+#include <unordered_map>
 
+#include "autodiff/marks.h"
 #include "core/dispatch.h"
+#include "graph/folding.h"
 #include "graph/fusion.h"
 #include "graph/graph.h"
+#include "graph/patterns.h"
 
 namespace felloe {
 namespace {
@@ -21,43 +25,39 @@ void dispatch_node(Context& context, const Node& node, Refs& values, std::vector
   }
 }
 
-// The values whose memory may reach the caller, who can write to it through DLPack.
-Flags escaping_values(const Program& program) {
-  Flags escapes(program.values.size());
-  for (int value : program.outputs) escapes[value] = true;
-  for (auto node = program.nodes.rbegin(); node != program.nodes.rend(); ++node) {
-    const auto outputs = escapes.begin() + node->first_output;
-    if ((node->op && !node->op->view) || std::count(outputs, outputs + node->output_count, true) == 0)
-      continue;
-    for (int value : node->inputs) escapes[value] = true;
-  }
-  return escapes;
-}
+struct Patterns {
+  // Each pattern runs in the place of its last node, where all its inputs have been computed.
+  std::unordered_map<const Node*, std::unique_ptr<Pattern>> ending_at;
+  Flags covers;  // By a node's first output.
+};
 
-// Works out the values that are the same at every call, and leaves the others null.
-Refs fold_constants(Context& context, const Program& program, Inputs inputs) {
-  // A result that is larger than this and than its inputs is not worth keeping.
-  constexpr int64_t kSmallBytes = 1 << 20;
-  const Flags escapes = escaping_values(program);
-  Refs constants(program.values.size());
-  for (int index = 0; index < inputs.size(); ++index) {
-    const int value = program.inputs[index];
-    if (program.values[value].is_constant && !escapes[value]) constants[value] = Ref(inputs[index]);
-  }
-  std::vector<Tensor*> operands;
+// Also updates `uses`, as a pattern may hold its own form of a constant.
+Patterns find_patterns(const Program& program, Constants& constants, std::vector<int>& uses) {
+  PatternSearch search = {program, constants, std::vector<const Node*>(program.values.size())};
   for (const Node& node : program.nodes) {
-    if (!node.op || escapes[node.first_output]) continue;
-    if (!std::all_of(node.inputs.begin(), node.inputs.end(),
-                     [&](int value) { return constants[value].get(); }))
-      continue;
-    int64_t elements = 0;
-    for (int value : node.inputs)
-      elements += constants[value]->base ? constants[value]->base->size : constants[value]->size;
-    const Spec& result = program.values[node.first_output];
-    if (node.op->view || checked_size(result.shape) <= larger(elements, kSmallBytes / width_of(result.dtype)))
-      dispatch_node(context, node, constants, operands);
+    for (int value : node.inputs) search.only_reader[value] = uses[value] == 1 ? &node : nullptr;
   }
-  return constants;
+  Patterns patterns = {{}, Flags(program.values.size())};
+  const Op* const matmul = &op_named("matmul");
+  for (const Node& node : program.nodes) {
+    if (node.op != matmul || constants.has(node.first_output) || patterns.covers[node.first_output]) continue;
+    const Spec& result = search.result(node);
+    if (!result.device->is_host() || !is_floating(result.dtype) || checked_size(result.shape) == 0) continue;
+    std::unique_ptr<Pattern> pattern = match_attention(search, node);
+    if (!pattern) pattern = match_linear(search, node);
+    if (!pattern) continue;
+    for (const Node* member : pattern->nodes) {
+      patterns.covers[member->first_output] = true;
+      for (int value : member->inputs) {
+        --uses[value];
+        search.only_reader[value] = nullptr;  // No other pattern may take this node.
+      }
+    }
+    for (int value : pattern->inputs) ++uses[value];
+    const Node* last = pattern->nodes.back();
+    patterns.ending_at[last] = std::move(pattern);
+  }
+  return patterns;
 }
 
 }  // namespace
@@ -67,22 +67,23 @@ class Schedule {
  public:
   // Dispatches every node.
   explicit Schedule(const Program& program) {
-    for (const Node& node : program.nodes) steps_.push_back({&node, nullptr, {}});
+    for (const Node& node : program.nodes) steps_.push_back({&node});
     plan_memory(program);
   }
 
-  Schedule(const Program& program, const Refs& constants) {
+  Schedule(const Program& program, Constants constants) : shared_(constants.entries()) {
     std::vector<int> uses(program.values.size());
     for (int value : program.outputs) ++uses[value];
     for (const Node& node : program.nodes) {
-      if (node.op && constants[node.first_output]) continue;
+      if (node.op && constants.has(node.first_output)) continue;
       for (int value : node.inputs) ++uses[value];
     }
-    for (size_t value = 0; value < constants.size(); ++value) {
-      const bool is_input = program.values[value].is_constant;
-      if (constants[value] && uses[value] > 0 && !is_input) folded_.emplace_back(value, constants[value]);
-    }
     add_steps(program, constants, uses);
+    for (int value = 0; value < static_cast<int>(uses.size()); ++value) {
+      const bool is_input = program.values[value].is_constant;
+      if (constants.has(value) && uses[value] > 0 && !is_input)
+        folded_.emplace_back(value, constants.get(value));
+    }
     plan_memory(program);
   }
 
@@ -94,6 +95,8 @@ class Schedule {
     for (const Step& step : steps_) {
       if (step.fused) {
         step.fused->run(program, values);
+      } else if (step.pattern) {
+        step.pattern->run(program, values);
       } else {
         dispatch_node(context, *step.node, values, operands);
       }
@@ -107,9 +110,15 @@ class Schedule {
 
  private:
   struct Step {
-    const Node* node;  // Null if it is fused.
-    std::unique_ptr<FusedOp> fused;
-    std::vector<int> last_uses;
+    // Exactly one of these three is set.
+    const Node* node;
+    std::unique_ptr<FusedOp> fused = nullptr;
+    std::unique_ptr<Pattern> pattern = nullptr;
+    std::vector<int> last_uses = {};
+
+    const std::vector<int>& inputs() const {
+      return fused ? fused->inputs() : pattern ? pattern->inputs : node->inputs;
+    }
   };
 
   // Elementwise nodes of one shape, which wait until something else needs one of their results.
@@ -119,15 +128,17 @@ class Schedule {
     std::vector<int> inputs;
   };
 
-  static MapStep fusable_step(const Program& program, const Node& node, const Refs& constants) {
+  static MapStep fusable_step(const Program& program, const Node& node, Constants& constants) {
     if (!node.op || !node.op->is_elementwise()) return {-1, 0};
     const Spec& result = program.values[node.first_output];
     if (!result.device->is_host() || checked_size(result.shape) == 0) return {-1, 0};
     const int last = node.inputs.back();
-    return map_step(*node.op, result.dtype, program.values[last], constants[last].get());
+    const Ref constant = constants.has(last) ? constants.get(last) : Ref();
+    if (constant) await_elements(*constant);
+    return map_step(*node.op, result.dtype, program.values[last], constant.get());
   }
 
-  void add_steps(const Program& program, const Refs& constants, const std::vector<int>& uses) {
+  void add_steps(const Program& program, Constants& constants, std::vector<int>& uses) {
     // A waiting group keeps its inputs alive, so there is a limit to both.
     constexpr size_t kMaxGroups = 8, kMaxInputs = 24;
     std::list<Group> waiting;
@@ -138,8 +149,16 @@ class Schedule {
       waiting.remove_if([group](const Group& each) { return &each == group; });
     };
 
+    Patterns patterns = find_patterns(program, constants, uses);
     for (const Node& node : program.nodes) {
-      if (node.op && constants[node.first_output]) continue;
+      if (node.op && patterns.ending_at.count(&node)) {
+        std::unique_ptr<Pattern>& pattern = patterns.ending_at[&node];
+        for (int value : pattern->inputs) {
+          if (waits_in[value]) close(waits_in[value]);
+        }
+        steps_.push_back({nullptr, nullptr, std::move(pattern)});
+      }
+      if (node.op && (constants.has(node.first_output) || patterns.covers[node.first_output])) continue;
       const MapStep step = fusable_step(program, node, constants);
       Group* group = nullptr;
       if (step.functor >= 0) {
@@ -155,7 +174,7 @@ class Schedule {
           group->inputs.push_back(value);
       }
       if (!group) {
-        steps_.push_back({&node, nullptr, {}});
+        steps_.push_back({&node});
         continue;
       }
       group->members.push_back({&node, step});
@@ -168,7 +187,7 @@ class Schedule {
 
   void add_fused(const Program& program, Span<FusedOp::Member> members, const std::vector<int>& uses) {
     auto fused = std::make_unique<FusedOp>(program, members, uses);
-    if (fused->fits()) return steps_.push_back({nullptr, std::move(fused), {}});
+    if (fused->fits()) return steps_.push_back({nullptr, std::move(fused)});
     add_fused(program, members.first(members.size() / 2), uses);
     add_fused(program, members.from(members.size() / 2), uses);
   }
@@ -179,7 +198,7 @@ class Schedule {
     for (int value : program.inputs) needed_later[value] = true;
     for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
       if (step->fused) step->fused->plan_reuse(program, needed_later);
-      for (int value : step->fused ? step->fused->inputs() : step->node->inputs) {
+      for (int value : step->inputs()) {
         if (!needed_later[value]) step->last_uses.push_back(value);
         needed_later[value] = true;
       }
@@ -188,6 +207,7 @@ class Schedule {
 
   std::vector<Step> steps_;
   std::vector<std::pair<int, Ref>> folded_;
+  FoldedValues shared_;
 };
 
 // Each is made by the first run that needs it.
@@ -215,10 +235,12 @@ Refs run_program(Context& context, const Program& program, Inputs inputs) {
   const ThreadState thread = this_thread;
   throw_if_cancelled(thread);
   Graph* graph = destination_graph(inputs);
-  const bool observed = graph || thread.tapes || context.logging || context.background;
+  bool observed = graph || thread.tapes || context.logging || context.background;
+  // The tape of another thread must be able to tell which outputs depend on what it watches.
+  for (const Tensor* input : inputs) observed = observed || recording_marks(*input) != 0;
   if (program.optimises && !observed) {
     const auto optimise = [&] {
-      return std::make_unique<Schedule>(program, fold_constants(context, program, inputs));
+      return std::make_unique<Schedule>(program, Constants(context, program, inputs));
     };
     return Schedules::get(program.schedules->optimised, optimise).run(context, program, inputs);
   }

@@ -1,13 +1,12 @@
-// Reading builds the graph again through the ordinary dispatch, so that a file passes every check that a
-// caller would.
+// Reading gives a recipe, and builds the graph from it, so that a file passes every check that a caller
+// would.
 #include "graph/serialize.h"
 
 #include <array>
 #include <cstring>
 
-#include "core/dispatch.h"
 #include "core/layout.h"
-#include "graph/batch.h"
+#include "graph/free_axes.h"
 
 namespace felloe {
 namespace {
@@ -15,21 +14,39 @@ namespace {
 constexpr std::string_view kMagic =
     "\x89"
     "FELLOE\n";
-constexpr int64_t kFormat = 2;
+constexpr int64_t kFormat = 3;
 constexpr size_t kWord = sizeof(int64_t);
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
+// The first word of a saved length. Quantity::key numbers them in the same way.
+enum LengthKind { kIntegerLength, kRealLength, kTermLength };
+
+// Elements start at a multiple of this, counted from the start of the file.
+size_t alignment_of(int64_t bytes) { return bytes >= 1024 ? 64 : kWord; }
+
+// Takes 16 bytes a step, with a table for each position ("slicing by 16").
 int64_t crc32(std::string_view bytes) {
-  static constexpr auto kTable = [] {
-    std::array<uint32_t, 256> table = {};
+  constexpr int kStep = 16;
+  static constexpr auto kTables = [] {
+    std::array<std::array<uint32_t, 256>, kStep> tables = {};
     for (uint32_t byte = 0; byte < 256; ++byte) {
-      table[byte] = byte;
-      for (int bit = 0; bit < 8; ++bit) table[byte] = table[byte] >> 1 ^ (table[byte] & 1 ? 0xedb88320 : 0);
+      uint32_t crc = byte;
+      for (int position = 0; position < kStep; ++position) {
+        for (int bit = 0; bit < 8; ++bit) crc = crc >> 1 ^ (crc & 1 ? 0xedb88320 : 0);
+        tables[position][byte] = crc;
+      }
     }
-    return table;
+    return tables;
   }();
   uint32_t crc = ~0u;
-  for (char byte : bytes) crc = crc >> 8 ^ kTable[(crc ^ static_cast<uint8_t>(byte)) & 0xff];
+  for (; bytes.size() >= kStep; bytes.remove_prefix(kStep)) {
+    uint32_t next = 0;
+#pragma GCC unroll 16
+    for (int at = kStep - 1; at >= 0; --at)
+      next ^= kTables[kStep - 1 - at][static_cast<uint8_t>(bytes[at] ^ (at < 4 ? crc >> 8 * at : 0))];
+    crc = next;
+  }
+  for (char byte : bytes) crc = crc >> 8 ^ kTables[0][(crc ^ static_cast<uint8_t>(byte)) & 0xff];
   return ~crc;
 }
 
@@ -39,51 +56,90 @@ struct Writer {
     number(static_cast<int64_t>(value.size()));
     bytes += value;
   }
-  void sloped_numbers(Span<int64_t> values, const char* owner) {
-    number(values.size());
-    for (int64_t value : values) {
-      adjustable.push_back({bytes.size(), owner});
-      number(value);
-      number(0);
-    }
+  void length(const Quantity& value) {
+    number(value.key().first);
+    number(value.key().second);
   }
-  void values(const std::vector<int>& used, const std::vector<int64_t>& renumbered) {
-    number(static_cast<int64_t>(used.size()));
-    for (int value : used) number(renumbered[value]);
+  template <class Items, class Write>
+  void list(const Items& items, Write write) {
+    number(static_cast<int64_t>(items.size()));
+    for (const auto& item : items) (this->*write)(item);
   }
 
-  void program(const Program& source) {
-    std::vector<int64_t> renumbered(source.values.size());
-    int64_t next = 0;
-    number(source.input_count());
-    for (int value : source.inputs) {
-      renumbered[value] = next++;
-      number(static_cast<int64_t>(source.values[value].dtype));
-      sloped_numbers(source.values[value].shape, "an input");
+  void term(const Axes::Term& source) {
+    number(static_cast<int64_t>(source.op));
+    if (source.op == Operator::kAxis) {
+      text(source.name);
+      number(source.value.integer);
+    } else {
+      length(source.a);
+      length(source.b);
     }
-    number(static_cast<int64_t>(source.nodes.size()));
-    for (const Node& node : source.nodes) {
-      text(node.name());
-      values(node.inputs, renumbered);
-      sloped_numbers(node.op ? node.attributes : node.compound->attributes, node.name());
-      for (int output = 0; output < node.output_count; ++output)
-        renumbered[node.first_output + output] = next++;
-      if (node.op) continue;
-      text(node.compound->label);
-      for (const ProgramPtr& inner : node.compound->programs) program(*inner);
+  }
+  void input(const Recipe::Input& source) {
+    number(static_cast<int64_t>(source.dtype));
+    list(source.shape, &Writer::length);
+  }
+  void step(const Recipe::Step& source) {
+    text(source.name);
+    list(source.inputs, &Writer::number);
+    list(source.attributes, &Writer::length);
+    if (!source.programs.empty()) text(source.label);
+    for (const Recipe& inner : source.programs) recipe(inner);
+  }
+  void recipe(const Recipe& source) {
+    list(source.inputs, &Writer::input);
+    list(source.steps, &Writer::step);
+    list(source.outputs, &Writer::number);
+  }
+
+  void elements(Tensor& tensor) {
+    await_elements(tensor);
+    const size_t alignment = alignment_of(tensor.bytes());
+    const size_t start = (bytes.size() + alignment - 1) / alignment * alignment;
+    bytes.resize(start + tensor.bytes());
+    to_host(tensor, bytes.data() + start);
+  }
+  void captures(const std::vector<Capture>& items) {
+    number(static_cast<int64_t>(items.size()));
+    std::map<std::string, int64_t> by_memory;
+    for (size_t index = 0; index < items.size(); ++index) {
+      Tensor& tensor = *items[index].tensor;
+      const std::string memory = join({tensor.owner().id, " ", reinterpret_cast<intptr_t>(tensor.data), " ",
+                                       tensor.describe(), tensor.strides});
+      const auto [entry, is_new] = by_memory.try_emplace(memory, index);
+      const bool repeats = !is_new && tensor.bytes() > static_cast<int64_t>(kWord);
+      length(items[index].length);
+      number(repeats ? entry->second : -1);
+      if (!repeats) elements(tensor);
     }
-    values(source.outputs, renumbered);
   }
 
   std::string bytes;
-  std::vector<SavedProgram::Adjustable> adjustable;
 };
 
-struct Reader {
+class Reader {
+ public:
+  Reader(Context& context, Tensor& buffer, std::string_view content, const Device& device)
+      : context_(context), buffer_(buffer), rest_(content), device_(device) {}
+
+  Function function() {
+    format_ = number();
+    if (format_ > kFormat) {
+      fail(FL_UNIMPLEMENTED, "the graph has format ", format_, ", and this felloe reads up to ", kFormat,
+           "; upgrade felloe");
+    }
+    if (format_ < 1) invalid("its format is ", format_);
+    Function result = format_ == 1 ? format_1() : format_ == 2 ? format_2() : format_3();
+    if (!rest_.empty()) invalid("it has bytes left over");
+    return result;
+  }
+
+ private:
   std::string_view take(uint64_t count) {
-    if (count > rest.size()) invalid("it ends early");
-    const std::string_view taken = rest.substr(0, count);
-    rest.remove_prefix(count);
+    if (count > rest_.size()) invalid("it ends early");
+    const std::string_view taken = rest_.substr(0, count);
+    rest_.remove_prefix(count);
     return taken;
   }
   int64_t number() {
@@ -91,188 +147,238 @@ struct Reader {
     std::memcpy(&value, take(kWord).data(), kWord);
     return value;
   }
-  std::string_view text() { return take(number()); }
-
+  std::string text() { return std::string(take(number())); }
+  int value() {
+    const int64_t found = number();
+    if (found < 0 || found > INT32_MAX) invalid("it uses value ", found, " before making it");
+    return static_cast<int>(found);
+  }
   // Every item takes at least a word, which bounds what a false count can allocate.
   int count() {
-    const int64_t value = number();
-    if (value < 0 || value > INT32_MAX || static_cast<size_t>(value) > rest.size() / kWord)
+    const int64_t found = number();
+    if (found < 0 || found > INT32_MAX || static_cast<size_t>(found) > rest_.size() / kWord)
       invalid("a count is too large");
-    return static_cast<int>(value);
+    return static_cast<int>(found);
+  }
+  template <class T>
+  std::vector<T> list(T (Reader::*read)()) {
+    std::vector<T> items;
+    for (int left = count(); left > 0; --left) items.push_back((this->*read)());
+    return items;
   }
 
-  std::string_view rest;
-};
-
-class ProgramReader {
- public:
-  // Format 1 has no slopes.
-  ProgramReader(Context& context, Reader& source, const Device& device, bool has_slopes, int64_t growth)
-      : context_(context), source_(source), device_(device), has_slopes_(has_slopes), growth_(growth) {}
-
-  ProgramPtr program(int depth, const Flags& constants) {
-    if (depth > kMaxNesting) invalid("it nests more than ", kMaxNesting, " deep");
-    const auto graph = std::make_shared<Graph>(context_, Engine{true});
-    const InGraph scope(*graph);
-    Refs known;
-    for (size_t index = 0, count = source_.count(); index < count; ++index) {
-      const Spec spec = {checked_dtype(source_.number()), &device_, Dims(numbers())};
-      known.push_back(graph->add_input(spec, index < constants.size() && constants[index]));
-    }
-    for (int left = source_.count(); left > 0; --left) {
-      for (Ref& output : node(*graph, known, depth)) known.push_back(std::move(output));
-    }
-    return graph->finish(values(known)).program;
+  // Format 2 gives a number as its value at the file's batch size, and what it gains for each further row.
+  Length with_slope(const Length& saved, int64_t slope) const {
+    if (slope == 0 || batch_.is_fixed()) return saved;
+    if (saved.is_real) return saved + slope * (batch_ - batch_.integer);
+    return slope * batch_ + (saved - Length(slope) * batch_.integer);
   }
 
- private:
-  std::vector<int64_t> numbers() {
-    std::vector<int64_t> values(source_.count());
-    for (int64_t& value : values) {
-      value = source_.number();
-      int64_t gain = has_slopes_ ? source_.number() : 0;
-      if (__builtin_mul_overflow(gain, growth_, &gain) || __builtin_add_overflow(value, gain, &value))
-        invalid("a length overflows");
+  Length length() {
+    const int64_t first = number();
+    if (format_ == 1) return first;
+    const int64_t second = number();
+    if (format_ == 2) return with_slope(first, second);
+    if (first == kIntegerLength) return second;
+    if (first == kRealLength) {
+      double real;
+      std::memcpy(&real, &second, sizeof real);
+      return Length::of_real(real);
     }
-    return values;
+    if (first != kTermLength || second < 0 || static_cast<size_t>(second) >= terms_.size())
+      invalid("a length is malformed");
+    return terms_[second];
   }
 
-  std::vector<Tensor*> values(const Refs& known) {
-    std::vector<Tensor*> tensors(source_.count());
-    for (Tensor*& tensor : tensors) {
-      const int64_t value = source_.number();
-      if (value < 0 || static_cast<size_t>(value) >= known.size())
-        invalid("it uses value ", value, " before making it");
-      tensor = known[value].get();
+  Length term() {
+    const Operator op = checked_operator(number());
+    if (op == Operator::kAxis) {
+      const std::string name = text();
+      return axes_->add_axis(name, number());
     }
-    return tensors;
+    const Length a = length(), b = length();
+    if (op != Operator::kRequire) return compute(op, a, b);
+    require(a);
+    return 1;
   }
 
-  Refs node(Graph& graph, const Refs& known, int depth) {
-    const std::string_view name = source_.text();
-    const std::vector<Tensor*> inputs = values(known);
-    std::vector<int64_t> attributes = numbers();
-    for (const CompoundKind* kind : {&kWhile, &kPullback, &kCustomGradient}) {
-      if (name != kind->name) continue;
-      Compound compound = {kind, {}, attributes, std::string(source_.text())};
-      while (compound.programs.size() < kind->program_count)
-        compound.programs.push_back(program(depth + 1, {}));
-      return graph.add(std::make_shared<Compound>(std::move(compound)), inputs);
+  Recipe::Input input() {
+    const DType dtype = checked_dtype(number());
+    return {dtype, list(&Reader::length)};
+  }
+
+  Recipe::Step step() {
+    Recipe::Step result;
+    result.name = text();
+    result.inputs = list(&Reader::value);
+    result.attributes = list(&Reader::length);
+    if (const CompoundKind* kind = find_compound(result.name)) {
+      if (++depth_ > kMaxNesting) invalid("it nests more than ", kMaxNesting, " deep");
+      result.label = text();
+      while (result.programs.size() < kind->program_count) result.programs.push_back(recipe());
+      --depth_;
     }
-    if (name == "to_device") attributes = {device_.id.kind, device_.id.number};
-    return {dispatch(context_, op_named(name), inputs, attributes)};
+    return result;
+  }
+
+  Recipe recipe() {
+    Recipe result;
+    result.inputs = list(&Reader::input);
+    result.steps = list(&Reader::step);
+    result.outputs = list(&Reader::value);
+    return result;
+  }
+
+  // Returns the specs of the recipe's last inputs, which are the captures.
+  std::vector<Spec> capture_specs(const Recipe& source, int64_t captured) const {
+    if (captured < 0 || static_cast<size_t>(captured) > source.inputs.size())
+      invalid("it has more captures than inputs");
+    std::vector<Spec> specs;
+    for (auto each = source.inputs.end() - captured; each != source.inputs.end(); ++each)
+      specs.push_back({each->dtype, &device_, example_shape(each->shape)});
+    return specs;
+  }
+
+  Ref elements(const Spec& spec, bool may_be_view) {
+    const int64_t bytes = checked_size(spec.shape) * width_of(spec.dtype);
+    if (format_ >= 3) take(-static_cast<size_t>(rest_.data() - buffer_.data) % alignment_of(bytes));
+    const char* data = take(bytes).data();
+    if (!may_be_view || format_ < 3 || !device_.is_host() || spec.dtype == DType::kBool)
+      return from_host(spec, data);
+    Ref view = new_handle(spec);
+    view->data = const_cast<char*>(data);
+    view->base = Ref(&buffer_);
+    return view;
+  }
+
+  Function build(Recipe source, std::vector<Capture> captures) const {
+    if (!axes_->terms().empty())
+      return function_with(
+          context_, std::make_shared<FreeAxes>(axes_, std::move(source), std::move(captures), device_));
+    Refs tensors;
+    for (const Capture& capture : captures) tensors.push_back(capture.tensor);
+    const Lengths no_terms;
+    return Builder(context_, device_, no_terms).function(source, std::move(tensors));
+  }
+
+  Function format_1() {
+    Recipe source = recipe();
+    std::vector<Capture> captures;
+    for (const Spec& spec : capture_specs(source, number())) captures.push_back({elements(spec, false), {}});
+    Function result = build(std::move(source), std::move(captures));
+    result.number_inputs_and_outputs();
+    return result;
+  }
+
+  Function format_2() {
+    const Names names = list(&Reader::text);
+    if (const int64_t size = number()) batch_ = axes_->add_axis("batch_size", size);
+    const uint64_t program_bytes = number(), bytes_before = rest_.size();
+    Recipe source = recipe();
+    if (bytes_before - rest_.size() != program_bytes) invalid("its program has the wrong size");
+    const std::vector<int64_t> slopes = list(&Reader::number);
+    std::vector<Capture> captures;
+    for (const Spec& spec : capture_specs(source, static_cast<int64_t>(slopes.size()))) {
+      const int64_t slope = slopes[captures.size()];
+      Capture& capture = captures.emplace_back(Capture{elements(spec, false), {}});
+      if (slope == 0) continue;
+      if (spec.shape.rank() != 0) invalid("a capture with axes has a slope");
+      const Ref wide = portable_scalar(DType::kFloat64, 0);
+      copy_into(*on_device(*capture.tensor, cpu_device()), *wide);
+      capture.length = with_slope(Length::of_real(number_in<double>(*wide)), slope);
+    }
+    Function result = build(std::move(source), std::move(captures));
+    result.number_inputs_and_outputs();
+    result.name_inputs(names);
+    return result;
+  }
+
+  Function format_3() {
+    const Names input_names = list(&Reader::text), output_names = list(&Reader::text);
+    for (int left = count(); left > 0; --left) terms_.push_back(term());
+    Recipe source = recipe();
+    std::vector<Capture> captures;
+    for (const Spec& spec : capture_specs(source, number())) {
+      const Length held = length();
+      const int64_t earlier = number();
+      if (earlier == -1) {
+        captures.push_back({elements(spec, true), held});
+      } else if (static_cast<size_t>(earlier) < captures.size() &&
+                 captures[earlier].tensor->same_type(spec)) {
+        captures.push_back({alias_of(*captures[earlier].tensor), held});
+      } else {
+        invalid("a capture repeats one that it does not match");
+      }
+    }
+    Function result = build(std::move(source), std::move(captures));
+    result.name_inputs(input_names);
+    result.name_outputs(output_names);
+    Names state_names;
+    Refs state;
+    for (int left = count(); left > 0; --left) {
+      const int index = value();
+      if (index >= result.declared_count()) invalid("its state is not an input");
+      state_names.push_back(input_names[index]);
+      state.push_back(elements(result.program->input(index), false));
+    }
+    result.add_state(state_names, borrow(state));
+    return result;
   }
 
   Context& context_;
-  Reader& source_;
+  Tensor& buffer_;
+  std::string_view rest_;
   const Device& device_;
-  const bool has_slopes_;
-  const int64_t growth_;
+  int64_t format_ = 0;
+  int depth_ = 0;
+  const std::shared_ptr<Axes> axes_ = std::make_shared<Axes>();
+  Lengths terms_;  // As the file numbers them.
+  Length batch_;   // The one free axis of format 2.
 };
-
-// The captures are the program's last inputs.
-Refs read_captures(Reader& source, const Program& program, int64_t count) {
-  if (count < 0 || count > program.input_count()) invalid("it has more captures than inputs");
-  Refs captures;
-  for (int index = program.input_count() - static_cast<int>(count); index < program.input_count(); ++index) {
-    const Spec& spec = program.input(index);
-    captures.push_back(from_host(spec, source.take(checked_size(spec.shape) * width_of(spec.dtype)).data()));
-  }
-  return captures;
-}
-
-Function read_format_1(Context& context, Reader& source, const Device& device) {
-  Function function = {ProgramReader(context, source, device, false, 0).program(0, {}), {}};
-  function.captures = read_captures(source, *function.program, source.number());
-  function.name_inputs(nullptr);
-  return function;
-}
-
-Function read_format_2(Context& context, Reader& source, const Device& device) {
-  std::vector<std::string> names(source.count());
-  for (std::string& name : names) name = source.text();
-  const int64_t batch_size = source.number();
-  const std::string_view saved = source.text();
-  // No one else will hold the captures.
-  Flags constants(Reader{saved}.count(), true);
-  std::fill_n(constants.begin(), std::min(names.size(), constants.size()), false);
-  Function function = {read_program(context, saved, device, 0, constants), {}};
-  std::vector<int64_t> slopes(source.count());
-  for (int64_t& slope : slopes) slope = source.number();
-  function.captures = read_captures(source, *function.program, static_cast<int64_t>(slopes.size()));
-  function.name_inputs(&names);
-  if (batch_size != 0)
-    function.any_batch = std::make_shared<AnyBatch>(function, batch_size, std::string(saved), slopes);
-  return function;
-}
 
 }  // namespace
 
-SavedProgram::SavedProgram(const Program& program) {
-  Writer writer;
-  writer.program(program);
-  bytes = std::move(writer.bytes);
-  adjustable = std::move(writer.adjustable);
-}
-
-ProgramPtr read_program(Context& context, std::string_view bytes, const Device& device, int64_t growth,
-                        const Flags& constants) {
-  Reader source = {bytes};
-  ProgramPtr program = ProgramReader(context, source, device, true, growth).program(0, constants);
-  if (!source.rest.empty()) invalid("its program has bytes left over");
-  return program;
-}
-
-std::vector<Dims> read_input_slopes(std::string_view bytes) {
-  Reader source = {bytes};
-  std::vector<Dims> inputs(source.count());
-  for (Dims& slopes : inputs) {
-    source.number();  // The dtype.
-    for (int axes = source.count(); axes > 0; --axes) {
-      source.number();  // The length.
-      slopes.push_back(source.number());
-    }
-  }
-  return inputs;
-}
-
 std::string serialize(const Function& function) {
-  const AnyBatch* batch = function.any_batch.get();
-  Writer writer = {std::string(kMagic), {}};
+  Writer writer = {std::string(kMagic)};
   writer.number(kFormat);
-  writer.number(function.input_count());
-  for (const std::string& name : function.input_names) writer.text(name);
-  writer.number(batch ? batch->saved_size : 0);
-  writer.text(batch ? batch->program : SavedProgram(*function.program).bytes);
-  writer.number(static_cast<int64_t>(function.captures.size()));
-  for (size_t index = 0; index < function.captures.size(); ++index)
-    writer.number(batch ? batch->capture_slopes[index] : 0);
-  for (const Ref& capture : function.captures) {
-    await_elements(*capture);
-    const size_t start = writer.bytes.size();
-    writer.bytes.resize(start + capture->bytes());
-    to_host(*capture, writer.bytes.data() + start);
+  writer.list(function.input_names, &Writer::text);
+  writer.list(function.output_names, &Writer::text);
+  if (const FreeAxes* free_axes = function.free_axes.get()) {
+    writer.list(free_axes->axes->terms(), &Writer::term);
+    writer.recipe(free_axes->recipe);
+    writer.captures(free_axes->captures);
+  } else {
+    std::vector<Capture> captures;
+    for (const Ref& tensor : function.captures) captures.push_back({tensor, {}});
+    writer.number(0);
+    writer.recipe(recipe_of(*function.program));
+    writer.captures(captures);
+  }
+  const Refs state = function.state ? function.state->snapshot() : Refs();
+  writer.number(static_cast<int64_t>(state.size()));
+  for (size_t index = 0; index < state.size(); ++index) {
+    writer.number(function.state->inputs[index]);
+    writer.elements(*state[index]);
   }
   writer.number(crc32(writer.bytes));
   return std::move(writer.bytes);
 }
 
-Function parse_function(Context& context, std::string_view bytes, const Device& device) try {
+Ref new_file_buffer(int64_t size) { return allocate({DType::kBool, &cpu_device(), Dims({size})}); }
+
+Function parse_function(Context& context, Tensor& buffer, int64_t size, const Device& device) try {
+  const std::string_view bytes(buffer.data, size);
   if (bytes.size() < kMagic.size() + 2 * kWord || bytes.substr(0, kMagic.size()) != kMagic)
     invalid("it does not start like one");
   const std::string_view content = bytes.substr(0, bytes.size() - kWord);
-  if (Reader{bytes.substr(content.size())}.number() != crc32(content)) invalid("its checksum is wrong");
-  Reader reader = {content.substr(kMagic.size())};
-  const int64_t format = reader.number();
-  if (format > kFormat)
-    fail(FL_UNIMPLEMENTED, "the graph has format ", format, ", and this felloe reads up to ", kFormat,
-         "; upgrade felloe");
-  if (format < 1) invalid("its format is ", format);
-  Function function = (format == 1 ? read_format_1 : read_format_2)(context, reader, device);
-  if (!reader.rest.empty()) invalid("it has bytes left over");
-  return function;
+  int64_t checksum;
+  std::memcpy(&checksum, bytes.data() + content.size(), kWord);
+  if (checksum != crc32(content)) invalid("its checksum is wrong");
+  return Reader(context, buffer, content.substr(kMagic.size()), device).function();
 } catch (const Error& error) {
-  if (error.code != FL_INVALID_ARGUMENT && error.code != FL_NOT_FOUND && error.code != FL_OUT_OF_RANGE) throw;
+  if (error.code != FL_INVALID_ARGUMENT && error.code != FL_NOT_FOUND && error.code != FL_OUT_OF_RANGE &&
+      error.code != FL_FAILED_PRECONDITION)
+    throw;
   fail(FL_DATA_LOSS, "not a saved graph, or a damaged one: ", error.message);
 }
 

@@ -55,13 +55,6 @@ std::vector<Spec> infer_while(const Compound& compound, Inputs inputs) {
   return outputs;
 }
 
-bool is_true(Tensor& condition) {
-  await_elements(condition);
-  char value = 0;
-  to_host(condition, &value);
-  return value != 0;
-}
-
 Refs run_while(Context& context, const CompoundPtr& compound, Inputs inputs) {
   const Loop loop(*compound);
   std::vector<Tensor*> cond_inputs = loop.cond_inputs(inputs), body_inputs = loop.body_inputs(inputs);
@@ -106,7 +99,8 @@ void check_name(const Graph& graph, const char* name) {
 
 }  // namespace
 
-const CompoundKind kWhile = {"while", 2, infer_while, run_while, record_pullback, reaching_while};
+const CompoundKind kWhile = {"while",      2, infer_while, run_while, record_pullback, reaching_while,
+                             same_position};
 
 WhileBuilder::WhileBuilder(Graph& graph, Inputs inputs)
     : parent(graph.shared_from_this()),
@@ -116,8 +110,8 @@ WhileBuilder::WhileBuilder(Graph& graph, Inputs inputs)
   if (inputs.size() == 0) invalid("while: a loop needs at least one input");
   graph.check_usable(inputs);
   for (const Tensor* input : inputs) {
-    cond_inputs.push_back(cond->add_input(*input));
-    body_inputs.push_back(body->add_input(*input));
+    cond_inputs.push_back(cond->add_input_like(*input));
+    body_inputs.push_back(body->add_input_like(*input));
   }
 }
 

@@ -64,11 +64,13 @@ constexpr int index_in(List<Items...>) {
 }
 
 // A backend's kernels for a list of functors: `Entry<Functor, Element>::get()` at [functor][dtype].
-template <template <class, class> class Entry, class Functors>
+// A file that is compiled more than once must pass a type from an unnamed namespace as `Owner`. GCC 12
+// ignores that `Entry` is in one, and lets the linker merge the tables.
+template <template <class, class> class Entry, class Functors, class Owner = void>
 struct KernelTable;
 
-template <template <class, class> class Entry, class First, class... Rest>
-struct KernelTable<Entry, List<First, Rest...>> {
+template <template <class, class> class Entry, class Owner, class First, class... Rest>
+struct KernelTable<Entry, List<First, Rest...>, Owner> {
   using Kernel = decltype(Entry<First, float>::get());
   struct Row {
     Kernel by_dtype[kDTypeCount];

@@ -98,6 +98,28 @@ void infer_cast(const Call& call, Inferred& result) {
 void cast_kernel(const Call& call, Tensor& output) { copy_into(call.input(), output); }
 Value cast_gradient(const Backprop& step, int) { return step.g.cast(step.operands[0].dtype); }
 
+// clip_below and clip_above are maximum and minimum, except that in a tie the first operand gets the
+// gradient.
+template <class F>
+Value clip_gradient(const Backprop& step, int input) {
+  const Value is_clipped = std::is_same_v<F, Maximum> ? step.x(1) > step.x(0) : step.x(0) > step.x(1);
+  return input == 1 ? step.g.only_where(is_clipped) : where(is_clipped, step.g.like(0), step.g);
+}
+
+template <class F>
+constexpr Op clip_entry(const char* name) {
+  return {name,
+          "clip",
+          2,
+          infer_map<Domain::kAny, false>,
+          map_kernel,
+          clip_gradient<F>,
+          kSavesInputs,
+          nullptr,
+          nullptr,
+          kFunctorNumber<F>};
+}
+
 // In the order of MapFunctors, so that `call` finds an op by its functor's number.
 template <class... F>
 constexpr auto entries(List<F...>) {
@@ -107,6 +129,8 @@ constexpr auto entries(List<F...>) {
          kFunctorNumber<Where>},
       Op{"cast", "cast", 1, infer_cast, cast_kernel, cast_gradient, kSavesNothing, nullptr, nullptr,
          cast_functor(DType::kBool)},
+      clip_entry<Maximum>("clip_below"),
+      clip_entry<Minimum>("clip_above"),
   };
 }
 

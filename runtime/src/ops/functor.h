@@ -63,7 +63,9 @@ struct Math {
   FL_FROM_LIBM(asinh)
   FL_FROM_LIBM(acosh)
   FL_FROM_LIBM(atanh)
+  FL_FROM_LIBM(erf)
 #undef FL_FROM_LIBM
+  static FL_INLINE T gelu(T x) { return x < T(-40) ? T(-0.0) : T(0.5) * x * ::erfc(x * T(-M_SQRT1_2)); }
   static FL_INLINE T pow(T a, T b) { return b == 2 ? a * a : ::pow(a, b); }
 };
 

@@ -263,16 +263,21 @@ int scatter_axis(const Call& call) {
 
 void infer_scatter_add(const Call& call, Inferred& result) {
   call.expect_attributes(2);
-  result.compute_in(enter_domain(Domain::kFloating, call.input().dtype));
+  if (!is_floating(result.dtype)) result.compute_in(DType::kInt64);
   infer_indices(call.input(1), call.attributes[1], result);
   result.shape = splice(call.input().shape, scatter_axis(call), call.input(1).rank(), {call.attributes[1]});
 }
 
 void scatter_add_kernel(const Call& call, Tensor& output) {
-  fill_with_zeros(output);
-  if (call.input().size == 0) return;
-  run_indexed(output.device->backend->scatter_add, output, scatter_axis(call), call.input(1),
-              *dense(call.input()));
+  const auto add_into = [&](Tensor& sums) {
+    fill_with_zeros(sums);
+    if (call.input().size == 0) return;
+    run_indexed(sums.device->backend->scatter_add, sums, scatter_axis(call),
+                *on_device(call.input(1), *sums.device), *dense(*on_device(call.input(), *sums.device)));
+  };
+  // A GPU has kernels for floats only.
+  if (is_floating(output.dtype)) return add_into(output);
+  fill_on_host(output, add_into);
 }
 
 Value scatter_add_gradient(const Backprop& step, int) {

@@ -1,18 +1,10 @@
-// Ops that run along one axis in order. Attribute: the axis. Only the host has kernels for them.
+// Cumulative sums and products.
 #include <algorithm>
 
 #include "core/layout.h"
-#include "ops/value.h"
+#include "ops/lines.h"
 
 namespace felloe {
-namespace {
-
-// Dense (outer, length, inner) arrays.
-struct Lines {
-  const char* input;
-  char* output;
-  int64_t outer, length, inner;
-};
 
 void run_on_lines(const Call& call, Tensor& output, void (*kernel)(const Lines& lines)) {
   const Dims& shape = output.shape;
@@ -30,13 +22,15 @@ void infer_lines(const Call& call, Inferred& result) {
   result.shape = call.input().shape;
 }
 
-void infer_cumulative_sum(const Call& call, Inferred& result) {
+namespace {
+
+void infer_cumulative(const Call& call, Inferred& result) {
   infer_lines(call, result);
   if (!is_floating(result.dtype)) result.compute_in(DType::kInt64);
 }
 
-template <class T>
-void add_up(const Lines& lines) {
+template <class F, class T>
+void accumulate_lines(const Lines& lines) {
   const T* x = reinterpret_cast<const T*>(lines.input);
   T* y = reinterpret_cast<T*>(lines.output);
   const int64_t size = lines.length * lines.inner;
@@ -44,68 +38,58 @@ void add_up(const Lines& lines) {
     std::copy_n(x, lines.inner, y);
     if (lines.inner == 1) {
       T total = x[0];
-      for (int64_t i = 1; i < size; ++i) y[i] = total = Add::apply(total, x[i]);
+      for (int64_t i = 1; i < size; ++i) y[i] = total = F::apply(total, x[i]);
     } else {
-      for (int64_t i = lines.inner; i < size; ++i) y[i] = Add::apply(y[i - lines.inner], x[i]);
+      for (int64_t i = lines.inner; i < size; ++i) y[i] = F::apply(y[i - lines.inner], x[i]);
     }
   }
 }
 
-void cumulative_sum_kernel(const Call& call, Tensor& output) {
+template <class F>
+void cumulative_kernel(const Call& call, Tensor& output) {
   const DType dtype = output.dtype;
   run_on_lines(call, output,
-               dtype == DType::kInt64     ? add_up<int64_t>
-               : dtype == DType::kFloat32 ? add_up<float>
-                                          : add_up<double>);
+               dtype == DType::kInt64     ? accumulate_lines<F, int64_t>
+               : dtype == DType::kFloat32 ? accumulate_lines<F, float>
+                                          : accumulate_lines<F, double>);
+}
+
+Value slice_along(const Value& x, int axis, int64_t start, int64_t stop, int64_t step = 1) {
+  std::vector<int64_t> items;
+  for (; axis > 0; --axis) items.insert(items.end(), {0, INT64_MAX, 1});
+  items.insert(items.end(), {start, stop, step});
+  return x.apply("index", items);
 }
 
 Value cumulative_sum_gradient(const Backprop& step, int) {
-  std::vector<int64_t> backwards;
-  for (int axis = checked_axis(step.attributes[0], step.shape()); axis > 0; --axis)
-    backwards.insert(backwards.end(), {0, INT64_MAX, 1});
-  backwards.insert(backwards.end(), {-1, INT64_MIN, -1});
-  return step.g.apply("index", backwards).apply("cumulative_sum", step.attributes).apply("index", backwards);
+  const int axis = checked_axis(step.attributes[0], step.shape());
+  const auto reversed = [axis](const Value& x) { return slice_along(x, axis, -1, INT64_MIN, -1); };
+  return reversed(reversed(step.g).apply("cumulative_sum", step.attributes));
 }
 
-// Every value of the narrower dtypes is one of the wider, so two kernels serve.
-void infer_argsort(const Call& call, Inferred& result) {
-  infer_lines(call, result);
-  result.compute_in(is_floating(result.dtype) ? DType::kFloat64 : DType::kInt64);
-  result.dtype = DType::kInt64;
-}
-
-// Stable, with NaN last.
-template <class T>
-void sort_positions(const Lines& lines) {
-  struct Entry {
-    T value;
-    int64_t position;
-  };
-  std::vector<Entry> entries(lines.length);
-  for (int64_t line = 0; line < lines.outer * lines.inner; ++line) {
-    const int64_t start = line / lines.inner * lines.length * lines.inner + line % lines.inner;
-    for (int64_t i = 0; i < lines.length; ++i)
-      entries[i] = {reinterpret_cast<const T*>(lines.input)[start + i * lines.inner], i};
-    std::stable_sort(entries.begin(), entries.end(), [](const Entry& a, const Entry& b) {
-      return a.value < b.value || (b.value != b.value && a.value == a.value);
-    });
-    for (int64_t i = 0; i < lines.length; ++i)
-      reinterpret_cast<int64_t*>(lines.output)[start + i * lines.inner] = entries[i].position;
+// The gradient at i is y[i - 1] * s[i], where s[i] = g[i] + x[i + 1] * s[i + 1]. Nothing is divided, so zeros
+// are safe. Each round doubles how far ahead s reaches.
+Value cumulative_prod_gradient(const Backprop& step, int) {
+  const int axis = checked_axis(step.attributes[0], step.shape());
+  const int64_t length = step.shape()[axis];
+  if (length == 0) return step.g;
+  Value sums = step.g, factors = slice_along(step.x(), axis, 1, length);
+  for (int64_t reach = 1; reach < length; reach *= 2) {
+    const Value head = slice_along(sums, axis, 0, -reach) + factors * slice_along(sums, axis, reach, length);
+    sums = head.apply("concat", slice_along(sums, axis, -reach, length), {axis});
+    factors = slice_along(factors, axis, 0, -reach) * slice_along(factors, axis, reach, length);
   }
-}
-
-void argsort_kernel(const Call& call, Tensor& output) {
-  run_on_lines(call, output,
-               is_floating(call.input().dtype) ? sort_positions<double> : sort_positions<int64_t>);
+  const Value rest = slice_along(step.y, axis, 0, -1) * slice_along(sums, axis, 1, length);
+  return slice_along(sums, axis, 0, 1).apply("concat", rest, {axis});
 }
 
 }  // namespace
 
 Span<Op> sequence_ops() {
   static constexpr Op kOps[] = {
-      {"cumulative_sum", "sequence", 1, infer_cumulative_sum, cumulative_sum_kernel, cumulative_sum_gradient},
-      {"argsort", "sequence", 1, infer_argsort, argsort_kernel, nullptr, kSavesNothing,
-       "its result is an index"},
+      {"cumulative_sum", "sequence", 1, infer_cumulative, cumulative_kernel<Add>, cumulative_sum_gradient},
+      {"cumulative_prod", "sequence", 1, infer_cumulative, cumulative_kernel<Multiply>,
+       cumulative_prod_gradient, kSavesInputs | kSavesOutput},
   };
   return {kOps, std::size(kOps)};
 }

@@ -92,6 +92,22 @@ void infer_stop_gradient(const Call& call, Inferred& result) {
 
 Ref alias(const Call& call, const Spec&) { return alias_of(call.input()); }
 
+// keep_if gives its first input if the 0-d flag is true, and zeros if it is not. Unlike `where`, it passes no
+// gradient at all in the second case.
+void infer_keep_if(const Call& call, Inferred& result) {
+  call.expect_attributes(0);
+  if (call.input(1).rank() != 0) invalid("the flag must be 0-d, not of shape ", call.input(1).shape);
+  result.other_operands = DType::kBool;
+  result.shape = call.input().shape;
+}
+
+void keep_if_kernel(const Call& call, Tensor& output) {
+  run_map(kFunctorNumber<Where>, {call.inputs[1], call.inputs[0], portable_scalar(output.dtype, 0).get()},
+          output);
+}
+
+Value keep_if_gradient(const Backprop& step, int) { return step.g.apply("keep_if", step.x(1)); }
+
 void infer_to_device(const Call& call, Inferred& result) {
   call.expect_attributes(2);
   const int64_t number = call.attributes[1];
@@ -128,6 +144,7 @@ Span<Op> shape_ops() {
        broadcast},
       {"stop_gradient", "shape", 1, infer_stop_gradient, nullptr, nullptr, kSavesNothing,
        "that is its purpose", alias},
+      {"keep_if", "shape", 2, infer_keep_if, keep_if_kernel, keep_if_gradient, kSavesInputs},
       {"to_device", "shape", 1, infer_to_device, to_device_kernel, to_device_gradient, kSavesNothing, nullptr,
        to_device_view},
   };

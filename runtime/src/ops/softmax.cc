@@ -1,5 +1,6 @@
-// softmax and log_softmax. Attribute: the axis.
+// Ops that normalise lines: softmax and log_softmax, whose attribute is the axis, and standardize.
 #include "core/layout.h"
+#include "cpu/cpu.h"
 #include "ops/reduction.h"
 #include "ops/value.h"
 
@@ -51,12 +52,49 @@ Value log_softmax_gradient(const Backprop& step, int) {
   return step.g - call<Exp>(step.y) * sum_along_axis(step, step.g);
 }
 
+// ---- standardize: (x - mean) / sqrt(variance + epsilon) along the last axis. Its second input is epsilon.
+
+void infer_standardize(const Call& call, Inferred& result) {
+  call.expect_attributes(0);
+  checked_axis(-1, call.input().shape);
+  if (call.input(1).rank() != 0) invalid("epsilon must be 0-d, not of shape ", call.input(1).shape);
+  result.compute_in(enter_domain(Domain::kFloating, call.input().dtype));
+  result.shape = call.input().shape;
+}
+
+void standardize_kernel(const Call& call, Tensor& output) {
+  const int axis = output.rank() - 1;
+  if (output.device->is_host()) {
+    const int64_t length = output.shape[axis];
+    const Ref input = dense(call.input());
+    return cpu::loops().standardize(
+        output.dtype, {input->data, call.input(1).data, output.data, output.size / length, length});
+  }
+  constexpr int kMean = index_in<Mean>(Reducers{});
+  const Ref mean = reduce_along(kMean, call.input(), axis), squares = allocate(output);
+  run_map(kFunctorNumber<Subtract>, {call.inputs[0], mean.get()}, output);
+  run_map(kFunctorNumber<Square>, {&output}, *squares);
+  const Ref spread = reduce_along(kMean, *squares, axis);
+  run_map(kFunctorNumber<Add>, {spread.get(), call.inputs[1]}, *spread);
+  run_map(kFunctorNumber<Sqrt>, {spread.get()}, *spread);
+  run_map(kFunctorNumber<Divide>, {&output, spread.get()}, output);
+}
+
+Value standardize_gradient(const Backprop& step, int input) {
+  const auto mean = [](const Value& x) { return x.apply("mean", {true, -1}); };
+  const Value variance = mean(call<Square>(step.x() - mean(step.x()))) + step.x(1);
+  if (input == 1) return step.g * step.y * step.y.like(-0.5) / variance;
+  return (step.g - mean(step.g) - step.y * mean(step.g * step.y)) / call<Sqrt>(variance);
+}
+
 }  // namespace
 
 Span<Op> softmax_ops() {
   static constexpr Op kOps[] = {
       {"softmax", "softmax", 1, infer_softmax, softmax_kernel<false>, softmax_gradient, kSavesOutput},
       {"log_softmax", "softmax", 1, infer_softmax, softmax_kernel<true>, log_softmax_gradient, kSavesOutput},
+      {"standardize", "softmax", 2, infer_standardize, standardize_kernel, standardize_gradient,
+       kSavesInputs | kSavesOutput},
   };
   return {kOps, std::size(kOps)};
 }

@@ -42,6 +42,11 @@ FL_FUNCTION(Cosh, cosh, call<Sinh>(x));
 FL_FUNCTION(Asinh, asinh, one / call<Sqrt>(x * x + one));
 FL_FUNCTION(Acosh, acosh, one / call<Sqrt>((x - one) * (x + one)));
 FL_FUNCTION(Atanh, atanh, one / ((one - x) * (one + x)));
+FL_FUNCTION(Erf, erf, x.like(M_2_SQRTPI) * call<Exp>(-x * x));
+// x times the standard normal distribution function at x.
+FL_FUNCTION(Gelu, gelu,
+            x.like(0.5) * (one + call<Erf>(x * x.like(M_SQRT1_2))) +
+                x * x.like(M_2_SQRTPI * M_SQRT1_2 / 2) * call<Exp>(x.like(-0.5) * x * x));
 #undef FL_FUNCTION
 
 struct Atan2 : LibraryFunction<2> {
@@ -70,6 +75,6 @@ struct Hypot : Functor<2, Domain::kFloating, kSavesInputs | kSavesOutput> {
 };
 
 using TranscendentalFunctors = List<Expm1, Log1p, Log2, Log10, Sin, Cos, Tan, Asin, Acos, Atan, Sinh, Cosh,
-                                    Asinh, Acosh, Atanh, Atan2, Hypot>;
+                                    Asinh, Acosh, Atanh, Erf, Gelu, Atan2, Hypot>;
 
 }  // namespace felloe

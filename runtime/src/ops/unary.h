@@ -177,12 +177,20 @@ struct IsFinite : Predicate<1, Domain::kFloating> {
   }
 };
 
+struct IsInf : Predicate<1, Domain::kFloating> {
+  static constexpr const char* kName = "isinf";
+  template <class T>
+  static FL_INLINE bool apply(T x) {
+    return ::fabs(x) == kHighest<T>;
+  }
+};
+
 struct LogicalNot : Predicate<1, Domain::kLogical> {
   static constexpr const char* kName = "logical_not";
   static FL_INLINE bool apply(bool x) { return !x; }
 };
 
 using UnaryFunctors = List<Negative, Sign, Floor, Ceil, Round, Trunc, Abs, Square, Sqrt, Reciprocal, Exp, Log,
-                           Tanh, Sigmoid, Relu, IsNan, IsFinite, LogicalNot>;
+                           Tanh, Sigmoid, Relu, IsNan, IsFinite, IsInf, LogicalNot>;
 
 }  // namespace felloe

@@ -14,7 +14,6 @@ Value operator>(const Value& a, const Value& b) { return call<Greater>(a, b); }
 Value where(const Value& condition, const Value& a, const Value& b) { return call<Where>(condition, a, b); }
 
 Value filled(Context& context, const Spec& spec, double number) {
-  // The shape is an op's attribute rather than a constant's, so that a saved graph can follow its batch size.
   const Ref scalar = portable_scalar(spec.dtype, number);
   scalar->portable = false;
   return Value{&context, on_device(*scalar, *spec.device)}.broadcast_to(spec.shape);

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "cpu/cpu.h"
-#include "cpu/loops/math.h"
+#include "cpu/loops/interleaved.h"
 #include "kernels/functors.h"
 
 // An output is either apart from an input or the very same memory.
@@ -54,7 +54,13 @@ template <class T>
 
 template <class F, class T>
 void simd_loop(void* output, const void* a, const void* b, const void*, int64_t count) {
-  with_tail(whole_registers<F, T>, static_cast<T*>(output), static_cast<const T*>(a),
+  void (*loop)(T*, const T*, const T*, int64_t);
+  if constexpr (std::is_same_v<F, Gelu> && std::is_same_v<T, float>) {
+    loop = gelu_of_floats;
+  } else {
+    loop = whole_registers<F, T>;
+  }
+  with_tail(loop, static_cast<T*>(output), static_cast<const T*>(a),
             static_cast<const T*>(F::kArity == 1 ? a : b), count);
 }
 

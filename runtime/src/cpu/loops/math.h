@@ -193,6 +193,22 @@ struct Math<xsimd::batch<T>> {
 #undef FL_FROM_XSIMD
 #undef FL_THROUGH_ZERO
 
+  static FL_INLINE Batch erf(Batch x) {
+    if constexpr (kIsSingle) {
+      // Past 6 the result rounds to 1, and xsimd's intermediate values would overflow.
+      const Batch size = xsimd::abs(x), result = xsimd::erf(xsimd::select(size < T(6), size, Batch(6)));
+      return xsimd::select(x == x, xsimd::copysign(result, x), x);
+    } else {
+      // For float64, xsimd's is off by up to 66 ulp.
+      return mend(x, Mask(true), x, [](T lane, T) { return ::erf(lane); });
+    }
+  }
+
+  // For float64. interleaved.h has float32's.
+  static FL_INLINE Batch gelu(Batch x) {
+    return mend(x, Mask(true), x, [](T lane, T) { return Math<T>::gelu(lane); });
+  }
+
   static FL_INLINE Batch acosh(Batch x) {
     const Batch result = xsimd::select(x < T(1), Batch(T(NAN)), xsimd::acosh(x));
     return mend(result, !(x < kSquareLimit), x, [](T lane, T) { return ::acosh(lane); });

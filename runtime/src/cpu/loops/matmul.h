@@ -92,7 +92,16 @@ struct Matmul {
       for (int64_t column = block.left; column < block.left + block.width; ++column) {
         const Element *a = block.a + row * args.a.row_stride, *b = block.b + column * args.b.column_stride;
         T sum = 0;
-        for (int64_t p = 0; p < args.k; ++p)
+        int64_t p = 0;
+        if constexpr (kIsFloat<T>) {
+          if (args.a.column_stride == 1 && args.b.row_stride == 1 && args.k >= kLanes) {
+            Batch sums(0);
+            for (; p + kLanes <= args.k; p += kLanes)
+              sums = xsimd::fma(Batch::load_unaligned(a + p), Batch::load_unaligned(b + p), sums);
+            sum = xsimd::reduce_add(sums);
+          }
+        }
+        for (; p < args.k; ++p)
           sum = Add::apply(sum, Multiply::apply(T(a[p * args.a.column_stride]), T(b[p * args.b.row_stride])));
         block.output[row * args.n + column] = sum;
       }
@@ -123,8 +132,10 @@ struct Matmul {
   static constexpr auto get() { return run; }
 };
 
-// BLAS packs a as well, which a few hundred rows do not repay. That was measured with AVX-512 only.
 bool beats_blas(const MatmulArgs& args) {
+  // A call to BLAS costs more than a short dot product.
+  if (args.m == 1 && args.n == 1 && args.k <= 256) return true;
+  // BLAS packs a as well, which a few hundred rows do not repay. That was measured with AVX-512 only.
   return sizeof(xsimd::batch<float>) == 64 && args.m >= 12 && args.m <= 384 && args.n >= 64 && args.k >= 64 &&
          args.a.column_stride == 1 && args.b.column_stride == 1;
 }

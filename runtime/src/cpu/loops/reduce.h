@@ -1,4 +1,4 @@
-// Reductions and softmax. Part of loops.cc.
+// Reductions. Part of loops.cc.
 #pragma once
 
 #include "cpu/loops/map.h"
@@ -10,6 +10,16 @@ namespace {
 template <class T>
 [[gnu::noinline]] int64_t find(const Stored<T>* row, int64_t begin, int64_t end, T wanted) {
   using Batch = xsimd::batch<Stored<T>>;
+  if constexpr (kIsBool<T>) {
+    // Skips several registers a step while none of them can hold the wanted element.
+    for (constexpr int64_t kStep = 4 * Batch::size; begin + kStep <= end; begin += kStep) {
+      const auto is_false = [&](int part) {
+        return Batch::load_unaligned(row + begin + part * Batch::size) == Batch(0);
+      };
+      const auto a = is_false(0), b = is_false(1), c = is_false(2), d = is_false(3);
+      if (wanted ? !xsimd::all(a & b & c & d) : xsimd::any(a | b | c | d)) break;
+    }
+  }
   for (; begin + static_cast<int64_t>(Batch::size) <= end; begin += Batch::size) {
     const Batch x = Batch::load_unaligned(row + begin);
     const auto is_true_or_nan = kIsBool<T> ? x != Batch(0) : x != x;
@@ -207,37 +217,6 @@ struct Reduction {
     return kernel;
   }
 };
-
-// Takes several rows at once, so that short ones fill the lanes of the exponential together.
-template <class T>
-void softmax(const SoftmaxArgs& args) {
-  constexpr int64_t kMostRows = 128, kElements = 2048;
-  const int64_t length = args.length, together = larger(1, smaller(kMostRows, kElements / length));
-  parallel_for(args.rows, 4 * length, [&](int64_t first, int64_t last) {
-    for (int64_t rows; first < last; first += rows) {
-      rows = smaller(together, last - first);
-      const T* x = static_cast<const T*>(args.input) + first * length;
-      T* y = static_cast<T*>(args.output) + first * length;
-      T highest[kMostRows], totals[kMostRows];
-      for (int64_t row = 0; row < rows; ++row) {
-        highest[row] = Reduction<Max, T>::fold(x + row * length, 1, 0, length);
-        for (int64_t i = row * length; i < (row + 1) * length; ++i) y[i] = x[i] - highest[row];
-      }
-      simd_loop<Exp, T>(y, y, nullptr, nullptr, rows * length);
-      for (int64_t row = 0; row < rows; ++row)
-        totals[row] = Reduction<Sum, T>::fold(y + row * length, 1, 0, length);
-      if (args.logarithm) simd_loop<Log, T>(totals, totals, nullptr, nullptr, rows);
-      for (int64_t row = 0; row < rows; ++row) {
-        const int64_t end = (row + 1) * length;
-        if (args.logarithm) {
-          for (int64_t i = row * length; i < end; ++i) y[i] = x[i] - highest[row] - totals[row];
-        } else {
-          for (int64_t i = row * length; i < end; ++i) y[i] /= totals[row];
-        }
-      }
-    }
-  });
-}
 
 }  // namespace
 }  // namespace felloe::cpu
