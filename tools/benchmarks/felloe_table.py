@@ -166,6 +166,79 @@ def indexing_cases() -> Iterator[Case]:
     yield Case("zeros, small", lambda xp: xp.zeros(8))
 
 
+def selection_cases() -> Iterator[Case]:
+    tall, square, vector = floats(2 * MILLION, 2), floats(1000, 1000), floats(MILLION)
+    for count in (8, 100_000):
+        points = (tall, integers(count, below=2 * MILLION), integers(count, below=2))
+        yield Case(f"x[i, j], {count} points", lambda xp, x, i, j: x[i, j], points)
+        yield Case(f"x.T[j, i], {count} points", lambda xp, x, i, j: x.T[j, i], points)
+    yield Case(
+        "x[i[:, None], j]", lambda xp, x, i, j: x[i[:, None], j], (square, integers(300), integers(300))
+    )
+    cube = (floats(100, 100, 100), integers(500, below=100), integers(500, below=100))
+    yield Case("x[:, i, j]", lambda xp, x, i, j: x[:, i, j], cube)
+    for count in (1, 1000):
+        pair = (square, integers(1000, count))
+        yield Case(f"take_along_axis, {count} of each row", call("take_along_axis", axis=1), pair)
+        yield Case(
+            f"take_along_axis of x.T, {count} of each row",
+            lambda xp, x, i: xp.take_along_axis(x.T, i, axis=1),
+            pair,
+        )
+    yield Case(
+        "take_along_axis, small", call("take_along_axis", axis=1), (floats(16, 10), integers(16, 1, below=10))
+    )
+    for share in (0.01, 0.5, 0.99):
+        mask = random.random(MILLION) < share
+        yield Case(f"x[mask], {share:.0%} true", apply(operator.getitem), (vector, mask))
+        yield Case(f"nonzero, {share:.0%} true", call("nonzero"), (mask,))
+    yield Case("x[mask], matrix", apply(operator.getitem), (square, square > 0))
+    yield Case("x[mask], rows", apply(operator.getitem), (square, square[0] > 0))
+    yield Case("nonzero, matrix", call("nonzero"), (square > 0,))
+    for count in (2, 16):
+        yield Case(
+            f"repeat {count} times", lambda xp, x, count=count: xp.repeat(x, count), (vector[:200_000],)
+        )
+    yield Case("repeat, rows", lambda xp, x: xp.repeat(x, 3, axis=0), (square,))
+    yield Case("repeat by counts", call("repeat"), (vector[:200_000], integers(200_000, below=6)))
+    yield Case("tile", lambda xp, x: xp.tile(x, (2, 2)), (square,))
+    yield Case("roll", lambda xp, x: xp.roll(x, 7, axis=1), (square,))
+    yield Case("tril", call("tril"), (square,))
+    for mode in ("constant", "reflect"):
+        yield Case(f"pad, {mode}", lambda xp, x, mode=mode: xp.pad(x, 3, mode), (square,))
+
+
+def sorting_and_other_cases() -> Iterator[Case]:
+    vectors = [
+        floats(MILLION),
+        floats(MILLION, dtype="float64"),
+        integers(MILLION, dtype="int32"),
+        integers(MILLION, below=2**62),
+    ]
+    for x in vectors:
+        yield Case(f"sort, {x.dtype}", call("sort"), (x,))
+    for shape, axis in [((1000,), 0), ((1000, 1000), 1), ((1000, 1000), 0), ((100_000, 10), 1)]:
+        yield Case(f"sort of {shape}, axis {axis}", call("sort", axis=axis), (floats(*shape),))
+    # Without ties, NumPy's default sort gives the same order as a stable one.
+    yield Case("argsort, float64", call("argsort"), (vectors[1],))
+    yield Case("argsort, rows", call("argsort"), (floats(1000, 1000, dtype="float64"),))
+    table = np.sort(vectors[0])
+    for shape in ((), (100,), (100_000,)):
+        yield Case(f"searchsorted of {shape}", call("searchsorted"), (table, floats(*shape)))
+    yield Case("unique_values, float32", lambda xp, x: xp.sort(xp.unique_values(x)), (vectors[0],))
+    yield Case("unique_counts, int32", call("unique_counts"), (vectors[2],))
+    yield Case("unique_inverse, int32", call("unique_inverse"), (vectors[2],))
+    yield Case("cumulative_prod", call("cumulative_prod"), (1 + vectors[1] / 1e4,))
+    yield Case("diff", call("diff"), (vectors[0],))
+    yield Case("clip", lambda xp, x: xp.clip(x, -1, 1), (vectors[0],))
+    yield Case("count_nonzero", call("count_nonzero"), (vectors[0] > 0,))
+    yield Case("isinf", call("isinf"), (vectors[0],))
+    yield Case("logaddexp", call("logaddexp"), (vectors[0], floats(MILLION)))
+    yield Case("linspace", lambda xp: xp.linspace(0, 1, MILLION))
+    yield Case("eye", lambda xp: xp.eye(1000))
+    yield Case("vecdot", call("vecdot"), (floats(10_000, 100), floats(10_000, 100)))
+
+
 def product_cases() -> Iterator[Case]:
     pairs: list[tuple[tuple[int, ...], tuple[int, ...]]] = [((size,),) * 2 for size in (500, MILLION)]
     pairs += [((count, side, side),) * 2 for count, side in [(20_000, 2), (8000, 5), (3000, 10), (400, 24)]]
@@ -245,6 +318,8 @@ def main() -> None:
         elementwise_cases,
         reduction_cases,
         indexing_cases,
+        selection_cases,
+        sorting_and_other_cases,
         product_cases,
         program_cases,
     ):

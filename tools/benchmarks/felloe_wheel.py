@@ -14,7 +14,12 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 # Each felloe_NAME.py, and what it needs beside NumPy.
-PEERS = {"speed": ["torch"], "table": [], "graphs": ["onnx", "onnxruntime"]}
+PEERS = {
+    "speed": ["torch"],
+    "table": [],
+    "graphs": ["onnx", "onnxruntime"],
+    "minilm": ["onnxruntime", "huggingface_hub", "tokenizers<1"],
+}
 
 
 def main() -> int:
