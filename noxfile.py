@@ -75,6 +75,15 @@ def slow(session: nox.Session) -> None:
     for profiles in () if session.posargs else ("native", "no-blas,no-filesystem", "asan", "tsan"):
         out = f"--out=wheelyard-out/{profiles.partition(',')[0]}"
         _run(session, "tests", "-m", "wheelyard", "run", f"--with=cpu,{profiles}", out)
+    if not session.posargs:
+        # The MiniLM example with its published weights, which the tests download.
+        os.environ.update(
+            WHEELYARD_TEST_PATHS="tests/runtime/test_felloe_minilm.py",
+            WHEELYARD_TEST_REQUIRES="scipy,safetensors,ziglang,huggingface_hub,tokenizers<1,onnxruntime",
+            WHEELYARD_TEST_ENV='{ FELLOE_TEST_DOWNLOADS = "1", HF_HUB_DISABLE_XET = "1" }',
+            WHEELYARD_TEST_NETWORK="1",
+        )
+        _run(session, "tests", "-m", "wheelyard", "run", "--with=cpu", "--out=wheelyard-out/minilm")
 
 
 @nox.session(name="release-wheelyard", python=False, default=False)
