@@ -77,9 +77,10 @@ def slow(session: nox.Session) -> None:
         _run(session, "tests", "-m", "wheelyard", "run", f"--with=cpu,{profiles}", out)
     if not session.posargs:
         # The MiniLM example with its published weights, which the tests download.
+        peers = "huggingface_hub,tokenizers<1,onnxruntime"
         os.environ.update(
             WHEELYARD_TEST_PATHS="tests/runtime/test_felloe_minilm.py",
-            WHEELYARD_TEST_REQUIRES="scipy,safetensors,ziglang,huggingface_hub,tokenizers<1,onnxruntime",
+            WHEELYARD_TEST_REQUIRES=f"hypothesis,scipy,safetensors,ziglang,{peers}",
             WHEELYARD_TEST_ENV='{ FELLOE_TEST_DOWNLOADS = "1", HF_HUB_DISABLE_XET = "1" }',
             WHEELYARD_TEST_NETWORK="1",
         )
