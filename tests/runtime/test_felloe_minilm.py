@@ -100,6 +100,7 @@ class Programs:
         # Zig's C compiler installs as a wheel, so these tests run in images that have no toolchain.
         pytest.importorskip("ziglang")
         compiler = ["env", f"ZIG_GLOBAL_CACHE_DIR={directory}", sys.executable, "-m", "ziglang", "cc"]
+        compiler.append("-rtlib=none")  # Building Zig's support library would take several seconds.
         strict = ["-std=c99", "-O1", "-pedantic", "-Wall", "-Wextra", "-Werror"]
         flags = shlex.split(run(sys.executable, "-m", "felloe", "--cflags", "--ldflags"))
         self.embed_program, self.finetune_program = directory / "embed", directory / "finetune"

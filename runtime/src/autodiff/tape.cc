@@ -94,7 +94,7 @@ void FL_Tape::end() {
   while (*link != this) link = &(*link)->outer_;
   *link = outer_;
   if (!journal) mark_.set_recording(false);
-  log(scope_.get(), "tape_end");
+  if (logged_in_ == scope_) log(scope_.get(), "tape_end");
   sweep();
 }
 

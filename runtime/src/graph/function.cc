@@ -19,15 +19,6 @@ void check_names(const Names& names, int count, const char* role) {
   if (twice != sorted.end()) invalid("two ", role, "s are named '", *twice, "'");
 }
 
-int position_of_state(const Names& names, const std::string& name, const char* role) {
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) {
-    invalid("state needs an input and an output of the same name, and no ", role, " is named '", name,
-            "'; the ", role, "s are: ", comma_separated(names));
-  }
-  return static_cast<int>(found - names.begin());
-}
-
 std::vector<int> all_except(const std::vector<int>& taken, int count) {
   Flags is_taken(count);
   for (int index : taken) is_taken[index] = true;
@@ -37,6 +28,29 @@ std::vector<int> all_except(const std::vector<int>& taken, int count) {
   }
   return rest;
 }
+
+// Finds inputs or outputs by name, and hands each one out once.
+class UnusedNames {
+ public:
+  UnusedNames(const Names& names, const std::vector<int>& used, const char* role)
+      : names_(names), role_(role) {
+    for (int position : all_except(used, static_cast<int>(names.size())))
+      positions_.emplace(names[position], position);
+  }
+
+  int take(const std::string& name) {
+    auto found = positions_.extract(name);
+    if (found) return found.mapped();
+    if (std::count(names_.begin(), names_.end(), name)) invalid("'", name, "' is state already");
+    invalid("state needs an input and an output of the same name, and no ", role_, " is named '", name,
+            "'; the ", role_, "s are: ", comma_separated(names_));
+  }
+
+ private:
+  const Names& names_;
+  const char* role_;
+  std::map<std::string_view, int> positions_;
+};
 
 }  // namespace
 
@@ -87,12 +101,10 @@ void FL_Function::add_state(const Names& names, Inputs values) {
     added->outputs = state->outputs;
     added->values = state->snapshot();
   }
+  UnusedNames inputs(input_names, added->inputs, "input"), outputs(output_names, added->outputs, "output");
   for (int index = 0; index < values.size(); ++index) {
     const std::string& name = names[index];
-    const int input = position_of_state(input_names, name, "input");
-    const int output = position_of_state(output_names, name, "output");
-    if (std::count(added->inputs.begin(), added->inputs.end(), input))
-      invalid("'", name, "' is state already");
+    const int input = inputs.take(name), output = outputs.take(name);
     for (int axis = 0; axis < program->input(input).shape.rank(); ++axis) {
       if (axis_name(input, axis)) invalid("the state '", name, "' cannot have a free axis");
     }

@@ -54,13 +54,13 @@ FL_INLINE void gelu_of_registers(float* y, const float* x) {
   FloatBatch sizes[kCount], tails[kCount];
   FL_EACH_REGISTER(i) {
     const FloatBatch size = xsimd::abs(FloatBatch::load_unaligned(x + i * FloatBatch::size));
-    tails[i] = sizes[i] = size & xsimd::bitwise_cast(size < 6.0f);
+    tails[i] = sizes[i] = xsimd::select(size < 6.0f, size, FloatBatch(0));
   }
   apply_polynomial(tails, kLogTail);
   raise_two_to(tails);
   FL_EACH_REGISTER(i) {
     const FloatBatch value = FloatBatch::load_unaligned(x + i * FloatBatch::size);
-    const FloatBatch positive_part = value & xsimd::bitwise_cast(!(value < 0.0f));
+    const FloatBatch positive_part = xsimd::select(value < 0.0f, FloatBatch(0), value);
     xsimd::fnma(sizes[i], tails[i], positive_part).store_unaligned(y + i * FloatBatch::size);
   }
 }
