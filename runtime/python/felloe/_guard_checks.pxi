@@ -59,7 +59,7 @@ cdef class Guard:
         if self.check == SAME_AS_SLOT:
             return value is slots[self.expected]
         if self.check == LACKS:
-            return value.keys().isdisjoint(self.expected)
+            return not value or value.keys().isdisjoint(self.expected)
         return True
 
 

@@ -400,7 +400,11 @@ class Recorder:
             if uses.get(value.__code__.co_freevars[index]):
                 closure = self.add(slot, Fetch.ATTRIBUTE, "__closure__", Check.NOTHING)
                 holder = self.add(closure, Fetch.ITEM, index, Check.NOTHING)
-                self._pending.append((holder, Fetch.CALL, _cell_contents, snapshot.entries["cell_contents"]))
+                contents = snapshot.entries["cell_contents"]
+                if contents is MISSING:
+                    self._pending.append((holder, Fetch.CALL, _cell_contents, contents))
+                else:
+                    self._pending.append((holder, Fetch.ATTRIBUTE, "cell_contents", contents))
             elif isinstance(snapshot.entries["cell_contents"], (list, collections.deque)):
                 self._snapshot(ItemSnapshot, snapshot.entries["cell_contents"])
         self._look_at_attributes(slot, value)
