@@ -70,6 +70,12 @@ def _is_library(module_name: object) -> bool:
     return isinstance(module_name, str) and module_name.partition(".")[0] in _LIBRARIES
 
 
+def _module_of(kind: type) -> str:
+    """Return the module of a class. The class of Cython's functions counts as built in."""
+    name: object = kind.__module__
+    return name if isinstance(name, str) and not name.startswith("_cython") else "builtins"
+
+
 def _contents(array: Any) -> tuple[object, ...]:
     with memoryview(array) as view:
         return view.format, view.shape, view.tobytes()
@@ -91,7 +97,7 @@ def _hidden_state_reader(value: Any) -> Callable[[Any], object] | None:
     """Return a function that reads the state of an object that keeps it outside its attributes."""
     if isinstance(value, random.Random) and not isinstance(value, random.SystemRandom):
         return random.Random.getstate
-    if type(value).__module__.startswith("numpy.random"):
+    if _module_of(type(value)).startswith("numpy.random"):
         return pickle.dumps
     if isinstance(value, Graph):
         return lambda graph: [tensor._elements() for tensor in graph.state.values()]
@@ -153,7 +159,7 @@ class Recorder:
 
         self._pending.append((_FUNCTION_SLOT, Fetch.CALL, None, function))
         self._pending += [
-            (0, Fetch.CONSTANT, each, each) for each in classes if not _is_library(each.__module__)
+            (0, Fetch.CONSTANT, each, each) for each in classes if not _is_library(_module_of(each))
         ]
         for number, leaf in enumerate(leaves):
             # The signature covers the others.
@@ -330,7 +336,7 @@ class Recorder:
             return Check.SAME, value
         if kind.__weakrefoffset__:
             return Check.WEAKLY_SAME, weakref.ref(value)
-        if _is_library(kind.__module__) and kind not in (types.CellType, types.SimpleNamespace):
+        if _is_library(_module_of(kind)) and kind not in (types.CellType, types.SimpleNamespace):
             return Check.SAME, value
         return Check.TYPE, kind
 
@@ -372,14 +378,14 @@ class Recorder:
             self._pending.append((slot, Fetch.CALL, _referent, _referent(value)))
         elif reader := _hidden_state_reader(value):
             self.add(slot, Fetch.CALL, reader, Check.EQUAL, reader(value))
-        elif hasattr(kind, "__next__") and _is_library(kind.__module__) and not issubclass(kind, io.IOBase):
+        elif hasattr(kind, "__next__") and _is_library(_module_of(kind)) and not issubclass(kind, io.IOBase):
             self._is_repeatable = False  # An iterator's position cannot be read.
         if issubclass(kind, (set, frozenset, dict)) and any(type(key) not in _ATOMS for key in value):
             self._pending.append((slot, Fetch.CALL, _keys, list(value)))  # The keys have state of their own.
         self._look_at_attributes(slot, value)
 
     def _look_inside_class(self, slot: int, value: type) -> None:
-        if _is_library(value.__module__):
+        if _is_library(_module_of(value)):
             return
         self._pending += [(0, Fetch.CONSTANT, base, base) for base in value.__bases__ if base is not object]
         attributes = self.add(slot, Fetch.CONSTANT, vars(value), Check.NOTHING)
@@ -422,20 +428,20 @@ class Recorder:
 
     def _look_at_attributes(self, slot: int, value: Any) -> None:
         kind = type(value)
-        if not _is_library(kind.__module__):
+        if not _is_library(_module_of(kind)):
             self._pending.append((slot, Fetch.CALL, type, kind))
             self._look_at_slots(slot, value)
         attributes = vars(value) if issubclass(kind, threading.local) else read_attribute(value, "__dict__")
-        if type(attributes) is not dict or kind.__module__.startswith("felloe"):
+        if type(attributes) is not dict or _module_of(kind).startswith("felloe"):
             return
         is_module = issubclass(kind, types.ModuleType)
-        is_library = _is_library(value.__name__ if is_module else kind.__module__)
+        is_library = _is_library(value.__name__ if is_module else _module_of(kind))
         holder = self.add(slot, Fetch.ATTRIBUTE, "__dict__", Check.NOTHING)
         snapshot = self._snapshot(EntrySnapshot, attributes)
         namespace = _Namespace(holder, Fetch.ITEM, snapshot, not is_module, set())
         self._add_namespace(namespace, is_library and kind.__name__ not in _BAGS_OF_ATTRIBUTES)
         if any(
-            _is_library(base.__module__) and issubclass(base, (Mapping, Sequence)) for base in kind.__mro__
+            _is_library(_module_of(base)) and issubclass(base, (Mapping, Sequence)) for base in kind.__mro__
         ):
             self._follow_all(namespace)  # The library's own code reads these.
         if "__wrapped__" in attributes:
