@@ -50,7 +50,7 @@ LIGHTGBM_TEST = (
 BY_HAND = {
     "rpds-py==2026.9.1": {},
     "pyyaml==6.0.5": {"build.conda": ["yaml"]},
-    "msgspec==0.23.0": {"test.files": ["tests", "src/msgspec/_core.c"]},
+    "msgspec==0.23.0": {},
     "h5py==3.16.0": {
         "build.conda": ["hdf5"],
         "test.args": ["--pyargs", "h5py", "-k", "not ros3 and not append_permissions"],

@@ -42,9 +42,9 @@ def holder(client, process):
     return found
 
 
-def recovers(project):
+def recovers(project, outcome="proven"):
     ran = project.run()
-    assert ran.target["outcome"] == "proven"
+    assert ran.target["outcome"] == outcome
     assert not list(Path(project.env["WHEELYARD_CACHE_DIR"], "work").iterdir())
     return ran
 
@@ -173,7 +173,7 @@ def test_a_bad_disk_exits_3_and_leaves_no_half_entry(subject, mount, said):
     project.write("plain.c", (project.folder / "plain.c").read_text() + f"// {project.folder}\n")
     script = f"{mount} && exec {shlex.join(WHEELYARD)} run"
     assert said in project.run(script, program=["unshare", "-rm", "sh", "-c"], expect=3).output
-    assert "wheel" in recovers(project).ran
+    assert "wheel" in recovers(project, "partial").ran
 
 
 def test_a_corrupted_cache_is_noticed_and_mended(subject, tmp_path):

@@ -67,6 +67,8 @@ def test_meson_builds_uncommitted_edits(subject, in_git):
         project.commit()
     project.edit("plain.c", "#define ANSWER 41", '#include "new.h"')
     project.write("new.h", "#include <omp.h>\n#define ANSWER (41 + omp_get_num_threads())\n")
+    if in_git:
+        git(project.folder, "add", "new.h")  # Meson's sdist has only tracked files
     ran = project.run()
     assert ran.target["outcome"] == "proven"
     assert any("libgomp" in name for name in ran.members)

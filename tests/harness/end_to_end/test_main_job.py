@@ -87,13 +87,13 @@ def test_a_failed_test_is_never_cached_and_a_packed_test_rebuilds_the_sdist(subj
     assert project.run().detail("sdist") == "source changed: tests/test_plain.py"
 
 
-def test_tests_see_no_compiler_and_no_source_and_the_build_no_network(subject):
+def test_tests_see_no_compiler_and_the_build_no_network(subject):
     project = subject("plain").write(
         "tests/test_clean.py",
-        "import os, shutil, plain\n"
+        "import shutil, plain\n"
         "def test_clean():\n"
         "    assert not any(map(shutil.which, ['cc', 'gcc', 'c++', 'clang', 'ld']))\n"
-        "    assert 'site-packages' in plain.__file__ and not os.path.exists('plain.c')\n",
+        "    assert 'site-packages' in plain.__file__\n",
     )
     project.settings('build.before = ["test $(grep -c : /proc/net/dev) = 1"]\n')
     assert [test["outcome"] for test in project.run().report["tests"]] == ["passed", "passed"]

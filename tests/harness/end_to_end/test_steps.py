@@ -168,7 +168,7 @@ def test_verbose_streams_the_output_and_names_the_commands_with_secrets_hidden(s
     quiet, verbose = (
         project.run("build", "--force", *flag, env={"TOKEN": "hunter22"}) for flag in ([], ["--verbose"])
     )
-    for line in (r"wheel +\| said <secret>", r"repair +\| \$ .* auditwheel repair", r"^\$ git status"):
+    for line in (r"wheel +\| said <secret>", r"repair +\| \$ .* auditwheel repair", r"^\$ git ls-tree"):
         assert re.search(line, verbose.output, re.MULTILINE)
         assert not re.search(line, quiet.output, re.MULTILINE)
     assert "hunter22" not in verbose.output

@@ -54,3 +54,9 @@ def test_sources_that_the_wheel_forgot_may_not_be_imported_unless_they_are_the_s
     names = ["demo/__init__.py", "second/__init__.py", "src/extra.py", "deep/er/__init__.py", *helpers]
     found = arranged(tmp_path, names, allowed=["integration/test_a.py", "named"])
     assert found.rules["unshipped"] == {"extra": "src/extra.py", "second": "second"}
+
+
+def test_a_package_of_tests_may_be_imported_whatever_its_name(tmp_path):
+    suite = ["acceptance/__init__.py", "acceptance/util.py", "acceptance/io/test_a.py"]
+    forgotten = ["extras/__init__.py", "extras/a.py", "extras/b.py", "extras/test_a.py"]
+    assert arranged(tmp_path, [*suite, *forgotten, *SHIPPED]).rules["unshipped"] == {"extras": "extras"}

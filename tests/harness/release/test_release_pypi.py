@@ -164,7 +164,9 @@ def test_a_github_release_becomes_public_only_after_the_indexes(tmp_path, pypi, 
     assert printed.index("site: index simple/cpu/") < printed.index("publish v1.0") and hub.published()
 
 
+@pytest.mark.usefixtures("job", "signer")
 def test_a_private_repository_is_not_named_in_the_public_log(tmp_path, pypi, monkeypatch):
+    pypi.pending = "tiny"
     (tmp_path / "event.json").write_text('{"repository": {"private": true}}')
     monkeypatch.setenv("GITHUB_EVENT_PATH", str(tmp_path / "event.json"))
     assert release("publish", plain_release(tmp_path), "--to", "pypi") == 0

@@ -70,9 +70,18 @@ def _suite_module(member: str, is_test: Callable[[str], bool], shipped_folders: 
     return None
 
 
-def _unshipped_sources(names: Collection[str], roots: Set[str], allowed: Set[str]) -> dict[str, str]:
+def _test_packages(names: Collection[str], is_test: Callable[[str], bool]) -> set[str]:
+    """Return the directories in which at least half of the modules, at any depth, are test files."""
+    tests: Counter[str] = Counter()
+    others: Counter[str] = Counter()
+    for name in names:
+        if name.endswith(".py") and posixpath.basename(name) not in ("__init__.py", "conftest.py"):
+            (tests if is_test(name) else others).update(folders_of([name]))
+    return {folder for folder, count in tests.items() if count >= others[folder]}
+
+
+def _unshipped_sources(names: Collection[str], roots: Set[str], for_tests: Set[str]) -> dict[str, str]:
     """Return the packages and modules beside the wheel's own sources, each with its file or directory."""
-    for_tests = allowed | folders_of(allowed)
     found = {}
     for name in names:
         path = name.removesuffix("/__init__.py")
@@ -117,7 +126,8 @@ def arrange_files(
         kept[name] = signature
 
     searched = {*roots.values(), package, posixpath.join(package, "src")}
-    unshipped = _unshipped_sources(listing, searched, allowed)
+    for_tests = allowed | folders_of(allowed) | _test_packages(listing, is_test)
+    unshipped = _unshipped_sources(listing, searched, for_tests)
     rules = ImportRules(
         wheel_modules=sorted(set(wheel.modules) - SUITE_NAMES),
         source_roots=dict(sorted(roots.items())),

@@ -383,7 +383,7 @@ class Executor:
             yield False
             return
         subject = [str(self._target.id), *objects.subject]
-        if self._is_private:
+        if self._is_private or self.scanner:  # an object could hold an untracked file's code, or a secret
             shared = shared.read_only()
         folder = objects.cache.folder
         with compiled.carried(shared, subject, folder, folder / objects.journal, session.staging) as took:

@@ -342,8 +342,9 @@ class TargetInputs:
         ccache = self.settings.ccache
         if not ccache.enabled:
             return None
-        # An object holds the code of the files that it was compiled from.
-        writes = ccache.write and not self.session.sources.private_among(self._package_files.listing)
+        # An object holds the code of the files that it was compiled from, and may hold a secret.
+        is_private = self.session.sources.private_among(self._package_files.listing)
+        writes = ccache.write and not is_private and not any(map(os.environ.get, self.settings.secrets))
         remote: Volume | str | None = ccache.remote
         if ccache.remote and ccache.remote.startswith("file:"):
             folder = Path("/", ccache.remote.removeprefix("file:").lstrip("/"))

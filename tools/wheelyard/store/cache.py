@@ -24,7 +24,7 @@ _DIGEST = r"[0-9a-f]{16,40}(\.lock)?"
 # share its folder with other things, so nothing else is ever counted or removed.
 _NAMES = {
     "objects": _DIGEST,
-    "results": r"sdist|wheel|draft|repair|audit|imports|test|resolve|install|join|download|crates",
+    "results": r"requires|sdist|wheel|draft|repair|audit|imports|test|resolve|install|join|download|crates",
     "last": _DIGEST,
     "hints": _DIGEST,
     "digests": _DIGEST,
