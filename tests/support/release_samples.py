@@ -13,8 +13,8 @@ from msgspec.structs import replace
 
 from wheelyard.base.files import sha256_file
 from wheelyard.cli.main import main
-from wheelyard.plan.targets import STEPS
 from wheelyard.results import evidence, report
+from wheelyard.results.report import STEPS
 
 COMMIT = "1234567890abcdef1234567890abcdef12345678"
 VARIANTS = ("cpu", "cuda12")

@@ -16,7 +16,7 @@ from wheelyard.plan.targets import Target, select_targets
 from wheelyard.release.dockerfile import write_built_in
 from wheelyard.style.fetch import refresh_locks
 from wheelyard.testing import bats
-from wheelyard.toolchains import conda
+from wheelyard.toolchains import conda, installer
 from wheelyard.toolchains.lock import LockedEnvironment, write_lock
 from wheelyard.toolchains.lockbook import PROJECT_LOCK, built_in_lock, read_locks
 
@@ -25,7 +25,7 @@ _Wanted = set[tuple[Platform, Words]]
 
 def _specs(targets: Iterable[Target]) -> _Wanted:
     possible = [each for target in targets if not target.obstacle for each in (target, target.native_twin)]
-    recipes = (r for t in possible for r in (t.build_image, t.test_toolchain_image, t.test_image))
+    recipes = (r for t in possible for r in (t.build_image, t.test_toolchain_image, t.test_image()))
     return {wanted for recipe in recipes for wanted in recipe.conda_specs.values()}
 
 
@@ -83,4 +83,7 @@ def refresh_built_in(project: Project, notify: Notify) -> Iterator[str]:
     with keeping_edits(bats.LOCK, notify):
         bats.refresh_lock()
     yield f"Wrote {bats.LOCK}"
+    with keeping_edits(installer.lock_path(), notify):
+        installer.refresh_lock()
+    yield f"Wrote {installer.lock_path()}"
     yield from (f"Wrote {path}" for path in write_built_in(built_in_lock().parent, notify))

@@ -6,11 +6,11 @@ import io
 import os
 
 import pytest
+from wheelyard.engines.far import AgentSandbox, AgentSetup, Channels
 
 from far_machines import engine_options
 from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.config.remote import SshAddress, parse_test_machine
-from wheelyard.engines.far import Channels, FarPlace, FarSandbox
 from wheelyard.engines.protocol import SandboxSpec
 from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, LINK, Entry
 from wheelyard.inside.wheelyard_agent.wire import BLOCK, GREETING, Wire
@@ -52,9 +52,9 @@ class Script:
 def get(tmp_path, entries, blocks=(b"x", b"")):
     (tmp_path / "out").mkdir()
     channel = contextlib.nullcontext(Script(entries, blocks))
-    place = FarPlace(route="ssh", address="far", cache="/far")
+    place = AgentSetup(route="ssh", address="far", cache="/far")
     options = engine_options(tmp_path / "own", tmp_path / "own")
-    FarSandbox(SandboxSpec(None), place, lambda: channel, Channels(), options).get(
+    AgentSandbox(SandboxSpec(None), place, lambda: channel, Channels(), options).get(
         "result", tmp_path / "out/result"
     )
 

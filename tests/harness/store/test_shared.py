@@ -33,7 +33,7 @@ class Machines:
 
         may_offer = more.pop("may_offer", True)
         entry = self.last = store.obtain(
-            Key("wheel", {"key": key}), "", produce, travels=True, may_offer=may_offer
+            Key("wheel", {"key": key}), "", produce, is_remote_cacheable=True, may_offer=may_offer
         )
         assert (entry.folder / "file").read_text() == entry.data["made by"]
         return entry.data["made by"]

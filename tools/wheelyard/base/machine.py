@@ -15,7 +15,7 @@ HOST_COMPILER_MEMORY = 1 * GIB
 DEVICE_COMPILER_MEMORY = 2 * GIB  # nvcc and hipcc on template-heavy code
 
 
-class FarMachine(msgspec.Struct, frozen=True, kw_only=True):
+class RemoteMachine(msgspec.Struct, frozen=True, kw_only=True):
     """Another machine, on which tests ran. Reports and manifests keep this."""
 
     route: str  # "kit", "ssh", "docker" or "kubernetes"

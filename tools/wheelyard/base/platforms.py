@@ -19,6 +19,16 @@ class Platform:
         """As Debian and container images spell the machine."""
         return {"x86_64": "amd64", "aarch64": "arm64"}.get(self.machine, self.machine)
 
+    @property
+    def for_containers(self) -> str:
+        """The platform as a container engine spells it, such as `linux/amd64`."""
+        return f"{self.system}/{self.architecture}"
+
+    @classmethod
+    def of_machine(cls, system: str, machine: str) -> Platform:
+        """Return the platform whose machine has any of its usual names, such as `arm64` or `aarch64`."""
+        return cls(system, _MACHINE_ALIASES.get(machine.lower(), machine.lower()))
+
     def __str__(self) -> str:
         return f"{self.system}-{self.machine}"
 
@@ -40,5 +50,4 @@ TARGET_PLATFORMS = (LINUX_X86_64, LINUX_AARCH64)
 
 
 def host_platform() -> Platform:
-    machine = platform.machine().lower()
-    return Platform(sys.platform, _MACHINE_ALIASES.get(machine, machine))
+    return Platform.of_machine(sys.platform, platform.machine())

@@ -64,7 +64,7 @@ def _test_jobs(build: str, target: Target, use_gpu_runners: bool) -> list[Matrix
     settings = target.settings
     vendor = target.toolchain.vendor
     gpu_runner = settings.ci.gpu_runner.get(vendor) if vendor and use_gpu_runners else None
-    arm_runner = settings.ci.arm_runner if target.is_cross and target.test_image.kind == "test" else None
+    arm_runner = settings.ci.arm_runner if target.is_cross and target.test_image().kind == "test" else None
     count = _shard_count(target)
     return [
         {

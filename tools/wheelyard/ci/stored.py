@@ -17,7 +17,7 @@ from wheelyard.plan.targets import Target
 from wheelyard.results.job import Shard
 from wheelyard.results.report import StepResult
 from wheelyard.run.job import run_targets
-from wheelyard.run.session import Request
+from wheelyard.run.services import Request
 from wheelyard.store.shared import LAYOUT
 from wheelyard.testing.merge import merge
 

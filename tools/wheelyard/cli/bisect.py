@@ -15,7 +15,7 @@ from wheelyard.cli.progress import PlainProgress
 from wheelyard.report.folder import claim_output_folder
 from wheelyard.run.bisect import BEFORE_ANY_STEP, Bisection, Trial
 from wheelyard.run.job import run_targets
-from wheelyard.run.session import Request
+from wheelyard.run.services import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -11,8 +11,8 @@ from wheelyard.cli.tables import print_table
 from wheelyard.config.load import load_project
 from wheelyard.config.units import format_size
 from wheelyard.engines.docker.client import connect
-from wheelyard.engines.docker.far_sandbox import cache_volume
 from wheelyard.engines.docker.images import Images, is_layer
+from wheelyard.engines.docker.sandbox import cache_volume
 from wheelyard.run.session import shared_store
 from wheelyard.store.cache import Cache
 

@@ -11,7 +11,7 @@ from wheelyard.cli import common
 from wheelyard.cli.run import run_and_report
 from wheelyard.plan.targets import select_targets
 from wheelyard.release.dockerfile import dockerfile, is_generated
-from wheelyard.run.session import Request
+from wheelyard.run.services import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

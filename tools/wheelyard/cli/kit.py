@@ -15,7 +15,7 @@ from wheelyard.cli.summary import print_failure
 from wheelyard.config.units import format_size
 from wheelyard.kit.archive import check_destination
 from wheelyard.kit.pack import pack_kit
-from wheelyard.run.session import Request
+from wheelyard.run.services import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

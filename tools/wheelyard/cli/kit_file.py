@@ -13,6 +13,7 @@ from wheelyard.github import actions
 from wheelyard.kit.runner import KitRequest, run_kit
 from wheelyard.report.closing import closing_lines
 from wheelyard.results.job import Shard, parse_shard
+from wheelyard.results.report import StepResult
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -34,14 +35,32 @@ def _print(text: str) -> None:
         print(actions.defuse(escape_controls(line, keep="\t")), flush=True)
 
 
+class _Progress:
+    """Prints what each step is doing or, if verbose, all its output."""
+
+    def __init__(self, *, verbose: bool) -> None:
+        self._verbose = verbose
+
+    def note(self, text: str) -> None:
+        _print(text)
+
+    def doing(self, target: str, step: str, status: str) -> None:
+        if status and not self._verbose:
+            _print(f"{status} ...")
+
+    def output(self, target: str, step: str, lines: bytes) -> None:
+        if self._verbose:
+            _print(lines.decode(errors="replace"))
+
+    def step_ended(self, target: str, step: StepResult, log: Path | None) -> None:
+        pass
+
+
 def _execute(top: Path, machine_path: Sequence[str]) -> int:
     arguments = _parser().parse_args()
     shard = parse_shard(arguments.shard) if arguments.shard else Shard()
     request = KitRequest(top, machine_path, arguments.out.resolve(), shard, arguments.timings)
-    if arguments.verbose:
-        result = run_kit(request, lambda status: None, lambda lines: _print(lines.decode(errors="replace")))
-    else:
-        result = run_kit(request, lambda status: _print(f"{status} ..."), lambda lines: None)
+    result = run_kit(request, _Progress(verbose=arguments.verbose))
     print(*closing_lines(result.report, arguments.out), sep="\n", flush=True)
     if result.error:
         explain(result.error)

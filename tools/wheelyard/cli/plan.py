@@ -8,7 +8,8 @@ from typing import Any
 
 from wheelyard.cli import common
 from wheelyard.cli.tables import print_table
-from wheelyard.plan.targets import STEPS, Target, select_targets
+from wheelyard.plan.targets import Target, select_targets
+from wheelyard.results.report import STEPS
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

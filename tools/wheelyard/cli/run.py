@@ -17,7 +17,7 @@ from wheelyard.results.job import Shard, parse_shard
 from wheelyard.results.report import EarlierRun, read_report
 from wheelyard.results.timings import read_timings
 from wheelyard.run.job import run_targets
-from wheelyard.run.session import Request
+from wheelyard.run.services import Request
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -9,9 +9,9 @@ from wheelyard.cli import common
 from wheelyard.cli.progress import PlainProgress
 from wheelyard.cli.summary import print_failure
 from wheelyard.plan.selection import split_names
-from wheelyard.run.account import Failure
 from wheelyard.run.job import open_shell
-from wheelyard.run.session import Request
+from wheelyard.run.recorder import Failure
+from wheelyard.run.services import Request
 
 _STEPS = {"sdist": "sdist", "build": "wheel", "test": "test"}
 

@@ -14,9 +14,9 @@ from wheelyard.config.units import format_size
 from wheelyard.github import actions
 from wheelyard.report.claims import claim_remarks, claims_table
 from wheelyard.results.report import StepResult, TargetResult
-from wheelyard.run.account import Failure
 from wheelyard.run.job import RunResult
-from wheelyard.run.session import Request
+from wheelyard.run.recorder import Failure
+from wheelyard.run.services import Request
 
 _TAIL_LINES = 40
 _LINE_CHARACTERS = 400
@@ -34,7 +34,7 @@ def print_failure(failure: Failure, step: StepResult | None) -> None:
         lines.append(f"log: {short_path(failure.log)}")
     if step:
         lines.append(f"reproduce: {step.reproduce}")
-    print(f"\n{failure.target.id} failed at the {failure.step} step", file=sys.stderr)
+    print(f"\n{failure.target} failed at the {failure.step} step", file=sys.stderr)
     if step and step.cause:
         cause = escape_controls(f"cause: {step.cause}", keep="\t\n")
         is_coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
@@ -70,7 +70,7 @@ def print_result(result: RunResult, request: Request) -> None:
     steps = {(target.id, step.name): step for target in targets for step in target.steps}
     with actions.commands_stopped():
         for failure in result.failures:
-            print_failure(failure, steps[str(failure.target.id), failure.step])
+            print_failure(failure, steps[failure.target, failure.step])
     made = "images" if request.last_step == "image" else "wheel"
     print()
     print_table(("target", "outcome", "time", made, "result"), [_row(target, request) for target in targets])

@@ -23,7 +23,7 @@ def check_ssh(address: SshAddress, target: Target) -> tuple[list[Check], Sequenc
     except UnusableEnvironment as error:
         return [Check(subject, "problem", error.cause, error.remedy)], ()
     client.close()
-    runs_as = target.platform if survey.platform == target.platform else target.test_image.platform
+    runs_as = target.platform if survey.platform == target.platform else target.test_image().platform
     if obstacle := survey.obstacle(runs_as):
         return [Check(subject, "problem", obstacle, "Name another machine.")], ()
     checks = [Check(subject, "ok", f"{survey.name}: {survey.platform}, {survey.libc}, {survey.cpus} CPUs")]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 
 from wheelyard.base.errors import Cancelled
-from wheelyard.base.platforms import host_platform
+from wheelyard.base.platforms import Platform
 from wheelyard.config.model import Settings
 from wheelyard.config.remote import HERE, SshAddress, parse_test_machine
 from wheelyard.engines.docker.client import NoEngine
@@ -70,13 +70,13 @@ class Engines:
             engine.close()
 
 
-def find_obstacle(capabilities: Capabilities, recipe: ImageRecipe) -> str | None:
+def find_obstacle(capabilities: Capabilities, platform: Platform, recipe: ImageRecipe) -> str | None:
     """Why an engine with these capabilities cannot provide the image, if it cannot."""
     if recipe.local_toolkit and not capabilities.local_toolkits:
         return "it uses a toolkit on this machine, which needs --engine host"
     if capabilities.container_images:
         return None
-    if recipe.platform != host_platform():
+    if recipe.platform != platform:
         return f"it is for {recipe.platform}, which on this machine needs Docker"
     if recipe.base:
         return f"it needs the image {recipe.base}, and so Docker"

@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import math
 import os
-import selectors
 import signal
+import socket
 import subprocess
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path, PurePath
+from collections.abc import Iterator, Mapping
+from pathlib import PurePath
 
-from wheelyard.base.errors import Cancelled, UsageError, offline_error
+from wheelyard.base.errors import UsageError, offline_error
 from wheelyard.base.files import sha256_json
-from wheelyard.base.locks import is_installed
+from wheelyard.base.locks import install_once, is_installed
 from wheelyard.base.logs import StepLog
-from wheelyard.engines.local import LocalFolder
-from wheelyard.engines.protocol import Capabilities, Command, EngineOptions, Exit, Image, SandboxSpec
-from wheelyard.engines.reaper import Reaper, kill_group
-from wheelyard.engines.volumes import Volume
+from wheelyard.base.platforms import host_platform
+from wheelyard.engines.channels import Channels, SocketChannel
+from wheelyard.engines.protocol import Capabilities, Command, EngineOptions, Image, SandboxSpec
+from wheelyard.engines.sandbox import AgentSandbox, AgentSetup, boot_command
 from wheelyard.gpu import toolkits
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import visible_variables
-from wheelyard.inside.wheelyard_agent.isolation import offline_launcher
-from wheelyard.toolchains import conda
+from wheelyard.inside.wheelyard_agent import isolation
+from wheelyard.toolchains import conda, installer
 from wheelyard.toolchains.definitions import expand, search_path
 from wheelyard.toolchains.lockbook import LockedImage
 
@@ -35,7 +33,7 @@ MACHINE_VARIABLES = (
     "|(https?|no|all)_proxy|(HTTPS?|NO|ALL)_PROXY|SSL_CERT_FILE"
 )
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
-_POLL_SECONDS = 0.2
+_EXIT_SECONDS = 10
 
 
 def _local_toolkit_variables(vendor: Vendor) -> dict[str, str]:
@@ -85,7 +83,8 @@ class HostEngine:
     def __init__(self, options: EngineOptions) -> None:
         self._options = options
         self._prefixes = options.programs / "prefixes"
-        self._processes = Processes()
+        self._channels = Channels()
+        self.platform = host_platform()
 
     def identify(self, locked: LockedImage, log: StepLog) -> Image:
         toolkit = locked.recipe.local_toolkit
@@ -94,12 +93,13 @@ class HostEngine:
     def make(self, image: Image, log: StepLog) -> bool:
         made = False
         for name, environment in image.locked.prefixes.items():
-            if is_installed(conda.prefix_path(environment, self._prefixes)):
+            folder = conda.prefix_path(environment, self._prefixes)
+            if is_installed(folder):
                 continue
             if self._options.offline:
                 raise offline_error(f"the toolchain's `{name}`")
             log.status(f"installing {name}")
-            conda.ensure_prefix(environment, self._prefixes)
+            install_once(folder, functools.partial(installer.install_here, environment))
             made = True
         return made
 
@@ -110,113 +110,67 @@ class HostEngine:
         return self._options.slots.take(jobs)
 
     def open(self, spec: SandboxSpec) -> HostSandbox:
-        launcher = None if spec.network else self._offline_launcher
-        return HostSandbox(spec, self._options.scratch, self._processes, launcher)
-
-    def close(self) -> None:
-        self._processes.close()
-
-    @functools.cached_property
-    def _offline_launcher(self) -> list[str] | None:
-        launcher = offline_launcher()
-        if launcher is None:
+        sandbox = HostSandbox(spec, self.name, self._channels, self._options)
+        if sandbox.has_network and not spec.network:
             self._options.notify(
                 "This machine allows no network namespace, so steps are not cut off from the network."
             )
-        return launcher
-
-
-class Processes:
-    """One run's process groups, none of which outlives it."""
-
-    def __init__(self) -> None:
-        self.closed = False
-        self._reaper = Reaper()
-        self._groups: set[int] = set()
-
-    @contextlib.contextmanager
-    def started(
-        self, argv: Sequence[str], folder: str, env: dict[str, str]
-    ) -> Iterator[subprocess.Popen[bytes]]:
-        if self.closed:
-            raise Cancelled
-        child = subprocess.Popen(
-            argv,
-            cwd=folder,
-            env=env,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-        with child:
-            self._reaper.watch("group", str(child.pid))
-            self._groups.add(child.pid)
-            try:
-                yield child
-            finally:
-                kill_group(child.pid)
-                self._groups.discard(child.pid)
-                self._reaper.forget("group", str(child.pid))
-        if self.closed:
-            raise Cancelled
+        return sandbox
 
     def close(self) -> None:
-        self.closed = True
-        for group in list(self._groups):
-            kill_group(group)
-        self._reaper.close()
+        self._channels.close()
 
 
-class HostSandbox(LocalFolder):
-    def __init__(
-        self, spec: SandboxSpec, scratch: Path, processes: Processes, launcher: Sequence[str] | None
-    ) -> None:
-        super().__init__(scratch)
-        self.folder = str(self._work)
-        self.has_network = launcher is None
-        self._env = {**spec.image.env, **visible_variables(spec.gpus), **dict(spec.secrets)}
-        self._processes = processes
-        self._launcher = launcher or ()
+class _ChildChannel(SocketChannel):
+    def why_lost(self) -> str:
+        return "wheelyard's agent was killed"
+
+
+class HostSandbox(AgentSandbox):
+    """A sandbox whose agent is a child process. It stops all that it runs when this process ends."""
+
+    def __init__(self, spec: SandboxSpec, route: str, channels: Channels, options: EngineOptions) -> None:
         for volume in spec.volumes:
             volume.create()
+        setup = AgentSetup(
+            route=route,
+            address="this machine",
+            is_local=True,
+            cache=str(options.engine_cache),
+            mounted_volumes={volume.name: str(volume.folder) for volume in spec.volumes},
+            in_image=False,
+            env={**spec.image.env, **visible_variables(spec.gpus), **dict(spec.secrets)},
+        )
+        super().__init__(spec, setup, self._start_agent, channels, options)
 
-    def locate(self, volume: Volume) -> str:
-        return str(volume.folder)
-
-    def run(self, command: Command, log: StepLog) -> Exit:
-        argv, env = [*self._launcher, *command.argv], {**self._env, **command.env}
-        with self._processes.started(argv, self.folder, env) as child:
-            ended_in_time = self._copy_output(child, log, command.timeout)
-        code = child.returncode
-        if code < 0:
-            code = 128 - code  # as a shell, and so a container, reports a signal
-        return Exit(code, timed_out=not ended_in_time)
-
-    def _copy_output(self, child: subprocess.Popen[bytes], log: StepLog, timeout: float | None) -> bool:
-        """Until the process ends, even if one that it started keeps the pipe open. False if time runs out."""
-        assert child.stdout
-        deadline = time.monotonic() + (timeout or math.inf)
-        with selectors.DefaultSelector() as selector:
-            selector.register(child.stdout, selectors.EVENT_READ)
-            while time.monotonic() < deadline and not self._processes.closed:
-                has_ended = child.poll() is not None
-                if has_ended:
-                    kill_group(child.pid)
-                is_readable = selector.select(0 if has_ended else _POLL_SECONDS)
-                if is_readable and (data := os.read(child.stdout.fileno(), 1 << 20)):
-                    log.write(data)
-                elif has_ended:
-                    return True
-                elif is_readable:  # it closed its output, and is most likely about to end
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        child.wait(_POLL_SECONDS)
-        return False
+    @contextlib.contextmanager
+    def _start_agent(self) -> Iterator[_ChildChannel]:
+        ours, theirs = socket.socketpair()
+        with theirs:
+            agent = subprocess.Popen(
+                boot_command(self._spec.image.python),
+                stdin=theirs,
+                stdout=theirs,
+                stderr=subprocess.DEVNULL,
+                env={**self._spec.image.env, "TMPDIR": str(self._scratch)},
+                start_new_session=True,  # Ctrl-C is for the harness, which then closes the channel
+            )
+        try:
+            with contextlib.closing(_ChildChannel(ours, is_local=True)) as channel:
+                yield channel
+        finally:
+            with contextlib.suppress(subprocess.TimeoutExpired):  # it is still removing its directory
+                agent.wait(_EXIT_SECONDS)
 
     def interact(self, command: Command) -> int:
-        argv, env = [*self._launcher, *command.argv], {**self._env, **command.env}
+        leaves_network = not self.has_network and isolation.has_network()
         previous = signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the shell
         try:
-            return subprocess.run(argv, cwd=self.folder, env=env).returncode
+            return subprocess.run(
+                command.argv,
+                cwd=self.folder,
+                env={**self._setup.env, **command.env},
+                preexec_fn=isolation.leave_network if leaves_network else None,
+            ).returncode
         finally:
             signal.signal(signal.SIGINT, previous)

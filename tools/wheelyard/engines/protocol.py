@@ -1,27 +1,28 @@
 """What the executor needs from an engine, and what a step needs from a sandbox.
 
-A sandbox is put, run, get. Nothing here assumes that it shares a file system with the caller: the local
-engines happen to use mounts and links, and those on other machines copy.
+A sandbox is put, run, get. Nothing here assumes that it shares a file system, or even an operating system,
+with the caller.
 """
 
 from __future__ import annotations
 
 import contextlib
-import shutil
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from wheelyard.base.digests import Digests
-from wheelyard.base.files import link_or_copy
 from wheelyard.base.locks import Slots
 from wheelyard.base.logs import StepLog
-from wheelyard.base.machine import FarMachine
+from wheelyard.base.machine import RemoteMachine
+from wheelyard.base.platforms import Platform
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import Gpu
+from wheelyard.inside.wheelyard_agent.trees import Entry, hash_file, list_tree
 from wheelyard.inside.wheelyard_steps.jobs import Guest
 from wheelyard.toolchains.lockbook import LockedImage
 
@@ -33,9 +34,8 @@ class Capabilities:
     container_images: bool  # base images, system packages, other platforms, and pushing the result
     local_toolkits: bool  # the CUDA or ROCm that is installed on this machine
     pulls_from_registry: bool = False  # it makes no images, so those that it needs must have been pushed
-    idles_for_free: bool = (
-        True  # or else a sandbox holds its share of a cluster, and is closed after its step
-    )
+    # If false, a sandbox holds its share of a cluster, so it is closed after its step, and keeps nothing.
+    idles_for_free: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,6 +54,11 @@ class EngineOptions:
     registry: str | None = None
     offline: bool = False
 
+    @property
+    def engine_cache(self) -> Path:
+        """The directory in which agents on this machine keep files, environments and working directories."""
+        return self.programs / "engine"
+
 
 @dataclass(frozen=True)
 class Image:
@@ -65,14 +70,20 @@ class Image:
     foundation: str = field(compare=False)  # a digest of all but the last layer: the same for every Python
     prefixes: Mapping[str, str] = field(compare=False)  # each conda prefix's folder, as a command sees it
     env: Mapping[str, str] = field(compare=False)
+    own_python: str | None = field(default=None, compare=False)  # the machine's, in place of a prefix's
 
     @property
     def fingerprint(self) -> str:
         return self.tag
 
     @property
+    def platform(self) -> Platform:
+        """The platform that its own programs run on."""
+        return self.locked.recipe.platform
+
+    @property
     def python(self) -> str:
-        return f"{self.prefixes['python']}/bin/python"
+        return self.own_python or f"{self.prefixes['python']}/bin/python"
 
     @property
     def guest(self) -> Guest | None:
@@ -113,6 +124,9 @@ class Command:
     argv: Sequence[str]
     env: Mapping[str, str] = field(default_factory=dict)
     timeout: float | None = None
+    # If this is set, `argv` is a function of a package in that directory of the sandbox, and its arguments.
+    # The agent runs it in a fork of itself, which is quicker than starting another Python.
+    library: str | None = None
 
 
 @dataclass(frozen=True)
@@ -120,27 +134,24 @@ class Exit:
     code: int
     timed_out: bool = False
     out_of_memory: bool = False
+    answer: str = ""  # what a step program left as its result
 
 
 class Content(Protocol):
     """A file or a tree that can be put in a sandbox."""
 
-    def write_to(self, destination: Path) -> None:
-        """Create it at `destination`, on this machine, in a folder that exists."""
+    def entries(self, staging: Path) -> Iterable[tuple[Entry, str]]:
+        """Return its files, links and directories, each with its path on this machine.
+
+        Content that is not on disk as it is may write itself to `staging`, which does not exist yet.
+        """
 
 
-@dataclass(frozen=True)
-class LinkedFolder:
-    """A folder that is put by hard links, which are as quick for PyTorch as for pytest.
-
-    What a step adds, replaces or removes there stays its own. A file that it changes in place is noticed
-    before the next use.
-    """
-
-    path: Path
-
-    def write_to(self, destination: Path) -> None:
-        shutil.copytree(self.path, destination, symlinks=True, copy_function=link_or_copy)
+def folder_entries(
+    top: Path, digest_of: Callable[[str, os.stat_result], str] = hash_file
+) -> Iterator[tuple[Entry, str]]:
+    for entry in list_tree(str(top), digest_of):
+        yield entry, entry.path_in(str(top))
 
 
 class Sandbox(Protocol):
@@ -155,7 +166,7 @@ class Sandbox(Protocol):
         """It may have one that it did not ask for, on a machine that cannot cut it off."""
 
     @property
-    def machine(self) -> FarMachine | None:
+    def machine(self) -> RemoteMachine | None:
         """None if it is on this one."""
 
     def locate(self, volume: Volume) -> str:
@@ -172,6 +183,18 @@ class Sandbox(Protocol):
     def get(self, name: str, destination: Path) -> bool:
         """Take a file or a tree out, to `destination` on this machine. False if there is none."""
 
+    def keep(self, name: str, key: str) -> None:
+        """Move a directory to the engine's cache, where it outlasts the sandbox."""
+
+    def attach(self, name: str, key: str) -> bool:
+        """Add the files of a directory that was kept. Return False if the engine no longer has it whole."""
+
+    def pack(self, name: str, archive: Path) -> None:
+        """Write a directory to a tar file on this machine."""
+
+    def unpack(self, name: str, archive: Path, *, without_top: bool = False) -> None:
+        """Unpack a tar file that wheelyard made. With `without_top`, its one top directory is left out."""
+
     def clear(self) -> None:
         """Remove all that the last step left."""
 
@@ -181,6 +204,7 @@ class Sandbox(Protocol):
 class Engine(Protocol):
     name: str
     capabilities: Capabilities
+    platform: Platform  # its own. It runs an image for another only under emulation, if at all
     machine: str  # tells the machine that it runs on from any other, for keys. Empty for this one
     shards: int  # into how many a suite is split, to run side by side
 

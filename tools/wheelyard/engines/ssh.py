@@ -1,37 +1,42 @@
 """Tests on a machine that is reached by ssh. It has no containers, so the image's prefixes are sent there.
 
-It needs a shell, tar, gzip and glibc. Resolving and installing stay on this machine, so it needs no network.
+It needs a shell, tar and glibc. Resolving and installing stay on this machine, so it needs no network.
 """
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
-import gzip
 import re
 import tarfile
-import tempfile
 import threading
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from types import SimpleNamespace
 
 from wheelyard.base.errors import UnusableEnvironment
-from wheelyard.base.files import discard, sha256_json
+from wheelyard.base.files import sha256_json
 from wheelyard.base.locks import Slots
 from wheelyard.base.logs import StepLog
 from wheelyard.base.platforms import Platform
 from wheelyard.config.remote import SshAddress
+from wheelyard.engines.channels import Channels
 from wheelyard.engines.diagnosis import tells_of_full_disk
-from wheelyard.engines.far import Channels, FarPlace, FarSandbox, boot_command, connection_lost, far_disk_full
 from wheelyard.engines.host import MACHINE_VARIABLES, image_in_folders
 from wheelyard.engines.network import strip_credentials
 from wheelyard.engines.protocol import Capabilities, EngineOptions, Image, SandboxSpec
+from wheelyard.engines.sandbox import (
+    AgentSandbox,
+    AgentSetup,
+    boot_command,
+    connection_lost,
+    remote_disk_full,
+)
 from wheelyard.engines.ssh_client import SshClient, SshCommand
 from wheelyard.gpu import devices
 from wheelyard.gpu.devices import Gpu
-from wheelyard.toolchains import conda
+from wheelyard.toolchains import conda, installer
 from wheelyard.toolchains.lock import LockedEnvironment
 from wheelyard.toolchains.lockbook import LockedImage
 
@@ -51,11 +56,13 @@ env | grep -E '^({MACHINE_VARIABLES})=' | say variable
 nvidia-smi {" ".join(devices.NVIDIA_QUERY)} 2>/dev/null | say nvidia
 grep -h gfx_target_version /sys/class/kfd/kfd/topology/nodes/*/properties 2>/dev/null | say amd
 """
-# A prefix is whole or absent. Another run may get there first.
-_UNPACK = (
-    'mkdir -p "${1%/*}" && partial=$(mktemp -d "$1.XXXXXX") || exit; '
+# Reads the installer from its input. A prefix is whole or absent, and another run may get there first.
+_INSTALL = (
+    'prefix=$1 subdir=$2; shift 4; mkdir -p "${prefix%/*}" && partial=$(mktemp -d "$prefix.XXXXXX") || exit; '
     "trap 'rm -rf \"$partial\"' EXIT HUP TERM; "
-    'tar -xzf - --no-same-owner -C "$partial" && { test -d "$1" || mv -T "$partial" "$1"; }'
+    'tar -xf - --no-same-owner -C "$partial" && '
+    f'sh "$partial/{installer.SCRIPT}" "$subdir" "$partial/prefix" "$prefix" "$@" >&2 && '
+    '{ test -d "$prefix" || mv -T "$partial/prefix" "$prefix"; }'
 )
 
 
@@ -121,6 +128,7 @@ class SshEngine:
         self._sending = threading.Lock()
         self._slots = Slots(self._survey.cpus)
         survey = self._survey
+        self.platform = survey.platform
         state = [
             survey.name,
             survey.libc,
@@ -156,8 +164,8 @@ class SshEngine:
     def reserve(self, jobs: int) -> contextlib.AbstractContextManager[int]:
         return self._slots.take(jobs)
 
-    def open(self, spec: SandboxSpec) -> FarSandbox:
-        place = FarPlace(
+    def open(self, spec: SandboxSpec) -> AgentSandbox:
+        place = AgentSetup(
             route=self.name,
             address=str(self._client.address),
             cache=self._survey.cache,
@@ -168,32 +176,26 @@ class SshEngine:
         def connect() -> contextlib.AbstractContextManager[SshCommand]:
             return contextlib.nullcontext(self._client.start(boot_command(spec.image.python)))
 
-        return FarSandbox(spec, place, connect, self._channels, self._options)
+        return AgentSandbox(spec, place, connect, self._channels, self._options)
 
     def close(self) -> None:
         self._channels.close()
         self._client.close()
 
     def _send_prefix(self, environment: LockedEnvironment, prefix: PurePosixPath) -> None:
-        folder = Path(tempfile.mkdtemp(dir=self._options.scratch))
-        try:
-            conda.install(environment, folder, str(prefix))
-            unpacking = self._client.start(["sh", "-c", _UNPACK, "sh", str(prefix)])
-            with self._channels.watch(unpacking):
-                with (
-                    contextlib.suppress(ConnectionError, TimeoutError),  # its exit says why
-                    gzip.GzipFile(
-                        fileobj=SimpleNamespace(write=unpacking.send), mode="wb", compresslevel=1
-                    ) as packed,
-                    tarfile.open(fileobj=packed, mode="w|") as archive,
-                ):
-                    archive.add(folder, ".")
-                if unpacking.finish() == 0:
-                    return
-                self._channels.stop_if_closed()
-                why, address = unpacking.why_lost(), str(self._client.address)
-        finally:
-            discard(folder)
+        conda.download(environment.packages)  # so that the connection does not wait for it
+        arguments = installer.install_arguments(environment, "", str(prefix))
+        installing = self._client.start(["sh", "-c", _INSTALL, "sh", str(prefix), *arguments])
+        with self._channels.watch(installing):
+            with (
+                contextlib.suppress(ConnectionError, TimeoutError),  # its exit says why
+                tarfile.open(fileobj=SimpleNamespace(write=installing.send), mode="w|") as archive,
+            ):
+                installer.add_installer(archive, "", [environment], self.platform)
+            if installing.finish() == 0:
+                return
+            self._channels.stop_if_closed()
+            why, address = installing.why_lost(), str(self._client.address)
         if tells_of_full_disk(why):
-            raise far_disk_full(address, self._survey.cache)
+            raise remote_disk_full(address, self._survey.cache)
         raise connection_lost(address, why)

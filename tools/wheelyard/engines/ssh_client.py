@@ -16,7 +16,7 @@ from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.base.files import discard
 from wheelyard.base.text import escape_controls
 from wheelyard.config.remote import SshAddress
-from wheelyard.engines.far import SocketChannel
+from wheelyard.engines.channels import SocketChannel
 
 _END = "wheelyard end"
 _EXIT_SECONDS = 2

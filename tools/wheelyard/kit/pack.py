@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib.metadata
 import re
+import tarfile
 import tempfile
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import blocks, sha256_blocks
 from wheelyard.base.places import PACKAGE_FOLDER
 from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.config.load import Project
-from wheelyard.engines.protocol import Content
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.kit_main import RUNNER_FOLDER
 from wheelyard.kit.archive import writing_kit
@@ -33,19 +34,31 @@ from wheelyard.project.package import requirement_name
 from wheelyard.project.sources import Snapshot, digest_of_signature
 from wheelyard.results.evidence import ImportFacts
 from wheelyard.results.report import EarlierRun
-from wheelyard.run.account import Failure, Observer
-from wheelyard.run.adopt import AdoptedWheel, adopt_wheel
-from wheelyard.run.executor import Executor
+from wheelyard.run.adopt import ADOPTED
+from wheelyard.run.builds import AUDITED
+from wheelyard.run.checks import all_checks
+from wheelyard.run.checks import imports as import_check
+from wheelyard.run.checks import tests as test_check
+from wheelyard.run.conclusion import observed_in
+from wheelyard.run.describe import describe_build
+from wheelyard.run.graph import Node
 from wheelyard.run.inputs import TargetInputs
-from wheelyard.run.job import drive_one_target
-from wheelyard.run.session import Request
+from wheelyard.run.job import run_nodes
+from wheelyard.run.machines import Place
+from wheelyard.run.pipeline import Nodes
+from wheelyard.run.recorder import Failure, Observer
+from wheelyard.run.services import Request
 from wheelyard.run.steps.environment import Requirements
 from wheelyard.run.steps.files import File, Folder
-from wheelyard.run.steps.imports import IMPORTS
-from wheelyard.run.suite_inputs import Place, SuiteInputs
+from wheelyard.run.steps.imports import ImportInputs
+from wheelyard.run.steps.test import TestInputs
+from wheelyard.run.suite_inputs import SuiteInputs
+from wheelyard.run.target_run import TargetRun
 
 # Those of wheelyard's own requirements that a kit's runner imports.
 RUNNER_NEEDS = ("installer", "msgspec", "packaging", "pathspec", "platformdirs", "tomli")
+_WHEEL, _TESTS = "wheel", "tests"
+_SITE_PACKAGES = r"lib/[^/]+/site-packages/"
 _MANYLINUX = re.compile(r"manylinux_(\d+)_(\d+)")
 _OLDEST_GLIBC = (2, 17)
 
@@ -87,101 +100,112 @@ def _check_untracked_files(inputs: TargetInputs, suite: SuiteInputs, wheel: File
                 )
 
 
-def _write_kit(path: Path, thin: bool, inputs: TargetInputs, executor: Executor) -> None:
-    earlier, target = inputs.request.wheels_from, inputs.target
-    assert earlier
-    image = executor.identify_images(inputs.image_recipes())["test"]
-    with executor.step("wheel"):
-        wheel = adopt_wheel(earlier, target.id, executor)
-    with executor.step("test"):
-        suite = SuiteInputs(inputs, image, wheel, is_shared=True)
-        if not suite.has_tests:
-            raise UsageError("the project has no tests to put in a kit", "Name them in `test.paths`.")
-        _check_untracked_files(inputs, suite, wheel.file)
-        # The kit's machine has libraries of its own, so only this import can show that the wheel needs none.
-        executor.run(
-            IMPORTS, suite.imports(executor.resolve(suite.own_requirements()), executor.clean_place())
-        )
-        wanted = {IMPORT_ENVIRONMENT: suite.own_requirements(), TEST_ENVIRONMENT: suite.test_requirements()}
-        left_out = {}
-        if thin:
-            left_out = {name: each.requirements + each.constraints for name, each in wanted.items()}
-            wanted = {
-                IMPORT_ENVIRONMENT: _only(wanted[IMPORT_ENVIRONMENT], ()),
-                TEST_ENVIRONMENT: _only(wanted[TEST_ENVIRONMENT], map(requirement_name, suite.runner_needs)),
-            }
-        own = inputs.requirements("kit", image, importlib.metadata.requires("wheelyard") or ())
-        wanted[RUNNER_FOLDER] = _only(own, RUNNER_NEEDS)
-        environments = {name: executor.resolve(each) for name, each in wanted.items()}
-        trees = {name: executor.install(each).tree.path for name, each in environments.items()}
-        tags = [
-            file.read_text() for tree in trees.values() for file in tree.glob("lib/*/*/*.dist-info/WHEEL")
-        ]
-        trees[RUNNER_FOLDER] = next(trees[RUNNER_FOLDER].glob("lib/*/site-packages"))
-        trees[f"{RUNNER_FOLDER}/wheelyard"] = PACKAGE_FOLDER
-
-        # The image's prefixes stay behind, and all that the steps are given moves into the kit.
-        place = Place(
-            dataclasses.replace(image, locked=image.locked.without_emulator(), prefixes={}, env={}),
-            machine="kit",
-        )
-        (tests,) = suite.tests(environments[TEST_ENVIRONMENT], ImportFacts(), place)
-        carried: dict[str, Content | None] = {"wheel": wheel.file, "tests": tests.tests, "bats": tests.bats}
-        folder = Path(tempfile.mkdtemp(dir=inputs.session.staging))
-        for name, content in carried.items():
-            if content:
-                content.write_to(folder / name)
-                trees[name] = folder / name
-        in_kit = File(wheel.file.name, Path("wheel"))
-        data = tuple(Volume(each.name, Path(each.name), writable=True) for each in tests.data_volumes)
-        adopted, scope = executor.result_of(AdoptedWheel), suite.scope()
-        assert adopted
-        source = earlier.report.source
-        if source and scope.source.dirty:
-            source = msgspec.structs.replace(source, dirty=True)
-        contents = Contents(
-            built=adopted.built,
-            packed=executor.provenance(adopted.built.evidence),
-            source=source,
-            scope=scope,
-            imports=dataclasses.replace(
-                suite.imports(environments[IMPORT_ENVIRONMENT], place), environment=None, wheel=in_kit
-            ),
-            tests=dataclasses.replace(
-                tests,
-                environment=None,
-                wheel=in_kit,
-                tests=Snapshot(Path("tests"), tests.tests.listing),
-                bats=Folder("bats", Path("bats")) if tests.bats else None,
-                volumes=data,
-                data_volumes=data,
-            ),
-            left_out=left_out,
-        )
-
-        executor.log.status("packing the kit")
-        needs = {
-            "python": f"CPython {target.python.version}",
-            "platform": str(target.platform),
-            "glibc": _glibc_needed([wheel.file.name, *tags]),
+def _requirements(
+    run: TargetRun, *, thin: bool
+) -> tuple[dict[str, Requirements], dict[str, tuple[str, ...]]]:
+    """Return what each of the kit's environments holds, and what a thin kit leaves to its machine."""
+    suite = run.suite
+    wanted = {IMPORT_ENVIRONMENT: suite.own_requirements(), TEST_ENVIRONMENT: suite.test_requirements()}
+    left_out = {}
+    if thin:
+        left_out = {name: each.requirements + each.constraints for name, each in wanted.items()}
+        wanted = {
+            IMPORT_ENVIRONMENT: _only(wanted[IMPORT_ENVIRONMENT], ()),
+            TEST_ENVIRONMENT: _only(wanted[TEST_ENVIRONMENT], map(requirement_name, suite.runner_needs)),
         }
-        with writing_kit(path, needs, executor.scanner) as kit:
-            kit.add_bytes(CONTENTS_FILE, encode_contents(contents))
-            for name, tree in trees.items():
-                kit.add_tree(name, tree)
-        executor.skip("it is left to the kit")
+    own = run.inputs.requirements(
+        "kit", run.machines.images["test"], importlib.metadata.requires("wheelyard") or ()
+    )
+    return {**wanted, RUNNER_FOLDER: _only(own, RUNNER_NEEDS)}, left_out
+
+
+def _contents(
+    run: TargetRun, checks: tuple[ImportInputs, TestInputs], left_out: dict[str, tuple[str, ...]]
+) -> Contents:
+    """Return the checks as the kit runs them, with all their files and directories inside the kit."""
+    imports, tests = checks
+    wheel = File(tests.wheel.name, Path(_WHEEL))
+    data = tuple(Volume(each.name, Path(each.name), writable=True) for each in tests.data_volumes)
+    built, scope = describe_build(run), run.suite.scope()
+    assert run.request.wheels_from
+    source = run.request.wheels_from.report.source
+    if source and scope.source.dirty:
+        source = replace(source, dirty=True)
+    return Contents(
+        built=replace(built, evidence=observed_in(run.graph, built.evidence)),
+        source=source,
+        scope=scope,
+        imports=dataclasses.replace(imports, wheel=wheel, trees={"env": IMPORT_ENVIRONMENT}),
+        tests=dataclasses.replace(
+            tests,
+            wheel=wheel,
+            trees={"env": TEST_ENVIRONMENT, **{name: name for name in tests.programs}},
+            tests=Snapshot(Path(_TESTS), tests.tests.listing),
+            volumes=data,
+            data_volumes=data,
+        ),
+        left_out=left_out,
+    )
+
+
+def _check_suite(run: TargetRun) -> None:
+    if not run.suite.has_tests:
+        raise UsageError("the project has no tests to put in a kit", "Name them in `test.paths`.")
+    _check_untracked_files(run.inputs, run.suite, run.graph.result(AUDITED).wheel.file)
+
+
+def _write_kit(path: Path, thin: bool, run: TargetRun) -> None:
+    suite, sandboxes, image = run.suite, run.executor.sandboxes, run.machines.images["test"]
+    wanted, left_out = _requirements(run, thin=thin)
+    environments = {name: run.resolve(each) for name, each in wanted.items()}
+    # The image's prefixes stay behind: the kit's machine brings its own Python.
+    place = Place(
+        dataclasses.replace(image, locked=image.locked.without_emulator(), prefixes={}, env={}), "kit"
+    )
+    (tests,) = suite.tests(environments[TEST_ENVIRONMENT], ImportFacts(), place)
+    imports = suite.imports(environments[IMPORT_ENVIRONMENT], place)
+
+    attachments = [part for name, each in environments.items() for part in sandboxes.install(name, each)]
+    attachments += (each for each in sandboxes.attachments_of(tests) if each.name in tests.programs)
+    archives = [(each.name, sandboxes.archive_of(each).path) for each in attachments]
+
+    run.recorder.log.status("packing the kit")
+    tags = [text for _, archive in archives for text in _wheel_files_in(archive)]
+    needs = {
+        "python": f"CPython {run.target.python.version}",
+        "platform": str(run.target.platform),
+        "glibc": _glibc_needed([tests.wheel.name, *tags]),
+    }
+    with writing_kit(path, needs, run.executor.scanner) as kit:
+        kit.add_bytes(CONTENTS_FILE, encode_contents(_contents(run, (imports, tests), left_out)))
+        kit.add_content(_WHEEL, tests.wheel)
+        kit.add_content(_TESTS, tests.tests)
+        for name, archive in archives:
+            kit.add_archive(name, archive, below=_SITE_PACKAGES if name == RUNNER_FOLDER else "")
+        kit.add_content(f"{RUNNER_FOLDER}/wheelyard", Folder("wheelyard", PACKAGE_FOLDER))
+    run.recorder.set_status("skipped", "it is left to the kit")
+
+
+def _wheel_files_in(environment: Path) -> Iterator[str]:
+    """Yield the WHEEL file, which lists the tags, of each package in an environment's archive."""
+    with tarfile.open(environment) as tar:
+        for member in tar:
+            if member.name.endswith(".dist-info/WHEEL") and (stream := tar.extractfile(member)):
+                yield stream.read().decode(errors="replace")
 
 
 def pack_kit(
     project: Project, target: Target, earlier: EarlierRun, path: Path, observer: Observer, *, thin: bool
 ) -> Failure | None:
+    # The kit's machine has libraries of its own, so every check but the tests runs here, in the clean image.
+    nodes: Nodes = (
+        ADOPTED,
+        Node("suite", "test", _check_suite),
+        dataclasses.replace(import_check.CHECK, make=import_check.import_in_clean_image),
+        *(check for check in all_checks() if check not in (import_check.CHECK, test_check.CHECK)),
+        Node("kit", "test", functools.partial(_write_kit, path, thin)),
+    )
     with tempfile.TemporaryDirectory() as out:
         request = Request("test", Path(out), wheels_from=earlier)
-        failure = drive_one_target(
-            project,
-            target,
-            request,
-            observer,
-            lambda inputs, executor: _write_kit(path, thin, inputs, executor),
-        )
+        failure = run_nodes(project, target, request, nodes, observer, for_kit=True)
     return dataclasses.replace(failure, log=None) if failure else None

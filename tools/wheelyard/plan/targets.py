@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from wheelyard.base.errors import UsageError, did_you_mean
-from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64, Platform, host_platform
+from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64, Platform
 from wheelyard.config.interpreters import Interpreter
 from wheelyard.config.languages import Language
 from wheelyard.config.layers import Merged, settings_error
@@ -23,7 +23,6 @@ from wheelyard.plan.selection import Selection, parse_selection
 from wheelyard.toolchains import definitions
 from wheelyard.toolchains.definitions import ImageRecipe
 
-STEPS = ("image", "sdist", "wheel", "repair", "audit", "test")
 MAX_TARGETS = 1000
 
 
@@ -148,11 +147,11 @@ class Target:
         """For tests that compile, and for requirements of the tests that have no wheel."""
         return definitions.toolchain_image(self.settings, self.toolchain, self.python, self.platform)
 
-    @property
-    def test_image(self) -> ImageRecipe:
+    def test_image(self, engine: Platform = definitions.BUILD_PLATFORM) -> ImageRecipe:
+        """Return the test image. An engine of the wheel's own platform runs it without an emulator."""
         if self.settings.test.compiler or self.settings.build.sanitize:
             return self.test_toolchain_image
-        runs_on = self.platform if self.platform == host_platform() else definitions.BUILD_PLATFORM
+        runs_on = self.platform if self.platform == engine else definitions.BUILD_PLATFORM
         return definitions.clean_image(self.settings, self.toolchain, self.python, self.platform, runs_on)
 
 

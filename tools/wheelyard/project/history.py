@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.base.git import ask_git, git, git_names, is_shallow
+from wheelyard.inside.wheelyard_agent.trees import Entry, list_tree
 from wheelyard.project.sources import Snapshot, Sources
 
 # The copy must not depend on the user's own git settings.
@@ -172,6 +173,10 @@ class Checkout:
     snapshot: Snapshot
     history: History
     locations: Mapping[Path, str]  # where the sandbox's commands find each folder of objects
+
+    def entries(self, staging: Path) -> list[tuple[Entry, str]]:
+        self.write_to(staging)
+        return [(entry, entry.path_in(str(staging))) for entry in list_tree(str(staging))]
 
     def write_to(self, destination: Path) -> None:
         self.snapshot.write_to(destination)

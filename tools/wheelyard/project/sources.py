@@ -7,7 +7,8 @@ import functools
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from wheelyard.base.digests import Digests
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import sha256_file, sha256_json
 from wheelyard.base.git import ask_git, find_commit, find_top, git_names
+from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, LINK, Entry
 from wheelyard.project import commit as commits
 from wheelyard.project.commit import CommittedFile
 from wheelyard.project.paths import folders_of, under, with_parents
@@ -299,6 +301,20 @@ class Snapshot:
     @property
     def fingerprint(self) -> Listing:
         return {**self.listing, **dict.fromkeys(self.by_name_only, "any content")}
+
+    def entries(self, staging: Path) -> Iterator[tuple[Entry, str]]:
+        """Yield what a sandbox needs to make its copy. The digests are known, so no file is read."""
+        now = int(time.time())
+        for folder in sorted(folders_of(self.listing) | {""}):
+            yield Entry(folder, FOLDER), ""
+        for name, signature in self.listing.items():
+            path = f"{self.top}/{name}"
+            if signature.startswith(_LINK):
+                yield Entry(name, LINK, content=signature.removeprefix(_LINK)), path
+                continue
+            mode = 0o755 if signature.startswith(_PROGRAM) else 0o644
+            size = os.path.getsize(path) if os.path.isfile(path) else 0
+            yield Entry(name, FILE, mode, now, size, signature.removeprefix(_PROGRAM)), path
 
     def write_to(self, destination: Path) -> None:
         for folder in {os.path.dirname(name) for name in self.listing} | {""}:

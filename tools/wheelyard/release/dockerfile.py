@@ -21,39 +21,29 @@ from wheelyard.config.layers import layer_setting
 from wheelyard.config.load import load_project
 from wheelyard.engines.docker.layers import DEFAULT_BASE, PREFIXES, definition
 from wheelyard.plan.targets import Target, select_targets
+from wheelyard.toolchains import installer
 from wheelyard.toolchains.definitions import expand, search_path
-from wheelyard.toolchains.lock import LockedEnvironment
+from wheelyard.toolchains.lock import LockedEnvironment, LockedPackage
 from wheelyard.toolchains.lockbook import LockBook, LockedImage
 
 BUILT_IN_PYTHON = "py313"
-RATTLER = "py-rattler>=0.30,<0.31"  # the installer that wheelyard uses, at the same releases
+RATTLER = "py-rattler>=0.30,<0.31"  # the downloader that wheelyard uses, at the same releases
 _FIRST_LINE = "# The toolchain of {name}, written by wheelyard from its definition and its lock."
 
-_INSTALLER = """\
-import asyncio, json, os, pathlib, shutil, sys
-import rattler
-prefix, *packages = sys.argv[1:]
+_FETCHER = """\
+import asyncio, hashlib, os, pathlib, sys
+import rattler, rattler.package_streaming
 alias = os.environ.get("CONDA_CHANNEL_ALIAS")
 config = rattler.ChannelConfig(alias.rstrip("/") + "/") if alias else rattler.ChannelConfig()
-records = []
-for package in packages:
+for package in sys.argv[1:]:
     path, sha256 = package.split("#")
-    channel, subdir, file = path.split("/")
-    name, version, build = file.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)
-    build, sha256 = rattler.BuildString(build), bytes.fromhex(sha256)
-    base = rattler.Channel(channel, config).base_url.rstrip("/")
-    record = rattler.PackageRecord(name, version, build, 0, subdir, sha256=sha256)
-    records.append(rattler.RepoDataRecord(record, file, f"{base}/{subdir}/{file}", base))
-client = rattler.Client.default_client()
-asyncio.run(rattler.install(records, prefix, client=client, show_progress=False))
-for path in pathlib.Path(prefix).glob("conda-meta/*.json"):
-    record = json.loads(path.read_bytes())
-    libraries = [name for name in record["files"] if ".so" in name]
-    kept = pathlib.Path(prefix, "share/wheelyard-licences", record["name"])
-    if libraries and os.path.isdir(licences := record["extracted_package_dir"] + "/info/licenses"):
-        shutil.copytree(licences, kept)
-        pathlib.Path(f"{kept}.files").write_text("\\n".join(libraries))
-shutil.rmtree(f"{prefix}/conda-meta")"""
+    channel, file = path.split("/", 1)
+    url = rattler.Channel(channel, config).base_url.rstrip("/") + "/" + file
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    asyncio.run(rattler.package_streaming.download_to_path(rattler.Client.default_client(), url, path))
+    if hashlib.sha256(pathlib.Path(path).read_bytes()).hexdigest() != sha256:
+        sys.exit(path + " does not have its locked SHA-256")
+    print(path)"""
 
 _HEAD = """\
 {first_line}
@@ -69,10 +59,11 @@ ARG CONDA_CHANNEL_ALIAS
 ARG PIP_INDEX_URL
 ARG SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 RUN apt-get update \\
-    && apt-get install --yes --no-install-recommends ca-certificates python3-pip \\
+    && apt-get install --yes --no-install-recommends bzip2 ca-certificates python3-pip \\
     && printenv EXTRA_CERTIFICATES | tee -a "$SSL_CERT_FILE" >/dev/null \\
     && pip install --break-system-packages --cert "$SSL_CERT_FILE" "{rattler}"
-# /install.py PREFIX CHANNEL/SUBDIR/FILE#SHA256... installs exactly those files, and solves nothing.
+WORKDIR /installer
+# fetch.py CHANNEL/SUBDIR/FILE#SHA256... downloads exactly those files, and prints their paths.
 """
 
 
@@ -80,19 +71,33 @@ def _continued(first: str, rest: Sequence[str]) -> str:
     return " \\\n    ".join((first, *rest))
 
 
+def _write_file(name: str, text: str) -> str:
+    return _continued(r"RUN printf '%s\n'", [*map(shlex.quote, text.splitlines()), f">{name}"])
+
+
+def _fetch_arguments(packages: Sequence[LockedPackage]) -> list[str]:
+    names = (f"{each.channel}/{each.file}#{each.sha256}" for each in packages)
+    return [word if re.fullmatch(r"[\w./#+-]+", word) else shlex.quote(word) for word in names]
+
+
 def _fetch_prefix(name: str, environment: LockedEnvironment) -> str:
-    packages = (f"{each.channel}/{each.file}#{each.sha256}" for each in environment.packages)
-    words = [word if re.fullmatch(r"[\w./#+-]+", word) else shlex.quote(word) for word in packages]
+    prefix = f"{PREFIXES}/{name}"
+    subdir = installer.install_arguments(environment, prefix, prefix)[0]
+    install = f"&& xargs sh {installer.SCRIPT} {subdir} {prefix} {prefix} <archives"
     specs = " ".join(", ".join(environment.specs).split())
-    return f"# {specs}\n" + _continued(f"RUN python3 /install.py {PREFIXES}/{name}", words)
+    return f"# {specs}\n" + _continued(
+        "RUN python3 fetch.py >archives", [*_fetch_arguments(environment.packages), install]
+    )
 
 
 def _fetch_stage(locked: LockedImage) -> Iterator[str]:
+    for name in (installer.SCRIPT, "left-out.txt"):
+        yield _write_file(name, definition(name))
+    unpack = "&& xargs -I {} tar -xjf {} --strip-components=1 bin/micromamba <archives"
+    micromamba = installer.locked_micromamba(locked.recipe.platform)
+    yield _continued("RUN python3 fetch.py >archives", [*_fetch_arguments([micromamba]), unpack])
     for name, environment in locked.prefixes.items():
         yield _fetch_prefix(name, environment)
-    left_out = [line for line in definition("left-out.txt").splitlines() if not line.startswith("#")]
-    removal = _continued("RUN rm -rf", [f"{PREFIXES}/*/{pattern}" for pattern in left_out])
-    yield f"# No build needs these.\n{removal}"
 
 
 def _install_system_packages(names: Sequence[str], *, is_debian: bool) -> str:
@@ -159,9 +164,8 @@ def dockerfile(target: Target, root: Path) -> str:
         debian=DEFAULT_BASE,
         rattler=RATTLER,
     )
-    installer = [*map(shlex.quote, _INSTALLER.splitlines()), ">/install.py"]
     blocks = [
-        head + _continued(r"RUN printf '%s\n'", installer),
+        head + _write_file("fetch.py", _FETCHER),
         *_fetch_stage(locked),
         *_final_stage(locked),
     ]

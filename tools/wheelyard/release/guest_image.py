@@ -35,7 +35,7 @@ def write_base_layer(
     name = settings.test.base or DEFAULT_BASE
     if settings.pull:
         with contextlib.suppress(TransferFailed), images.pulled_for(name, platform) as image:
-            with containers.created(image, ["/bin/sh"]) as container:
+            with containers.created(image, ["/bin/sh"], platform=platform) as container:
                 containers.export(container, path)
             return
     if settings.test.base:

@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from wheelyard.config.model import Settings
 from wheelyard.engines.choice import CAPABILITIES
 from wheelyard.engines.diagnosis import explain_exit
 from wheelyard.engines.docker.client import connect
-from wheelyard.engines.docker.containers import INSTALL_FOLDER, Containers
+from wheelyard.engines.docker.containers import INSTALL_FOLDER, Containers, conda_install_command
 from wheelyard.engines.docker.images import ImageDetails, Images, TransferFailed, in_registry
 from wheelyard.engines.docker.layers import PREFIXES, definition
 from wheelyard.engines.network import NetworkSettings, read_network_settings
@@ -33,7 +33,6 @@ from wheelyard.release import archives, guest_image
 from wheelyard.release.destinations.base import without_secrets
 from wheelyard.release.manifest import Manifest, ReleaseTarget
 from wheelyard.store.cache import Cache
-from wheelyard.toolchains import conda
 from wheelyard.toolchains.definitions import BUILD_PLATFORM
 from wheelyard.toolchains.lock import LockedEnvironment
 from wheelyard.toolchains.lockbook import built_in_lock, read_locks
@@ -160,7 +159,7 @@ def check_can_be_made(image: ReleaseImage, project: Project) -> None:
 def _find_base(images: Images, image: ReleaseImage, registry: str | None) -> ImageDetails:
     if registry and not images.inspect(image.base):
         try:
-            images.pull(in_registry(registry, image.base), local_name=image.base)
+            images.pull(in_registry(registry, image.base), BUILD_PLATFORM, local_name=image.base)
         except TransferFailed as failure:
             raise _missing_base(image, f" or in {registry} ({without_secrets(failure)})") from failure
     base = images.inspect(image.base)
@@ -196,17 +195,18 @@ class _RuntimeBuilder:
         if self.image.platform != BUILD_PLATFORM:
             return self._build_for_guest()
         archive = self.folder / "root.tar"
-        conda.install(_binutils(), self.folder / "binutils")
-        with self._installed("runtime.sh") as container:
+        with self._installed("runtime.sh", tools={"binutils": _binutils()}) as container:
             self.docker.containers.export(container, archive)
         self._check_for_secrets(archive)
         instructions = [f"USER {USER_ID}:{USER_ID}", f"WORKDIR {_HOME}", 'CMD ["python"]']
         for name, value in base.env.items():
             instructions.append(_instruction("ENV", name, value.replace(f"{_INSTALLER}/bin:", "")))
         instructions += (_instruction("LABEL", name, value) for name, value in self.image.labels.items())
-        candidate = self.docker.images.import_archive(archive, instructions)
+        candidate = self.docker.images.import_archive(archive, BUILD_PLATFORM, instructions)
         try:
-            with self.docker.containers.created(candidate, ["python", "-c", self._smoke_code]) as container:
+            with self.docker.containers.created(
+                candidate, ["python", "-c", self._smoke_code], platform=BUILD_PLATFORM
+            ) as container:
                 self._smoke_test(container)
         except BaseException:
             self.docker.images.remove(candidate, force=True)
@@ -231,7 +231,9 @@ class _RuntimeBuilder:
             platform, self.settings, self.docker.images, containers, system, self.log
         )
         command = guest_image.smoke_command(platform, self._smoke_code)
-        with containers.created(self.image.base, command, user=str(USER_ID)) as container:
+        with containers.created(
+            self.image.base, command, platform=BUILD_PLATFORM, user=str(USER_ID)
+        ) as container:
             containers.put_archive(container, staged)
             containers.put_archive(container, system, guest_image.STAGING)
             self._smoke_test(container)
@@ -239,8 +241,14 @@ class _RuntimeBuilder:
         return self.docker.images.load(whole)
 
     @contextlib.contextmanager
-    def _installed(self, script_name: str, *first: str) -> Iterator[str]:
-        """A container of the base, in which that script has installed the wheel."""
+    def _installed(
+        self, script_name: str, *first: str, tools: Mapping[str, LockedEnvironment] | None = None
+    ) -> Iterator[str]:
+        """Yield a container of the base, in which that script has installed the wheel.
+
+        The script finds each of `tools` in a directory of that name beside itself.
+        """
+        tools = tools or {}
         wheel, containers, network = self.image.wheel, self.docker.containers, self.network
         shutil.copyfile(wheel, self.folder / wheel.name)
         arguments = [*first, f"{INSTALL_FOLDER}/{wheel.name}"]
@@ -249,9 +257,17 @@ class _RuntimeBuilder:
         variables = {}
         if self.settings.index:
             variables["UV_INDEX"] = f"{self.settings.index} {network.variables.get('UV_INDEX', '')}".strip()
-        script = definition(script_name)
+        lines = [conda_install_command(each, f"{INSTALL_FOLDER}/{name}") for name, each in tools.items()]
+        script = "\n".join(["set -eu", *lines, definition(script_name)])
         with containers.installing(
-            self.image.base, script, arguments, folder=self.folder, network=network, variables=variables
+            self.image.base,
+            script,
+            arguments,
+            platform=BUILD_PLATFORM,
+            folder=self.folder,
+            network=network,
+            variables=variables,
+            conda_packages=list(tools.values()),
         ) as container:
             explain_exit(
                 containers.run(container, self.log), self.log, f"installing {wheel.name}", network=True
@@ -287,7 +303,7 @@ def _make_runtime(docker: _Docker, image: ReleaseImage, settings: Settings, base
 
 
 def _make_devel(docker: _Docker, image: ReleaseImage, base: ImageDetails) -> str:
-    with docker.containers.created(image.base, base.command) as container:
+    with docker.containers.created(image.base, base.command, platform=BUILD_PLATFORM) as container:
         return docker.containers.commit(container, env=base.env, command=base.command, labels=image.labels)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from wheelyard.base.text import abridged, count
-from wheelyard.results.evidence import CheckName, ClaimStatus, Evidence
+from wheelyard.results.evidence import ClaimStatus, Evidence
 from wheelyard.results.report import Outcome
 
 _HOST_LIBRARIES = "the host engine, where this machine's own libraries can hide a missing one"
@@ -26,13 +26,13 @@ class Judgement:
 @dataclass(frozen=True)
 class ClaimRule:
     name: str
-    needs: tuple[CheckName, ...]
+    needs: tuple[str, ...]
     judge: Callable[[Evidence], Judgement]
     gpu_only: bool = False
 
 
 # What it means for a claim that one of its checks did not run.
-MISSING_CHECKS: dict[CheckName, Judgement] = {
+MISSING_CHECKS: dict[str, Judgement] = {
     "build": Judgement("not-shown", "no wheel was built"),
     "audit": Judgement("not-shown", "no wheel was audited"),
     "imports": Judgement("not-shown", "the wheel was not imported"),

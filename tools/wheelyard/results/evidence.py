@@ -12,11 +12,10 @@ import msgspec
 from wheelyard.audit.model import WheelAudit
 from wheelyard.audit.waiving import Checked
 from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, UsageError, WheelyardError
-from wheelyard.base.machine import FarMachine
+from wheelyard.base.machine import RemoteMachine
 from wheelyard.config.downloads import Component
 
 ClaimStatus = Literal["held", "failed", "waived", "not-shown"]
-CheckName = Literal["build", "audit", "imports", "tests"]
 
 
 class Claim(msgspec.Struct, frozen=True):
@@ -67,7 +66,7 @@ class TestFacts(msgspec.Struct, frozen=True, kw_only=True):
     source: Source = Source()  # of the tests, which may be another checkout than the build's
     files: str = ""  # a digest of all that the tests were given
     narrowed_by: tuple[str, ...] = ()  # why this is not the whole suite
-    machines: tuple[FarMachine, ...] = ()  # where they ran, if not on the machine that built
+    machines: tuple[RemoteMachine, ...] = ()  # where they ran, if not on the machine that built
     emulated: bool = False
     driver: str = ""
     devices: tuple[str, ...] = ()
@@ -76,6 +75,13 @@ class TestFacts(msgspec.Struct, frozen=True, kw_only=True):
     borrowed: tuple[str, ...] = ()  # libraries that were loaded from Python's own folder
     unwanted_network: bool = False  # they asked for no network, and their machine could not cut it off
     deselected: int = 0  # tests that the suite's own settings or hooks left out
+    checked: Checked = Checked()
+
+
+class CheckFacts(msgspec.Struct, frozen=True):
+    """The result of a check that needs no record of its own."""
+
+    summary: str
     checked: Checked = Checked()
 
 
@@ -111,15 +117,16 @@ class Observed(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     build: BuildFacts | None = None
     imports: ImportFacts | None = None
     tests: TestFacts | None = None
+    checks: dict[str, CheckFacts] = {}  # the other checks, by name
     from_shared_store: tuple[str, ...] = ()  # the steps whose results came from there
-    on_host_engine: tuple[CheckName, ...] = ()  # the checks that could see the build machine's libraries
+    on_host_engine: tuple[str, ...] = ()  # the checks that could see the build machine's libraries
     old_requirements: bool = False  # its checks used requirements that an earlier run had resolved long ago
     broken: tuple[Claim, ...] = ()  # by a step that failed before it had a result
     earlier_release: EarlierRelease | None = None
 
     @property
     def checked(self) -> Checked:
-        parts = (self.build, self.imports, self.tests)
+        parts = (self.build, self.imports, self.tests, *self.checks.values())
         return sum((part.checked for part in parts if part), Checked())
 
 
@@ -148,14 +155,14 @@ class Evidence:
     faults: tuple[str, ...] = ()  # what went wrong, a sentence each
     obstacles: tuple[str, ...] = ()  # what this machine lacked, which says nothing about the project
 
-    def has_run(self, check: CheckName) -> bool:
-        results: dict[CheckName, list[object]] = {
+    def has_run(self, check: str) -> bool:
+        results: dict[str, list[object]] = {
             "build": [self.observed.build],
             "audit": [self.audit],
             "imports": [self.observed.imports],
             "tests": [self.tests, self.observed.tests],
         }
-        return None not in results[check]
+        return None not in results.get(check, [self.observed.checks.get(check)])
 
     @property
     def checked(self) -> Checked:
@@ -214,6 +221,7 @@ def join_observed(parts: Sequence[Observed]) -> Observed:
     """What several runs saw of one wheel. Where they differ, the one that shows less counts."""
     builds = [part.build for part in parts if part.build]
     imports = [part.imports for part in parts if part.imports]
+    checks = [pair for part in parts for pair in part.checks.items()]
     shards = [part.tests for part in parts if part.tests]
     return Observed(
         build=max(builds, key=lambda facts: (facts.draft, facts.had_network), default=None),
@@ -221,6 +229,7 @@ def join_observed(parts: Sequence[Observed]) -> Observed:
             imports, key=lambda facts: (len(facts.checked.findings), facts.needs_driver), default=None
         ),
         tests=join_tests(shards) if shards else None,
+        checks=dict(sorted(checks, key=lambda pair: len(pair[1].checked.findings))),
         from_shared_store=tuple(dict.fromkeys(name for part in parts for name in part.from_shared_store)),
         on_host_engine=tuple(dict.fromkeys(check for part in parts for check in part.on_host_engine)),
         old_requirements=any(part.old_requirements for part in parts),

@@ -88,12 +88,6 @@ def mismatches(recorded: Recorded, target: TargetResult | None) -> Iterator[str]
             yield f"{folder}: shard {job.shard} is foreign: it ran another wheel than its report names"
 
 
-def _was_built(target: TargetResult) -> bool:
-    if [step.name for step in target.steps] == ["image"]:  # a run of `wheelyard image`
-        return target.succeeded_in("image")
-    return target.passed_audit
-
-
 def _was_narrowed(part: Part) -> bool:
     return any(each.job.given_args for each in part.tests.recordings if each.job)
 
@@ -167,7 +161,7 @@ def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidenc
         faults += suite.reasons
     return Evidence(
         gpu_variant=any(part.target.vendor or part.target.outcome == "not-device-tested" for part in parts),
-        built=any(_was_built(part.target) for part in parts),
+        built=any(part.target.was_built for part in parts),
         audit=next(filter(None, (part.target.read_audit() for part in parts)), None),
         observed=join_observed([part.target.evidence for part in parts]),
         tests=_test_evidence(parts, suite),

@@ -17,6 +17,7 @@ from wheelyard.results.evidence import Claim, Observed, Source
 
 FORMAT = 2
 FILE_NAME = "report.json"
+STEPS = ("image", "sdist", "wheel", "repair", "audit", "test")
 
 StepStatus = Literal["passed", "cached", "failed", "skipped"]
 Outcome = Literal["proven", "not-device-tested", "built", "partial", "draft", "failed", "blocked"]
@@ -71,6 +72,13 @@ class TargetResult(msgspec.Struct, kw_only=True):
     @property
     def passed_audit(self) -> bool:
         return bool(self.wheel and self.sha256 and self.audit and not self.audit.get("findings"))
+
+    @property
+    def was_built(self) -> bool:
+        """Whether its wheel passed the audit or, after `wheelyard image`, its images are there."""
+        if [step.name for step in self.steps] == ["image"]:
+            return self.succeeded_in("image")
+        return self.passed_audit
 
     def read_audit(self) -> WheelAudit | None:
         """Raises ValidationError if it is damaged."""

@@ -40,7 +40,7 @@ def _judge(rule: ClaimRule, evidence: Evidence) -> Judgement:
     if failure := _failure(rule.name, evidence):
         return Judgement("failed", failure)
     if missing := [check for check in rule.needs if not evidence.has_run(check)]:
-        return MISSING_CHECKS[missing[0]]
+        return MISSING_CHECKS.get(missing[0], Judgement("not-shown", f"the `{missing[0]}` check did not run"))
     earlier = evidence.observed.earlier_release
     if earlier and rule.name in earlier.not_required:
         detail = f"wheelyard {earlier.version}, which made this result, did not require it"

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import file_within
 from wheelyard.plan.targets import TargetId
-from wheelyard.results.report import Artifact, EarlierRun, TargetResult
-from wheelyard.run.executor import Executor
+from wheelyard.results.report import Artifact
+from wheelyard.run.builds import AUDITED, Audited
+from wheelyard.run.graph import Node
 from wheelyard.run.steps.files import File
 from wheelyard.run.suite_inputs import Wheel
+from wheelyard.run.target_run import TargetRun
 
 _REBUILD = "Build it again with `wheelyard build`, and pass that run's whole output folder."
-
-
-@dataclass(frozen=True)
-class AdoptedWheel:
-    built: TargetResult  # as the other run reported it
 
 
 def _checked_file(folder: Path, target: TargetId, listed: Artifact) -> File:
@@ -32,14 +28,19 @@ def _checked_file(folder: Path, target: TargetId, listed: Artifact) -> File:
     return file
 
 
-def adopt_wheel(earlier: EarlierRun, target: TargetId, executor: Executor) -> Wheel:
+def _adopt(run: TargetRun) -> Audited:
+    earlier, target = run.request.wheels_from, run.target.id
+    assert earlier
     built = next((result for result in earlier.report.targets if result.id == str(target)), None)
-    if built is None or not built.passed_audit:
+    audit = built.read_audit() if built and built.passed_audit else None
+    if built is None or audit is None:
         raise WheelyardError(f"{earlier.folder} holds no audited wheel for {target}", _REBUILD)
     files = {listed.path: _checked_file(earlier.folder, target, listed) for listed in built.files}
-    built_at = max((step.started for step in built.steps if step.name == "repair"), default=0.0)
-    executor.accept(AdoptedWheel(built), files.values(), "built by another run", built_at)
-    audit = built.read_audit()
-    return Wheel(
-        files[str(built.wheel)], built.name or "", built.build_requirements, audit.archs if audit else []
-    )
+    run.executor.deliver(files.values())
+    run.recorder.set_status("cached", "built by another run")
+    wheel = Wheel(files[str(built.wheel)], built.name or "", built.build_requirements, audit.archs)
+    made_at = max((step.started for step in built.steps if step.name == "repair"), default=0.0)
+    return Audited(wheel, audit, made_at, earlier=built)
+
+
+ADOPTED = Node(AUDITED.name, "wheel", _adopt)

@@ -11,7 +11,7 @@ from typing import Literal
 
 from wheelyard.base.errors import EXIT_INTERRUPTED, UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.base.git import GitFailed, ask_git, find_commit, git, git_names
-from wheelyard.plan.targets import STEPS
+from wheelyard.results.report import STEPS
 from wheelyard.results.suite import EmptySuite
 from wheelyard.run.job import RunResult
 

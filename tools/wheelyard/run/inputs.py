@@ -62,12 +62,16 @@ class TargetInputs:
 
     @functools.cached_property
     def native(self) -> TargetInputs:
-        """Those of `Target.native_twin`."""
+        """The inputs of this target on the build platform, which are used for the sdist."""
         if not self.target.is_cross:
             return self
         return TargetInputs(self.session, self.target.native_twin, self._jobs)
 
     # Images and environments
+
+    @property
+    def test_image(self) -> ImageRecipe:
+        return self.target.test_image(self.session.engine.platform)
 
     def image_recipes(self) -> dict[str, ImageRecipe]:
         """The images that this run may need, in the order in which it would."""
@@ -77,7 +81,7 @@ class TargetInputs:
                 needed["sdist"] = self.target.native_twin.build_image
             needed["toolchain"] = self.target.build_image
         if self.request.last_step in ("image", "test"):
-            needed["test"] = self.target.test_image
+            needed["test"] = self.test_image
         return needed
 
     def requirements(self, purpose: str, image: Image, wanted: Iterable[str], **more: Any) -> Requirements:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import json
 import math
-import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,9 +18,7 @@ from wheelyard.audit.model import Waived
 from wheelyard.audit.waiving import unused_waiver_notes
 from wheelyard.base import errors, locks
 from wheelyard.base.files import remove_tree
-from wheelyard.base.logs import Redactor
 from wheelyard.base.platforms import Platform
-from wheelyard.base.text import valid_unicode
 from wheelyard.config.load import Project
 from wheelyard.engines.choice import find_obstacle
 from wheelyard.engines.network import read_network_settings
@@ -30,16 +26,19 @@ from wheelyard.plan.targets import Target, TargetId
 from wheelyard.project.package import read_package
 from wheelyard.report.folder import claim_output_folder
 from wheelyard.report.write import write_outputs
-from wheelyard.results.evidence import Evidence, Source
-from wheelyard.results.report import Report, StepResult, TargetResult
+from wheelyard.results.evidence import Source
+from wheelyard.results.report import Report, TargetResult
 from wheelyard.results.suite import TARGET_FOLDER
-from wheelyard.run.account import Failure, Observer, Stopped
-from wheelyard.run.executor import Executor
+from wheelyard.run.conclusion import suite_of
+from wheelyard.run.describe import describe_blocked, describe_run
 from wheelyard.run.inputs import TargetInputs
-from wheelyard.run.pipeline import run_pipeline
-from wheelyard.run.record import describe_target, record_target, suite_of
-from wheelyard.run.session import Request, Session, make_redactor, open_session
+from wheelyard.run.pipeline import Nodes, nodes_of, run_pipeline
+from wheelyard.run.recorder import Failure, Observer, Stopped
+from wheelyard.run.run_log import RunLog
+from wheelyard.run.services import Request
+from wheelyard.run.session import Session, make_redactor, open_session
 from wheelyard.run.steps.sandbox import ShellEnded
+from wheelyard.run.target_run import TargetRun
 
 _LEAST_JOBS_OF_A_LEADER = 4
 _GRACE_SECONDS = 1.5
@@ -68,7 +67,7 @@ def _run_and_record(
 ) -> RunResult:
     network = read_network_settings()
     redact = make_redactor(targets, network)
-    log = _RunLog(request.out / "run.log", targets, redact, observer)
+    log = RunLog(request.out / "run.log", list(_settings_lines(targets)), redact, observer)
 
     with open_session(project, targets, request, network, redact, log.note) as session:
         runnable, blocked = _admit(session, targets)
@@ -80,8 +79,10 @@ def _run_and_record(
                 _remove_stale_files(request.out, result)
 
         reported = [results[target.id] for target in targets]
-        failures = [failure for worker in workers if (failure := worker.executor.account.failure)]
-        suites = {str(worker.target.id): suite for worker in workers if (suite := suite_of(worker.executor))}
+        failures = [failure for worker in workers if (failure := worker.target_run.recorder.failure)]
+        suites = {
+            str(worker.target.id): suite for worker in workers if (suite := suite_of(worker.target_run.graph))
+        }
         exit_code = errors.EXIT_INTERRUPTED if interrupted else _exit_code(reported, failures)
         if request.builds_wheels and request.last_step == "test":
             for note in _unused_waivers(targets, reported):
@@ -98,14 +99,16 @@ def _run_and_record(
     return RunResult(report, failures, exit_code)
 
 
-def drive_one_target(
+def run_nodes(
     project: Project,
     target: Target,
     request: Request,
+    nodes: Nodes,
     observer: Observer,
-    drive: Callable[[TargetInputs, Executor], None],
+    *,
+    for_kit: bool = False,
 ) -> Failure | None:
-    """For the commands that use a target's steps, and write no report."""
+    """Run some nodes of one target, for a command that writes no report."""
     network = read_network_settings()
     redact = make_redactor([target], network)
     with open_session(project, [target], request, network, redact, observer.note) as session:
@@ -113,67 +116,34 @@ def drive_one_target(
             raise errors.UnusableEnvironment(
                 f"{target.id} cannot run here: {obstacle}", "Choose another --engine."
             )
-        with contextlib.closing(Executor(session, target, observer)) as executor:
+        run = TargetRun(session, target, observer, session.slots.count, shares_tests=for_kit)
+        with contextlib.closing(run.executor):
             try:
-                drive(TargetInputs(session, target, session.slots.count), executor)
+                run_pipeline(run, nodes)
             except Stopped:
-                if executor.account.failure is None:
+                if run.recorder.failure is None:
                     raise KeyboardInterrupt from None
-            return executor.account.failure
+            return run.recorder.failure
 
 
 def open_shell(project: Project, target: Target, request: Request, observer: Observer) -> int | Failure:
     """`wheelyard shell`. Gives the shell's exit code, or the failure of a step that had to come first."""
-    drive = functools.partial(run_pipeline, turn=contextlib.nullcontext())
     with claim_output_folder(request.out, [str(target.id)], keep_verdict=True):
         if not (request.out / "run.log").exists():  # by which a later run knows the folder for its own
             (request.out / "run.log").write_text(f"wheelyard {__version__}\n")
         try:
-            failure = drive_one_target(project, target, request, observer, drive)
+            failure = run_nodes(project, target, request, nodes_of(request), observer)
         except ShellEnded as ended:
             return ended.code
     assert failure, "nothing else stops a pipeline short of its shell"
     return failure
 
 
-class _RunLog:
-    """`run.log`: the resolved settings, then each step with its output. It passes all on to `observer`."""
-
-    def __init__(self, path: Path, targets: Sequence[Target], redact: Redactor, observer: Observer) -> None:
-        self.notes: list[str] = []
-        self._path = path
-        self._observer = observer
-        self._writing = threading.Lock()
-        lines = [f"wheelyard {__version__}"]
-        for target in targets:
-            lines.append(f"\n== settings of {target.id}")
-            lines += (f"{key} = {json.dumps(value)}  # {origin}" for key, value, origin in target.entries())
-        path.write_text(redact.text("\n".join(lines)) + "\n")
-
-    def note(self, text: str) -> None:
-        text = valid_unicode(text)
-        if text not in self.notes:
-            self.notes.append(text)
-            self._append(text, None)
-            self._observer.note(text)
-
-    def doing(self, target: str, step: str, status: str) -> None:
-        self._observer.doing(target, step, status)
-
-    def output(self, target: str, step: str, lines: bytes) -> None:
-        self._observer.output(target, step, lines)
-
-    def step_ended(self, target: str, step: StepResult, log: Path | None) -> None:
-        self._append(f"== {target} {step.name}: {step.status} in {step.seconds:.1f} s. {step.detail}", log)
-        self._observer.step_ended(target, step, log)
-
-    def _append(self, heading: str, log: Path | None) -> None:
-        # If the disk is full, the step that noticed says so.
-        with self._writing, contextlib.suppress(OSError), self._path.open("ab") as stream:
-            stream.write(f"\n{heading.rstrip()}\n".encode(errors="backslashreplace"))
-            if log:
-                with log.open("rb") as output:
-                    shutil.copyfileobj(output, stream)
+def _settings_lines(targets: Sequence[Target]) -> Iterator[str]:
+    for target in targets:
+        yield f"\n== settings of {target.id}"
+        for key, value, origin in target.entries():
+            yield f"{key} = {json.dumps(value)}  # {origin}"
 
 
 class _Worker(threading.Thread):
@@ -191,11 +161,9 @@ class _Worker(threading.Thread):
         """It compiles only after `leader` has, whose objects then serve it too."""
         super().__init__(daemon=True)
         self.target = target
-        self.executor = Executor(session, target, observer)
+        self.target_run = TargetRun(session, target, observer, jobs)
         self.compiled = threading.Event()
         self.ended = threading.Event()
-        self._session = session
-        self._inputs = TargetInputs(session, target, jobs)
         self._rank = rank
         self._leader = leader
         self._finished = False
@@ -204,14 +172,14 @@ class _Worker(threading.Thread):
         locks.RANK.set(self._rank)
         with contextlib.ExitStack() as afterwards:
             afterwards.callback(self.ended.set)
-            afterwards.callback(self.executor.close)
+            afterwards.callback(self.target_run.executor.close)
             afterwards.callback(self.compiled.set)
             with contextlib.suppress(Stopped):
-                run_pipeline(self._inputs, self.executor, self._turn())
+                run_pipeline(self.target_run, nodes_of(self.target_run.request), self._turn())
                 self._finished = True
 
     def record(self) -> TargetResult:
-        return record_target(self.target, self.executor, self._session, finished=self._finished)
+        return describe_run(self.target_run, finished=self._finished)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
@@ -225,7 +193,7 @@ def _obstacle(session: Session, target: Target) -> str | None:
     if target.obstacle:
         return target.obstacle
     for recipe in TargetInputs(session, target).image_recipes().values():
-        if obstacle := find_obstacle(session.engine.capabilities, recipe):
+        if obstacle := find_obstacle(session.engine.capabilities, session.engine.platform, recipe):
             return obstacle
     return None
 
@@ -235,7 +203,7 @@ def _admit(session: Session, targets: Sequence[Target]) -> tuple[list[Target], d
     runnable, blocked = [], {}
     for target in targets:
         if obstacle := _obstacle(session, target):
-            blocked[target.id] = describe_target(target, session.engine.name, Evidence(obstacles=(obstacle,)))
+            blocked[target.id] = describe_blocked(target, session.engine.name, obstacle)
         else:
             runnable.append(target)
     return runnable, blocked
@@ -278,7 +246,7 @@ def _run_side_by_side(session: Session, workers: Sequence[_Worker]) -> bool:
         _wait_for(workers, math.inf)
     except KeyboardInterrupt:
         for worker in workers:
-            worker.executor.account.interrupted = True
+            worker.target_run.recorder.interrupted = True
         session.engines.close()
         _wait_for(workers, _GRACE_SECONDS)  # a thread in a download cannot be stopped, and is not worth more
         return True
@@ -307,7 +275,7 @@ def _unused_waivers(targets: Sequence[Target], results: Sequence[TargetResult]) 
 
 def _exit_code(results: Sequence[TargetResult], failures: Sequence[Failure]) -> int:
     """Where targets end in different ways, the lowest code that is not 0."""
-    explained = {str(failure.target.id): failure.error.exit_code for failure in failures}
+    explained = {failure.target: failure.error.exit_code for failure in failures}
     codes = []
     for result in results:
         if result.outcome == "blocked":

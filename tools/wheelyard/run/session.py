@@ -8,8 +8,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
 from wheelyard.base import machine
 from wheelyard.base.digests import Digests
@@ -22,68 +21,30 @@ from wheelyard.config.model import Settings
 from wheelyard.engines.choice import Engines
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Engine, EngineOptions
-from wheelyard.plan.targets import STEPS, Target
+from wheelyard.plan.targets import Target
 from wheelyard.project.sources import Sources
 from wheelyard.results.evidence import Source
-from wheelyard.results.job import Shard
-from wheelyard.results.report import EarlierRun
+from wheelyard.run.services import Request, Services
 from wheelyard.store.cache import Cache
 from wheelyard.store.entries import Store
 from wheelyard.store.shared import SharedStore
 from wheelyard.toolchains.lockbook import LockBook
 
 
-@dataclass(frozen=True)
-class Request:
-    """What the command line asked for, beyond the settings."""
-
-    last_step: str
-    out: Path
-    shard: Shard = field(default_factory=Shard)
-    timings: Path | None = None
-    test_args: tuple[str, ...] = ()
-    wheels_from: EarlierRun | None = None
-    push: bool = False
-    draft: bool = False
-    first: tuple[str, ...] = ()  # the files of tests that a draft runs ahead of the others
-    stored_only: bool = False  # a step that has no stored result fails
-    shell: tuple[str, ...] | None = None  # runs in place of the last step's program
-
-    @property
-    def builds_wheels(self) -> bool:
-        return self.last_step != "image" and not self.wheels_from
-
-    @property
-    def steps(self) -> tuple[str, ...]:
-        """As the report lists them."""
-        if self.wheels_from:
-            return ("wheel", "image", "test")
-        return STEPS[: STEPS.index(self.last_step) + 1]
-
-
-@dataclass(frozen=True)
-class Session:
-    root: Path
-    settings: Settings  # those that hold for the whole run
+@dataclass(frozen=True, kw_only=True)
+class Session(Services):
     targets: Sequence[Target]
-    request: Request
     cache: Cache
-    staging: Path  # on the store's own file system
     engines: Engines
-    store: Store
-    digests: Digests
     sources: Sources
-    lockbook: LockBook
-    network: NetworkSettings
-    redact: Redactor
+    lock_resolver: LockBook
     slots: Slots
     today: str  # YYYYMMDD
     nightly_day: str
-    notify: Callable[[str], None]
 
     @property
     def engine(self) -> Engine:
-        """That which builds."""
+        """The engine that builds."""
         return self.engines.main
 
     @functools.cached_property
@@ -174,9 +135,9 @@ def open_session(
             offline=settings.offline,
         )
         engines = stack.enter_context(contextlib.closing(Engines(settings, options)))
+        sources = Sources(project.root, digests, (request.out, cache.root), _named_paths(targets))
         yield Session(
             root=project.root,
-            settings=settings,
             targets=targets,
             request=request,
             cache=cache,
@@ -190,8 +151,11 @@ def open_session(
                 shared=shared_store(project, settings, notify),
             ),
             digests=digests,
-            sources=Sources(project.root, digests, (request.out, cache.root), _named_paths(targets)),
-            lockbook=LockBook(project.root, cache.root, offline=settings.offline),
+            sources=sources,
+            private_among=sources.private_among,
+            offline=settings.offline,
+            shares_objects=settings.store.compiled and settings.cache,
+            lock_resolver=LockBook(project.root, cache.root, offline=settings.offline),
             network=network,
             redact=redact,
             slots=slots,

@@ -33,10 +33,12 @@ from wheelyard.results.evidence import ImportFacts, Source, SuiteScope
 from wheelyard.results.job import Shard, SuiteJob, runner_requirements
 from wheelyard.results.timings import Timings, read_timings
 from wheelyard.run.inputs import TargetInputs
+from wheelyard.run.machines import Place
 from wheelyard.run.steps.environment import Environment, Requirements
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.imports import ImportInputs
-from wheelyard.run.steps.test import Bats, DeviceNeeds, TestCommand, TestInputs
+from wheelyard.run.steps.step import PrefixInputs
+from wheelyard.run.steps.test import BATS_FOLDER, DeviceNeeds, TestCommand, TestInputs
 from wheelyard.testing.bats import locked_bats
 
 # The `test` settings that decide which tests run, or can make them skip.
@@ -64,15 +66,6 @@ class Wheel:
     project_name: str
     build_requirements: Mapping[str, str]
     archs: Sequence[str]
-
-
-@dataclass(frozen=True)
-class Place:
-    """Where a wheel is tried."""
-
-    image: Image
-    machine: str = ""  # the engine's
-    shards: int = dataclasses.field(default=1, compare=False)  # that it runs side by side
 
 
 class SuiteInputs:
@@ -174,11 +167,15 @@ class SuiteInputs:
         timings = read_timings(request.timings, self._target.id.timings_name) if request.timings else {}
         shards = (Shard(index, place.shards) for index in range(1, place.shards + 1))
         jobs = (msgspec.structs.replace(job, shard=shard, timings=timings) for shard in shards)
-        return [dataclasses.replace(whole, runner=each) for each in jobs]
+        return [dataclasses.replace(whole, suite=each) for each in jobs]
 
     def _tests(self, environment: Environment, imported: ImportFacts, place: Place) -> TestInputs:
         test, session = self._settings.test, self._session
-        has_bats_files = any(under(name, self._test_paths) for name in self._bats_files)
+        programs = {}
+        if not test.command and any(under(name, self._test_paths) for name in self._bats_files):
+            programs[BATS_FOLDER] = PrefixInputs(
+                image=self._image, packages=locked_bats(place.image.platform)
+            )
         data_volumes = tuple(map(self._data_volume, test.data_cache))
         return TestInputs(
             **self._placement(place),
@@ -194,10 +191,9 @@ class SuiteInputs:
             test_paths=tuple(sorted(self._test_paths)),
             import_rules=self._import_rules,
             folder=session.sources.name_of(session.root),
-            runner=self._runner,
-            bats=Bats(locked_bats(place.image.locked.recipe.platform))
-            if has_bats_files and not test.command
-            else None,
+            suite=self._runner if isinstance(self._runner, SuiteJob) else None,
+            command=self._runner if isinstance(self._runner, TestCommand) else None,
+            programs=programs,
             before=test.before,
             test_variables=test.env,
             sanitizers=self._settings.build.sanitize,
@@ -262,7 +258,7 @@ class SuiteInputs:
             wanted,
             checks_wheel=True,
             constraints=tuple(f"{name}=={versions[name]}" for name in linked),
-            fallback=None if fallback == self._target.test_image else fallback,
+            fallback=None if fallback == self._target_inputs.test_image else fallback,
         )
 
     def _placement(self, place: Place) -> dict[str, Any]:

@@ -106,16 +106,16 @@ class Store:
         produce: Producer,
         inspect: Inspector = lambda entry: None,
         prepare: Callable[[], object] = lambda: None,
-        travels: bool = False,
+        is_remote_cacheable: bool = False,
         may_offer: bool = True,
     ) -> Entry:
         """Return the entry for `key`, made by `produce` in an empty folder unless a sound one is stored.
 
         `owner` names the project and target, whose last key explains a miss. `prepare` is called on a miss,
         before the key is locked, so that others who want the same entry need not wait for it. An entry that
-        `travels` is looked for in the shared store too, and offered to it unless `may_offer` is false.
+        `is_remote_cacheable` is looked for in the shared store too, and offered to it unless `may_offer` is false.
         """
-        shared = self.shared if travels else None
+        shared = self.shared if is_remote_cacheable else None
         record = shared.read_record(_record_name(key)) if shared and not self._force else None
         withdrawal = _withdrawal_in(record)
         found = self._find(key, inspect, withdrawal)
@@ -140,6 +140,10 @@ class Store:
         """Return the entry that this machine has for `key`, whether or not its step would still accept it."""
         found = self._find(key, lambda entry: None, withdrawal=None)
         return found if isinstance(found, Entry) else None
+
+    def forget(self, key: Key) -> None:
+        """Drop an entry whose files, which lie on an engine, are gone."""
+        self._pointer_path(key.step, key.digest).unlink(missing_ok=True)
 
     def replace(self, key: Key, produce: Producer) -> None:
         """Store an entry, whatever was there."""

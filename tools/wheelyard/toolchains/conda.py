@@ -1,24 +1,21 @@
-"""Solves, fetches and installs conda-forge packages, on the host, through py-rattler.
+"""Solves and downloads conda-forge packages, and installs the programs that this machine itself runs.
 
 py-rattler is imported where it is used, since a run that finds its images never needs it.
 """
 
 from __future__ import annotations
 
-import json
 import os
 import re
-import shutil
 from collections.abc import Coroutine, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError, disk_full
-from wheelyard.base.files import remove_tree
+from wheelyard.base.files import replacing, sha256_file
 from wheelyard.base.locks import install_once
 from wheelyard.base.places import cache_folder
 from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64, MACOS_AARCH64, MACOS_X86_64, Platform
-from wheelyard.inside.wheelyard_steps.jobs import LICENCES_FOLDER
 from wheelyard.toolchains.lock import LockedEnvironment, LockedPackage
 
 if TYPE_CHECKING:
@@ -36,6 +33,7 @@ _VIRTUAL_PACKAGES = {
     "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
     "darwin": {"__unix": "0", "__osx": "13.0"},
 }
+_DOWNLOADS_AT_ONCE = 8
 _Result = TypeVar("_Result")
 
 
@@ -46,10 +44,19 @@ def _channel_alias() -> str | None:
             return alias
     for name in (os.environ.get("CONDARC"), "~/.condarc", "~/.mambarc", "/etc/conda/.condarc"):
         if name and os.path.isfile(path := os.path.expanduser(name)):
-            text = Path(path).read_text(errors="replace")
-            if found := re.search(r"""^channel_alias:\s*["']?([^\s"']+)""", text, re.MULTILINE):
-                return found[1]
+            if alias := _read_condarc(path).get("channel_alias"):
+                return str(alias)
     return None
+
+
+def _read_condarc(path: str) -> dict[str, Any]:
+    import yaml
+
+    try:
+        settings = yaml.safe_load(Path(path).read_bytes())
+    except yaml.YAMLError as error:
+        raise UsageError(f"{path} is not valid YAML", "Correct it, or set CONDA_CHANNEL_ALIAS.") from error
+    return settings if isinstance(settings, dict) else {}
 
 
 def _channel(name: str) -> rattler.Channel:
@@ -60,14 +67,19 @@ def _channel(name: str) -> rattler.Channel:
     return rattler.Channel(name, rattler.ChannelConfig())
 
 
-def _subdir(platform: Platform) -> rattler.Subdir:
-    import rattler
-
+def subdir_of(platform: Platform) -> str:
     if platform not in _SUBDIRS:
         raise UnusableEnvironment(
             f"wheelyard cannot fetch conda-forge packages for {platform}", "On Windows, use WSL2."
         )
-    return rattler.Subdir(_SUBDIRS[platform])
+    return _SUBDIRS[platform]
+
+
+def _wrong_digest(what: str) -> UnusableEnvironment:
+    return UnusableEnvironment(
+        f"a download does not have its locked SHA-256: {what}",
+        "Nothing of it was kept. Try again; if it persists, check the mirror or proxy in between.",
+    )
 
 
 def _explain(error: Exception) -> WheelyardError:
@@ -76,10 +88,7 @@ def _explain(error: Exception) -> WheelyardError:
     if "No space left" in text:
         return disk_full(f" ({cache_folder()})")
     if "hash mismatch" in text.lower():
-        return UnusableEnvironment(
-            f"a download does not have its locked SHA-256: {text}",
-            "Nothing of it was kept. Try again; if it persists, check the mirror or proxy in between.",
-        )
+        return _wrong_digest(text)
     return UnusableEnvironment(
         f"could not fetch from {CHANNEL}: {text}",
         "Check the network, HTTPS_PROXY and SSL_CERT_FILE, or name a mirror in CONDA_CHANNEL_ALIAS.",
@@ -98,6 +107,8 @@ def _await(work: Coroutine[Any, Any, _Result]) -> _Result:
             f"{CHANNEL} cannot satisfy the requested packages: {str(error).strip()}",
             "Check the names and versions in the settings.",
         ) from error
+    except WheelyardError:
+        raise
     except Exception as error:  # rattler's errors share no base class
         raise _explain(error) from error
 
@@ -113,7 +124,7 @@ def solve(specs: Sequence[str], platform: Platform) -> LockedEnvironment:
         for name, version in _VIRTUAL_PACKAGES.get(platform.system, {}).items()
     ]
     gateway = rattler.Gateway(cache_folder() / "conda" / "index", client=rattler.Client.default_client())
-    subdirs = [_subdir(platform), rattler.Subdir("noarch")]
+    subdirs = [rattler.Subdir(subdir_of(platform)), rattler.Subdir("noarch")]
     records = _await(rattler.solve([_channel(CHANNEL)], specs, gateway, subdirs, virtual_packages=virtual))
     packages = (
         LockedPackage(CHANNEL, f"{record.subdir}/{record.file_name}", (record.sha256 or b"").hex())
@@ -134,19 +145,39 @@ def _record(package: LockedPackage) -> rattler.RepoDataRecord:
     return rattler.RepoDataRecord(record, file_name, f"{base.rstrip('/')}/{package.file}", base)
 
 
-def _keep_licences(folder: Path) -> None:
-    """A package's licences are not installed with it, and a wheel that bundles its library needs them."""
-    for path in folder.glob("conda-meta/*.json"):
-        record = json.loads(path.read_bytes())
-        libraries = [name for name in record["files"] if ".so" in name]
-        licences = Path(record["extracted_package_dir"], "info/licenses")
-        if libraries and licences.is_dir():
-            shutil.copytree(licences, folder / LICENCES_FOLDER / record["name"])
-            (folder / LICENCES_FOLDER / f"{record['name']}.files").write_text("\n".join(libraries))
+def download(packages: Sequence[LockedPackage]) -> list[Path]:
+    """Return the packages' archives, which are kept in the cache. Every digest is checked."""
+    import asyncio
+
+    import rattler
+    from rattler.package_streaming import download_to_path
+
+    paths = [cache_folder() / "conda" / "archives" / package.sha256 for package in packages]
+
+    async def fetch(
+        package: LockedPackage, path: Path, client: rattler.Client, turn: asyncio.Semaphore
+    ) -> None:
+        async with turn:
+            with replacing(path) as partial:
+                await download_to_path(client, _record(package).url, partial)
+                if sha256_file(partial) != package.sha256:
+                    raise _wrong_digest(package.file)
+
+    async def fetch_missing() -> None:
+        client, turn = rattler.Client.default_client(), asyncio.Semaphore(_DOWNLOADS_AT_ONCE)
+        fetches = [
+            fetch(package, path, client, turn)
+            for package, path in zip(packages, paths, strict=True)
+            if not (path.is_file() and sha256_file(path) == package.sha256)
+        ]
+        await asyncio.gather(*fetches)
+
+    _await(fetch_missing())
+    return paths
 
 
-def install(environment: LockedEnvironment, folder: Path, prefix: str | None = None) -> None:
-    """Install into `folder`, checking every digest. `prefix` is where it will be used, if elsewhere."""
+def install(environment: LockedEnvironment, folder: Path) -> None:
+    """Install programs for this machine into `folder`, checking every digest."""
     import rattler
 
     _await(
@@ -154,15 +185,11 @@ def install(environment: LockedEnvironment, folder: Path, prefix: str | None = N
             [_record(package) for package in environment.packages],
             folder,
             cache_dir=cache_folder() / "conda" / "packages",
-            platform=_subdir(Platform.parse(environment.platform)),
+            platform=rattler.Subdir(subdir_of(Platform.parse(environment.platform))),
             show_progress=False,
             client=rattler.Client.default_client(),
-            alternative_target_prefix=prefix,
         )
     )
-    _keep_licences(folder)
-    # These records name the mirror and the cache folder, which must not reach an image.
-    remove_tree(folder / "conda-meta")
 
 
 def prefix_path(environment: LockedEnvironment, parent: Path | None = None) -> Path:

@@ -18,6 +18,7 @@ from docker.utils import kwargs_from_env
 
 from wheelyard.base.errors import UnusableEnvironment, disk_full
 from wheelyard.base.machine import Resources
+from wheelyard.base.platforms import Platform, host_platform
 from wheelyard.config.remote import SshAddress
 from wheelyard.engines.docker.tunnel import open_tunnel
 
@@ -88,10 +89,10 @@ def engine_info() -> dict[str, Any]:
 class EngineFacts:
     address: str
     host: str  # the name of its machine
-    is_far: bool  # so that it sees none of this machine's folders and GPUs
+    platform: Platform
+    is_local: bool  # it runs on this machine's own kernel, and so sees its directories and GPUs
     is_rootless: bool
     takes_cdi: bool  # for GPUs. Podman drops any other request without a word
-    weighs_containers: bool  # so that one can give way to another on the processors
     resources: Resources
 
 
@@ -105,10 +106,10 @@ def read_facts(client: docker.APIClient) -> EngineFacts:
     return EngineFacts(
         address=address,
         host=info.get("Name", ""),
-        is_far=not is_here,
+        platform=Platform.of_machine(info.get("OSType", "linux"), info.get("Architecture", "")),
+        is_local=is_here and host_platform().system == "linux",
         is_rootless=is_rootless,
         takes_cdi="BuildahVersion" in info,
-        weighs_containers=bool(info.get("CPUShares")) and not is_rootless,
         resources=Resources(info.get("NCPU") or 1, info.get("MemTotal")),
     )
 

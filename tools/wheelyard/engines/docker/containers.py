@@ -19,29 +19,34 @@ import docker
 
 from wheelyard.base import owner
 from wheelyard.base.errors import Cancelled
-from wheelyard.base.locks import RANK
 from wheelyard.base.logs import StepLog
+from wheelyard.base.platforms import Platform
 from wheelyard.engines.docker.client import engine_errors
+from wheelyard.engines.docker.reaper import Reaper
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Exit
-from wheelyard.engines.reaper import Reaper
 from wheelyard.engines.volumes import Volume
+from wheelyard.toolchains import installer
+from wheelyard.toolchains.lock import LockedEnvironment
 
 # /dev is not part of a container's file system, so not even a mount point under it reaches an image.
 _INSTALL_MOUNTS = "/dev/wheelyard"
 INSTALL_FOLDER = f"{_INSTALL_MOUNTS}/step"
 _REMOVAL_SECONDS = 2
 _POLL_SECONDS = 0.01
-_LATER_TARGETS_SHARES = 64  # a container has 1024 by default
 # For the whole process: the reaper of an engine that has closed may still be removing its containers by name.
 _numbers = itertools.count(1)
 
 
+def conda_install_command(environment: LockedEnvironment, prefix: str) -> str:
+    """Return the line of a script that installs one of the `conda_packages` of `Containers.installing`."""
+    arguments = installer.install_arguments(environment, prefix, prefix)
+    return shlex.join(["sh", f"{INSTALL_FOLDER}/{installer.SCRIPT}", *arguments])
+
+
 class Containers:
-    def __init__(self, client: docker.APIClient, *, by_rank: bool = False) -> None:
-        """With `by_rank`, the other targets' containers give way to the first's on the processors."""
+    def __init__(self, client: docker.APIClient) -> None:
         self._client = client
-        self._by_rank = by_rank
         self._reaper = Reaper()
         self._live: set[str] = set()
         self._closed = False
@@ -59,6 +64,7 @@ class Containers:
         image: str,
         argv: Sequence[str],
         *,
+        platform: Platform,
         network: bool = False,
         user: str | None = None,
         takes_input: bool = False,
@@ -73,10 +79,9 @@ class Containers:
             log_config=docker.types.LogConfig(type="none"),  # output is read as it comes, and not stored
             security_opt=["label=disable"],  # SELinux would deny the mounts
             userns_mode="host",
-            cpu_shares=_LATER_TARGETS_SHARES if self._by_rank and RANK.get() else None,
             **host,
         )
-        self._reaper.watch("container", name)
+        self._reaper.watch(name)
         self._live.add(name)
         try:
             with engine_errors():
@@ -89,13 +94,14 @@ class Containers:
                     stdin_open=takes_input,
                     host_config=host_config,
                     use_config_proxy=False,
+                    platform=platform.for_containers,
                 )
                 self.stop_if_closed()
                 yield name
         finally:
             self._live.discard(name)
             if self._remove(name):
-                self._reaper.forget("container", name)
+                self._reaper.forget(name)
 
     @contextlib.contextmanager
     def installing(
@@ -104,47 +110,58 @@ class Containers:
         script: str,
         arguments: Sequence[str],
         *,
+        platform: Platform,
         folder: Path,
-        network: NetworkSettings,
-        variables: Mapping[str, str],
+        network: NetworkSettings | None,
+        variables: Mapping[str, str] | None = None,
+        conda_packages: Sequence[LockedEnvironment] = (),
     ) -> Iterator[str]:
-        """A container in which root runs a shell script with the host's network, to become an image.
+        """Yield a container in which root runs a shell script, to become an image.
 
-        The script finds `folder` at `INSTALL_FOLDER`, and gets its variables from `network.sh` there. A
-        container's own variables would be committed with it, and `docker inspect` would show them. The files
-        are sent, to a volume that goes with the container, since the engine may be on another machine.
+        The script finds `folder` at `INSTALL_FOLDER`, and there too the installer of `conda_packages`. It gets
+        its variables from `network.sh` there, since a container's own would be committed with it. The files
+        are sent to a volume that goes with the container, because the engine may be on another machine.
         """
 
         def locate(volume: Volume) -> str:
             return f"{_INSTALL_MOUNTS}/{volume.name}"
 
-        for name, path in network.files.items():
-            shutil.copyfile(path, folder / name)
-        env = network.env(INSTALL_FOLDER, locate) | dict(variables)
-        exports = (f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+        settings, name = network or NetworkSettings(), posixpath.basename(INSTALL_FOLDER)
+        for copy, path in settings.files.items():
+            shutil.copyfile(path, folder / copy)
+        env = settings.env(INSTALL_FOLDER, locate) | dict(variables or {})
+        exports = (f"export {variable}={shlex.quote(value)}\n" for variable, value in env.items())
         (folder / "network.sh").write_text("".join(exports))
         (folder / "install.sh").write_text(script)
-        argv = ["/bin/sh", f"{INSTALL_FOLDER}/install.sh", *arguments]
-        mounts = [docker.types.Mount(_INSTALL_MOUNTS, None)]
-        with self.created(image, argv, network=True, user="0", mounts=mounts) as container:
-            with tempfile.TemporaryFile(dir=folder.parent) as archive:
-                with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-                    tar.add(folder, posixpath.basename(INSTALL_FOLDER))
-                    for volume in network.link_folders:
-                        tar.add(volume.folder, volume.name)
-                archive.seek(0)
+        with tempfile.TemporaryFile(dir=folder.parent) as archive:
+            with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+                tar.add(folder, name)
+                for volume in settings.link_folders:
+                    tar.add(volume.folder, volume.name)
+                if conda_packages:
+                    installer.add_installer(tar, name, conda_packages, platform)
+            archive.seek(0)
+            with self.created(
+                image,
+                ["/bin/sh", f"{INSTALL_FOLDER}/install.sh", *arguments],
+                platform=platform,
+                network=network is not None,
+                user="0",
+                mounts=[docker.types.Mount(_INSTALL_MOUNTS, None)],
+            ) as container:
                 self._client.put_archive(container, _INSTALL_MOUNTS, archive)
-            yield container
+                yield container
 
     def run(self, container: str, log: StepLog, timeout: float | None = None) -> Exit:
         """Start a container, and copy its output to the log until it ends."""
         output = self._client.attach(container, stdout=True, stderr=True, stream=True)
         self._client.start(container)
-        timed_out = self.copy_output(container, output, log, timeout)
+        timed_out = self._copy_output(container, output, log, timeout)
         code = self._client.wait(container)["StatusCode"]
-        return Exit(code, timed_out, out_of_memory=code != 0 and self.ran_out_of_memory(container))
+        state = self._client.inspect_container(container)["State"]
+        return Exit(code, timed_out, out_of_memory=code != 0 and bool(state["OOMKilled"]))
 
-    def copy_output(self, container: str, output: Any, log: StepLog, timeout: float | None) -> bool:
+    def _copy_output(self, container: str, output: Any, log: StepLog, timeout: float | None) -> bool:
         """Read a stream to its end. If time runs out first, kill the container and give True."""
         timed_out = threading.Event()
 
@@ -175,12 +192,6 @@ class Containers:
     def kill(self, container: str) -> None:
         with contextlib.suppress(OSError):  # it has ended already
             self._client.kill(container)
-
-    def ran_out_of_memory(self, container: str) -> bool:
-        """Older engines tell only once the container has ended, so this ends it."""
-        self.kill(container)
-        self._client.wait(container)
-        return bool(self._client.inspect_container(container)["State"]["OOMKilled"])
 
     def put_archive(self, container: str, archive: Path, folder: str = "/") -> None:
         with archive.open("rb") as stream:

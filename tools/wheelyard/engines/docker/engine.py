@@ -9,15 +9,15 @@ from wheelyard.base import locks
 from wheelyard.base.errors import UnusableEnvironment, offline_error
 from wheelyard.base.locks import Slots
 from wheelyard.base.logs import StepLog
+from wheelyard.base.platforms import Platform
+from wheelyard.engines.channels import Channels
 from wheelyard.engines.docker.client import connect, read_facts
 from wheelyard.engines.docker.containers import Containers
-from wheelyard.engines.docker.far_sandbox import FarContainer
 from wheelyard.engines.docker.images import Images, TransferFailed, in_registry
 from wheelyard.engines.docker.layers import DEFAULT_BASE, LayerBuilder
 from wheelyard.engines.docker.sandbox import DockerSandbox
 from wheelyard.engines.docker.tags import default_base_key, name_image, tag_layers
-from wheelyard.engines.far import Channels
-from wheelyard.engines.protocol import Capabilities, EngineOptions, Image, Sandbox, SandboxSpec
+from wheelyard.engines.protocol import Capabilities, EngineOptions, Image, SandboxSpec
 from wheelyard.toolchains.lockbook import LockedImage
 
 
@@ -31,20 +31,27 @@ class DockerEngine:
         self._options = options
         self._client = connect()
         self._facts = read_facts(self._client)
-        self.machine = f"{self._facts.address} {self._facts.host}" if self._facts.is_far else ""
+        self.platform = self._facts.platform
+        self.machine = ""
         self._slots = options.slots
-        if self._facts.is_far:
+        if not self._facts.is_local:
+            self.machine = f"{self._facts.address} {self._facts.host}"
             self._slots = Slots(options.jobs or self._facts.resources.jobs(device_code=True))
         self._channels = Channels()
         self._images = Images(self._client)
-        self._containers = Containers(self._client, by_rank=self._facts.weighs_containers)
+        self._containers = Containers(self._client)
         self._builder = LayerBuilder(self._images, self._containers, options)
         self._containers.remove_abandoned()
 
     def identify(self, locked: LockedImage, log: StepLog) -> Image:
         recipe = locked.recipe
+        if recipe.platform != self.platform:
+            self._options.notify(
+                f"The Docker engine is {self.platform.for_containers}, so it emulates "
+                f"{recipe.platform.for_containers}. That is several times slower, and needs Rosetta or binfmt."
+            )
         if recipe.base:
-            return name_image(locked, self._named_base_key(recipe.base, log))
+            return name_image(locked, self._named_base_key(recipe.base, recipe.platform, log))
         return name_image(locked, default_base_key(recipe.platform))
 
     def make(self, image: Image, log: StepLog) -> bool:
@@ -54,7 +61,9 @@ class DockerEngine:
             if self._options.offline:
                 raise offline_error(f"the image {image.tag}")
             registry = self._options.registry
-            if not (registry and self._pull(in_registry(registry, image.tag), log, local_name=image.tag)):
+            if not (
+                registry and self._pull(in_registry(registry, image.tag), image.platform, log, image.tag)
+            ):
                 self._build(image, log)
             return True
 
@@ -71,11 +80,8 @@ class DockerEngine:
     def reserve(self, jobs: int) -> contextlib.AbstractContextManager[int]:
         return self._slots.take(jobs)
 
-    def open(self, spec: SandboxSpec) -> Sandbox:
-        options, client, facts = self._options, self._client, self._facts
-        if facts.is_far:
-            return FarContainer(spec, options, client, facts, self._containers, self._channels)
-        return DockerSandbox(spec, options.scratch, client, facts, self._containers)
+    def open(self, spec: SandboxSpec) -> DockerSandbox:
+        return DockerSandbox(spec, self._options, self._client, self._facts, self._containers, self._channels)
 
     def close(self) -> None:
         self._channels.close()
@@ -84,26 +90,28 @@ class DockerEngine:
     def _lock(self, tag: str) -> contextlib.AbstractContextManager[None]:
         return locks.hold(self._options.locks / re.sub(r"\W", "-", tag))
 
-    def _pull(self, name: str, log: StepLog, local_name: str | None = None) -> bool:
+    def _pull(self, name: str, platform: Platform, log: StepLog, local_name: str | None = None) -> bool:
         log.status(f"pulling {name}")
         try:
-            self._images.pull(name, local_name=local_name)
+            self._images.pull(name, platform, local_name=local_name)
         except TransferFailed as failure:
             log.line(str(failure))
             return False
         return True
 
-    def _named_base_key(self, name: str, log: StepLog) -> str:
+    def _named_base_key(self, name: str, platform: Platform, log: StepLog) -> str:
         """A tag can move, so a base that the settings name counts by its content."""
         may_pull = self._options.pull and not self._options.offline
-        if may_pull and not self._images.inspect(name):
-            self._pull(name, log)
-        if found := self._images.inspect(name):
+        found = self._images.inspect(name)
+        if may_pull and not (found and found.platform == platform):
+            self._pull(name, platform, log)
+            found = self._images.inspect(name)
+        if found and found.platform == platform:
             return found.content
         why = "it could not be pulled" if may_pull else "pulling is off"
         raise UnusableEnvironment(
-            f"the base image {name} is not on the engine, and {why}",
-            f"Check its name, or `docker pull {name}`.",
+            f"the base image {name} is not on the engine for {platform.for_containers}, and {why}",
+            f"Check its name, or `docker pull --platform {platform.for_containers} {name}`.",
         )
 
     def _default_base(self, image: Image, log: StepLog) -> str:
@@ -111,12 +119,12 @@ class DockerEngine:
         with self._lock(tag):
             if self._images.inspect(tag):
                 return tag
-            if self._options.pull and self._pull(DEFAULT_BASE, log, local_name=tag):
+            if self._options.pull and self._pull(DEFAULT_BASE, image.platform, log, tag):
                 return tag
             why = f"no registry gave {DEFAULT_BASE}" if self._options.pull else "pulling is off"
             self._options.notify(f"Bootstrapping the base image from Debian's packages: {why}.")
             log.status("bootstrapping the base image")
-            self._builder.bootstrap(tag, image.locked.recipe.platform, log)
+            self._builder.bootstrap(tag, image.platform, log)
         return tag
 
     def _build(self, image: Image, log: StepLog) -> None:
@@ -133,6 +141,6 @@ class DockerEngine:
             # Another target may be making this very layer. It must not keep the lock while it awaits a slot.
             with self._options.slots.take(), self._lock(layer.tag):
                 if not self._images.inspect(layer.tag):
-                    self._builder.add_layer(parent, layer, log)
+                    self._builder.add_layer(parent, layer, image.platform, log)
             parent = layer.tag
         self._images.tag(parent, image.tag)

@@ -31,6 +31,7 @@ class TransferFailed(Exception):
 class ImageDetails:
     id: str
     content: str  # a digest of its layers and configuration. Its id differs from one image store to another
+    platform: Platform
     tags: Sequence[str]
     env: Mapping[str, str]
     command: Sequence[str]
@@ -68,6 +69,7 @@ class Images:
             content=sha256_json(
                 [found["RootFS"].get("Layers"), [config.get(name) or None for name in _CONFIGURATION]]
             ),
+            platform=Platform.of_machine(found["Os"], found["Architecture"]),
             tags=found.get("RepoTags") or (),
             env=dict(entry.split("=", 1) for entry in config.get("Env") or ()),
             command=config.get("Cmd") or (),
@@ -80,29 +82,27 @@ class Images:
         self._client.tag(source, repository, tag)
 
     @engine_errors()
-    def pull(self, name: str, *, local_name: str | None = None) -> None:
-        """Raises TransferFailed."""
+    def pull(self, name: str, platform: Platform, *, local_name: str | None = None) -> None:
+        """Raises TransferFailed, also if the registry has the image only for another platform."""
         try:
-            _follow_transfer(self._client.pull(name, stream=True, decode=True))
+            _follow_transfer(
+                self._client.pull(name, stream=True, decode=True, platform=platform.for_containers)
+            )
         except docker.errors.DockerException as refusal:
             raise TransferFailed(str(getattr(refusal, "explanation", refusal))) from refusal
+        pulled = self.inspect(name)
+        if pulled is None or pulled.platform != platform:
+            raise TransferFailed(f"{name} is not for {platform.for_containers}")
         if local_name:
             self.tag(name, local_name)
 
     @contextlib.contextmanager
     def pulled_for(self, name: str, platform: Platform) -> Iterator[str]:
-        """The id of another machine's image. The name is then put back. Raises TransferFailed."""
+        """Yield the id of an image for another platform, and then put its name back. Raises TransferFailed."""
         before = self.inspect(name)
-        wanted = f"{platform.system}/{platform.architecture}"
         try:
-            _follow_transfer(self._client.pull(name, stream=True, decode=True, platform=wanted))
-        except docker.errors.DockerException as refusal:
-            raise TransferFailed(str(getattr(refusal, "explanation", refusal))) from refusal
-        pulled = self._client.inspect_image(name)
-        try:
-            if pulled["Architecture"] != platform.architecture:
-                raise TransferFailed(f"{name} is not for {wanted}")
-            yield pulled["Id"]
+            self.pull(name, platform)
+            yield self._client.inspect_image(name)["Id"]
         finally:
             if before:
                 self._client.tag(before.id, *docker.utils.parse_repository_tag(name))
@@ -131,9 +131,15 @@ class Images:
             self._client.remove_image(remote_name)
 
     @engine_errors()
-    def import_archive(self, archive: Path, instructions: Sequence[str]) -> str:
+    def import_archive(self, archive: Path, platform: Platform, instructions: Sequence[str]) -> str:
         """Make an image of one layer from a file system. `instructions` are a Dockerfile's. Gives its id."""
-        reply = self._client.import_image(str(archive), changes=list(instructions))
+        client = self._client
+        # The SDK's own method cannot name the platform, so the image would get the engine's.
+        query = {"fromSrc": "-", "changes": list(instructions), "platform": platform.for_containers}
+        with archive.open("rb") as stream:
+            reply = client.post(
+                f"{client.base_url}/v{client.api_version}/images/create", stream, params=query
+            ).text
         imported = re.search(r"sha256:[0-9a-f]{64}", reply)
         if not imported:
             raise UnusableEnvironment(f"the engine could not import an image: {reply}", "Check its disk.")

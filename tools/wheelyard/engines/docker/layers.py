@@ -7,9 +7,8 @@ and the host's certificates can be mounted while system packages are installed.
 from __future__ import annotations
 
 import contextlib
-import fnmatch
 import functools
-import re
+import shlex
 import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,10 +20,10 @@ from wheelyard.base.logs import StepLog
 from wheelyard.base.places import definitions_folder
 from wheelyard.base.platforms import Platform
 from wheelyard.engines.diagnosis import explain_exit
-from wheelyard.engines.docker.containers import Containers
+from wheelyard.engines.docker.containers import Containers, conda_install_command
 from wheelyard.engines.docker.images import Images
 from wheelyard.engines.protocol import EngineOptions
-from wheelyard.toolchains import conda, debian
+from wheelyard.toolchains import debian
 from wheelyard.toolchains.definitions import search_path
 from wheelyard.toolchains.lock import LockedEnvironment
 
@@ -59,12 +58,6 @@ def definition(name: str) -> str:
     return (definitions_folder() / name).read_text()
 
 
-@functools.cache
-def _left_out() -> re.Pattern[str]:
-    globs = [line for line in definition("left-out.txt").splitlines() if not line.startswith("#")]
-    return re.compile(f"{PREFIXES[1:]}/[^/]+/(?:{'|'.join(map(fnmatch.translate, globs))})")
-
-
 def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     if member.isdev():
         return None
@@ -74,19 +67,11 @@ def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
     return member
 
 
-def _member_of_prefix(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    if _left_out().match(member.name):
-        return None
-    # Readable by whichever user runs the build, whatever the host's umask.
-    member.mode = 0o755 if member.isdir() or member.mode & 0o100 else 0o644
-    return _owned_by_root(member)
-
-
-def _pack(root: Path, *, is_base: bool) -> Path:
+def _pack(root: Path) -> Path:
     archive = root.with_suffix(".tar")
     with tarfile.open(archive, "w", copybufsize=1 << 20) as tar:  # type: ignore[call-overload]
         for child in sorted(root.iterdir()):
-            tar.add(child, child.name, filter=_owned_by_root if is_base else _member_of_prefix)
+            tar.add(child, child.name, filter=_owned_by_root)
     return archive
 
 
@@ -108,24 +93,24 @@ class LayerBuilder:
         unpacked = f"{tag}-unpacked"
         with self._scratch_folder() as folder:
             debian.unpack_base_system(platform, self._options.programs / "mmdebstrap", folder / "root", log)
-            archive = _pack(folder / "root", is_base=True)
-            self._images.tag(self._images.import_archive(archive, instructions), unpacked)
+            archive = _pack(folder / "root")
+            self._images.tag(self._images.import_archive(archive, platform, instructions), unpacked)
             try:
                 with self._containers.created(
-                    unpacked, ["/bin/sh", "-c", definition("bootstrap.sh")]
+                    unpacked, ["/bin/sh", "-c", definition("bootstrap.sh")], platform=platform
                 ) as container:
                     explain_exit(self._containers.run(container, log), log, "installing the base system")
                     self._containers.export(container, archive)
             finally:
                 self._images.remove(unpacked, force=True)
-            self._images.tag(self._images.import_archive(archive, instructions), tag)
+            self._images.tag(self._images.import_archive(archive, platform, instructions), tag)
 
-    def add_layer(self, parent: str, layer: TaggedLayer, log: StepLog) -> None:
+    def add_layer(self, parent: str, layer: TaggedLayer, platform: Platform, log: StepLog) -> None:
         with self._scratch_folder() as folder:
             if layer.system:
-                self._add_system_packages(parent, layer, folder, log)
+                self._add_system_packages(parent, layer, platform, folder, log)
             else:
-                self._add_prefixes(parent, layer, folder, log)
+                self._add_prefixes(parent, layer, platform, folder, log)
 
     @contextlib.contextmanager
     def _scratch_folder(self) -> Iterator[Path]:
@@ -135,20 +120,31 @@ class LayerBuilder:
         finally:
             remove_tree(folder)
 
-    def _add_prefixes(self, parent: str, layer: TaggedLayer, folder: Path, log: StepLog) -> None:
-        log.status(f"adding {', '.join(layer.prefixes)}")
-        for name, environment in layer.prefixes.items():
-            conda.install(environment, folder / f"root{PREFIXES}" / name, f"{PREFIXES}/{name}")
-        archive = _pack(folder / "root", is_base=False)
-        pythons = [f"{PREFIXES}/{name}" for name in layer.prefixes if name in ("python", "guest")]
-        argv = [f"{PREFIXES}/python/bin/python", "-I", "-c", _COMPILE_PYTHON, *pythons]
-        with self._containers.created(parent, argv, user="0") as container:
-            self._containers.put_archive(container, archive)
-            if pythons:
-                explain_exit(self._containers.run(container, log), log, "compiling Python's library")
+    def _add_prefixes(
+        self, parent: str, layer: TaggedLayer, platform: Platform, folder: Path, log: StepLog
+    ) -> None:
+        doing = f"adding {', '.join(layer.prefixes)}"
+        log.status(doing)
+        lines = ["set -eu"]
+        lines += (conda_install_command(each, f"{PREFIXES}/{name}") for name, each in layer.prefixes.items())
+        if pythons := [f"{PREFIXES}/{name}" for name in layer.prefixes if name in ("python", "guest")]:
+            lines.append(shlex.join([f"{PREFIXES}/python/bin/python", "-I", "-c", _COMPILE_PYTHON, *pythons]))
+        packages = list(layer.prefixes.values())
+        with self._containers.installing(
+            parent,
+            "\n".join(lines),
+            (),
+            platform=platform,
+            folder=folder,
+            network=None,
+            conda_packages=packages,
+        ) as container:
+            explain_exit(self._containers.run(container, log), log, doing)
             self._commit(container, parent, layer)
 
-    def _add_system_packages(self, parent: str, layer: TaggedLayer, folder: Path, log: StepLog) -> None:
+    def _add_system_packages(
+        self, parent: str, layer: TaggedLayer, platform: Platform, folder: Path, log: StepLog
+    ) -> None:
         doing = f"installing {', '.join(layer.system)}"
         log.status(doing)
         _hide_apt_settings(log)
@@ -160,7 +156,13 @@ class LayerBuilder:
         }
         script = definition("system-packages.sh")
         with self._containers.installing(
-            parent, script, layer.system, folder=folder, network=network, variables=variables
+            parent,
+            script,
+            layer.system,
+            platform=platform,
+            folder=folder,
+            network=network,
+            variables=variables,
         ) as container:
             explain_exit(self._containers.run(container, log), log, doing, network=True)
             self._commit(container, parent, layer)

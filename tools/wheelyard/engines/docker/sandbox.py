@@ -1,127 +1,191 @@
-"""A sandbox that is one container on this machine. It idles, and each command is executed in it."""
+"""A sandbox in a Docker container, whose one process is the agent.
+
+The agent's cache and its working directory share one mount, so that an environment is attached by hard links.
+That is a directory of wheelyard's cache if the engine runs on this machine, and a volume if it does not.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import os
+import struct
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import docker
+from docker.utils.socket import STDOUT
 
-from wheelyard.base.logs import StepLog
+from wheelyard.base.errors import UnusableEnvironment
+from wheelyard.base.files import discard
+from wheelyard.engines.channels import Channels, SocketChannel
 from wheelyard.engines.docker.client import EngineFacts, engine_errors
 from wheelyard.engines.docker.containers import Containers
-from wheelyard.engines.docker.devices import chosen_devices
-from wheelyard.engines.docker.terminal import run_on_terminal
-from wheelyard.engines.local import LocalFolder, empty_folder
-from wheelyard.engines.protocol import Command, Exit, SandboxSpec
-from wheelyard.engines.volumes import Volume
+from wheelyard.engines.docker.devices import all_devices, chosen_devices
+from wheelyard.engines.docker.terminal import raw_socket, run_on_terminal
+from wheelyard.engines.protocol import Command, EngineOptions, SandboxSpec
+from wheelyard.engines.sandbox import AgentSandbox, AgentSetup, boot_command
 from wheelyard.gpu.devices import visible_variables
+from wheelyard.inside.wheelyard_agent.folders import claim_folder
 from wheelyard.inside.wheelyard_steps.jobs import FIXED_WORK
 
-# As process 1 it inherits every orphan, and ignoring SIGCHLD makes the kernel reap them.
-_IDLE = "import signal; signal.signal(signal.SIGCHLD, signal.SIG_IGN); signal.pause()"
-# `kill -1` reaches every process of the container but this shell and process 1.
-_RUN_AND_TIDY = '"$@"; code=$?; kill -9 -1 2>/dev/null; rm -rf /dev/shm/*; exit $code'
-TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
-SHARED_MEMORY = "2g"
+_CACHE_FOLDER = "/wheelyard/cache"
+_TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
+_SHARED_MEMORY = "2g"
+_FRAME = struct.Struct(">BxxxI")  # of an attached stream: which stream, and how many bytes
 
 
-def _bind(folder: Path, target: str, *, writable: bool) -> docker.types.Mount:
+def cache_volume() -> str:
+    """Return the name of the volume on a remote engine. Its files belong to one user, so each has one."""
+    return f"wheelyard-cache-{os.getuid()}"
+
+
+class _Attached(SocketChannel):
+    def __init__(self, client: docker.APIClient, container: str, *, is_local: bool) -> None:
+        self._client = client
+        self._container = container
+        streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+        self._stream = client.attach_socket(container, streams)  # the socket closes when this is dropped
+        super().__init__(raw_socket(self._stream), is_local=is_local)
+        self._errors = b""
+
+    def receive(self) -> bytes:
+        while header := self._read(_FRAME.size):
+            stream, length = _FRAME.unpack(header)
+            data = self._read(length)
+            if stream != STDOUT:
+                self._errors = (self._errors + data)[-1000:]
+            elif length:
+                return data
+        return b""
+
+    def why_lost(self) -> str:
+        try:
+            state = self._client.inspect_container(self._container)["State"]
+        except docker.errors.NotFound:
+            return "its container was removed"
+        except OSError:
+            return "the engine no longer answers"
+        if state["OOMKilled"]:
+            return "its container was killed for want of memory"
+        if state["Running"]:
+            return ""
+        last_words = self._errors.decode(errors="replace").strip().rpartition("\n")[2]
+        return f"its container ended with exit code {state['ExitCode']} {last_words}".strip()
+
+    def _read(self, count: int) -> bytes:
+        """Empty if the stream ends first."""
+        data = b""
+        while len(data) < count:
+            if not (more := self._socket.recv(count - len(data))):
+                return b""
+            data += more
+        return data
+
+
+def _bind(folder: Path, target: str, *, writable: bool = True) -> docker.types.Mount:
     return docker.types.Mount(target, str(folder), type="bind", read_only=not writable)
 
 
-class DockerSandbox(LocalFolder):
-    folder = FIXED_WORK
-
+class DockerSandbox(AgentSandbox):
     def __init__(
         self,
         spec: SandboxSpec,
-        scratch: Path,
+        options: EngineOptions,
         client: docker.APIClient,
         facts: EngineFacts,
         containers: Containers,
+        channels: Channels,
     ) -> None:
-        super().__init__(scratch)
-        self._spec = spec
         self._client = client
-        self._containers = containers
         self._facts = facts
-        self._container: str | None = None
-        self._lifetime = contextlib.ExitStack()
-        self.has_network = spec.network
-        # Of NVIDIA's devices only those that are granted reach the container, where they are numbered afresh.
-        self._env = visible_variables([gpu for gpu in spec.gpus if gpu.vendor != "cuda"]) | dict(spec.secrets)
-        # The rest of a reusable container is read-only, and these are emptied with the working folder.
-        self._temporary: dict[str, Path] = {}
-        if spec.reusable:
-            for number, target in enumerate(TEMPORARY_FOLDERS):
-                self._temporary[target] = self._root / f"tmp{number}"
-                self._temporary[target].mkdir()
-
-    def locate(self, volume: Volume) -> str:
-        return f"/wheelyard/{volume.name}"
-
-    @engine_errors()
-    def run(self, command: Command, log: StepLog) -> Exit:
-        container, env = self._running_container(), {**self._env, **command.env}
-        execution = self._client.exec_create(
-            container, self._argv(command), environment=env, workdir=self.folder
-        )["Id"]
-        output = self._client.exec_start(execution, stream=True)
-        timed_out = self._containers.copy_output(container, output, log, command.timeout)
-        code = self._containers.exit_code_of(execution)
-        return Exit(
-            code, timed_out, out_of_memory=code != 0 and self._containers.ran_out_of_memory(container)
+        self._containers = containers
+        self._notify = options.notify
+        self._engine_cache = options.engine_cache
+        # The caller, so that all that a step writes is theirs. A rootless engine calls them root.
+        self._user = "0:0" if facts.is_rootless and facts.is_local else f"{os.getuid()}:{os.getgid()}"
+        setup = AgentSetup(
+            route="docker",
+            address=facts.address,
+            name=facts.host,
+            is_local=facts.is_local,
+            cache=_CACHE_FOLDER,
+            user=None if facts.is_local else (os.getuid(), os.getgid()),
+            temporary=(*_TEMPORARY_FOLDERS, "/dev/shm"),
+            # Of NVIDIA's devices only those that are granted reach the container, where they are renumbered.
+            env=visible_variables([gpu for gpu in spec.gpus if gpu.vendor != "cuda"]) | dict(spec.secrets),
+        )
+        super().__init__(
+            spec, setup, self._start_local if facts.is_local else self._start_remote, channels, options
         )
 
     @engine_errors()
     def interact(self, command: Command) -> int:
-        container, env = self._running_container(), {**self._env, **command.env}
-        execution = run_on_terminal(self._client, container, self._argv(command), env, workdir=self.folder)
+        env = {**self._setup.env, **command.env}
+        execution = run_on_terminal(
+            self._client, self._container, command.argv, env, workdir=self.folder, user=self._user
+        )
         return self._containers.exit_code_of(execution)
 
-    def clear(self) -> None:
-        super().clear()
-        for folder in self._temporary.values():
-            empty_folder(folder)
-
-    def close(self) -> None:
-        self._lifetime.close()
-        super().close()
-
-    def _running_container(self) -> str:
-        """The container starts with the first command, and again if it has ended since the last."""
-        self._containers.stop_if_closed()
-        if self._container and self._is_running(self._container):
-            return self._container
-        self._lifetime.close()
+    @contextlib.contextmanager
+    def _start_local(self) -> Iterator[_Attached]:
+        """Mount this machine's directories. The working directory gets one path, so builds are reproducible."""
         spec = self._spec
-        mounts = [_bind(self._work, self.folder, writable=True)]
-        mounts += [_bind(folder, target, writable=True) for target, folder in self._temporary.items()]
-        for volume in spec.volumes:
-            volume.create()
-            mounts.append(_bind(volume.folder, self.locate(volume), writable=volume.writable))
-        created = self._containers.created(
-            spec.image.tag,
-            [spec.image.python, "-I", "-S", "-c", _IDLE],
-            network=spec.network,
-            # The caller, so that all that it writes is theirs. A rootless engine calls them root.
-            user="0:0" if self._facts.is_rootless else f"{os.getuid()}:{os.getgid()}",
-            mounts=mounts,
-            read_only=spec.reusable,
-            shm_size=SHARED_MEMORY,
-            **chosen_devices(spec.gpus, by_cdi=self._facts.takes_cdi),
-        )
-        self._container = self._lifetime.enter_context(created)
-        self._client.start(self._container)
-        return self._container
+        with contextlib.ExitStack() as stack:
+            root, lock = claim_folder(self._engine_cache / "work")
+            stack.callback(os.close, lock)
+            stack.callback(discard, root)
+            (root / "work").mkdir()
+            mounts = [_bind(self._engine_cache, _CACHE_FOLDER), _bind(root / "work", FIXED_WORK)]
+            paths = {volume.name: f"/wheelyard/{volume.name}" for volume in spec.volumes}
+            for volume in spec.volumes:
+                volume.create()
+                mounts.append(_bind(volume.folder, paths[volume.name], writable=volume.writable))
+            self._setup = dataclasses.replace(
+                self._setup,
+                root=f"{_CACHE_FOLDER}/work/{root.name}",
+                mounted_at=FIXED_WORK,
+                mounted_volumes=paths,
+            )
+            devices = chosen_devices(spec.gpus, by_cdi=self._facts.takes_cdi)
+            yield stack.enter_context(self._container_with(mounts, self._user, devices))
 
-    def _is_running(self, container: str) -> bool:
-        try:
-            return bool(self._client.inspect_container(container)["State"]["Running"])
-        except docker.errors.NotFound:
-            return False
+    @contextlib.contextmanager
+    def _start_remote(self) -> Iterator[_Attached]:
+        """The API cannot list a remote engine's GPUs, so this asks for all of them, and then for none."""
+        vendor, mounts = self._spec.vendor, [docker.types.Mount(_CACHE_FOLDER, cache_volume())]
+        with contextlib.ExitStack() as stack:
+            try:
+                devices = all_devices(vendor, by_cdi=self._facts.takes_cdi) if vendor else {}
+                channel = stack.enter_context(self._container_with(mounts, "0", devices))
+            except UnusableEnvironment as refusal:
+                if vendor is None:
+                    raise
+                channel = stack.enter_context(self._container_with(mounts, "0", {}))
+                self._notify(f"{self._facts.address} gives its containers no {vendor} GPU: {refusal.cause}.")
+            yield channel
 
-    def _argv(self, command: Command) -> list[str]:
-        return ["sh", "-c", _RUN_AND_TIDY, "sh", *command.argv]
+    @contextlib.contextmanager
+    def _container_with(
+        self, mounts: list[docker.types.Mount], user: str, devices: dict[str, Any]
+    ) -> Iterator[_Attached]:
+        spec, is_local = self._spec, self._facts.is_local
+        with (
+            self._containers.created(
+                spec.image.tag,
+                boot_command(spec.image.python),
+                platform=spec.image.platform,
+                network=spec.network,
+                user=user,
+                takes_input=True,
+                mounts=mounts,
+                read_only=spec.reusable,
+                tmpfs=dict.fromkeys(_TEMPORARY_FOLDERS, "exec,mode=1777") if spec.reusable else None,
+                shm_size=_SHARED_MEMORY,
+                **devices,
+            ) as self._container,
+            contextlib.closing(_Attached(self._client, self._container, is_local=is_local)) as channel,
+        ):
+            self._client.start(self._container)
+            yield channel

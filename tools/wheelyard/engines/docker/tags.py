@@ -11,7 +11,7 @@ from wheelyard.toolchains.definitions import expand
 from wheelyard.toolchains.lockbook import LockedImage
 
 # The code that decides what a layer holds.
-IMAGE_CODE = ("engines/docker/layers.py", "toolchains/conda.py", "toolchains/debian.py")
+IMAGE_CODE = ("engines/docker/layers.py", "toolchains/debian.py")
 
 
 def _hash(*inputs: object) -> str:
@@ -36,7 +36,10 @@ def tag_layers(locked: LockedImage, base: str) -> list[TaggedLayer]:
         env = {}
         if content is recipe.layers[-1]:
             env = {name: expand(value, _prefixes(locked)) for name, value in recipe.env.items()}
-        method = definition("left-out.txt" if prefixes else "system-packages.sh")
+        scripts = (
+            ("install-conda.sh", "installer.lock", "left-out.txt") if prefixes else ("system-packages.sh",)
+        )
+        method = [definition(name) for name in scripts]
         packages = {name: environment.digest for name, environment in prefixes.items()}
         key = _hash(key, content.system, packages, method, env)
         layers.append(TaggedLayer(key, content.system, prefixes, env))

@@ -20,13 +20,15 @@ from wheelyard.base.locks import Slots
 from wheelyard.base.logs import StepLog
 from wheelyard.base.text import escape_controls
 from wheelyard.config.remote import Kubernetes
+from wheelyard.engines.channels import Channel, Channels
 from wheelyard.engines.docker.engine import DockerEngine
 from wheelyard.engines.docker.images import in_registry
 from wheelyard.engines.docker.tags import default_base_key, name_image
-from wheelyard.engines.far import Channel, Channels, FarPlace, FarSandbox, boot_command
 from wheelyard.engines.kubernetes import jobs
 from wheelyard.engines.kubernetes.jobs import Manifest, PodState
 from wheelyard.engines.protocol import Capabilities, Command, EngineOptions, Exit, Image, SandboxSpec
+from wheelyard.engines.sandbox import AgentSandbox, AgentSetup, boot_command
+from wheelyard.toolchains.definitions import BUILD_PLATFORM
 from wheelyard.toolchains.lockbook import LockedImage
 
 if TYPE_CHECKING:
@@ -66,6 +68,7 @@ class KubernetesEngine:
         if not options.registry:
             raise UsageError("Kubernetes pulls its images from `registry`, which is not set", "Set it.")
         self.shards = settings.shards
+        self.platform = BUILD_PLATFORM  # each pod asks for a node of its image's platform
         self._registry = options.registry
         self._settings = settings
         self._options = options
@@ -95,9 +98,9 @@ class KubernetesEngine:
         with self._pods.take():
             yield _cpus(self._settings)
 
-    def open(self, spec: SandboxSpec) -> FarSandbox:
+    def open(self, spec: SandboxSpec) -> AgentSandbox:
         name = f"wheelyard-{os.urandom(6).hex()}"
-        place = FarPlace(
+        place = AgentSetup(
             route=self.name,
             address=f"the pod of Job {self._cluster.namespace}/{name}",
             cache=f"{jobs.FOLDER}/cache",
@@ -186,12 +189,12 @@ class KubernetesEngine:
         return ""
 
 
-class _Pod(FarSandbox):
+class _Pod(AgentSandbox):
     def run(self, command: Command, log: StepLog) -> Exit:
         """Some nodes kill a whole pod for memory, and others one process, which would look like a crash."""
         ended = super().run(command, log)
         if ended.out_of_memory:
             raise UnusableEnvironment(
-                f"{self._place.address} was killed for want of memory", "Raise `kubernetes.resources.memory`."
+                f"{self._setup.address} was killed for want of memory", "Raise `kubernetes.resources.memory`."
             )
         return ended

@@ -1,6 +1,6 @@
 """The files that this machine was sent before, by their content, so that none is sent twice.
 
-`DIGEST/MODE-MTIME` is one copy of a content. An environment is put by hard links to these, so a step can
+`DIGEST/MODE-MTIME` is one copy of a content. A read-only directory is put by hard links to these, so a step can
 write to one. Its time or size then no longer fits its name, and it does not count.
 """
 
@@ -15,9 +15,6 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from .trees import Entry, write_file
-
-_DAY = 86400
-_KEPT_DAYS = 30
 
 
 class Blobs:
@@ -57,15 +54,10 @@ class Blobs:
         self._copy(source, entry, destination, min(entry.mtime, int(time.time())))
         os.chmod(source, os.stat(source).st_mode)  # renews its change time, as a link does
 
-    def remove_unused(self) -> None:
-        """At most once a day, since it looks at every file."""
-        stamp = self._folder / ".pruned"
-        if stamp.exists() and stamp.stat().st_mtime > time.time() - _DAY:
-            return
-        stamp.touch()
+    def remove_unused(self, days: float) -> None:
         for path in self._folder.glob("*/*"):
             with contextlib.suppress(OSError):  # another agent is pruning too, or the folder has more
-                if path.stat().st_ctime < time.time() - _KEPT_DAYS * _DAY:
+                if path.stat().st_ctime <= time.time() - days * 86400:
                     path.unlink()
                     path.parent.rmdir()
 

@@ -1,29 +1,46 @@
-"""Runs one command for the agent, and leaves none of its processes behind."""
+"""Runs one command or step program for the agent, and leaves none of its processes behind."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
+import importlib
 import math
 import os
 import re
 import selectors
 import signal
-import subprocess
 import sys
+import tempfile
 import time
+import traceback
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NoReturn
 
-from .wire import BLOCK, BLOCK_BYTES, SILENCE_SECONDS, Message, Wire
+from . import isolation
+from .wire import BLOCK, BLOCK_BYTES, Message, Wire
 
 _PR_SET_CHILD_SUBREAPER = 36
 _POLL_SECONDS = 0.05
+_EXIT_POLL_SECONDS = 0.002
+_CANNOT_START = 127  # as in a shell
 _MEMORY_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
 
 
+@dataclass(frozen=True)
+class Launch:
+    argv: Sequence[str]
+    # If this is set, `argv` is a function of a package in that directory, and then its arguments.
+    library: str | None
+    folder: str
+    env: Mapping[str, str]
+    leaves_network: bool
+
+
 def adopt_orphans() -> None:
-    """So that even a process which left its session, as a daemon does, stays a descendant of the agent."""
+    """Keep even a process that left its session, as a daemon does, among the agent's descendants."""
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
@@ -38,7 +55,7 @@ def _children() -> list[int]:
 
 
 def _kill_descendants() -> None:
-    """A generation at a time, since the children of each become the agent's own."""
+    """Kill a generation at a time, since the children of each become the agent's own."""
     while children := _children():
         for pid in children:
             os.kill(pid, signal.SIGKILL)
@@ -46,71 +63,100 @@ def _kill_descendants() -> None:
             os.waitpid(pid, 0)
 
 
-def _kills_for_memory() -> int:
-    """How many processes of this container the kernel has killed for want of memory."""
+def kills_for_memory() -> int:
+    """Return how many processes of this container the kernel has killed for lack of memory."""
     events = "".join(path.read_text() for path in map(Path, _MEMORY_EVENTS) if os.access(path, os.R_OK))
     return sum(map(int, re.findall(r"^oom_kill (\d+)", events, re.MULTILINE)))
 
 
-def _reap_orphans(child: subprocess.Popen[bytes]) -> None:
-    """As init would. A test may be waiting for one of them to disappear."""
-    while (
-        ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    ) and ended.si_pid != child.pid:
-        os.waitpid(ended.si_pid, 0)
+def _call_function(launch: Launch) -> int:
+    """Run a step program in this forked process, which has already paid for Python's start."""
+    os.environ.clear()
+    os.environ.update(launch.env)
+    tempfile.tempdir = None
+    # The agent's own stream may have been locked by its other thread.
+    sys.stdout = sys.stderr = open(1, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    sys.path.append(str(launch.library))
+    module, _, function = launch.argv[0].rpartition(".")
+    return int(getattr(importlib.import_module(module), function)(*launch.argv[1:]))
 
 
-def _follow(child: subprocess.Popen[bytes], wire: Wire, timeout: float | None) -> bool:
-    """Send its output until it ends. False if time runs out. Raises EOFError if the harness is gone."""
-    assert child.stdout
-    heard = time.monotonic()
+def _become(launch: Launch, output: int) -> NoReturn:
+    code = _CANNOT_START
+    try:
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(output, 1)
+        os.dup2(output, 2)
+        os.closerange(3, 256)
+        for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM, signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        os.chdir(launch.folder)
+        if launch.leaves_network:
+            isolation.leave_network()
+        if launch.library is None:
+            os.execvpe(launch.argv[0], list(launch.argv), launch.env)
+        code = 1
+        code = _call_function(launch)
+        sys.stdout.flush()
+    except BaseException:  # nothing may return into the agent's own code
+        os.write(2, traceback.format_exc().encode(errors="backslashreplace"))
+    finally:
+        os._exit(code)
+
+
+def _exit_code(child: int) -> int | None:
+    """Reap every process that has ended, as init would. Return the child's exit code if it is among them."""
+    while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+        if ended[0] == child:
+            code = os.waitstatus_to_exitcode(ended[1])
+            return code if code >= 0 else 128 - code  # as a shell reports a signal
+    return None
+
+
+def _follow(child: int, output: int, wire: Wire, timeout: float | None, silence: float | None) -> int | None:
+    """Send the child's output until it ends, and return its exit code, or None if time runs out.
+
+    Raises EOFError if the harness is gone.
+    """
+    heard, pause = time.monotonic(), _POLL_SECONDS
     deadline = heard + (timeout or math.inf)
     with selectors.DefaultSelector() as selector:
-        selector.register(child.stdout, selectors.EVENT_READ)
+        selector.register(output, selectors.EVENT_READ)
         selector.register(sys.stdin, selectors.EVENT_READ)
-        while child.poll() is None:
+        while (code := _exit_code(child)) is None:
             if time.monotonic() > deadline:
-                return False
-            if time.monotonic() > heard + SILENCE_SECONDS:
+                return None
+            if time.monotonic() > heard + (silence or math.inf):
                 raise EOFError
-            _reap_orphans(child)
-            for ready, _ in selector.select(_POLL_SECONDS):
-                if ready.fileobj is sys.stdin:
+            ready = selector.select(pause)
+            pause = min(pause * 2, _POLL_SECONDS)
+            for key, _ in ready:
+                if key.fileobj is sys.stdin:
                     wire.wait_for_bytes()
                     heard = time.monotonic()
-                elif output := os.read(ready.fd, BLOCK_BYTES):
-                    wire.send(BLOCK, output)
+                elif block := os.read(output, BLOCK_BYTES):
+                    wire.send(BLOCK, block)
                 else:  # it closed its output, and is most likely about to end
-                    selector.unregister(child.stdout)
-                    with contextlib.suppress(subprocess.TimeoutExpired):
-                        child.wait(_POLL_SECONDS)
-    return True
+                    selector.unregister(output)
+                    pause = _EXIT_POLL_SECONDS
+    return code
 
 
-def run(
-    argv: Sequence[str], folder: Path, env: Mapping[str, str], timeout: float | None, wire: Wire
-) -> Message:
-    earlier_kills = _kills_for_memory()
-    with subprocess.Popen(
-        argv,
-        cwd=folder,
-        env=env,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-    ) as child:
-        assert child.stdout
+def run(launch: Launch, wire: Wire, timeout: float | None, silence: float | None) -> Message:
+    """`silence` is how long the harness may say nothing before it counts as lost."""
+    output, child_output = os.pipe()
+    child = os.fork()
+    if child == 0:
+        _become(launch, child_output)
+    os.close(child_output)
+    try:
         try:
-            ended_in_time = _follow(child, wire, timeout)
+            code = _follow(child, output, wire, timeout, silence)
         finally:
-            child.kill()
-            code = child.wait()
             _kill_descendants()
-        while output := os.read(child.stdout.fileno(), BLOCK_BYTES):
-            wire.send(BLOCK, output)
-    return {
-        "code": code if code >= 0 else 128 - code,  # as a shell reports a signal
-        "timed_out": not ended_in_time,
-        "out_of_memory": _kills_for_memory() > earlier_kills,
-    }
+        while block := os.read(output, BLOCK_BYTES):
+            wire.send(BLOCK, block)
+    finally:
+        os.close(output)
+    return {"code": 128 + signal.SIGKILL if code is None else code, "timed_out": code is None}

@@ -1,6 +1,6 @@
-"""Cuts a command off from the network where no container does: `python isolation.py PROGRAM ARGUMENTS`.
+"""Cuts a process off from the network where no container does.
 
-The command keeps a loopback interface of its own, as in a container, since tests start servers on it.
+The process keeps a loopback interface of its own, as in a container, since tests start servers on it.
 """
 
 from __future__ import annotations
@@ -8,11 +8,8 @@ from __future__ import annotations
 import ctypes
 import fcntl
 import os
-import signal
 import socket
 import struct
-import subprocess
-import sys
 from pathlib import Path
 
 _CLONE_NEWUSER, _CLONE_NEWNET = 0x10000000, 0x40000000
@@ -26,34 +23,32 @@ def _interface_flags(name: str, request: int, flags: int = 0) -> int:
 
 
 def has_network() -> bool:
-    """Whether an interface other than loopback is up. Nothing is sent to find out."""
+    """Return whether an interface other than loopback is up. Nothing is sent to find out."""
     others = [name for _, name in socket.if_nameindex() if name != "lo"]
     return any(_interface_flags(name, _SIOCGIFFLAGS) & _IFF_UP for name in others)
 
 
-def offline_launcher() -> list[str] | None:
-    """What to put ahead of a command so that it has no network. None if this machine allows no way."""
-    if not has_network():
-        return []
-    launcher = [sys.executable, "-I", "-S", os.path.abspath(__file__)]
-    tried = subprocess.run([*launcher, "/bin/sh", "-c", ":"], stdin=subprocess.DEVNULL, capture_output=True)
-    return launcher if tried.returncode == 0 else None
-
-
-def _leave_network() -> None:
+def leave_network() -> None:
+    """Move this process, which must have one thread, to a network namespace of its own."""
     unshare = ctypes.CDLL(None, use_errno=True).unshare
     user, group = os.geteuid(), os.getegid()
     if unshare(_CLONE_NEWNET) != 0:  # without privileges, it takes a user namespace too
         if unshare(_CLONE_NEWUSER | _CLONE_NEWNET) != 0:
-            sys.exit(f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}")
+            raise OSError(ctypes.get_errno(), "cannot make a network namespace")
         Path("/proc/self/setgroups").write_text("deny")
         Path("/proc/self/uid_map").write_text(f"{user} {user} 1")
         Path("/proc/self/gid_map").write_text(f"{group} {group} 1")
     _interface_flags("lo", _SIOCSIFFLAGS, _IFF_UP)
 
 
-if __name__ == "__main__":
-    _leave_network()
-    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execvp(sys.argv[1], sys.argv[1:])
+def can_leave_network() -> bool:
+    """Return whether this machine allows a network namespace, by trying it in a child."""
+    child = os.fork()
+    if child == 0:
+        code = 1
+        try:
+            leave_network()
+            code = 0
+        finally:
+            os._exit(code)
+    return os.waitpid(child, 0)[1] == 0

@@ -7,59 +7,61 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import fcntl
+import importlib
 import json
 import os
 import platform
 import shutil
 import signal
-import subprocess
 import sys
-import tempfile
+import tarfile
 import threading
 import time
 from pathlib import Path
 from typing import Any
 
-from . import commands, isolation
+from . import archives, commands, isolation
 from .blobs import Blobs
+from .folders import claim_folder, remove
+from .kept import KeptTrees
 from .trees import FILE, FOLDER, Entry, list_tree
-from .wire import BEAT, BEAT_SECONDS, BLOCK_BYTES, GREETING, Garbled, Message, Wire, file_blocks
+from .wire import (
+    BEAT,
+    BEAT_SECONDS,
+    BLOCK_BYTES,
+    GREETING,
+    SILENCE_SECONDS,
+    Garbled,
+    Message,
+    Wire,
+    file_blocks,
+)
 
+ANSWER_FILE = "answer.json"  # in which a step program leaves its result
+KEPT_DAYS = 30
 _FULL_BYTES = 1 << 20
+# The step programs all import these, so the agent does it once, before it forks the first.
+_PRELOADED = ("importlib.metadata", "shlex", "subprocess", "zipfile")
 
 
 def describe_machine() -> dict[str, str]:
-    """For the report."""
+    """Return this machine's name, system and Python, for the report."""
     system = f"{platform.system()} {platform.release()} {platform.machine()}"
     libc = os.confstr("CS_GNU_LIBC_VERSION")
     return {"name": platform.node(), "system": f"{system}, {libc}", "python": platform.python_version()}
 
 
-def _remove(*paths: Path) -> None:
-    """Even folders that a step made read-only."""
-    for path in paths:
-        if path.is_symlink() or not path.is_dir():
-            path.unlink(missing_ok=True)
-            continue
-        shutil.rmtree(path, ignore_errors=True)
-        if path.exists():
-            subprocess.run(["chmod", "-R", "u+rwX", path], capture_output=True)
-            shutil.rmtree(path, ignore_errors=True)
+def prune_cache(cache: Path, days: float) -> None:
+    """Remove the files and trees that no sandbox has used for so long."""
+    Blobs(cache / "blobs", cache).remove_unused(days)
+    KeptTrees(cache / "trees").remove_unused(days)
 
 
-def _claim_folder(parent: Path) -> Path:
-    """A new folder, locked for as long as this agent lives. Those of agents that were killed are removed."""
-    parent.mkdir(parents=True, exist_ok=True)
-    with (parent / ".lock").open("w") as turn:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        for lock in parent.glob("*/lock"):
-            with contextlib.suppress(OSError), lock.open("r+") as stream:  # if it fails, the agent lives
-                fcntl.flock(stream, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                _remove(lock.parent)
-        folder = Path(tempfile.mkdtemp(prefix="", dir=parent))
-        fcntl.flock(os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o600), fcntl.LOCK_EX)
-    return folder
+def _prune_daily(cache: Path) -> None:
+    stamp = cache / ".pruned"
+    if not stamp.exists() or stamp.stat().st_mtime < time.time() - 86400:
+        stamp.touch()
+        prune_cache(cache, KEPT_DAYS)
 
 
 def _become(folder: Path, user: int, group: int) -> None:
@@ -83,31 +85,42 @@ def _hold_open(pipe: Path) -> None:
 class Agent:
     """Each public method answers the request of its name. Names are relative to `root`."""
 
-    def __init__(self, wire: Wire, order: Message) -> None:
+    def __init__(self, wire: Wire, setup: Message) -> None:
         self._wire = wire
-        cache = Path(order["cache"])
-        if order["user"]:
-            _become(cache, *order["user"])
-        if order["lifeline"]:
-            _hold_open(Path(order["lifeline"]))
-        self.root = Path(order["root"]) if order["root"] else _claim_folder(cache / "work")
+        self._cache = cache = Path(setup["cache"])
+        if setup["is_local"]:
+            wire.compression = 0
+        if setup["user"]:
+            _become(cache, *setup["user"])
+        if setup["lifeline"]:
+            _hold_open(Path(setup["lifeline"]))
+        self.root = Path(setup["root"]) if setup["root"] else claim_folder(cache / "work")[0]
         self._work = self.root / "work"
-        self._work.mkdir()
-        for name in order["volumes"]:
+        self._work.mkdir(exist_ok=True)
+        self._folder = setup["mounted_at"] or str(self._work)
+        for name in setup["volumes"]:
             (cache / name).mkdir(parents=True, exist_ok=True)
-        self._temporary = [Path(folder) for folder in order["temporary"]]
-        self._inherited = dict(os.environ) if order["in_image"] else {}
-        self._launcher = None if order["network"] else isolation.offline_launcher()
+        self._temporary = [Path(folder) for folder in setup["temporary"]]
+        self._in_image = setup["in_image"]
+        self._inherited = dict(os.environ) if self._in_image else {}
+        self._silence = None if setup["is_local"] else SILENCE_SECONDS
+        must_leave = not setup["network"] and isolation.has_network()
+        self._leaves_network = must_leave and isolation.can_leave_network()
+        self._has_network = setup["network"] or (must_leave and not self._leaves_network)
         self._blobs = Blobs(cache / "blobs", self.root)
-        self._blobs.remove_unused()
+        self._trees = KeptTrees(cache / "trees")
+        if not setup["is_local"]:  # there, `wheelyard cache prune` decides
+            _prune_daily(cache)
 
     def describe(self) -> Message:
-        return {"root": str(self.root), "has_network": self._launcher is None, **describe_machine()}
+        paths = {"root": str(self.root), "folder": self._folder}
+        return {**paths, "has_network": self._has_network, **describe_machine()}
 
     def write(self, name: str) -> Message:
-        """For what may be secret, and so must not be kept."""
+        """Receive a file that may be secret, and so must not be kept."""
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (self.root / name).write_bytes(b"".join(file_blocks(self._next_frame)))
+        with (self.root / name).open("wb") as stream:
+            stream.writelines(file_blocks(self._next_frame))
         return {}
 
     def put(self, name: str, entries: list[list[Any]], by_links: bool) -> Message:
@@ -137,11 +150,41 @@ class Agent:
                 self._blobs.copy(entry, path)
         return {}
 
-    def run(self, argv: list[str], env: dict[str, str], timeout: float | None) -> Message:
-        argv = [*(self._launcher or ()), *argv]
-        ended = commands.run(argv, self._work, self._inherited | env, timeout, self._wire)
+    def run(
+        self, argv: list[str], library: str | None, env: dict[str, str], timeout: float | None
+    ) -> Message:
+        for module in _PRELOADED if library else ():
+            importlib.import_module(module)
+        answer = self._work / ANSWER_FILE
+        answer.unlink(missing_ok=True)
+        launch = commands.Launch(argv, library, self._folder, self._inherited | env, self._leaves_network)
+        earlier_kills = commands.kills_for_memory()
+        ended = commands.run(launch, self._wire, timeout, self._silence)
+        # Outside a container, the count includes the processes of other programs.
+        ended["out_of_memory"] = self._in_image and commands.kills_for_memory() > earlier_kills
+        ended["answer"] = answer.read_text(errors="replace") if answer.is_file() else ""
         self._require_room(_FULL_BYTES)  # or else whatever went wrong is no fault of the project's
         return ended
+
+    def keep(self, name: str, key: str) -> Message:
+        self._trees.keep(self.root / name, key)
+        return {}
+
+    def attach(self, name: str, key: str) -> Message:
+        return {"found": self._trees.attach(key, self.root / name)}
+
+    def pack(self, name: str, archive: str) -> Message:
+        archives.pack(self.root / name, self.root / archive)
+        return {}
+
+    def unpack(self, archive: str, name: str, without_top: bool) -> Message:
+        archives.unpack(self.root / archive, self.root / name, without_top=without_top)
+        (self.root / archive).unlink()
+        return {}
+
+    def prune(self, days: float) -> Message:
+        prune_cache(self._cache, days)
+        return {}
 
     def get(self, name: str) -> Message:
         top = self.root / name
@@ -150,13 +193,13 @@ class Agent:
         for entry in entries:
             if entry.kind == FILE:
                 self._wire.send_file(entry.path_in(str(top)))
-        _remove(top)
+        remove(top)
         return {}
 
     def clear(self) -> Message:
         own_code = Path(__file__).parent.parent
         for folder in (self._work, *self._temporary):
-            _remove(*(path for path in folder.iterdir() if path != own_code))
+            remove(*(path for path in folder.iterdir() if path != own_code))
         return {}
 
     def _next_frame(self) -> tuple[bytes, bytes]:
@@ -183,10 +226,10 @@ def _beat(wire: Wire, busy: threading.Event) -> None:
 def _serve(wire: Wire, cleaning: contextlib.ExitStack) -> None:
     busy = threading.Event()
     threading.Thread(target=_beat, args=(wire, busy), daemon=True).start()
-    order = json.loads(_next_frame(wire)[1])
+    setup = json.loads(_next_frame(wire)[1])
     busy.set()
-    agent = Agent(wire, order)
-    cleaning.callback(_remove, agent.root)
+    agent = Agent(wire, setup)
+    cleaning.callback(remove, agent.root)
     answer = agent.describe()
     while True:
         busy.clear()
@@ -207,11 +250,11 @@ def main() -> None:
     commands.adopt_orphans()
     wire = Wire(lambda: os.read(sys.stdin.fileno(), BLOCK_BYTES), _send)
     with contextlib.suppress(EOFError, ConnectionError), contextlib.ExitStack() as cleaning:
-        cleaning.callback(_remove, Path(__file__).parent.parent)
+        cleaning.callback(remove, Path(__file__).parent.parent)
         _send(GREETING)
         try:
             _serve(wire, cleaning)
-        except (OSError, Garbled) as error:
+        except (OSError, Garbled, tarfile.TarError) as error:
             wire.send_message(
                 error=str(error), is_full=getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
             )

@@ -32,13 +32,14 @@ class Garbled(Exception):
 class Wire:
     def __init__(self, receive: Callable[[], bytes], send: Callable[[bytes], object]) -> None:
         """`receive` waits for some bytes, and gives none once the stream has ended."""
+        self.compression = 1  # zlib's level. Within one machine, 0 is quicker
         self._receive = receive
         self._send = send
         self._received = bytearray()
         self._sending = threading.Lock()
 
     def send(self, kind: bytes, content: bytes = b"") -> None:
-        packed = zlib.compress(content, 1)
+        packed = zlib.compress(content, self.compression)
         with self._sending:
             self._send(_HEADER.pack(kind, len(packed)) + packed)
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import json
 import os
 import shlex
 import shutil
@@ -14,6 +13,7 @@ from typing import Any
 import pyproject_hooks
 
 from . import compilers, cross, cxx_runtime, downloads, generated, rust, surroundings, usage
+from .answers import report
 from .common import (
     StepError,
     ask,
@@ -29,10 +29,7 @@ from .common import (
 from .emulation import current_guest
 from .jobs import (
     ASKED_GIT_FILE,
-    PYPROJECT_FILE,
-    REQUIREMENTS_FILE,
-    SHARES_CXX_FILE,
-    STALE_FILE,
+    NATIVE_FLAGS_FILE,
     BuildJob,
     Compilation,
     Placement,
@@ -112,7 +109,7 @@ def _call_backend(work: Path, job: BuildJob) -> Path | None:
     )
     settings = _config_settings(work, job)
     requirements = list(getattr(backend, f"get_requires_for_build_{job.kind}")(settings))
-    (work / REQUIREMENTS_FILE).write_text(json.dumps(requirements))
+    report(work, requirements=requirements)
     if job.asking == "only" or (job.asking == "first" and requirements):
         return None
     getattr(backend, f"build_{job.kind}")(str(work / "out"), settings)
@@ -137,8 +134,18 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
         # The sources may be an unpacked sdist, and it refuses those files which it would write itself.
         for name in ("PKG-INFO", "Cargo.toml.orig", ".cargo_vcs_info.json"):
             (work / job.package / name).unlink(missing_ok=True)
-    with rust.set_up(work, job):
-        _build(work, job, shell)
+    try:
+        with rust.set_up(work, job):
+            _build(work, job, shell)
+    finally:
+        _report_what_wrappers_saw(work)
+
+
+def _report_what_wrappers_saw(work: Path) -> None:
+    """The scripts in front of git and the compilers run in other processes, so they leave files."""
+    native = work / NATIVE_FLAGS_FILE
+    flags = native.read_text(errors="replace").splitlines() if native.exists() else []
+    report(work, asked_git=(work / ASKED_GIT_FILE).exists(), native_flags=sorted(set(flags)))
 
 
 def _prepare(work: Path, job: BuildJob) -> None:
@@ -150,7 +157,7 @@ def _prepare_and_build(work: Path, job: BuildJob) -> Path | None:
     _prepare(work, job)
     # The harness compares its [build-system] table with the one for which it made the environment.
     pyproject = work / job.package / "pyproject.toml"
-    (work / PYPROJECT_FILE).write_bytes(pyproject.read_bytes() if pyproject.is_file() else b"")
+    report(work, pyproject=pyproject.read_text(errors="replace") if pyproject.is_file() else "")
 
     phase(work, f"building the {job.kind} with {job.backend}")
     try:
@@ -176,8 +183,8 @@ def _build(work: Path, job: BuildJob, shell: list[str] | None) -> None:
     if built and job.kind == "wheel":
         libraries = _keep_needed_libraries(work, built, job.not_bundled)
         if job.compilation.static_cxx and cxx_runtime.share_cxx_objects(libraries):
-            (work / SHARES_CXX_FILE).touch()
+            report(work, shares_cxx=True)
         stale = generated.stale_translations(work, translations)
-        (work / STALE_FILE).write_text("".join(f"{path.relative_to(work / job.package)}\n" for path in stale))
+        report(work, stale=[str(path.relative_to(work / job.package)) for path in stale])
         note_system(work)
         compilers.summarize(work, job)

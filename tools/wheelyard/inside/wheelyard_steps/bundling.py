@@ -10,9 +10,10 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from .answers import report
 from .common import ON_EVERY_SYSTEM, StepError, ask, call, list_needs
 from .emulation import current_guest
-from .jobs import LICENCES_FOLDER, NEWER_POLICY_FILE, RepairJob
+from .jobs import LICENCES_FOLDER, RepairJob
 
 # The newest versions of the compiler's libraries that a policy allows, for the one that toolchains meet.
 _COMPILER_VERSIONS = {28: {"GLIBCXX": (3, 4, 24), "CXXABI": (1, 3, 11), "GCC": (7, 0, 0)}}
@@ -109,7 +110,7 @@ class Bundler:
         """Leaves the wheel in `out`. Gives the policy that it is to have, which may be `auto`."""
         policy = self._job.policy
         if self._job.may_be_newer and (reasons := list(self.too_new())):
-            (self._work / NEWER_POLICY_FILE).write_text(reasons[0])
+            report(self._work, newer_policy=reasons[0])
             policy = "auto"
         command: list[str | Path] = [self._work / "env/bin/python", "-I", "-m", "auditwheel", "repair"]
         if policy != "auto" and not current_guest():  # it takes only its own machine's policies by name

@@ -14,8 +14,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NoReturn
 
+from .answers import report, report_phase
 from .emulation import current_guest, emulator_command
-from .jobs import PHASE_FILE, SYSTEM_FILE, TOOLS_FOLDER
+from .jobs import TOOLS_FOLDER
 
 # manylinux lets a wheel expect these of any system.
 ON_EVERY_SYSTEM = re.compile(r"lib(stdc\+\+|gcc_s|z|expat|atomic|nsl)\.so")
@@ -34,7 +35,7 @@ class StepError(Exception):
 
 def phase(work: Path, doing: str) -> None:
     print(f"== {doing}", flush=True)
-    (work / PHASE_FILE).write_text(doing)
+    report_phase(work, doing)
 
 
 def call(
@@ -69,7 +70,7 @@ def note_system(work: Path) -> None:
     listing = ask("dpkg-query", "--show") if shutil.which("dpkg-query") else ""
     if not listing and shutil.which("rpm"):
         listing = ask("rpm", "--query", "--all")
-    (work / SYSTEM_FILE).write_text(listing)
+    report(work, system_packages=listing.splitlines())
 
 
 def prepend(variable: str, values: Iterable[str | Path], separator: str = os.pathsep) -> None:

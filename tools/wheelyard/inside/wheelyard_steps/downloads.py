@@ -11,8 +11,9 @@ import os
 import shutil
 from pathlib import Path
 
+from .answers import report
 from .common import StepError
-from .jobs import DOWNLOADED_FILE, NOT_PACKED_FILE, BuildJob, Placement
+from .jobs import DOWNLOADED_FILE, BuildJob, Placement
 from .surroundings import tell_cmake
 
 
@@ -88,7 +89,7 @@ def place_all(work: Path, job: BuildJob) -> None:
             print(f"note: the sdist does not hold {part}the download at {placement.path}")
     _copy(to_copy)
     if left_out:
-        (work / NOT_PACKED_FILE).write_text("".join(f"{each.path}\n" for each in left_out))
+        report(work, not_packed=[each.path for each in left_out])
 
     for placement in job.placements:
         if name := placement.cmake:

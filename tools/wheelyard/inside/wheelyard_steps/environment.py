@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import Any
 
+from .answers import report
 from .common import ask, call, phase
 from .jobs import FOREIGN_MARK, InstallJob, ResolveJob
 
@@ -42,7 +44,8 @@ def resolve(work: Path, fields: dict[str, Any], shell: None) -> None:
     if job.overrides:
         command += ["--overrides", _write_lines(work / "overrides.txt", job.overrides)]
     requirements = _write_lines(work / "requirements.txt", job.requirements)
-    call([*command, "--output-file", "out/pins.txt", requirements])
+    call([*command, "--output-file", "pins.txt", requirements])
+    report(work, pins=[line for line in (work / "pins.txt").read_text().splitlines() if line.strip()])
 
 
 def install(work: Path, fields: dict[str, Any], shell: None) -> None:
@@ -57,4 +60,5 @@ def install(work: Path, fields: dict[str, Any], shell: None) -> None:
         ask("env/bin/python", "-I", "-m", "compileall", "-qq", "-j0", "-x", "/tests/", "env/lib")
     if job.platform_options:
         (work / "env" / FOREIGN_MARK).touch()
-    (work / "out/installed.json").write_text(ask("uv", "pip", "list", "--python", "env", "--format=json"))
+    listed = json.loads(ask("uv", "pip", "list", "--python", "env", "--format=json") or "[]")
+    report(work, versions={package["name"]: package["version"] for package in listed})

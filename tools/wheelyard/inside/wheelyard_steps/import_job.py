@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
-IMPORTS_FILE = "imports.json"  # in the working directory
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -31,3 +29,8 @@ class Attempt:
     needs_driver: bool
     borrowed: list[str]  # libraries that it loaded from Python's own directory
     needs_gil: str  # the module for which a free-threaded Python then turned the GIL back on
+
+
+@dataclass(frozen=True)
+class ImportResult:
+    attempts: list[Attempt] = field(default_factory=list)

@@ -10,15 +10,16 @@ import os
 import re
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from . import installed
+from .answers import report
 from .common import activate, ask, elf_files, phase
 from .device_errors import lacks_driver_library, vendors_reported_missing
 from .emulation import current_guest
-from .import_job import IMPORTS_FILE, Attempt, ImportJob
+from .import_job import Attempt, ImportJob
 
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 _RUNNER = Path(__file__).parent.parent / "wheelyard_runner"
@@ -163,4 +164,4 @@ def run(work: Path, fields: dict[str, Any], shell: None) -> None:
         attempts.append(
             Attempt(planned.kind, planned.subject, planned.path, error, needs_driver, borrowed, needs_gil)
         )
-    (work / IMPORTS_FILE).write_text(json.dumps([asdict(attempt) for attempt in attempts]))
+    report(work, attempts=attempts)

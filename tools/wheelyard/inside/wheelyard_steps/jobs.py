@@ -1,31 +1,21 @@
-"""What the harness tells each program, and the files in which a program answers. Both sides import this.
+"""What the harness tells each program, and the result that it answers with. Both sides import this.
 
 Every path in a job is one that the program sees.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 FIXED_WORK = "/wheelyard/work"  # the working folder in a container, and in every binary
 
 # In the working folder:
 JOB_FILE = "job.json"
-PHASE_FILE = "phase.txt"  # what the program was doing, for the message if it fails
-ERROR_FILE = "error.json"  # a cause and a remedy, where the program knows them
-REQUIREMENTS_FILE = "backend-requirements.json"  # what the backend asks for
-PYPROJECT_FILE = "seen-pyproject.toml"  # a copy of the one that the backend was given
-NOT_PACKED_FILE = "not-packed.txt"  # the paths of the downloads that the sdist lacks
 ASKED_GIT_FILE = "asked-git"  # the build asked git for a version
 NATIVE_FLAGS_FILE = "native-flags.txt"  # the flags for this very processor that a compiler was given
 COMPILED_FILE = "compiled.txt"  # each source file that was compiled
-SHARES_CXX_FILE = "shares-cxx"  # the wheel's libraries pass C++ objects to each other
-STALE_FILE = "stale.txt"  # generated files that were compiled although their source had changed
-READS_FILE = "reads.json"  # the source files that the build opened
-SYSTEM_FILE = "system-packages.txt"  # of the image's base, with their versions
 TOOLS_FOLDER = "tools"  # in a build for another machine: its requirements again, for this one
-NEWER_POLICY_FILE = "newer-policy.txt"  # why the wheel is for newer systems than the toolchain's are
 CCACHE_LOG, CYTHON_LOG, SCCACHE_LOG = "ccache.log", "cython.log", "sccache.log"  # in a build's journal
 ARTIFACTS_FOLDER = "artifacts"  # in `out`
 CRATES_FOLDER = "downloads/crates"
@@ -139,3 +129,35 @@ class RepairJob:
     version: str
     stem: str  # how its file name and its .dist-info folder start
     artifacts: list[str]
+
+
+# The results. A program that fails has set only some fields, so each field has a default.
+
+
+@dataclass(frozen=True)
+class ResolveResult:
+    pins: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class InstallResult:
+    versions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    pyproject: str | None = None  # as the backend was given it; none if the program did not get that far
+    requirements: list[str] = field(default_factory=list)  # that the backend asks for
+    not_packed: list[str] = field(default_factory=list)  # the paths of the downloads that the sdist lacks
+    asked_git: bool = False  # for a version
+    native_flags: list[str] = field(default_factory=list)  # for this very processor, that a compiler got
+    shares_cxx: bool = False  # the wheel's libraries pass C++ objects to each other
+    stale: list[str] = field(default_factory=list)  # generated files whose source had changed
+    read_once: list[str] = field(default_factory=list)  # the source files that the build only copied
+    read_and_used: list[str] = field(default_factory=list)
+    system_packages: list[str] = field(default_factory=list)  # of the image's base, with their versions
+
+
+@dataclass(frozen=True)
+class RepairResult:
+    newer_policy: str = ""  # why the wheel is for newer systems than the toolchain's wheels are

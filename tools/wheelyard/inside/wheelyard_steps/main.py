@@ -7,12 +7,13 @@ import json
 import sys
 from pathlib import Path
 
+from .answers import report_error
 from .common import StepError
 from .emulation import adopt_environment
-from .jobs import ERROR_FILE, JOB_FILE, TOOLS_FOLDER
+from .jobs import JOB_FILE, TOOLS_FOLDER
 
 
-def main(program: str) -> None:
+def main(program: str) -> int:
     """`program` is `MODULE.FUNCTION`. It gets the working folder, the job's fields and the shell.
 
     The shell is None, except under `wheelyard shell`, where it takes the place of the program's last command.
@@ -30,7 +31,6 @@ def main(program: str) -> None:
     except StepError as error:
         print(error, file=sys.stderr)
         if error.remedy:
-            (work / ERROR_FILE).write_text(
-                json.dumps({"cause": str(error), "remedy": error.remedy, "claim": error.claim})
-            )
-        sys.exit(error.code)
+            report_error(work, str(error), error.remedy, error.claim)
+        return error.code
+    return 0

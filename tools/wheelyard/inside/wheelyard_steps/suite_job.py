@@ -6,10 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-TESTS_BEGAN_FILE = "tests-began"  # from here on the exit code is the tests' own
-DEVICES_FILE = "devices.json"
 OPENED_FILE = "opened-device"
-POST_TEST_FILE = "post-test.json"
 CHECKOUT_FOLDER = "project"
 
 
@@ -62,3 +59,12 @@ class PostTestCheck:
     opened_device: bool
     missed_modules: list[MissedModule]
     sessions: PytestSessions
+
+
+@dataclass(frozen=True)
+class TestStepResult:
+    """The result of each of the three programs, which set one field each."""
+
+    devices: str = ""  # the driver's answer, as JSON
+    began: bool = False  # from here on the exit code is the tests' own
+    checked: PostTestCheck | None = None

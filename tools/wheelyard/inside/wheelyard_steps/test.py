@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
 import zipfile
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from . import installed
+from .answers import report
 from .common import activate, ask, elf_files, hand_over, phase, prepend, run_before
 from .suite_job import (
     CHECKOUT_FOLDER,
-    DEVICES_FILE,
     OPENED_FILE,
-    POST_TEST_FILE,
-    TESTS_BEGAN_FILE,
     MissedModule,
     PostTestCheck,
     ProbeJob,
@@ -35,7 +31,7 @@ def probe(work: Path, fields: dict[str, Any], shell: None) -> None:
     phase(work, "asking the GPU driver for its devices")
     answer = ask(work / "env/bin/python", _LIBRARY / "wheelyard_runner", "devices", job.vendor)
     print(answer)
-    (work / DEVICES_FILE).write_text(answer)
+    report(work, devices=answer)
 
 
 def _link_installed_files(work: Path, job: TestJob) -> None:
@@ -98,7 +94,7 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
         _watch_programs(work, job)
         _watch_pytest(work)
     phase(work, "running the tests")
-    (work / TESTS_BEGAN_FILE).touch()
+    report(work, began=True)
     if not shell:  # whose output is the user's own
         print(f"$ {shlex.join(job.argv)}", flush=True)
     hand_over(shell or job.argv, work / job.folder)
@@ -136,4 +132,4 @@ def check_afterwards(work: Path, fields: dict[str, Any], shell: None) -> None:
             deselected=sum(int(text) for kind, _, text in notes if kind == "deselected"),
         ),
     )
-    (work / POST_TEST_FILE).write_text(json.dumps(asdict(checked)))
+    report(work, checked=checked)

@@ -11,7 +11,6 @@ import collections
 import contextlib
 import ctypes
 import errno
-import json
 import os
 import select
 import shutil
@@ -20,8 +19,8 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
+from .answers import report
 from .common import install_hook
-from .jobs import READS_FILE
 from .usage_hook import BARRIERS_FOLDER, IGNORED_OPENS_FILE, PROJECT_OPENS_FILE
 
 # From <sys/inotify.h>.
@@ -153,7 +152,7 @@ def _sort_files(work: Path, sources: set[str], watcher: _Watcher) -> tuple[set[s
 
 @contextlib.contextmanager
 def recording(work: Path, *, only_packs: bool = False) -> Iterator[None]:
-    """Write READS_FILE, with paths below `src`, for all that runs in the block.
+    """Report the files below `src` that are opened by all that runs in the block.
 
     `only_packs` says that the block is known to run none of the project's code, so repeated opens are no use.
     """
@@ -168,4 +167,4 @@ def recording(work: Path, *, only_packs: bool = False) -> Iterator[None]:
         sorted(path.removeprefix(f"{work}/src/") for path in paths)
         for paths in _sort_files(work, sources, watcher)
     )
-    (work / READS_FILE).write_text(json.dumps({"once": once, "used": used}))
+    report(work, read_once=once, read_and_used=used)

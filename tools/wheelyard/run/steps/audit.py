@@ -30,7 +30,7 @@ def _audit(inputs: AuditInputs, sandbox: StepSandbox) -> WheelAudit:
 
 AUDIT = Step(
     name="audit",
-    travels="for proofs",
+    remote_cache="for proofs",
     produce=_audit,
     result_type=WheelAudit,
     code=("audit",),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -17,20 +17,11 @@ from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.engines.diagnosis import CommandFailed, tells_of_no_network
 from wheelyard.engines.protocol import Exit
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import (
-    ASKED_GIT_FILE,
-    NATIVE_FLAGS_FILE,
-    NOT_PACKED_FILE,
-    PYPROJECT_FILE,
-    READS_FILE,
-    REQUIREMENTS_FILE,
-    SHARES_CXX_FILE,
-    BuildJob,
-)
+from wheelyard.inside.wheelyard_steps.jobs import BuildJob, BuildResult
 from wheelyard.project import sdists
 from wheelyard.project.package import BuildSystem, parse_build_system
 from wheelyard.run.steps.provisions import BuildNeeds
-from wheelyard.run.steps.sandbox import StepSandbox
+from wheelyard.run.steps.sandbox import Answer, StepSandbox
 
 if TYPE_CHECKING:
     from wheelyard.run.steps.build import BuildInputs, CompilerCaches
@@ -81,8 +72,7 @@ def _cache_variables(caches: CompilerCaches, sandbox: StepSandbox) -> dict[str, 
     return variables
 
 
-def _native_findings(sandbox: StepSandbox) -> list[Finding]:
-    flags = sorted(set((sandbox.read(NATIVE_FLAGS_FILE) or "").splitlines()))
+def _native_findings(flags: Sequence[str]) -> list[Finding]:
     remedy = (
         "Drop the flag, or end `build.flags` with `-march=x86-64`. For one kind of machine, waive `portable`."
     )
@@ -100,9 +90,9 @@ def _doing(inputs: BuildInputs) -> str:
 
 def _run_backend(
     inputs: BuildInputs, sources: SourceLayout, asking: Literal["only", "first", "done"], sandbox: StepSandbox
-) -> Exit:
+) -> Answer[BuildResult]:
     given, kind = inputs.provisions, inputs.kind
-    image, jobs = inputs.image, sandbox.allowance.jobs
+    image, jobs = inputs.image, sandbox.context.jobs
     job_variables = dict.fromkeys(_JOB_VARIABLES, str(jobs)) | {"MAKEFLAGS": f"-j{jobs}"}
     # An sdist is built without it, since the version of a dirty checkout takes its date from it.
     env = {"SOURCE_DATE_EPOCH": str(sdists.EPOCH)} if kind == "wheel" else {}
@@ -142,23 +132,22 @@ def _run_backend(
     )
     sandbox.log.status(_doing(inputs))
     sandbox.put_package(Path(pyproject_hooks.__file__).parent)
-    return sandbox.run("build.run", job, env, or_shell=True)
+    return sandbox.run("build.run", job, BuildResult, env, or_shell=True)
 
 
-def _asked_git(inputs: BuildInputs, sandbox: StepSandbox) -> bool:
+def _asked_git(inputs: BuildInputs, result: BuildResult) -> bool:
     """Return whether the build asked git for a version. If it had no history to ask, it must run again."""
-    asked = inputs.in_git and sandbox.read(ASKED_GIT_FILE) is not None
+    asked = inputs.in_git and result.asked_git
     if asked and inputs.git_history is None:
         raise BuildNeeds(dataclasses.replace(inputs.provisions, git=True))
     return asked
 
 
-def _build_system_seen(inputs: BuildInputs, sandbox: StepSandbox) -> BuildSystem:
+def _build_system_seen(inputs: BuildInputs, result: BuildResult) -> BuildSystem:
     """Return the [build-system] table as it was after `build.before`."""
-    text = sandbox.read(PYPROJECT_FILE)
-    if text is None:  # the program ended before it came to the backend
+    if result.pyproject is None:  # the program ended before it came to the backend
         return inputs.build_system
-    seen = parse_build_system(text)
+    seen = parse_build_system(result.pyproject)
     if inputs.kind == "sdist" and seen.packs_head and not inputs.build_system.packs_head:
         raise WheelyardError(
             f"`build.before` changes the build backend to {seen.backend}, "
@@ -168,25 +157,23 @@ def _build_system_seen(inputs: BuildInputs, sandbox: StepSandbox) -> BuildSystem
     return seen
 
 
-def _requirements_asked(sandbox: StepSandbox) -> tuple[str, ...]:
-    return tuple(sorted(json.loads(sandbox.read(REQUIREMENTS_FILE) or "[]")))
-
-
-def _reads(sources: SourceLayout, sandbox: StepSandbox) -> Reads:
-    found = json.loads(sandbox.read(READS_FILE) or "")
-    once, used = (tuple(sources.prefix + name for name in found[group]) for group in ("once", "used"))
+def _reads(sources: SourceLayout, result: BuildResult) -> Reads:
+    once, used = (
+        tuple(sources.prefix + name for name in names) for names in (result.read_once, result.read_and_used)
+    )
     return Reads(once, used)
 
 
-def _check_exit(ended: Exit, inputs: BuildInputs, sandbox: StepSandbox) -> None:
+def _check_exit(answer: Answer[BuildResult], inputs: BuildInputs, sandbox: StepSandbox) -> None:
     """Raise the error that fits a failed build. One that lacked a download may deserve another try."""
-    not_packed = (sandbox.read(NOT_PACKED_FILE) or "").splitlines() if ended.code else []
-    # The log also has the earlier attempts, of which one may have failed for want of a network.
+    ended = answer.exit
+    not_packed = answer.result.not_packed if ended.code else []
+    # The log also has the earlier attempts, of which one may have failed for lack of a network.
     wanted_network = tells_of_no_network(sandbox.log.tail().rpartition(f"{_doing(inputs)}\n")[2])
     if not_packed and wanted_network and not ended.timed_out:
         raise BuildNeeds(dataclasses.replace(inputs.provisions, fetches_downloads=True))
     try:
-        sandbox.check(ended)
+        sandbox.check(answer)
     except BrokenClaim as error:
         if error.claim == "offline" and not wanted_network:
             raise CommandFailed(f"{_doing(inputs)} failed with exit code {ended.code}") from error
@@ -203,45 +190,45 @@ def _check_exit(ended: Exit, inputs: BuildInputs, sandbox: StepSandbox) -> None:
 def ask_backend(inputs: BuildInputs, sandbox: StepSandbox) -> Requires:
     """Run `build.before`, and ask the backend what it requires. Nothing is built."""
     sources = inputs.put_sources(sandbox)
-    ended = _run_backend(inputs, sources, "only", sandbox)
-    _asked_git(inputs, sandbox)
-    build_system = _build_system_seen(inputs, sandbox)
+    answer = _run_backend(inputs, sources, "only", sandbox)
+    _asked_git(inputs, answer.result)
+    build_system = _build_system_seen(inputs, answer.result)
     by_name = inputs.files_keyed_by_name()
-    if ended.code and not ended.timed_out and build_system != inputs.build_system:
+    if answer.exit.code and not answer.exit.timed_out and build_system != inputs.build_system:
         return Requires(build_system, (), by_name)  # the wrong backend was asked, so its failure is no fault
-    _check_exit(ended, inputs, sandbox)
-    reads = _reads(sources, sandbox)
+    _check_exit(answer, inputs, sandbox)
+    reads = _reads(sources, answer.result)
     names = map(valid_unicode, (*reads.once, *reads.used))
     opened = {name: by_name[name] for name in names if name in by_name}
-    return Requires(build_system, _requirements_asked(sandbox), opened)
+    return Requires(build_system, tuple(sorted(answer.result.requirements)), opened)
 
 
 def call_backend(
     inputs: BuildInputs, sandbox: StepSandbox, *, drafts: bool = False
-) -> tuple[list[Finding], Reads]:
-    """Build an sdist or a wheel, which is left in `out`. Return the findings and what the build opened."""
+) -> tuple[list[Finding], Reads, BuildResult]:
+    """Build an sdist or a wheel, which is left in `out`. Return the findings, what it opened, and the rest."""
     given = inputs.provisions
     sources = inputs.put_sources(sandbox)
-    ended = _run_backend(inputs, sources, "done" if given.asks_backend else "first", sandbox)
-    asked_git = _asked_git(inputs, sandbox)
-    is_other_backend = _build_system_seen(inputs, sandbox) != inputs.build_system
+    answer = _run_backend(inputs, sources, "done" if given.asks_backend else "first", sandbox)
+    asked_git = _asked_git(inputs, answer.result)
+    is_other_backend = _build_system_seen(inputs, answer.result) != inputs.build_system
     if is_other_backend and given.asks_backend:
         raise WheelyardError(
             "`build.before` leaves another [build-system] table each time that it runs",
             "Make its changes to pyproject.toml repeatable.",
         )
-    if is_other_backend or (not given.asks_backend and _requirements_asked(sandbox)):
+    if is_other_backend or (not given.asks_backend and answer.result.requirements):
         raise BuildNeeds(dataclasses.replace(given, asks_backend=True))
-    native = _native_findings(sandbox)
-    if native and ended.code and not inputs.compilation.allows_native and _was_refused(sandbox):
+    native = _native_findings(answer.result.native_flags)
+    if native and answer.exit.code and not inputs.compilation.allows_native and _was_refused(sandbox):
         raise BrokenClaim("portable", native[0].message, native[0].remedy)
-    _check_exit(ended, inputs, sandbox)
+    _check_exit(answer, inputs, sandbox)
     # A hint that no longer holds must not shape the result.
-    shares_cxx = sandbox.read(SHARES_CXX_FILE) is not None
+    shares_cxx = answer.result.shares_cxx
     needs_git = given.git and (asked_git or drafts)  # a draft shares its hint with the wheel of an sdist
     if (needs_git, shares_cxx) != (given.git, given.shared_cxx):
         raise BuildNeeds(dataclasses.replace(given, git=needs_git, shared_cxx=shares_cxx))
     if native and not inputs.compilation.allows_native:
         sandbox.log.line(f"note: {native[0].message}, so it was refused, and the build went on without it")
         native = []
-    return native, _reads(sources, sandbox)
+    return native, _reads(sources, answer.result), answer.result

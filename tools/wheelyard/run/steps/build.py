@@ -7,7 +7,7 @@ import dataclasses
 import posixpath
 import re
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import ClassVar
@@ -17,12 +17,14 @@ from packaging.version import InvalidVersion, Version
 
 from wheelyard.audit.model import Finding
 from wheelyard.audit.waiving import Checked, apply_waivers
+from wheelyard.base.files import sha256_json
+from wheelyard.base.logs import StepLog
 from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.config.downloads import Component
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.wheelyard_steps.jobs import (
-    STALE_FILE,
+    BuildResult,
     Compilation,
     Placement,
 )
@@ -128,7 +130,7 @@ class WheelInputs(BuildInputs):
     shares_cxx: bool
 
     def put_sources(self, sandbox: StepSandbox) -> SourceLayout:
-        sandbox.put("src", _UnpackedSdist(self.sdist))
+        sandbox.unpack("src", self.sdist, without_top=True)  # whose name changes with the version
         checkout = None
         if self.checkout:
             top = put_checkout("checkout", self.checkout, self, sandbox)
@@ -146,14 +148,6 @@ class BuiltWheel:
     system: str = ""  # a digest of the versions of the base system's packages
     had_network: bool = False
     checked: Checked = Checked()
-
-
-@dataclass(frozen=True)
-class _UnpackedSdist:
-    sdist: File
-
-    def write_to(self, destination: Path) -> None:
-        sdists.unpack(self.sdist.path, destination)
 
 
 def has_native_sources(names: Iterable[str]) -> bool:
@@ -179,7 +173,7 @@ def _python_reads_of_sdist(inputs: SdistInputs, reads: Reads, sdist: sdists.Cano
 
 
 def _build_sdist(inputs: SdistInputs, sandbox: StepSandbox) -> Sdist:
-    _, reads = call_backend(inputs, sandbox)
+    _, reads, _ = call_backend(inputs, sandbox)
     (built,) = sandbox.get("out", "out").files("*.tar.gz")
     canonical = sandbox.new_file("sdist", b"").path
     sdist = sdists.normalize(built.path, canonical, inputs.nightly_day)
@@ -212,8 +206,8 @@ def _changed_since(inputs: BuildInputs, signatures: Mapping[str, str]) -> str | 
     return f"source changed: {abridged(changed, 3)}"
 
 
-def _source_findings(version: str | None, wheel: File, sandbox: StepSandbox) -> Iterator[Finding]:
-    for name in (sandbox.read(STALE_FILE) or "").splitlines():
+def _source_findings(version: str | None, wheel: File, result: BuildResult) -> Iterator[Finding]:
+    for name in map(valid_unicode, result.stale):
         message = (
             "Cython generated it from an earlier version of its source, and the build compiled it as it is"
         )
@@ -229,9 +223,18 @@ def _source_findings(version: str | None, wheel: File, sandbox: StepSandbox) -> 
             )
 
 
+def _digest_of_system(packages: Sequence[str], log: StepLog) -> str:
+    """Return a digest of the base system's packages and their versions. The list itself goes to the log."""
+    listed = sorted(line.replace("\t", "=") for line in packages)
+    if not listed:
+        return ""
+    log.line(f"system packages: {' '.join(listed)}")
+    return sha256_json(listed)[:20]
+
+
 def build_wheel(inputs: BuildInputs, sandbox: StepSandbox, version: str | None) -> BuiltWheel:
     """Build a wheel. `version` is the sdist's, or None for a draft, which has no sdist."""
-    findings, reads = call_backend(inputs, sandbox, drafts=version is None)
+    findings, reads, result = call_backend(inputs, sandbox, drafts=version is None)
     made = sandbox.get("out", "out")
     (wheel,) = made.files("*.whl")
     return BuiltWheel(
@@ -239,10 +242,10 @@ def build_wheel(inputs: BuildInputs, sandbox: StepSandbox, version: str | None) 
         libraries=made.files("libraries/*"),
         components=tuple(each for fetched in inputs.downloads.values() for each in fetched.components),
         reads=Reads(tuple(filter(sdists.is_python, reads.once)), tuple(filter(sdists.is_python, reads.used))),
-        system=sandbox.system_packages(),
-        build_requirements=dict(sandbox.allowance.installed),
+        system=_digest_of_system(result.system_packages, sandbox.log),
+        build_requirements=dict(sandbox.context.installed),
         had_network=sandbox.has_network,
-        checked=apply_waivers([*findings, *_source_findings(version, wheel, sandbox)], inputs.waivers),
+        checked=apply_waivers([*findings, *_source_findings(version, wheel, result)], inputs.waivers),
     )
 
 
@@ -257,14 +260,14 @@ def _compiled_objects(inputs: WheelInputs) -> CompiledObjects | None:
 
 REQUIRES: Step[BuildInputs, Requires] = Step(
     name="requires",
-    travels="for proofs",
+    remote_cache="for proofs",
     produce=ask_backend,
     result_type=Requires,
     why_outdated=lambda inputs, requires: _changed_since(inputs, requires.opened),
 )
 SDIST: Step[SdistInputs, Sdist] = Step(
     name="sdist",
-    travels="for proofs",
+    remote_cache="for proofs",
     produce=_build_sdist,
     result_type=Sdist,
     outputs=lambda sdist: [sdist.file],
@@ -273,7 +276,7 @@ SDIST: Step[SdistInputs, Sdist] = Step(
 )
 WHEEL: Step[WheelInputs, BuiltWheel] = Step(
     name="wheel",
-    travels="for proofs",
+    remote_cache="for proofs",
     compiled_objects=_compiled_objects,
     produce=lambda inputs, sandbox: build_wheel(inputs, sandbox, inputs.version),
     result_type=BuiltWheel,

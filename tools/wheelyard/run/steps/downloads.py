@@ -24,7 +24,7 @@ from wheelyard.inside.wheelyard_steps.jobs import DOWNLOADED_FILE, CratesJob
 from wheelyard.project.crates import lock_files
 from wheelyard.project.sources import Snapshot
 from wheelyard.run.steps.files import Folder
-from wheelyard.run.steps.sandbox import StepSandbox
+from wheelyard.run.steps.sandbox import NoResult, StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 
 MAX_BYTES = 20 * 10**9
@@ -241,7 +241,7 @@ def _fetch_crates(inputs: CrateInputs, sandbox: StepSandbox) -> Downloaded:
     sandbox.log.status("downloading the crates of Cargo.lock")
     sandbox.put("src", inputs.source)
     job = CratesJob([f"src/{name.removesuffix('.lock')}.toml" for name in lock_files(inputs.source)])
-    sandbox.check(sandbox.run("rust.fetch_crates", job))
+    sandbox.check(sandbox.run("rust.fetch_crates", job, NoResult))
     return Downloaded(sandbox.get("out", "tree"))
 
 

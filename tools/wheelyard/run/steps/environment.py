@@ -6,22 +6,18 @@ Other steps' keys hold only the pins. The executor installs them when such a ste
 from __future__ import annotations
 
 import dataclasses
-import json
-import os
 import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from wheelyard.base.errors import offline_error
-from wheelyard.engines.protocol import Exit, Image
+from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import InstallJob, ResolveJob
+from wheelyard.inside.wheelyard_steps.jobs import InstallJob, InstallResult, ResolveJob, ResolveResult
 from wheelyard.project.package import requirement_name
-from wheelyard.run.steps.files import Folder
-from wheelyard.run.steps.sandbox import StepSandbox
-from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
+from wheelyard.run.steps.sandbox import Answer, StepSandbox
+from wheelyard.run.steps.step import KeptTree, Result, SandboxInputs, Step, unkeyed
 from wheelyard.toolchains.definitions import ImageRecipe
 
 # A resolution is made again after a day, since users get whatever the index has when they install.
@@ -86,7 +82,7 @@ class Environment(_UvInputs):
     pins: Mapping[str, str]
 
     def parts(self) -> list[Environment]:
-        """PyTorch and its gigabytes of libraries are a part of their own, which all environments share."""
+        """Split off PyTorch and its gigabytes of libraries, so that all environments share one copy of them."""
         framework = {name: pin for name, pin in self.pins.items() if _WITH_PYTORCH.fullmatch(name)}
         others = {name: pin for name, pin in self.pins.items() if name not in framework}
         if "torch" not in framework or not others:
@@ -101,21 +97,9 @@ class Environment(_UvInputs):
         return {**self.pins, "the index": self.index.fingerprint}
 
 
-@dataclass(frozen=True)
-class InstalledEnvironment:
-    tree: Folder
-    versions: dict[str, str]
-
-
-@dataclass(frozen=True, kw_only=True)
-class JoinInputs:
-    keys: tuple[Mapping[str, object], ...]  # of the parts
-    parts: tuple[InstalledEnvironment, ...] = unkeyed()
-
-
 def _uv_options(inputs: _UvInputs, sandbox: StepSandbox) -> list[str]:
     options = ["--cache-dir", sandbox.locate(inputs.uv_cache)]
-    network = sandbox.allowance.network
+    network = sandbox.context.network
     if network and network.no_index:
         options.append("--no-index")
     if inputs.refresh:
@@ -131,10 +115,10 @@ def _platform_options(inputs: _UvInputs) -> list[str]:
     return ["--python-platform", f"{inputs.foreign_machine}-manylinux_2_28"]
 
 
-def _check(ended: Exit, inputs: _UvInputs, sandbox: StepSandbox) -> None:
-    if ended.code != 0 and inputs.offline:
+def _check(answer: Answer[Result], inputs: _UvInputs, sandbox: StepSandbox) -> Result:
+    if answer.exit.code != 0 and inputs.offline:
         raise offline_error(f"part of the {inputs.purpose} environment")
-    sandbox.check(ended)
+    return sandbox.check(answer)
 
 
 def _resolve(inputs: Requirements, sandbox: StepSandbox) -> Resolution:
@@ -147,9 +131,8 @@ def _resolve(inputs: Requirements, sandbox: StepSandbox) -> Resolution:
         platform_options=_platform_options(inputs),
         uv_options=_uv_options(inputs, sandbox),
     )
-    _check(sandbox.run("environment.resolve", job), inputs, sandbox)
-    lines = (sandbox.read("out/pins.txt") or "").splitlines()
-    return Resolution({requirement_name(line): line for line in lines if line.strip()}, time.time())
+    pins = _check(sandbox.run("environment.resolve", job, ResolveResult), inputs, sandbox).pins
+    return Resolution({requirement_name(pin): pin for pin in pins}, time.time())
 
 
 def _why_outdated(inputs: Requirements, resolution: Resolution) -> str | None:
@@ -162,7 +145,7 @@ def _why_outdated(inputs: Requirements, resolution: Resolution) -> str | None:
     return None
 
 
-def _install(inputs: Environment, sandbox: StepSandbox) -> InstalledEnvironment:
+def _install(inputs: Environment, sandbox: StepSandbox) -> KeptTree:
     sandbox.log.status(f"making the {inputs.purpose} environment")
     job = InstallJob(
         inputs.image.python,
@@ -170,29 +153,17 @@ def _install(inputs: Environment, sandbox: StepSandbox) -> InstalledEnvironment:
         _platform_options(inputs),
         _uv_options(inputs, sandbox),
     )
-    _check(sandbox.run("environment.install", job), inputs, sandbox)
-    listed = json.loads(sandbox.read("out/installed.json") or "[]")
-    versions = {requirement_name(package["name"]): package["version"] for package in listed}
-    return InstalledEnvironment(sandbox.get("env", "tree"), versions)
+    versions = _check(sandbox.run("environment.install", job, InstallResult), inputs, sandbox).versions
+    return KeptTree(
+        sandbox.keep("env"), {requirement_name(name): version for name, version in versions.items()}
+    )
 
 
-def _join(inputs: JoinInputs, sandbox: StepSandbox) -> InstalledEnvironment:
-    """Each part is a whole environment, so the second adds only what the first lacks."""
-    tree = sandbox.new_folder("tree")
-    versions: dict[str, str] = {}
-    for part in inputs.parts:
-        versions |= part.versions
-        for parent, folders, files in os.walk(part.tree.path):
-            there = tree.path / os.path.relpath(parent, part.tree.path)
-            there.mkdir(exist_ok=True)
-            for path in (Path(parent, name) for name in (*folders, *files)):
-                if (path.is_symlink() or path.is_file()) and not os.path.lexists(there / path.name):
-                    os.link(path, there / path.name, follow_symlinks=False)
-    return InstalledEnvironment(tree, versions)
-
-
-JOIN = Step(name="join", produce=_join, result_type=InstalledEnvironment)
 RESOLVE = Step(
-    name="resolve", produce=_resolve, result_type=Resolution, travels="always", why_outdated=_why_outdated
+    name="resolve",
+    produce=_resolve,
+    result_type=Resolution,
+    remote_cache="always",
+    why_outdated=_why_outdated,
 )
-INSTALL = Step(name="install", produce=_install, result_type=InstalledEnvironment)
+INSTALL = Step(name="install", produce=_install, result_type=KeptTree)

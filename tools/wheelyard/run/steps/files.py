@@ -5,13 +5,17 @@ from __future__ import annotations
 import functools
 import hashlib
 import shutil
+import time
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.audit.model import Finding
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import sha256_file
 from wheelyard.base.text import valid_unicode
+from wheelyard.engines.protocol import folder_entries
+from wheelyard.inside.wheelyard_agent.trees import FILE, Entry
 
 
 def lfs_findings(claim: str, pointers: Iterable[str]) -> list[Finding]:
@@ -45,6 +49,10 @@ class File:
     def write_to(self, destination: Path) -> None:
         shutil.copyfile(self.path, destination)
 
+    def entries(self, staging: Path) -> list[tuple[Entry, str]]:
+        entry = Entry("", FILE, 0o644, int(time.time()), self.path.stat().st_size, self.sha256)
+        return [(entry, str(self.path))]
+
 
 class Folder:
     """A tree in a result. It has no digest, so it cannot be part of a key."""
@@ -60,3 +68,15 @@ class Folder:
     def write_to(self, destination: Path) -> None:
         leave_out = shutil.ignore_patterns("__pycache__")
         shutil.copytree(self.path, destination, symlinks=True, ignore=leave_out, dirs_exist_ok=True)
+
+    def entries(self, staging: Path) -> list[tuple[Entry, str]]:
+        listed = folder_entries(self.path)
+        return [(entry, path) for entry, path in listed if "__pycache__" not in entry.name.split("/")]
+
+
+@dataclass(frozen=True)
+class Tree:
+    """A directory that a step made, and that stays on the engine. This machine never holds its files."""
+
+    key: str
+    archive: File | None = None  # a copy, if the engine keeps nothing from one step to the next

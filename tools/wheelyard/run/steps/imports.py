@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import installer
-import msgspec
 
 from wheelyard.audit.model import Finding
 from wheelyard.audit.waiving import apply_waivers
@@ -16,7 +15,7 @@ from wheelyard.base.places import inside_folder
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.diagnosis import TEST_SETTINGS
 from wheelyard.engines.protocol import Image
-from wheelyard.inside.wheelyard_steps.import_job import IMPORTS_FILE, Attempt, ImportJob
+from wheelyard.inside.wheelyard_steps.import_job import Attempt, ImportJob, ImportResult
 from wheelyard.results.evidence import ImportFacts
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
@@ -91,12 +90,13 @@ def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
         driver_stub=driver_stub(inputs.image),
     )
     try:
-        sandbox.check(sandbox.run("imports.run", job), TEST_SETTINGS, downloads=False)
+        attempts = sandbox.check(
+            sandbox.run("imports.run", job, ImportResult), TEST_SETTINGS, downloads=False
+        ).attempts
     except UnusableEnvironment:
         raise
     except WheelyardError as error:
         raise BrokenClaim("stands-alone", error.cause, error.remedy) from error
-    attempts = msgspec.json.decode(sandbox.read(IMPORTS_FILE) or "", type=list[Attempt])
     kinds = [attempt.kind for attempt in attempts]
     return ImportFacts(
         modules=kinds.count("module"),
@@ -110,7 +110,7 @@ def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
 
 IMPORTS = Step(
     name="imports",
-    travels="for proofs",
+    remote_cache="for proofs",
     produce=_try_wheel,
     result_type=ImportFacts,
     code=("results/evidence.py", "inside/wheelyard_runner/driver.py"),

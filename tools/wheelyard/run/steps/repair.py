@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wheelyard.base.metadata import file_stem
-from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER, NEWER_POLICY_FILE, RepairJob
+from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER, RepairJob, RepairResult
 from wheelyard.project.sdists import EPOCH
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
@@ -59,15 +59,15 @@ def _repair(inputs: RepairInputs, sandbox: StepSandbox) -> RepairedWheel:
         stem=file_stem(inputs.name, inputs.version),
         artifacts=list(inputs.artifacts),
     )
-    sandbox.check(sandbox.run("repair.run", job, {"SOURCE_DATE_EPOCH": str(EPOCH)}))
+    result = sandbox.check(sandbox.run("repair.run", job, RepairResult, {"SOURCE_DATE_EPOCH": str(EPOCH)}))
     made = sandbox.get("out", "out")
     (wheel,) = made.files("*.whl")
-    return RepairedWheel(wheel, made.files(f"{ARTIFACTS_FOLDER}/**/*"), sandbox.read(NEWER_POLICY_FILE) or "")
+    return RepairedWheel(wheel, made.files(f"{ARTIFACTS_FOLDER}/**/*"), result.newer_policy)
 
 
 REPAIR = Step(
     name="repair",
-    travels="for proofs",
+    remote_cache="for proofs",
     produce=_repair,
     result_type=RepairedWheel,
     outputs=lambda repaired: [repaired.file, *repaired.artifacts],

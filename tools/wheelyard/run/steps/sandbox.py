@@ -1,4 +1,4 @@
-"""A sandbox as one step sees it: an empty folder to put files in, run a program in, and get files from."""
+"""A sandbox as one step sees it: an empty directory to put files in, run a program in, and get files from."""
 
 from __future__ import annotations
 
@@ -9,22 +9,25 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+import msgspec
 
 from wheelyard.base.errors import BrokenClaim, UsageError
-from wheelyard.base.files import sha256_json
 from wheelyard.base.logs import StepLog
-from wheelyard.base.machine import FarMachine
+from wheelyard.base.machine import RemoteMachine
 from wheelyard.base.places import inside_folder
 from wheelyard.engines.diagnosis import BUILD_SETTINGS, SettingNames, explain_exit
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Command, Content, Exit, Sandbox
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import ERROR_FILE, JOB_FILE, PHASE_FILE, SYSTEM_FILE, Guest
-from wheelyard.run.steps.files import File, Folder
+from wheelyard.inside.wheelyard_steps.jobs import JOB_FILE, Guest
+from wheelyard.run.steps.files import File, Folder, Tree
 
 LIBRARY_FOLDER = "inside"  # on the path of the programs, so a step may put more packages there
-_START = "import sys; sys.path.append(sys.argv[1]); import wheelyard_steps.main as m; m.main(sys.argv[2])"
+_PROGRAMS = "wheelyard_steps"
+_START = f"import sys; sys.path.append(sys.argv[1]); from {_PROGRAMS}.main import main; sys.exit(main(sys.argv[2]))"
+_Result = TypeVar("_Result")
 
 
 class ShellEnded(Exception):
@@ -35,10 +38,12 @@ class ShellEnded(Exception):
 
 
 @dataclass(frozen=True)
-class Allowance:
+class ExecutionContext:
     """What the executor grants a step's program. None of it is part of a key."""
 
     sandbox: Sandbox
+    key: str  # the digest of the step's key, which names a directory that it keeps on the engine
+    engine_keeps_trees: bool
     python: str  # the image's own, which runs the programs
     network: NetworkSettings | None  # none if the sandbox is cut off
     jobs: int
@@ -49,6 +54,30 @@ class Allowance:
     guest: Guest | None = None
 
 
+@dataclass(frozen=True)
+class KnownError:
+    """A failure for which the program itself knows the cause and the remedy."""
+
+    cause: str
+    remedy: str
+    claim: str | None
+
+
+@dataclass(frozen=True)
+class NoResult:
+    """The result of a program that only leaves files."""
+
+
+@dataclass(frozen=True)
+class Answer(Generic[_Result]):
+    """How a program ended. If it failed, its result has only the fields that it had set by then."""
+
+    exit: Exit
+    result: _Result
+    phase: str
+    error: KnownError | None
+
+
 def read_secrets(names: Sequence[str]) -> tuple[tuple[str, str], ...]:
     if missing := [name for name in names if name not in os.environ]:
         raise UsageError(
@@ -57,101 +86,128 @@ def read_secrets(names: Sequence[str]) -> tuple[tuple[str, str], ...]:
     return tuple((name, os.environ[name]) for name in names)
 
 
+def _read_answer(ended: Exit, result_type: type[_Result]) -> Answer[_Result]:
+    try:
+        fields = json.loads(ended.answer)
+    except ValueError:  # the program did not start, or was killed while it wrote
+        fields = {}
+    return Answer(
+        ended,
+        msgspec.convert(fields.get("result", {}), result_type),
+        fields.get("phase", "starting the step"),
+        msgspec.convert(fields["error"], KnownError) if "error" in fields else None,
+    )
+
+
 class StepSandbox:
-    def __init__(self, log: StepLog, scratch: Path, allowance: Allowance | None) -> None:
-        """A step that runs no program has no allowance, and uses only the log."""
+    def __init__(self, log: StepLog, scratch: Path, context: ExecutionContext | None) -> None:
+        """A step that runs no program has no context, and uses only the log."""
         self.log = log
         self._scratch = scratch
-        self._allowance = allowance
+        self._context = context
         self._numbers = itertools.count()
+        self._packages: set[Path] = set()
 
     @property
-    def allowance(self) -> Allowance:
-        assert self._allowance, "only a step whose inputs are SandboxInputs has a sandbox"
-        return self._allowance
+    def context(self) -> ExecutionContext:
+        assert self._context, "only a step whose inputs are SandboxInputs has a sandbox"
+        return self._context
 
     @property
     def folder(self) -> str:
-        return self.allowance.sandbox.folder
+        return self.context.sandbox.folder
 
     @property
     def has_network(self) -> bool:
-        return self.allowance.sandbox.has_network
+        return self.context.sandbox.has_network
 
     @property
-    def machine(self) -> FarMachine | None:
-        return self.allowance.sandbox.machine
+    def machine(self) -> RemoteMachine | None:
+        return self.context.sandbox.machine
 
     def locate(self, volume: Volume) -> str:
-        return self.allowance.sandbox.locate(volume)
+        return self.context.sandbox.locate(volume)
 
     def put(self, name: str, content: Content | bytes) -> str:
-        """Gives its path, as the program sees it."""
-        self.allowance.sandbox.put(name, content)
+        """Put a file or a tree in the sandbox, and return its path as the program sees it."""
+        self.context.sandbox.put(name, content)
         return f"{self.folder}/{name}"
+
+    def unpack(self, name: str, archive: File, *, without_top: bool = False) -> None:
+        self.context.sandbox.unpack(name, archive.path, without_top=without_top)
 
     def put_package(self, folder: Path) -> None:
         """Give the programs a package of pure Python that wheelyard itself has."""
-        self.put(f"{LIBRARY_FOLDER}/{folder.name}", Folder(folder.name, folder))
+        if folder not in self._packages:
+            self.put(f"{LIBRARY_FOLDER}/{folder.name}", Folder(folder.name, folder))
+            self._packages.add(folder)
 
     def run(
-        self, program: str, job: Any, env: Mapping[str, str] | None = None, *, or_shell: bool = False
-    ) -> Exit:
-        """Run a function of `inside/wheelyard_steps`, such as `build.run`, on a dataclass of its jobs.
+        self,
+        program: str,
+        job: Any,
+        result_type: type[_Result],
+        env: Mapping[str, str] | None = None,
+        *,
+        or_shell: bool = False,
+    ) -> Answer[_Result]:
+        """Run a step program, such as `build.run`, on a dataclass that describes its job.
 
         With `or_shell`, this is the step's main program, which ends in the user's shell if one was asked for.
         """
-        allowance = self.allowance
-        shell = allowance.shell if or_shell else None
-        guest = dataclasses.asdict(allowance.guest) if allowance.guest else None
-        self.put_package(inside_folder() / "wheelyard_steps")
+        context = self.context
+        shell = context.shell if or_shell else None
+        guest = dataclasses.asdict(context.guest) if context.guest else None
+        self.put_package(inside_folder() / _PROGRAMS)
         self.put(
             JOB_FILE, json.dumps({"job": dataclasses.asdict(job), "shell": shell, "guest": guest}).encode()
         )
-        argv = [allowance.python, "-I", "-u", "-c", _START, f"{self.folder}/{LIBRARY_FOLDER}", program]
-        variables = {**self._own_variables(), **allowance.variables, **(env or {})}
+        library = f"{self.folder}/{LIBRARY_FOLDER}"
+        variables = {**self._own_variables(), **context.variables, **(env or {})}
         if shell:
-            raise ShellEnded(allowance.sandbox.interact(Command(argv, variables)))
-        return allowance.sandbox.run(Command(argv, variables, allowance.timeout), self.log)
+            argv = [context.python, "-I", "-u", "-c", _START, library, program]
+            raise ShellEnded(context.sandbox.interact(Command(argv, variables)))
+        command = Command([f"{_PROGRAMS}.main.main", program], variables, context.timeout, library)
+        return _read_answer(context.sandbox.run(command, self.log), result_type)
 
-    def check(self, ended: Exit, settings: SettingNames = BUILD_SETTINGS, *, downloads: bool = True) -> None:
-        """Raise the error that fits the program's exit, unless it succeeded.
+    def check(
+        self, answer: Answer[_Result], settings: SettingNames = BUILD_SETTINGS, *, downloads: bool = True
+    ) -> _Result:
+        """Return the program's result if it succeeded, and otherwise raise the error that fits.
 
         With `downloads` false, a failure to reach the network is the project's and not this machine's.
         """
-        if ended.code == 0 and not ended.timed_out:
-            return
-        if known := self.read(ERROR_FILE):
-            error = json.loads(known)
-            raise BrokenClaim(error["claim"], error["cause"], error["remedy"])
-        doing = self.read(PHASE_FILE) or "starting the step"
-        has_network = self.allowance.network is not None
-        explain_exit(ended, self.log, doing, network=has_network and downloads, settings=settings)
+        if answer.error and answer.exit.code:
+            raise BrokenClaim(answer.error.claim, answer.error.cause, answer.error.remedy)
+        has_network = self.context.network is not None
+        explain_exit(
+            answer.exit, self.log, answer.phase, network=has_network and downloads, settings=settings
+        )
+        return answer.result
 
     def get(self, name: str, new_name: str) -> Folder:
-        """Take a folder out of the sandbox. It is empty if the program made none."""
+        """Take a directory out of the sandbox. It is empty if the program made none."""
         folder = Folder(new_name, self._new_path())
-        if not self.allowance.sandbox.get(name, folder.path):
+        if not self.context.sandbox.get(name, folder.path):
             folder.path.mkdir()
         return folder
 
-    def read(self, name: str) -> str | None:
-        """Take a small file out of the sandbox, as text. None if the program wrote none."""
-        path = self._new_path()
-        if not self.allowance.sandbox.get(name, path):
-            return None
-        return path.read_text(errors="replace")
+    def pack(self, name: str) -> File:
+        """Take a directory out of the sandbox as an archive, which this machine never unpacks."""
+        archive = File("tree.tar", self._new_path())
+        self.context.sandbox.pack(name, archive.path)
+        return archive
 
-    def system_packages(self) -> str:
-        """A digest of the list that the program noted. The list itself goes to the log."""
-        packages = sorted(line.replace("\t", "=") for line in (self.read(SYSTEM_FILE) or "").splitlines())
-        if not packages:
-            return ""
-        self.log.line(f"system packages: {' '.join(packages)}")
-        return sha256_json(packages)[:20]
+    def keep(self, name: str) -> Tree:
+        """Leave a directory on the engine, for later steps."""
+        context = self.context
+        if not context.engine_keeps_trees:
+            return Tree(context.key, self.pack(name))
+        context.sandbox.keep(name, context.key)
+        return Tree(context.key)
 
     def new_file(self, name: str, content: bytes) -> File:
-        """For a result's file that the step itself made, and not its program."""
+        """Create a file of the result that the step itself makes, and not its program."""
         file = File(name, self._new_path())
         file.path.write_bytes(content)
         return file
@@ -175,7 +231,7 @@ class StepSandbox:
             # Above the working folder on the host there may be some other repository.
             "GIT_CEILING_DIRECTORIES": self.folder,
         }
-        network = self.allowance.network
+        network = self.context.network
         if network is None:
             return variables | {"UV_OFFLINE": "1"}
         for name, path in network.files.items():

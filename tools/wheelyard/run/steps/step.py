@@ -20,7 +20,8 @@ from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import Gpu
-from wheelyard.run.steps.files import File, Folder
+from wheelyard.run.steps.files import File, Folder, Tree
+from wheelyard.toolchains.lock import LockedEnvironment
 
 if TYPE_CHECKING:
     from wheelyard.run.steps.downloads import Downloaded
@@ -29,22 +30,6 @@ if TYPE_CHECKING:
 
 Inputs = TypeVar("Inputs")
 Result = TypeVar("Result")
-
-# The code that every step runs through. A test holds that nothing which a step imports is left out.
-_SHARED_CODE = (
-    "audit/model.py",
-    "audit/waiving.py",
-    "base",
-    "config",
-    "engines",
-    "gpu",
-    "inside/wheelyard_agent",
-    "inside/wheelyard_runner/devices.py",
-    "inside/wheelyard_steps",
-    "project",
-    "run",
-    "toolchains",
-)
 
 
 def unkeyed(default: Any = dataclasses.MISSING) -> Any:
@@ -78,6 +63,8 @@ class SandboxInputs:
     image: Image
     environment: Environment | None = None  # installed as `env` in the working folder
     tools: Environment | None = None  # the same for this machine, where that one is for another
+    programs: Mapping[str, PrefixInputs] = dataclasses.field(default_factory=dict)  # by the directory of each
+    trees: Mapping[str, str] = dataclasses.field(default_factory=dict)  # kept directories, with their keys
     # Each is fetched into the folder of that name.
     downloads: Mapping[str, Download] = dataclasses.field(default_factory=dict)
     network: bool = False
@@ -85,12 +72,28 @@ class SandboxInputs:
     gets_credentials: ClassVar[bool] = True
     machine: str = ""  # an engine's, for a step whose result depends on where it runs
     gpus: tuple[Gpu, ...] = ()  # of this machine
-    vendor: Vendor | None = unkeyed(None)  # whose GPUs it wants of another; the image tells already
+    vendor: Vendor | None = unkeyed(None)  # GPU vendor to request on a remote engine. The image implies it
     secrets: tuple[str, ...] = ()  # the names of host variables; a key holds only which ones are empty
     volumes: tuple[Volume, ...] = unkeyed(())
     shares_sandbox: bool = unkeyed(True)  # false if it may change the system, and needs a sandbox of its own
     jobs: int = unkeyed(1)  # how many it could use. With 0 it is quick, and waits for none
     timeout: float | None = unkeyed(None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrefixInputs(SandboxInputs):
+    """Conda packages for a step's sandbox. They must work wherever their directory is put."""
+
+    image: Image = unkeyed()  # in which they are installed
+    packages: LockedEnvironment
+
+
+@dataclass(frozen=True)
+class KeptTree:
+    """The result of a step that leaves a directory on the engine."""
+
+    tree: Tree
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)  # of its Python packages
 
 
 def _keyed_fields(value: Any) -> dict[str, Any]:
@@ -120,9 +123,9 @@ class Step(Generic[Inputs, Result]):
     name: str
     produce: Callable[[Inputs, StepSandbox], Result]
     result_type: type[Result]
-    code: tuple[str, ...] = ()  # more of wheelyard's files and folders that shape its result
-    # Whether its result goes through the shared store: in a draft too, or not at all, as a tree cannot.
-    travels: Literal["always", "for proofs", "never"] = "never"
+    code: tuple[str, ...]  # those of wheelyard's files and directories that shape its result
+    # When its result may use the shared store. Only one that holds nothing of the project's may always.
+    remote_cache: Literal["always", "for proofs", "never"] = "never"
     # These go through the shared store too, and serve when the result itself is a miss.
     compiled_objects: Callable[[Inputs], CompiledObjects | None] = lambda inputs: None
     # What goes to the output folder.
@@ -133,10 +136,6 @@ class Step(Generic[Inputs, Result]):
     # Why a stored result will not do although the key is the same, if it will not.
     why_outdated: Callable[[Inputs, Result], str | None] = lambda inputs, result: None
 
-    @property
-    def all_code(self) -> tuple[str, ...]:
-        return (*_SHARED_CODE, *self.code)
-
     def key(self, inputs: Inputs) -> dict[str, Any]:
         """All that decides the result, as plain data. It needs no image and no installed environment."""
-        return {**_keyed_fields(inputs), "wheelyard": code_digest(*self.all_code)}
+        return {**_keyed_fields(inputs), "wheelyard": code_digest(*self.code)}

@@ -17,7 +17,6 @@ from wheelyard.base.places import inside_folder
 from wheelyard.base.text import abridged
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.diagnosis import TEST_SETTINGS, tells_of_cut_off_network
-from wheelyard.engines.protocol import Content
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.usable import DriverAnswer, Usable, choose_usable
@@ -26,7 +25,13 @@ from wheelyard.inside.wheelyard_runner.layout import ImportRules
 from wheelyard.inside.wheelyard_runner.orders import JOB_FILE, nodeid_of
 from wheelyard.inside.wheelyard_runner.witness import OPENED_VARIABLE
 from wheelyard.inside.wheelyard_steps import suite_job
-from wheelyard.inside.wheelyard_steps.suite_job import CHECKOUT_FOLDER, PostTestCheck, ProbeJob, TestJob
+from wheelyard.inside.wheelyard_steps.suite_job import (
+    CHECKOUT_FOLDER,
+    PostTestCheck,
+    ProbeJob,
+    TestJob,
+    TestStepResult,
+)
 from wheelyard.project.paths import under
 from wheelyard.project.sources import Snapshot
 from wheelyard.results.commands import nothing_passed, reported_failures
@@ -41,9 +46,8 @@ from wheelyard.run.steps.files import File, Folder, lfs_findings
 from wheelyard.run.steps.imports import driver_stub, put_wheel
 from wheelyard.run.steps.sandbox import LIBRARY_FOLDER, StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
-from wheelyard.toolchains import conda
-from wheelyard.toolchains.lock import LockedEnvironment
 
+BATS_FOLDER = "bats"
 _NOT_OPENED = "no process of the tests was seen to open a GPU"
 _NETWORK_HINT = "A test tried to reach the network, and tests have only loopback. Set `test.network = true`."
 
@@ -55,16 +59,6 @@ class TestCommand:
     script: str
     args: tuple[str, ...]
     wheel_modules: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Bats:
-    """The locked bats-core, which is fetched when a suite first needs it."""
-
-    locked: LockedEnvironment
-
-    def write_to(self, destination: Path) -> None:
-        Folder("bats", conda.ensure_prefix(self.locked)).write_to(destination)
 
 
 @dataclass(frozen=True)
@@ -89,8 +83,8 @@ class TestInputs(SandboxInputs):
     test_paths: tuple[str, ...]  # those among them that are known to belong to the suite
     import_rules: ImportRules
     folder: str  # where they run, among the sources
-    runner: SuiteJob | TestCommand
-    bats: Content | None
+    suite: SuiteJob | None  # exactly one of these two is set
+    command: TestCommand | None
     before: tuple[str, ...]
     test_variables: Mapping[str, str]
     sanitizers: tuple[str, ...]
@@ -127,10 +121,11 @@ def _find_devices(inputs: TestInputs, sandbox: StepSandbox) -> tuple[Usable, dic
     if needs is None:
         return Usable(), {}
     variables = dict(needs.choice)
-    sandbox.check(sandbox.run("test.probe", ProbeJob(needs.vendor, {**inputs.test_variables, **variables})))
-    answer = msgspec.json.decode(sandbox.read(suite_job.DEVICES_FILE) or "", type=DriverAnswer)
+    job = ProbeJob(needs.vendor, {**inputs.test_variables, **variables})
+    probed = sandbox.check(sandbox.run("test.probe", job, TestStepResult))
+    answer = msgspec.json.decode(probed.devices, type=DriverAnswer)
     usable = choose_usable(answer, needs.archs, needs.toolkit)
-    if needs.required and not usable.devices and not sandbox.allowance.shell:
+    if needs.required and not usable.devices and not sandbox.context.shell:
         cause = f"a GPU is required, and none is visible: {'; '.join(usable.left_out)}"
         raise BrokenClaim("device", cause, "`wheelyard doctor` lists what it finds.")
     if usable.devices != answer.devices:
@@ -142,9 +137,8 @@ def _put_runner(job: SuiteJob, inputs: TestInputs, usable: Usable, sandbox: Step
     """Gives the command that runs the suite."""
     folder = sandbox.folder
     job = msgspec.structs.replace(job, devices=tuple(device.id for device in usable.devices))
-    if inputs.bats:
-        prefix = sandbox.put("bats", inputs.bats)
-        job = msgspec.structs.replace(job, bats=f"{prefix}/bin/bats")
+    if BATS_FOLDER in (*inputs.programs, *inputs.trees):
+        job = msgspec.structs.replace(job, bats=f"{folder}/{BATS_FOLDER}/bin/bats")
     sandbox.put(f"out/{JOB_FILE}", encode_job(job))
     return supervisor_command(f"{folder}/env/bin/python", f"{folder}/{LIBRARY_FOLDER}", f"{folder}/out")
 
@@ -212,7 +206,7 @@ def _device_findings(inputs: TestInputs, *, tried: bool, opened: bool) -> Checke
         return Checked()
     unopened = apply_waivers([Finding("device", "", _NOT_OPENED, "Have them run a kernel.")], inputs.waivers)
     # Without `require-device` that is no failure. And of a suite, only all its shards together can tell.
-    if unopened.waived or (needs.required and isinstance(inputs.runner, TestCommand)):
+    if unopened.waived or (needs.required and inputs.command):
         return unopened
     return Checked()
 
@@ -220,12 +214,13 @@ def _device_findings(inputs: TestInputs, *, tried: bool, opened: bool) -> Checke
 def _prepare_job(
     inputs: TestInputs, usable: Usable, variables: dict[str, str], sandbox: StepSandbox
 ) -> TestJob:
-    runner, needs = inputs.runner, inputs.device
-    if isinstance(runner, TestCommand):
-        argv = ["sh", "-ec", runner.script, "sh", *runner.args]
+    command, needs = inputs.command, inputs.device
+    if command:
+        argv = ["sh", "-ec", command.script, "sh", *command.args]
         variables = {**variables, OPENED_VARIABLE: f"{sandbox.folder}/{suite_job.OPENED_FILE}"}
     else:
-        argv = _put_runner(runner, inputs, usable, sandbox)
+        assert inputs.suite
+        argv = _put_runner(inputs.suite, inputs, usable, sandbox)
     needs_stub = needs and needs.links_driver and not usable.devices
     return TestJob(
         wheel=put_wheel(inputs.wheel, sandbox),
@@ -236,8 +231,8 @@ def _prepare_job(
         before=list(inputs.before),
         env={**inputs.test_variables, **variables},
         argv=argv,
-        is_command=isinstance(runner, TestCommand),
-        watched_modules=list(runner.wheel_modules) if isinstance(runner, TestCommand) else [],
+        is_command=command is not None,
+        watched_modules=list(command.wheel_modules) if command else [],
         vendor=needs.vendor if needs and usable.devices else None,
     )
 
@@ -258,19 +253,19 @@ def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
     job = _prepare_job(inputs, usable, variables, sandbox)
     data_folders = dict(zip(inputs.data_variables, map(sandbox.locate, inputs.data_volumes), strict=True))
     try:
-        ended = sandbox.run("test.run", job, data_folders, or_shell=True)
+        answer = sandbox.run("test.run", job, TestStepResult, data_folders, or_shell=True)
     except Cancelled:
         if job.is_command:
             raise
         return TestRun(_take_results(sandbox), facts)  # what finished is reported
 
-    tests_began = sandbox.read(suite_job.TESTS_BEGAN_FILE) is not None
+    tests_began = answer.result.began
     # Once the runner has begun, what it recorded says more than its exit code.
-    if job.is_command or not tests_began or ended.timed_out:
-        sandbox.check(ended, TEST_SETTINGS, downloads=not tests_began)
+    if job.is_command or not tests_began or answer.exit.timed_out:
+        sandbox.check(answer, TEST_SETTINGS, downloads=not tests_began)
     output = sandbox.log.tail().rpartition("== running the tests\n")[2]
-    sandbox.check(sandbox.run("test.check_afterwards", job))
-    afterwards = msgspec.json.decode(sandbox.read(suite_job.POST_TEST_FILE) or "", type=PostTestCheck)
+    afterwards = sandbox.check(sandbox.run("test.check_afterwards", job, TestStepResult)).checked
+    assert afterwards
 
     run = TestRun(None if job.is_command else _take_results(sandbox), facts, sandbox.has_network)
     findings = [*_file_findings(inputs, afterwards), *_skip_findings(inputs, run, afterwards)]
@@ -321,7 +316,7 @@ def join_shards(runs: Sequence[TestRun], folder: Path) -> TestRun:
 
 TEST = Step(
     name="test",
-    travels="for proofs",
+    remote_cache="for proofs",
     produce=_test,
     result_type=TestRun,
     code=("inside/wheelyard_runner", "results"),

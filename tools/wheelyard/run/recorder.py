@@ -1,4 +1,4 @@
-"""The account of one target's steps: which ran, for how long, with what log, and how the target stopped."""
+"""Records one target's steps: which ran, for how long, with what log, and how the target stopped."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from typing import Protocol
 
 from wheelyard.base.errors import Cancelled, WheelyardError, from_os_error
 from wheelyard.base.logs import Redactor, StepLog
-from wheelyard.plan.targets import Target
 from wheelyard.results.report import StepResult, StepStatus
 from wheelyard.run.steps.sandbox import ShellEnded
 
@@ -34,7 +33,7 @@ class Observer(Protocol):
 
 @dataclass(frozen=True)
 class Failure:
-    target: Target
+    target: str
     engine: str
     step: str
     error: WheelyardError
@@ -43,7 +42,7 @@ class Failure:
 
 
 class Stopped(Exception):
-    """A step failed or was interrupted. That is in the account, and the target goes no further."""
+    """A step failed or was interrupted. That is recorded, and the target goes no further."""
 
 
 @dataclass
@@ -62,10 +61,10 @@ def _as_wheelyard_error(error: Exception) -> WheelyardError:
     return WheelyardError(f"wheelyard itself failed: {error!r}", f"Please report this:\n{details}")
 
 
-class Account:
+class StepRecorder:
     def __init__(
         self,
-        target: Target,
+        target: str,
         engine: str,
         steps: Sequence[str],
         out: Path,
@@ -74,7 +73,7 @@ class Account:
     ) -> None:
         self.failure: Failure | None = None
         self.interrupted = False
-        self._target = target
+        self.target = target
         self._engine = engine
         self._out = out
         self._redact = redact
@@ -152,7 +151,7 @@ class Account:
             self._end(name)
 
     def _begin(self, name: str) -> _OpenStep:
-        target = str(self._target.id)
+        target = self.target
         if name not in self._open:
             log = StepLog(
                 self._out / target / "logs" / f"{name}.log",
@@ -175,7 +174,7 @@ class Account:
         error = _as_wheelyard_error(raised)
         error.cause = step.result.detail = self._redact.text(error.cause)
         log = None if step.log.is_empty else step.log.path
-        self.failure = Failure(self._target, self._engine, step.result.name, error, log, step.log.tail())
+        self.failure = Failure(self.target, self._engine, step.result.name, error, log, step.log.tail())
 
     def _end(self, name: str) -> None:
         step = self._open.pop(name)
@@ -189,4 +188,4 @@ class Account:
         if not step.log.is_empty:
             log = step.log.path
             result.log = log.relative_to(self._out).as_posix()
-        self._observer.step_ended(str(self._target.id), result, log)
+        self._observer.step_ended(self.target, result, log)

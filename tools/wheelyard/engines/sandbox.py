@@ -1,6 +1,6 @@
-"""A sandbox on another machine. It sends the agent there, and has it put, run and get.
+"""The sandbox of every engine. It starts the agent there, and has it put, run and get.
 
-An engine provides only the channel: the standard input and output of a Python that runs `BOOT`. The far
+An engine provides only the channel: the standard input and output of a Python that runs `BOOT`. The agent's
 machine is not trusted with this one: what it sends back is checked, and stays inside its destination.
 """
 
@@ -11,25 +11,23 @@ import dataclasses
 import functools
 import json
 import os
-import socket
-import tempfile
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 import msgspec
 
-from wheelyard.base.errors import Cancelled, UnusableEnvironment, UsageError
-from wheelyard.base.files import discard
+from wheelyard.base.errors import UnusableEnvironment, UsageError, WheelyardError, disk_full
+from wheelyard.base.files import discard, sha256_file
 from wheelyard.base.logs import StepLog
-from wheelyard.base.machine import FarMachine
+from wheelyard.base.machine import RemoteMachine
 from wheelyard.base.places import inside_folder
 from wheelyard.base.text import escape_controls
-from wheelyard.engines.protocol import Command, Content, EngineOptions, Exit, LinkedFolder, SandboxSpec
+from wheelyard.engines.channels import Channel, Channels
+from wheelyard.engines.protocol import Command, Content, EngineOptions, Exit, SandboxSpec, folder_entries
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, LINK, Entry, list_tree, write_file
+from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, LINK, Entry, write_file
 from wheelyard.inside.wheelyard_agent.wire import (
     BEAT,
     BLOCK,
@@ -48,6 +46,7 @@ BOOT = (
     '[(top / "agent" / name).write_text(text) for name, text in files.items()]; '
     "sys.path.append(str(top)); from agent.main import main; main()"
 )
+_ARCHIVE = ".transfer.tar"
 _Answer = TypeVar("_Answer")
 
 
@@ -55,96 +54,41 @@ def boot_command(python: str) -> list[str]:
     return [python, "-I", "-S", "-c", BOOT]
 
 
-class Channel(Protocol):
-    """Raises OSError if it breaks, or is silent for too long."""
-
-    def send(self, data: bytes) -> None: ...
-
-    def receive(self) -> bytes:
-        """Waits for some bytes. There are none once it has ended."""
-
-    def why_lost(self) -> str:
-        """What the engine can tell of why it broke."""
-
-    def close(self) -> None:
-        """From any thread, and more than once. The far end then stops all that it runs."""
-
-
-class SocketChannel:
-    """The part of a channel that a socket provides."""
-
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket = connection
-        connection.settimeout(SILENCE_SECONDS)
-
-    def send(self, data: bytes) -> None:
-        self._socket.sendall(data)
-
-    def receive(self) -> bytes:
-        return self._socket.recv(BLOCK_BYTES)
-
-    def close(self) -> None:
-        with contextlib.suppress(OSError):
-            self._socket.shutdown(socket.SHUT_RDWR)
-        self._socket.close()
-
-
-class Channels:
-    """An engine's open channels, so that it can close them all at once."""
-
-    def __init__(self) -> None:
-        self.closed = threading.Event()
-        self._open: set[Channel] = set()
-
-    @contextlib.contextmanager
-    def watch(self, channel: Channel) -> Iterator[Channel]:
-        self._open.add(channel)
-        try:
-            self.stop_if_closed()
-            yield channel
-        finally:
-            self._open.discard(channel)
-            channel.close()
-
-    def stop_if_closed(self) -> None:
-        if self.closed.is_set():
-            raise Cancelled
-
-    def close(self) -> None:
-        self.closed.set()
-        for channel in list(self._open):
-            channel.close()
-
-
 @dataclass(frozen=True, kw_only=True)
-class FarPlace:
-    """How an engine wants its agents set up."""
+class AgentSetup:
+    """How an engine wants its agents set up. Paths are those that the agent sees."""
 
-    route: str  # "ssh", "docker" or "kubernetes", for the report
+    route: str  # the engine's name, for the report
     address: str  # for messages
     name: str = ""  # of the machine, where the agent would give that of its container
-    cache: str  # the folder there for what outlasts a sandbox
-    root: str | None = None  # the sandbox's own folder. Unset: a new one in the cache
+    is_local: bool = False  # the agent runs on this machine
+    cache: str  # the directory for what outlasts a sandbox
+    root: str | None = None  # the sandbox's own directory. Unset: a new one in the cache
+    mounted_at: str | None = None  # another path of the working directory, at which commands see it
+    # The volumes that the engine provides by itself, with their paths. The agent is sent the others.
+    mounted_volumes: Mapping[str, str] = field(default_factory=dict)
     in_image: bool = True  # so that the agent's own variables are the image's, and commands get them
     user: tuple[int, int] | None = None  # whom an agent that starts as root becomes
-    temporary: tuple[str, ...] = ()  # more folders to empty between steps
+    temporary: tuple[str, ...] = ()  # more directories to empty between steps
     lifeline: str | None = None  # a pipe that the agent keeps open while it lives
     env: Mapping[str, str] = field(default_factory=dict)
 
 
 class _Description(msgspec.Struct):
     root: str
+    folder: str
     has_network: bool
     name: str
     system: str
     python: str
 
 
-class _Transfer(msgspec.Struct):
-    """The agent's answers to `put` and `get`."""
+class _Reply(msgspec.Struct):
+    """The agent's answer to any request but `run`."""
 
     missing: list[str] = []
     entries: list[Entry] = []
+    found: bool = False
 
 
 class _Refusal(msgspec.Struct):
@@ -184,17 +128,17 @@ def _make_links(entries: Sequence[Entry], top: Path) -> None:
         link.unlink()
 
 
-class FarSandbox:
+class AgentSandbox:
     def __init__(
         self,
         spec: SandboxSpec,
-        place: FarPlace,
+        setup: AgentSetup,
         connect: Callable[[], contextlib.AbstractContextManager[Channel]],
         channels: Channels,
         options: EngineOptions,
     ) -> None:
         self._spec = spec
-        self._place = place
+        self._setup = setup
         self._connect = connect
         self._channels = channels
         self._scratch = options.scratch
@@ -205,66 +149,93 @@ class FarSandbox:
 
     @property
     def folder(self) -> str:
-        return f"{self._description.root}/work"
+        return self._description.folder
 
     @property
     def has_network(self) -> bool:
         return self._description.has_network
 
     @property
-    def machine(self) -> FarMachine | None:
-        found, place = self._description, self._place
-        return FarMachine(
-            route=place.route,
-            name=place.name or found.name,
+    def machine(self) -> RemoteMachine | None:
+        found, setup = self._description, self._setup
+        if setup.is_local and setup.route != "kit":
+            return None
+        return RemoteMachine(
+            route=setup.route,
+            name=setup.name or found.name,
             system=found.system,
             python=found.python,
-            clean_image=place.in_image,
+            clean_image=setup.in_image,
         )
 
     def locate(self, volume: Volume) -> str:
+        if volume.name in self._setup.mounted_volumes:
+            return self._setup.mounted_volumes[volume.name]
         if volume.writable:
-            return f"{self._place.cache}/{_kept_name(volume)}"
+            return f"{self._setup.cache}/{_kept_name(volume)}"
         return f"{self._description.root}/given/{volume.name}"
 
     def put(self, name: str, content: Content | bytes) -> None:
         self._is_used = True
-        if isinstance(content, LinkedFolder):
-            self._send_linked(f"work/{name}", content.path)
-        elif isinstance(content, bytes):
+        if isinstance(content, bytes):
             self._send_bytes(f"work/{name}", content)
-        else:
-            staging = Path(tempfile.mkdtemp(dir=self._scratch))
-            try:
-                content.write_to(staging / "content")
-                top = str(staging / "content")
-                self._send_tree(f"work/{name}", top, list(list_tree(top)), by_links=False)
-            finally:
-                discard(staging)
+            return
+        staging = self._scratch / f"put-{os.urandom(8).hex()}"
+        try:
+            self._send_tree(f"work/{name}", list(content.entries(staging)), by_links=False)
+        finally:
+            discard(staging)
+
+    def keep(self, name: str, key: str) -> None:
+        self._ask("keep", name=f"work/{name}", key=key)
+
+    def attach(self, name: str, key: str) -> bool:
+        return self._ask("attach", name=f"work/{name}", key=key).found
+
+    def pack(self, name: str, archive: Path) -> None:
+        self._ask("pack", name=f"work/{name}", archive=f"work/{_ARCHIVE}")
+        self.get(_ARCHIVE, archive)
+
+    def unpack(self, name: str, archive: Path, *, without_top: bool = False) -> None:
+        with self._talking():
+            self._wire.send_message(request="write", name=f"work/{_ARCHIVE}")
+            self._wire.send_file(str(archive))
+            self._answer(_Reply)
+        self._ask("unpack", archive=f"work/{_ARCHIVE}", name=f"work/{name}", without_top=without_top)
+
+    def prune(self, days: float) -> None:
+        """Remove what this agent's machine has kept, and no sandbox has used for so long."""
+        self._ask("prune", days=days)
 
     def run(self, command: Command, log: StepLog) -> Exit:
         self._is_used = True
-        env = {**self._place.env, **command.env}
+        env = {**self._setup.env, **command.env}
         with self._talking():
-            self._wire.send_message(request="run", argv=list(command.argv), env=env, timeout=command.timeout)
+            self._wire.send_message(
+                request="run",
+                argv=list(command.argv),
+                library=command.library,
+                env=env,
+                timeout=command.timeout,
+            )
             while (frame := self._next_frame())[0] == BLOCK:
                 log.write(frame[1])
             return msgspec.convert(json.loads(frame[1]), Exit)
 
     def interact(self, command: Command) -> int:
-        raise UsageError(f"a shell cannot be opened on {self._place.address}", "Use --engine docker or host.")
+        raise UsageError(f"a shell cannot be opened on {self._setup.address}", "Use --engine docker or host.")
 
     def get(self, name: str, destination: Path) -> bool:
         with self._talking():
             self._wire.send_message(request="get", name=f"work/{name}")
-            entries = self._answer(_Transfer).entries
+            entries = self._answer(_Reply).entries
             _check_listing(entries)
             for entry in entries:
                 if entry.kind == FOLDER:
                     os.mkdir(entry.path_in(str(destination)))
                 elif entry.kind == FILE:
                     write_file(entry.path_in(str(destination)), entry, file_blocks(self._next_frame))
-            self._answer(_Transfer)
+            self._answer(_Reply)
         _make_links(entries, destination)
         return destination.exists()
 
@@ -272,9 +243,7 @@ class FarSandbox:
         if not self._is_used:
             return
         try:
-            with self._talking():
-                self._wire.send_message(request="clear")
-                self._answer(_Transfer)
+            self._ask("clear")
         except UnusableEnvironment:  # it was lost between steps, when it held nothing of value
             self._lifetime.close()
             self._start()
@@ -284,23 +253,27 @@ class FarSandbox:
         self._lifetime.close()
 
     def _start(self) -> None:
-        place, volumes = self._place, self._spec.volumes
         self._channels.stop_if_closed()
         with contextlib.ExitStack() as stack:
             self._channel = stack.enter_context(self._channels.watch(stack.enter_context(self._connect())))
+            setup = self._setup  # connecting may have completed it
+            volumes = [volume for volume in self._spec.volumes if volume.name not in setup.mounted_volumes]
             self._wire = Wire(self._receive, self._send)
+            if setup.is_local:
+                self._wire.compression = 0
             with self._talking():
                 self._send(_agent_files())
                 self._wire.skip_to_greeting()
                 self._wire.send_message(
-                    **dataclasses.asdict(dataclasses.replace(place, env={})),
+                    **dataclasses.asdict(dataclasses.replace(setup, env={})),
                     network=self._spec.network,
                     volumes=[_kept_name(volume) for volume in volumes if volume.writable],
                 )
                 self._description = self._answer(_Description)
             for volume in volumes:
                 if not volume.writable:
-                    self._send_linked(f"given/{volume.name}", volume.folder)
+                    files = list(folder_entries(volume.folder, self._digests.of))
+                    self._send_tree(f"given/{volume.name}", files, by_links=True)
             self._lifetime = stack.pop_all()
 
     def _send_bytes(self, name: str, content: bytes) -> None:
@@ -309,20 +282,32 @@ class FarSandbox:
             for start in range(0, len(content), BLOCK_BYTES):
                 self._wire.send(BLOCK, content[start : start + BLOCK_BYTES])
             self._wire.send(BLOCK)
-            self._answer(_Transfer)
+            self._answer(_Reply)
 
-    def _send_linked(self, name: str, folder: Path) -> None:
-        self._send_tree(name, str(folder), list(list_tree(str(folder), self._digests.of)), by_links=True)
-
-    def _send_tree(self, name: str, top: str, entries: Sequence[Entry], *, by_links: bool) -> None:
-        paths = {entry.content: entry.path_in(top) for entry in entries if entry.kind == FILE}
+    def _send_tree(self, name: str, files: Sequence[tuple[Entry, str]], *, by_links: bool) -> None:
+        """`files` has each entry with its path on this machine."""
+        by_digest = {entry.content: (entry, path) for entry, path in files if entry.kind == FILE}
         with self._talking():
+            entries = [entry for entry, _ in files]
             self._wire.send_message(request="put", name=name, entries=entries, by_links=by_links)
-            for digest in self._answer(_Transfer).missing:
-                if digest not in paths:
+            for digest in self._answer(_Reply).missing:
+                if digest not in by_digest:
                     raise Garbled("it asks for a file that it was not offered")
-                self._wire.send_file(paths[digest])
-            self._answer(_Transfer)
+                entry, path = by_digest[digest]
+                # A result that was made from other content must not be stored under the old file's key.
+                if not os.path.isfile(path) or sha256_file(path) != digest:
+                    raise WheelyardError(
+                        f"{entry.name or os.path.basename(path)} changed while wheelyard was running",
+                        "Run again.",
+                    )
+                self._wire.send_file(path)
+            self._answer(_Reply)
+
+    def _ask(self, request: str, **fields: object) -> _Reply:
+        self._is_used = True
+        with self._talking():
+            self._wire.send_message(request=request, **fields)
+            return self._answer(_Reply)
 
     def _answer(self, kind: type[_Answer]) -> _Answer:
         return msgspec.convert(json.loads(self._next_frame()[1]), kind)
@@ -336,9 +321,11 @@ class FarSandbox:
         return frame
 
     def _raise_refusal(self, refusal: _Refusal) -> None:
-        address = self._place.address
+        address = self._setup.address
+        if refusal.is_full and self._setup.is_local:
+            raise disk_full()
         if refusal.is_full:
-            raise far_disk_full(address, self._place.cache)
+            raise remote_disk_full(address, self._setup.cache)
         if refusal.error is not None:
             raise UnusableEnvironment(f"on {address}: {escape_controls(refusal.error)}", "Run again.")
 
@@ -358,7 +345,7 @@ class FarSandbox:
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
-        address = self._place.address
+        address = self._setup.address
         self._channels.stop_if_closed()
         try:
             yield
@@ -386,7 +373,7 @@ def connection_lost(address: str, why: str) -> UnusableEnvironment:
     )
 
 
-def far_disk_full(address: str, cache: str) -> UnusableEnvironment:
+def remote_disk_full(address: str, cache: str) -> UnusableEnvironment:
     return UnusableEnvironment(
         f"the disk of {address} is full", f"Free some space there. wheelyard's own {cache} can be removed."
     )

@@ -1,22 +1,18 @@
-"""A process that outlives a killed run just long enough to remove its containers and processes.
+"""A process that outlives a killed run just long enough to remove its containers.
 
 nox gives its child half a second after Ctrl-C, and SIGKILL gives none. The reaper waits in a session of its
-own on a pipe from the run. Each line adds (`+`) or withdraws (`-`) something to clean up when it closes.
+own on a pipe from the run. Each line adds (`+`) or withdraws (`-`) a container to remove when it closes.
 """
 
 from __future__ import annotations
 
 import contextlib
-import os
-import signal
 import subprocess
 import sys
 import threading
 import time
-from typing import Literal
 
-_Kind = Literal["container", "group"]
-_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from wheelyard.engines.reaper import reap; reap()"
+_PROGRAM = "import sys; sys.path[:] = sys.argv[1:]; from wheelyard.engines.docker.reaper import reap; reap()"
 # A request to create a container may still be in the engine's hands when its sender dies.
 _PAUSES = (0.0, 0.5, 1.0, 5.0)
 
@@ -28,11 +24,11 @@ class Reaper:
         self._process: subprocess.Popen[bytes] | None = None
         self._writing = threading.Lock()
 
-    def watch(self, kind: _Kind, name: str) -> None:
-        self._send(f"+{kind} {name}")
+    def watch(self, name: str) -> None:
+        self._send(f"+{name}")
 
-    def forget(self, kind: _Kind, name: str) -> None:
-        self._send(f"-{kind} {name}")
+    def forget(self, name: str) -> None:
+        self._send(f"-{name}")
 
     def _send(self, line: str) -> None:
         with self._writing:
@@ -56,31 +52,23 @@ class Reaper:
                 threading.Thread(target=self._process.wait, daemon=True).start()
 
 
-def kill_group(group: int) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
-
-
 def reap() -> None:
-    watched: dict[str, set[str]] = {"container": set(), "group": set()}
+    watched: set[str] = set()
     for line in sys.stdin:
-        kind, name = line[1:].split()
         if line.startswith("+"):
-            watched[kind].add(name)
+            watched.add(line[1:].strip())
         else:
-            watched[kind].discard(name)
-    for group in watched["group"]:
-        kill_group(int(group))
-    if not watched["container"]:
+            watched.discard(line[1:].strip())
+    if not watched:
         return
     from wheelyard.engines.docker.client import connect  # most reapers have nothing to do
 
     client = connect()
     for pause in _PAUSES:
         time.sleep(pause)
-        for name in list(watched["container"]):
+        for name in list(watched):
             with contextlib.suppress(OSError):  # not there, or not yet
                 client.remove_container(name, force=True, v=True)
-                watched["container"].remove(name)
-        if not watched["container"]:
+                watched.remove(name)
+        if not watched:
             return

@@ -1,0 +1,57 @@
+"""The check that the project's test suite passes on the installed wheel."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from wheelyard.results.evidence import ImportFacts, SuiteScope
+from wheelyard.results.timings import Timings
+from wheelyard.run.checks import imports
+from wheelyard.run.graph import Node
+from wheelyard.run.steps.test import TEST, TestInputs, TestRun, join_shards
+
+if TYPE_CHECKING:
+    from wheelyard.run.target_run import TargetRun
+
+
+@dataclass(frozen=True)
+class Tested:
+    run: TestRun
+    scope: SuiteScope
+
+
+def _check(run: TargetRun) -> Tested | None:
+    suite = run.suite
+    if not suite.has_tests:
+        run.recorder.set_status("skipped", "the project has no tests")
+        return None
+    imported = run.graph.find(imports.CHECK) or ImportFacts()
+    place = run.machines.test_place()
+    shards = suite.tests(run.resolve(suite.test_requirements()), imported, place)
+    if run.request.shard.count > 1:
+        shards = [_with_known_timings(shards[0], run)]
+    return Tested(run.executor.run_shards(TEST, shards, join_shards), suite.scope())
+
+
+def _with_known_timings(shard: TestInputs, run: TargetRun) -> TestInputs:
+    """Timings change with every run, so a run that only looks for a stored shard uses that shard's own."""
+    job, store = shard.suite, run.session.store
+    if job is None:
+        return shard
+    subject = TEST.key(dataclasses.replace(shard, suite=msgspec.structs.replace(job, timings={})))
+    if not run.request.stored_only:
+        store.leave_hint(subject, [msgspec.json.encode(job.timings).decode()])
+        return shard
+    with contextlib.suppress(IndexError, msgspec.DecodeError):
+        job = msgspec.structs.replace(job, timings=msgspec.json.decode(store.hint(subject)[0], type=Timings))
+    return dataclasses.replace(shard, suite=job)
+
+
+CHECK: Node[TargetRun, Tested | None] = Node(
+    "tests", "test", _check, lambda tested: tested and TEST.failure(tested.run)
+)

@@ -1,0 +1,146 @@
+"""Describes a target and its build for the report."""
+
+from __future__ import annotations
+
+import shlex
+
+import msgspec
+from msgspec.structs import replace
+
+from wheelyard.audit.waiving import Checked
+from wheelyard.base.files import short_path
+from wheelyard.base.text import valid_unicode
+from wheelyard.config.remote import HERE
+from wheelyard.engines.diagnosis import CommandFailed
+from wheelyard.plan import recipes
+from wheelyard.plan.targets import Target
+from wheelyard.project.paths import under
+from wheelyard.report.causes import find_cause
+from wheelyard.results.evidence import BuildFacts, Evidence, Observed
+from wheelyard.results.report import BUILD_FIELDS, Artifact, TargetResult
+from wheelyard.run.builds import AUDITED, REPAIRED, SDIST_BUILT, WHEEL_BUILT
+from wheelyard.run.conclusion import conclude, with_verdict
+from wheelyard.run.recorder import Failure
+from wheelyard.run.steps.draft import Draft
+from wheelyard.run.steps.files import File
+from wheelyard.run.target_run import TargetRun
+
+
+def _describe_target(target: Target, engine: str) -> TargetResult:
+    """Return the target's entry as far as the settings decide it. It has no verdict yet."""
+    return TargetResult(
+        id=str(target.id),
+        outcome="failed",
+        python=target.python.version,
+        variant=target.variant,
+        platform=str(target.platform),
+        vendor=target.toolchain.vendor,
+        toolkit=target.toolchain.release,
+        archs=[arch.name for arch in target.archs],
+        profiles=list(target.profiles),
+        engine=engine,
+    )
+
+
+def describe_blocked(target: Target, engine: str, obstacle: str) -> TargetResult:
+    return with_verdict(_describe_target(target, engine), Evidence(obstacles=(obstacle,)))
+
+
+def _build_facts(run: TargetRun) -> BuildFacts | None:
+    session, settings = run.session, run.target.settings
+    sdist, built, repaired = (
+        run.graph.find(SDIST_BUILT),
+        run.graph.find(WHEEL_BUILT),
+        run.graph.find(REPAIRED),
+    )
+    made = [result for result in (sdist, built.wheel if built else None) if result]
+    if not made:
+        return None
+    had_network = any(result.had_network for result in made)
+    built_paths = set(session.built_paths)
+    return BuildFacts(
+        source=session.source,
+        empty_submodules=tuple(name for name in session.sources.empty_submodules if under(name, built_paths)),
+        had_network=had_network,
+        network_reason=recipes.network_reason(run.target) if had_network else "",
+        sanitizers=settings.build.sanitize,
+        debug=settings.build.debug,
+        components=built.wheel.components if built else (),
+        system=built.wheel.system if built else "",
+        draft=built is not None and isinstance(built.project, Draft),
+        newer_policy=repaired.final.newer_policy if repaired else "",
+        checked=sum((result.checked for result in made), Checked()),
+    )
+
+
+def _add_own_build(result: TargetResult, run: TargetRun) -> None:
+    def artifact(file: File) -> Artifact:
+        return Artifact(path=f"{result.id}/{file.name}", sha256=file.sha256)
+
+    graph = run.graph
+    result.evidence = Observed(build=_build_facts(run))
+    if sdist := graph.find(SDIST_BUILT):
+        result.name, result.version, result.sdist = sdist.name, sdist.version, artifact(sdist.file)
+    if built := graph.find(WHEEL_BUILT):
+        result.name, result.version = built.project.name, built.project.version
+        result.build_requirements = built.wheel.build_requirements
+    if repaired := graph.find(REPAIRED):
+        result.wheel, result.sha256 = artifact(repaired.final.file).path, repaired.final.file.sha256
+        result.artifacts = [artifact(file) for file in repaired.final.artifacts]
+    if audited := graph.find(AUDITED):
+        result.audit = msgspec.to_builtins(audited.audit)
+
+
+def _add_earlier_build(result: TargetResult, earlier: TargetResult) -> None:
+    for field in (*BUILD_FIELDS, "archs"):
+        setattr(result, field, getattr(earlier, field))
+    result.images = earlier.images | result.images
+    release = earlier.evidence.earlier_release
+    result.evidence = Observed(
+        build=earlier.evidence.build,
+        from_shared_store=earlier.evidence.from_shared_store,
+        earlier_release=release.of_build() if release else None,
+    )
+
+
+def describe_build(run: TargetRun) -> TargetResult:
+    """Return the target's entry as far as it tells of the build, be that this run's or an earlier one's."""
+    result = _describe_target(run.target, run.session.engine.name)
+    result.images = {kind: image.tag for kind, image in run.machines.images.items()}
+    audited = run.graph.find(AUDITED)
+    if audited and audited.earlier:
+        _add_earlier_build(result, audited.earlier)
+    else:
+        _add_own_build(result, run)
+    result.evidence = replace(result.evidence, old_requirements=run.used_old_requirements)
+    return result
+
+
+def _reproducer(failure: Failure, run: TargetRun) -> str:
+    request = run.request
+    command = failure.step if failure.step in ("image", "test") else "build"
+    words = ["wheelyard", command, "--with", run.target.selector, "--engine", failure.engine]
+    if command == "test":
+        if request.wheels_from:
+            words += ["--from", short_path(request.wheels_from.folder)]
+        if (place := run.target.settings.test.on) != HERE:
+            words += ["--test-on", place]
+        if request.shard.count > 1:
+            words += ["--shard", str(request.shard)]
+        if request.timings:
+            words += ["--timings", str(request.timings)]
+        if request.test_args:
+            words += ["--", *request.test_args]
+    return valid_unicode(shlex.join(words))
+
+
+def describe_run(run: TargetRun, *, finished: bool) -> TargetResult:
+    """Return the target's whole entry. `finished` says whether its pipeline ran to the end."""
+    result = conclude(describe_build(run), run.graph, finished=finished)
+    if failure := run.recorder.failure:
+        step = next(step for step in result.steps if step.name == failure.step)
+        step.reproduce = _reproducer(failure, run)
+        # Any other kind of error already says what caused it.
+        if isinstance(failure.error, CommandFailed):
+            step.cause = find_cause(failure.tail)
+    return result

@@ -1,0 +1,69 @@
+"""A target as a graph: builds, then a wheel, then named checks of that wheel. Results are looked up by node."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from wheelyard.base.errors import Cancelled, WheelyardError
+from wheelyard.run.executor import Executor
+
+Context = TypeVar("Context")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Node(Generic[Context, Result]):
+    """Two nodes with one name are two ways to the same result, as a draft is another way to a wheel."""
+
+    name: str
+    step: str  # the step of the report that it is logged under
+    make: Callable[[Context], Result]
+    # A result can be bad news, such as an audit's findings. It is then reported, and ends the target.
+    failure: Callable[[Result], WheelyardError | None] = lambda result: None
+
+
+class Graph:
+    """The results of one target's nodes, as far as they have run."""
+
+    def __init__(self, executor: Executor) -> None:
+        self.executor = executor
+        self.results: dict[str, Any] = {}
+        self.ran_on_host: set[str] = set()  # the nodes whose step could see this machine's own libraries
+
+    def find(self, node: Node[Any, Result]) -> Result | None:
+        """Return the node's result, even one that failed the target, or None if it has none."""
+        return self.results.get(node.name)
+
+    def result(self, node: Node[Any, Result]) -> Result:
+        """Return the result of a node that comes earlier in the graph."""
+        result: Result = self.results[node.name]
+        return result
+
+    def run(
+        self,
+        nodes: Sequence[Node[Context, Any]],
+        context: Context,
+        turns: Mapping[str, contextlib.AbstractContextManager[None]] | None = None,
+    ) -> None:
+        """Run the nodes in order. A step that has an entry in `turns` waits for that before it begins."""
+        for step, group in itertools.groupby(nodes, key=lambda node: node.step):
+            turn = (turns or {}).get(step, contextlib.nullcontext())
+            with turn, self.executor.recorder.working_on(step):
+                for node in group:
+                    self._run_node(node, context)
+
+    def _run_node(self, node: Node[Context, Any], context: Context) -> None:
+        executor = self.executor
+        executor.has_used_host = False
+        result = self.results[node.name] = node.make(context)
+        if executor.has_used_host:
+            self.ran_on_host.add(node.name)
+        if executor.recorder.interrupted:
+            raise Cancelled
+        # A shell is wanted most when something is wrong with the wheel.
+        if result is not None and not executor.request.shell and (error := node.failure(result)):
+            raise error
