@@ -149,8 +149,8 @@ class HostSandbox(AgentSandbox):
         with theirs:
             agent = subprocess.Popen(
                 boot_command(self._spec.image.python),
-                stdin=theirs,
-                stdout=theirs,
+                stdin=theirs.fileno(),
+                stdout=theirs.fileno(),
                 stderr=subprocess.DEVNULL,
                 env={**self._spec.image.env, "TMPDIR": str(self._scratch)},
                 start_new_session=True,  # Ctrl-C is for the harness, which then closes the channel

@@ -26,8 +26,12 @@ from wheelyard.run.steps.files import File, Folder
 _COMPRESSION = 4  # a framework is gigabytes, and higher levels gain little on it
 
 
+def _read_file(path: str) -> IO[bytes]:
+    return open(path, "rb")
+
+
 class KitWriter:
-    """Adds files without bytecode. A content that is there already, as the environments' often is, is a link."""
+    """Adds files without bytecode. A file whose content is already in the kit is added as a hard link."""
 
     def __init__(self, archive: tarfile.TarFile) -> None:
         self._archive = archive
@@ -43,7 +47,7 @@ class KitWriter:
         for entry, path in content.entries(Path()):
             if entry.kind == FILE and sha256_file(path) != entry.content:
                 raise WheelyardError(f"{path} changed while wheelyard was running", "Run again.")
-            self._add(entry._replace(name=entry.path_in(name)), functools.partial(open, path, "rb"))
+            self._add(entry._replace(name=entry.path_in(name)), functools.partial(_read_file, path))
 
     def add_archive(self, name: str, archive: Path, below: str = "") -> None:
         """Add the files of a tar file, or those whose names start with the pattern `below`, without that."""

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import gzip
 import io
-import os
 import posixpath
 import re
-import shutil
 import tarfile
 import tempfile
 import zlib
@@ -177,15 +175,3 @@ def normalize(built: Path, destination: Path, nightly_day: str | None = None) ->
                 return _repack(archive, destination, nightly_day)
     except (tarfile.TarError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise _refuse(f"cannot be read: {error}") from error
-
-
-def unpack(sdist: Path, folder: Path) -> None:
-    """Unpack a canonical sdist without its top folder, whose name changes with the version."""
-    with tarfile.open(sdist) as archive:
-        for member in filter(tarfile.TarInfo.isfile, archive):
-            path = folder / member.name.partition("/")[2]
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("wb") as stream:
-                shutil.copyfileobj(_open(archive, member), stream)
-            path.chmod(member.mode)
-            os.utime(path, (EPOCH, EPOCH))

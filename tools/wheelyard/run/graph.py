@@ -1,4 +1,4 @@
-"""A target as a graph: builds, then a wheel, then named checks of that wheel. Results are looked up by node."""
+"""A target as a graph: builds, then a wheel, then named checks of it. Results are looked up by node."""
 
 from __future__ import annotations
 

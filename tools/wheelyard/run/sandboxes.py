@@ -27,7 +27,7 @@ from wheelyard.run.services import Services
 from wheelyard.run.steps.environment import INSTALL, Environment, Requirements
 from wheelyard.run.steps.files import File, Tree
 from wheelyard.run.steps.sandbox import ExecutionContext, StepSandbox, read_secrets
-from wheelyard.run.steps.step import KeptTree, Result, SandboxInputs, Step
+from wheelyard.run.steps.step import KeptTree, PrefixInputs, Result, SandboxInputs, Step
 from wheelyard.run.steps.trees import EXPORT, EXPORTED_FOLDER, PREFIX, ExportInputs
 from wheelyard.toolchains.definitions import ImageRecipe
 
@@ -133,6 +133,7 @@ class Sandboxes:
             if isinstance(inputs, Environment):
                 export = ExportInputs(image=inputs.image, tree=key, environment=inputs, folder="env")
             else:
+                assert isinstance(inputs, PrefixInputs)
                 export = ExportInputs(image=inputs.image, tree=key, programs={EXPORTED_FOLDER: inputs})
             return self._executor.obtain(EXPORT, export).archive
 

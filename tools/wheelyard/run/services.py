@@ -1,4 +1,4 @@
-"""What an executor is given: the request, and the engines, store and network that all of a run's targets share."""
+"""What an executor is given: the request, and the store and network that a run's targets share."""
 
 from __future__ import annotations
 

@@ -113,7 +113,7 @@ class Store:
 
         `owner` names the project and target, whose last key explains a miss. `prepare` is called on a miss,
         before the key is locked, so that others who want the same entry need not wait for it. An entry that
-        `is_remote_cacheable` is looked for in the shared store too, and offered to it unless `may_offer` is false.
+        `is_remote_cacheable` is looked for in the shared store too, and offered to it if `may_offer`.
         """
         shared = self.shared if is_remote_cacheable else None
         record = shared.read_record(_record_name(key)) if shared and not self._force else None

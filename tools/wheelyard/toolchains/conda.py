@@ -43,9 +43,9 @@ def _channel_alias() -> str | None:
         if alias := os.environ.get(variable):
             return alias
     for name in (os.environ.get("CONDARC"), "~/.condarc", "~/.mambarc", "/etc/conda/.condarc"):
-        if name and os.path.isfile(path := os.path.expanduser(name)):
-            if alias := _read_condarc(path).get("channel_alias"):
-                return str(alias)
+        path = os.path.expanduser(name or "")
+        if os.path.isfile(path) and (alias := _read_condarc(path).get("channel_alias")):
+            return str(alias)
     return None
 
 

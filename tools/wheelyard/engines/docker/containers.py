@@ -118,8 +118,8 @@ class Containers:
     ) -> Iterator[str]:
         """Yield a container in which root runs a shell script, to become an image.
 
-        The script finds `folder` at `INSTALL_FOLDER`, and there too the installer of `conda_packages`. It gets
-        its variables from `network.sh` there, since a container's own would be committed with it. The files
+        The script finds `folder` at `INSTALL_FOLDER`, with the installer of `conda_packages`. It gets its
+        variables from `network.sh` there, since a container's own would be committed with it. The files
         are sent to a volume that goes with the container, because the engine may be on another machine.
         """
 

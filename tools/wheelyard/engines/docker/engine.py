@@ -48,7 +48,7 @@ class DockerEngine:
         if recipe.platform != self.platform:
             self._options.notify(
                 f"The Docker engine is {self.platform.for_containers}, so it emulates "
-                f"{recipe.platform.for_containers}. That is several times slower, and needs Rosetta or binfmt."
+                f"{recipe.platform.for_containers}. That is slower, and needs Rosetta or binfmt."
             )
         if recipe.base:
             return name_image(locked, self._named_base_key(recipe.base, recipe.platform, log))

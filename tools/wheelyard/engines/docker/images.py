@@ -98,7 +98,7 @@ class Images:
 
     @contextlib.contextmanager
     def pulled_for(self, name: str, platform: Platform) -> Iterator[str]:
-        """Yield the id of an image for another platform, and then put its name back. Raises TransferFailed."""
+        """Yield the id of an image for another platform, then put its name back. Raises TransferFailed."""
         before = self.inspect(name)
         try:
             self.pull(name, platform)

@@ -130,7 +130,7 @@ class DockerSandbox(AgentSandbox):
 
     @contextlib.contextmanager
     def _start_local(self) -> Iterator[_Attached]:
-        """Mount this machine's directories. The working directory gets one path, so builds are reproducible."""
+        """Mount this machine's directories. The working directory's fixed path keeps builds reproducible."""
         spec = self._spec
         with contextlib.ExitStack() as stack:
             root, lock = claim_folder(self._engine_cache / "work")

@@ -1,7 +1,7 @@
 """The files that this machine was sent before, by their content, so that none is sent twice.
 
-`DIGEST/MODE-MTIME` is one copy of a content. A read-only directory is put by hard links to these, so a step can
-write to one. Its time or size then no longer fits its name, and it does not count.
+`DIGEST/MODE-MTIME` is one copy of a content. A read-only directory is put by hard links to these, so a step
+can write to one. Its time or size then no longer fits its name, and it does not count.
 """
 
 from __future__ import annotations

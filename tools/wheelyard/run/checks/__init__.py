@@ -1,7 +1,7 @@
 """The checks of a wheel, one module each.
 
-A check runs when a row of the claims table needs it. Its module has the name that the row gives it, and a node
-`CHECK` of that name. The result of a new check is a `CheckFacts`, or None if it did not apply.
+A check runs when a row of the claims table needs it. Its module has the name that the row gives it, and a
+node `CHECK` of that name. The result of a new check is a `CheckFacts`, or None if it did not apply.
 """
 
 from __future__ import annotations

@@ -31,5 +31,5 @@ def _check(run: TargetRun) -> ImportFacts | None:
 
 
 CHECK: Node[TargetRun, ImportFacts | None] = Node(
-    "imports", "test", _check, lambda facts: facts and IMPORTS.failure(facts)
+    "imports", "test", _check, lambda facts: IMPORTS.failure(facts) if facts else None
 )

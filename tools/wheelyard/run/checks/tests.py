@@ -53,5 +53,5 @@ def _with_known_timings(shard: TestInputs, run: TargetRun) -> TestInputs:
 
 
 CHECK: Node[TargetRun, Tested | None] = Node(
-    "tests", "test", _check, lambda tested: tested and TEST.failure(tested.run)
+    "tests", "test", _check, lambda tested: TEST.failure(tested.run) if tested else None
 )

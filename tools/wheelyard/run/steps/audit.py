@@ -10,6 +10,7 @@ from wheelyard.audit.policy import Policy
 from wheelyard.audit.render import describe
 from wheelyard.audit.waiving import Checked
 from wheelyard.audit.wheel import audit_wheel
+from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import Step
@@ -33,6 +34,6 @@ AUDIT = Step(
     remote_cache="for proofs",
     produce=_audit,
     result_type=WheelAudit,
-    code=("audit",),
+    code=code.AUDIT,
     failure=lambda audit: Checked(tuple(audit.findings)).as_error(),
 )

@@ -15,7 +15,6 @@ from wheelyard.base.errors import BrokenClaim, WheelyardError
 from wheelyard.base.files import sha256_json
 from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.engines.diagnosis import CommandFailed, tells_of_no_network
-from wheelyard.engines.protocol import Exit
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.wheelyard_steps.jobs import BuildJob, BuildResult
 from wheelyard.project import sdists
@@ -206,7 +205,7 @@ def ask_backend(inputs: BuildInputs, sandbox: StepSandbox) -> Requires:
 def call_backend(
     inputs: BuildInputs, sandbox: StepSandbox, *, drafts: bool = False
 ) -> tuple[list[Finding], Reads, BuildResult]:
-    """Build an sdist or a wheel, which is left in `out`. Return the findings, what it opened, and the rest."""
+    """Build an sdist or a wheel in `out`. Return the findings, the opened files and the program's result."""
     given = inputs.provisions
     sources = inputs.put_sources(sandbox)
     answer = _run_backend(inputs, sources, "done" if given.asks_backend else "first", sandbox)

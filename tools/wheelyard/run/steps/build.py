@@ -9,7 +9,7 @@ import re
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 from typing import ClassVar
 
 import pyproject_hooks
@@ -32,6 +32,7 @@ from wheelyard.project import sdists
 from wheelyard.project.history import Checkout, History
 from wheelyard.project.package import BuildSystem
 from wheelyard.project.sources import Snapshot, digest_of_signature
+from wheelyard.run.steps import code
 from wheelyard.run.steps.backend import Reads, Requires, SourceLayout, ask_backend, call_backend
 from wheelyard.run.steps.environment import Environment
 from wheelyard.run.steps.files import File, lfs_findings
@@ -263,6 +264,7 @@ REQUIRES: Step[BuildInputs, Requires] = Step(
     remote_cache="for proofs",
     produce=ask_backend,
     result_type=Requires,
+    code=code.BUILD,
     why_outdated=lambda inputs, requires: _changed_since(inputs, requires.opened),
 )
 SDIST: Step[SdistInputs, Sdist] = Step(
@@ -270,6 +272,7 @@ SDIST: Step[SdistInputs, Sdist] = Step(
     remote_cache="for proofs",
     produce=_build_sdist,
     result_type=Sdist,
+    code=code.BUILD,
     outputs=lambda sdist: [sdist.file],
     failure=lambda sdist: sdist.checked.as_error(),
     why_outdated=lambda inputs, sdist: _changed_since(inputs, sdist.packed_tests),
@@ -280,5 +283,6 @@ WHEEL: Step[WheelInputs, BuiltWheel] = Step(
     compiled_objects=_compiled_objects,
     produce=lambda inputs, sandbox: build_wheel(inputs, sandbox, inputs.version),
     result_type=BuiltWheel,
+    code=code.BUILD,
     failure=lambda built: built.checked.as_error(),
 )

@@ -23,6 +23,7 @@ from wheelyard.engines.network import NetworkSettings
 from wheelyard.inside.wheelyard_steps.jobs import DOWNLOADED_FILE, CratesJob
 from wheelyard.project.crates import lock_files
 from wheelyard.project.sources import Snapshot
+from wheelyard.run.steps import code
 from wheelyard.run.steps.files import Folder
 from wheelyard.run.steps.sandbox import NoResult, StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
@@ -245,5 +246,5 @@ def _fetch_crates(inputs: CrateInputs, sandbox: StepSandbox) -> Downloaded:
     return Downloaded(sandbox.get("out", "tree"))
 
 
-DOWNLOAD = Step(name="download", produce=_download, result_type=Downloaded)
-CRATES = Step(name="crates", produce=_fetch_crates, result_type=Downloaded)
+DOWNLOAD = Step(name="download", produce=_download, result_type=Downloaded, code=code.DOWNLOAD)
+CRATES = Step(name="crates", produce=_fetch_crates, result_type=Downloaded, code=code.CRATES)

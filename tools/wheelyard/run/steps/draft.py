@@ -27,6 +27,7 @@ from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER
 from wheelyard.project.history import History
 from wheelyard.project.sdists import is_python
 from wheelyard.project.sources import Snapshot, digest_of_signature
+from wheelyard.run.steps import code
 from wheelyard.run.steps.backend import Reads, SourceLayout
 from wheelyard.run.steps.build import (
     BuildInputs,
@@ -203,6 +204,7 @@ DRAFT = Step(
     name="draft",
     produce=_build,
     result_type=Draft,
+    code=code.DRAFT,
     failure=lambda draft: draft.built.checked.as_error(),
     why_outdated=_why_outdated,
 )
@@ -210,6 +212,7 @@ PATCH = Step(
     name="patch",
     produce=_patch,
     result_type=RepairedWheel,
+    code=code.PATCH,
     outputs=lambda patched: [patched.file, *patched.artifacts],
     is_reusable=lambda inputs, patched: False,  # it takes a moment, and would fill the cache at each save
 )

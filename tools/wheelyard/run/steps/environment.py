@@ -16,6 +16,7 @@ from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.wheelyard_steps.jobs import InstallJob, InstallResult, ResolveJob, ResolveResult
 from wheelyard.project.package import requirement_name
+from wheelyard.run.steps import code
 from wheelyard.run.steps.sandbox import Answer, StepSandbox
 from wheelyard.run.steps.step import KeptTree, Result, SandboxInputs, Step, unkeyed
 from wheelyard.toolchains.definitions import ImageRecipe
@@ -82,7 +83,7 @@ class Environment(_UvInputs):
     pins: Mapping[str, str]
 
     def parts(self) -> list[Environment]:
-        """Split off PyTorch and its gigabytes of libraries, so that all environments share one copy of them."""
+        """Split off PyTorch and its gigabytes of libraries, so that all environments share one copy."""
         framework = {name: pin for name, pin in self.pins.items() if _WITH_PYTORCH.fullmatch(name)}
         others = {name: pin for name, pin in self.pins.items() if name not in framework}
         if "torch" not in framework or not others:
@@ -163,7 +164,8 @@ RESOLVE = Step(
     name="resolve",
     produce=_resolve,
     result_type=Resolution,
+    code=code.ENVIRONMENT,
     remote_cache="always",
     why_outdated=_why_outdated,
 )
-INSTALL = Step(name="install", produce=_install, result_type=KeptTree)
+INSTALL = Step(name="install", produce=_install, result_type=KeptTree, code=code.ENVIRONMENT)

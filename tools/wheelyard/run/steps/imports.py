@@ -17,6 +17,7 @@ from wheelyard.engines.diagnosis import TEST_SETTINGS
 from wheelyard.engines.protocol import Image
 from wheelyard.inside.wheelyard_steps.import_job import Attempt, ImportJob, ImportResult
 from wheelyard.results.evidence import ImportFacts
+from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step
@@ -113,7 +114,7 @@ IMPORTS = Step(
     remote_cache="for proofs",
     produce=_try_wheel,
     result_type=ImportFacts,
-    code=("results/evidence.py", "inside/wheelyard_runner/driver.py"),
+    code=code.IMPORTS,
     failure=lambda facts: facts.checked.as_error(),
     # The key cannot tell whether another machine has been given a driver since.
     is_reusable=lambda inputs, facts: not (inputs.machine and facts.needs_driver),

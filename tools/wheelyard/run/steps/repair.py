@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from wheelyard.base.metadata import file_stem
 from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER, RepairJob, RepairResult
 from wheelyard.project.sdists import EPOCH
+from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step
@@ -70,5 +71,6 @@ REPAIR = Step(
     remote_cache="for proofs",
     produce=_repair,
     result_type=RepairedWheel,
+    code=code.REPAIR,
     outputs=lambda repaired: [repaired.file, *repaired.artifacts],
 )

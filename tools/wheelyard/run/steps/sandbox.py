@@ -26,7 +26,10 @@ from wheelyard.run.steps.files import File, Folder, Tree
 
 LIBRARY_FOLDER = "inside"  # on the path of the programs, so a step may put more packages there
 _PROGRAMS = "wheelyard_steps"
-_START = f"import sys; sys.path.append(sys.argv[1]); from {_PROGRAMS}.main import main; sys.exit(main(sys.argv[2]))"
+_START = (
+    "import sys; sys.path.append(sys.argv[1]); "
+    f"from {_PROGRAMS}.main import main; sys.exit(main(sys.argv[2]))"
+)
 _Result = TypeVar("_Result")
 
 

@@ -42,6 +42,7 @@ from wheelyard.results.masking import mask_results
 from wheelyard.results.records import Result, read_recording
 from wheelyard.results.skips import own_module_findings
 from wheelyard.results.suite import TARGET_FOLDER, SuiteResult, join_recordings, read_results, shard_folders
+from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File, Folder, lfs_findings
 from wheelyard.run.steps.imports import driver_stub, put_wheel
 from wheelyard.run.steps.sandbox import LIBRARY_FOLDER, StepSandbox
@@ -319,7 +320,7 @@ TEST = Step(
     remote_cache="for proofs",
     produce=_test,
     result_type=TestRun,
-    code=("inside/wheelyard_runner", "results"),
+    code=code.TEST,
     outputs=lambda run: filter(None, [run.results]),
     failure=_failure,
     is_reusable=_is_reusable,

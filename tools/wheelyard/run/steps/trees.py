@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from wheelyard.engines.diagnosis import explain_exit
 from wheelyard.engines.protocol import Command, Image
+from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import KeptTree, PrefixInputs, SandboxInputs, Step, unkeyed
@@ -49,11 +50,11 @@ PREFIX: Step[PrefixInputs, KeptTree] = Step(
     name="prefix",
     produce=_install_prefix,
     result_type=KeptTree,
-    code=("run/steps/trees.py", "toolchains/installer.py"),
+    code=code.PREFIX,
 )
 EXPORT: Step[ExportInputs, Exported] = Step(
     name="export",
     produce=lambda inputs, sandbox: Exported(sandbox.pack(inputs.folder)),
     result_type=Exported,
-    code=("inside/wheelyard_agent/archives.py",),
+    code=code.EXPORT,
 )
