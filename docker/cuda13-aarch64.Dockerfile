@@ -11,39 +11,97 @@ ARG CONDA_CHANNEL_ALIAS
 ARG PIP_INDEX_URL
 ARG SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates python3-pip \
+    && apt-get install --yes --no-install-recommends bzip2 ca-certificates python3-pip \
     && printenv EXTRA_CERTIFICATES | tee -a "$SSL_CERT_FILE" >/dev/null \
     && pip install --break-system-packages --cert "$SSL_CERT_FILE" "py-rattler>=0.30,<0.31"
-# /install.py PREFIX CHANNEL/SUBDIR/FILE#SHA256... installs exactly those files, and solves nothing.
+WORKDIR /installer
+# fetch.py CHANNEL/SUBDIR/FILE#SHA256... downloads exactly those files, and prints their paths.
 RUN printf '%s\n' \
-    'import asyncio, json, os, pathlib, shutil, sys' \
-    'import rattler' \
-    'prefix, *packages = sys.argv[1:]' \
+    'import asyncio, hashlib, os, pathlib, sys' \
+    'import rattler, rattler.package_streaming' \
     'alias = os.environ.get("CONDA_CHANNEL_ALIAS")' \
     'config = rattler.ChannelConfig(alias.rstrip("/") + "/") if alias else rattler.ChannelConfig()' \
-    'records = []' \
-    'for package in packages:' \
+    'for package in sys.argv[1:]:' \
     '    path, sha256 = package.split("#")' \
-    '    channel, subdir, file = path.split("/")' \
-    '    name, version, build = file.removesuffix(".conda").removesuffix(".tar.bz2").rsplit("-", 2)' \
-    '    build, sha256 = rattler.BuildString(build), bytes.fromhex(sha256)' \
-    '    base = rattler.Channel(channel, config).base_url.rstrip("/")' \
-    '    record = rattler.PackageRecord(name, version, build, 0, subdir, sha256=sha256)' \
-    '    records.append(rattler.RepoDataRecord(record, file, f"{base}/{subdir}/{file}", base))' \
-    'client = rattler.Client.default_client()' \
-    'asyncio.run(rattler.install(records, prefix, client=client, show_progress=False))' \
-    'for path in pathlib.Path(prefix).glob("conda-meta/*.json"):' \
-    '    record = json.loads(path.read_bytes())' \
-    '    libraries = [name for name in record["files"] if ".so" in name]' \
-    '    kept = pathlib.Path(prefix, "share/wheelyard-licences", record["name"])' \
-    '    if libraries and os.path.isdir(licences := record["extracted_package_dir"] + "/info/licenses"):' \
-    '        shutil.copytree(licences, kept)' \
-    '        pathlib.Path(f"{kept}.files").write_text("\n".join(libraries))' \
-    'shutil.rmtree(f"{prefix}/conda-meta")' \
-    >/install.py
+    '    channel, file = path.split("/", 1)' \
+    '    url = rattler.Channel(channel, config).base_url.rstrip("/") + "/" + file' \
+    '    os.makedirs(os.path.dirname(path), exist_ok=True)' \
+    '    asyncio.run(rattler.package_streaming.download_to_path(rattler.Client.default_client(), url, path))' \
+    '    if hashlib.sha256(pathlib.Path(path).read_bytes()).hexdigest() != sha256:' \
+    '        sys.exit(path + " does not have its locked SHA-256")' \
+    '    print(path)' \
+    >fetch.py
+
+RUN printf '%s\n' \
+    '#!/bin/sh' \
+    '# Installs conda packages from their archives, with no network: install-conda.sh SUBDIR FOLDER PREFIX ARCHIVE...' \
+    '# The files go to FOLDER, for use at PREFIX. micromamba and left-out.txt lie beside this script.' \
+    'set -eu' \
+    'here=$(cd "$(dirname "$0")" && pwd)' \
+    'subdir=$1 folder=$2 prefix=$3' \
+    'shift 3' \
+    '' \
+    'work=$(mktemp -d "$here/work.XXXXXX")' \
+    'echo @EXPLICIT >"$work/packages.txt"' \
+    'for archive in "$@"; do' \
+    '  echo "file://$here/$archive" >>"$work/packages.txt"' \
+    done \
+    'mkdir -p "$(dirname "$folder")"' \
+    'HOME=$work "$here/micromamba" create --yes --quiet --no-rc --no-env --offline --no-pyc --always-copy \' \
+    '  --root-prefix "$work/root" --platform "$subdir" --prefix "$folder" --relocate-prefix "$prefix" \' \
+    '  --file "$work/packages.txt"' \
+    '' \
+    '# A package'"'"'s licences are not installed with it, and a wheel that bundles its library needs them.' \
+    'licences=$folder/share/wheelyard-licences' \
+    'find "$work/root/pkgs" -type d -path '"'"'*/info/licenses'"'"' -prune | while read -r found; do' \
+    '  package=${found%/info/licenses}' \
+    '  name=${package##*/}' \
+    '  name=${name%-*-*}' \
+    '  libraries=$(cd "$package" && find . -path ./info -prune -o ! -type d -name '"'"'*.so*'"'"' -print | cut -c3-)' \
+    '  if [ -n "$libraries" ]; then' \
+    '    mkdir -p "$licences"' \
+    '    cp -R "$found" "$licences/$name"' \
+    '    echo "$libraries" >"$licences/$name.files"' \
+    '  fi' \
+    done \
+    '' \
+    '# The records name the directory that the archives came from.' \
+    'rm -rf "$work" "$folder/conda-meta"' \
+    'grep -v '"'"'^#'"'"' "$here/left-out.txt" | while read -r pattern; do' \
+    '  # shellcheck disable=SC2086' \
+    '  rm -rf "${folder:?}"/$pattern' \
+    done \
+    'chmod -R a+rX,go-w "$folder"' \
+    >install-conda.sh
+
+RUN printf '%s\n' \
+    '# Files of the conda prefixes that no build or test needs. One pattern a line, from the top of a prefix.' \
+    share/doc \
+    share/info \
+    share/locale \
+    share/man \
+    'share/cmake-*/Help' \
+    share/git-gui \
+    share/gitk \
+    share/gitweb \
+    man \
+    bin/ccmake \
+    bin/cpack \
+    lib/perl5 \
+    'lib/python3.*/idlelib' \
+    'lib/python3.*/config-*/libpython*.a' \
+    'libexec/gcc/*/*/cc1obj*' \
+    '*/sysroot/usr/lib64/locale' \
+    '*/sysroot/usr/lib64/gconv' \
+    '*/sysroot/usr/share' \
+    >left-out.txt
+
+RUN python3 fetch.py >archives \
+    conda-forge/linux-64/micromamba-2.9.0-0.tar.bz2#8761c382127e6363bd9e0a2451aa3ef90d071a79133f736e2f759a3bf13040dd \
+    && xargs -I {} tar -xjf {} --strip-components=1 bin/micromamba <archives
 
 # uv
-RUN python3 /install.py /opt/wheelyard/uv \
+RUN python3 fetch.py >archives \
     conda-forge/linux-64/_openmp_mutex-4.5-20_gnu.conda#1dd3fffd892081df9726d7eb7e0dea6198962ba775bd88842135a4ddb4deb3c9 \
     conda-forge/linux-64/libgcc-16.2.0-ha9f2e26_7.conda#e031634c3a928f9594eba868bc46ef5230d6571a364a0c63215b06c4563bfcea \
     conda-forge/linux-64/libgomp-16.2.0-he0feb66_7.conda#92a0bb350c7be6a4eedcb4e111c60aefd176018e6b1c009a6e025dbe9bbcd758 \
@@ -51,10 +109,11 @@ RUN python3 /install.py /opt/wheelyard/uv \
     conda-forge/linux-64/libstdcxx-16.2.0-h934c35e_7.conda#fa7018298629fc429971fffd6ecba3d27a7b02e4e890d6a93ea01ffebe8cb745 \
     conda-forge/linux-64/libzlib-1.3.2-h25fd6f3_3.conda#eb8a0db0aa570124f7d2a93d7c7f596e3390df5e047818d873baad32985fc736 \
     conda-forge/linux-64/uv-0.12.21-h841d291_0.conda#89dae92f8e08497e363634fb3906c62a2b09c8831845ad724a1d1e7a13acfdde \
-    conda-forge/linux-64/zstd-1.5.7-hb78ec9c_7.conda#47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60
+    conda-forge/linux-64/zstd-1.5.7-hb78ec9c_7.conda#47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60 \
+    && xargs sh install-conda.sh linux-64 /opt/wheelyard/uv /opt/wheelyard/uv <archives
 
 # cmake, ninja, make, ccache, patchelf, pkg-config, git
-RUN python3 /install.py /opt/wheelyard/tools \
+RUN python3 fetch.py >archives \
     conda-forge/linux-64/_openmp_mutex-4.5-20_gnu.conda#1dd3fffd892081df9726d7eb7e0dea6198962ba775bd88842135a4ddb4deb3c9 \
     conda-forge/linux-64/bzip2-1.0.8-hda65f42_10.conda#1a0d382c515ebf55f8ee1f38c8b81bc95af5c2acc42ad53b66bc5df932032f96 \
     conda-forge/linux-64/c-ares-1.34.8-hebe6cf0_2.conda#9c37cc233238adf366ea75b0e845662a5be07ceadf62e458183516369340274b \
@@ -91,10 +150,11 @@ RUN python3 /install.py /opt/wheelyard/tools \
     conda-forge/linux-64/pkg-config-0.29.2-h1114479_1013.conda#8f27ee1b6166c5be505dba4b0dd0f3b3b81ddec811f6118cc337b90cbd3937a4 \
     conda-forge/linux-64/rhash-1.4.6-hb03c661_2.conda#186a5b225077ad5f4656966da947d43307101950751ef4a239b455588756b4e1 \
     conda-forge/linux-64/xxhash-0.8.3-hec8ed23_1.conda#540cf88e742b381244cbfdd2918cd5ed7523c1b0cc2945f3bb63620095c10e50 \
-    conda-forge/linux-64/zstd-1.5.7-hb78ec9c_7.conda#47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60
+    conda-forge/linux-64/zstd-1.5.7-hb78ec9c_7.conda#47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60 \
+    && xargs sh install-conda.sh linux-64 /opt/wheelyard/tools /opt/wheelyard/tools <archives
 
 # gcc_impl_linux-aarch64=14, gxx_impl_linux-aarch64=14, sysroot_linux-aarch64=2.28
-RUN python3 /install.py /opt/wheelyard/gcc \
+RUN python3 fetch.py >archives \
     conda-forge/linux-64/binutils_impl_linux-aarch64-2.45.1-default_hc5fa074_102.conda#5a9d58f2f7cb2066e64fda3ba6e352ae947d0be25774d6270cb9dc98f00be821 \
     conda-forge/linux-64/gcc_impl_linux-aarch64-14.3.0-h5aab4ac_18.conda#d3f1af3ba843b8e54a20bd9730eef8451a0ef699b1b794499bf492fb4ea7642a \
     conda-forge/linux-64/gxx_impl_linux-aarch64-14.3.0-h584b346_18.conda#f5500eff438db85f9f6808df5cd9e433bbd2925b8a33c566433f78b115546dcf \
@@ -105,10 +165,11 @@ RUN python3 /install.py /opt/wheelyard/gcc \
     conda-forge/linux-64/libzlib-1.3.2-h25fd6f3_3.conda#eb8a0db0aa570124f7d2a93d7c7f596e3390df5e047818d873baad32985fc736 \
     conda-forge/noarch/sysroot_linux-aarch64-2.28-h585391f_9.conda#1bd2db6b2e451247bab103e4a0128cf6c7595dd72cb26d70f7fadd9edd1d1bc3 \
     conda-forge/noarch/tzdata-2026c-h151e31d_0.conda#b928c30ddcb0e3f544c6eade8352737e6e610e263276b90232db6a578ef899d8 \
-    conda-forge/linux-64/zstd-1.5.7-hb78ec9c_7.conda#47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60
+    conda-forge/linux-64/zstd-1.5.7-hb78ec9c_7.conda#47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60 \
+    && xargs sh install-conda.sh linux-64 /opt/wheelyard/gcc /opt/wheelyard/gcc <archives
 
 # python=3.13, python_abi 3.13.* *_cp313
-RUN python3 /install.py /opt/wheelyard/python \
+RUN python3 fetch.py >archives \
     conda-forge/linux-64/_openmp_mutex-4.5-20_gnu.conda#1dd3fffd892081df9726d7eb7e0dea6198962ba775bd88842135a4ddb4deb3c9 \
     conda-forge/linux-64/bzip2-1.0.8-hda65f42_10.conda#1a0d382c515ebf55f8ee1f38c8b81bc95af5c2acc42ad53b66bc5df932032f96 \
     conda-forge/noarch/ca-certificates-2026.10.18-hbd8a1cb_0.conda#d65aa0c8990f34e1e86e6b505c8a149fea6cfbfcccef087a77c0bcb0b4fbe159 \
@@ -130,10 +191,11 @@ RUN python3 /install.py /opt/wheelyard/python \
     conda-forge/linux-64/readline-8.3-hd6e31c0_1.conda#01b3fe073a66e321970d09e04b388708f8cbdca5cdfbfcb7c9eeb470ad10383d \
     conda-forge/linux-64/tk-8.6.13-noxft_h1df4ec4_4.conda#a1a241d172c1ccab067ba245206dd048bc3c2d1b84504b53c9468e99adfc16a1 \
     conda-forge/noarch/tzdata-2026c-h151e31d_0.conda#b928c30ddcb0e3f544c6eade8352737e6e610e263276b90232db6a578ef899d8 \
-    conda-forge/linux-64/zstd-1.5.7-hb78ec9c_7.conda#47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60
+    conda-forge/linux-64/zstd-1.5.7-hb78ec9c_7.conda#47d682b9f6d6ec9eb1a6e6c3e75ea6273e899e78fb7fc59f81d39745009fbc60 \
+    && xargs sh install-conda.sh linux-64 /opt/wheelyard/python /opt/wheelyard/python <archives
 
 # qemu-execve-aarch64, sysroot_linux-aarch64=2.28
-RUN python3 /install.py /opt/wheelyard/emulator \
+RUN python3 fetch.py >archives \
     conda-forge/linux-64/_openmp_mutex-4.5-20_gnu.conda#1dd3fffd892081df9726d7eb7e0dea6198962ba775bd88842135a4ddb4deb3c9 \
     conda-forge/linux-64/bzip2-1.0.8-hda65f42_10.conda#1a0d382c515ebf55f8ee1f38c8b81bc95af5c2acc42ad53b66bc5df932032f96 \
     conda-forge/noarch/kernel-headers_linux-aarch64-4.18.0-h05a177a_9.conda#5d224bf4df9bac24e69de41897c53756108c5271a0e5d2d2f66fd4e2fbc1d84b \
@@ -147,10 +209,11 @@ RUN python3 /install.py /opt/wheelyard/emulator \
     conda-forge/linux-64/pcre2-10.47-h8b3dc9c_1.conda#9ebb10a4eb3be51ae67d85c679f5a7a50cb040ed25c783e6331a225ea09991d4 \
     conda-forge/linux-64/qemu-execve-aarch64-10.2.2-h8ac8581_0.conda#aca48faa8a4e3dac33326273e66ec973f513b911f6108eb948f30d87de9f239f \
     conda-forge/noarch/sysroot_linux-aarch64-2.28-h585391f_9.conda#1bd2db6b2e451247bab103e4a0128cf6c7595dd72cb26d70f7fadd9edd1d1bc3 \
-    conda-forge/noarch/tzdata-2026c-h151e31d_0.conda#b928c30ddcb0e3f544c6eade8352737e6e610e263276b90232db6a578ef899d8
+    conda-forge/noarch/tzdata-2026c-h151e31d_0.conda#b928c30ddcb0e3f544c6eade8352737e6e610e263276b90232db6a578ef899d8 \
+    && xargs sh install-conda.sh linux-64 /opt/wheelyard/emulator /opt/wheelyard/emulator <archives
 
 # python=3.13, python_abi 3.13.* *_cp313, libstdcxx
-RUN python3 /install.py /opt/wheelyard/guest \
+RUN python3 fetch.py >archives \
     conda-forge/linux-aarch64/_openmp_mutex-4.5-20_gnu.conda#a2527b1d81792a0ccd2c05850960df119c2b6d8f5fdec97f2db7d25dc23b1068 \
     conda-forge/linux-aarch64/bzip2-1.0.8-h4777abc_10.conda#24eacc8a20fd7c4616566178562bef7f9344eb4a8700cfc3180fa75a6ff9d39f \
     conda-forge/noarch/ca-certificates-2026.10.18-hbd8a1cb_0.conda#d65aa0c8990f34e1e86e6b505c8a149fea6cfbfcccef087a77c0bcb0b4fbe159 \
@@ -174,28 +237,8 @@ RUN python3 /install.py /opt/wheelyard/guest \
     conda-forge/linux-aarch64/readline-8.3-ha7194a6_1.conda#80167dcf73a96b6d0c1bb2298d7b8b9bc21b27cc5bf56979f9c548b49a4d1722 \
     conda-forge/linux-aarch64/tk-8.6.13-noxft_hf03c496_4.conda#a1aa0d0f0b3d539644ff992e6dd0facf950c79df58fc37590ce5be84ff5e3f22 \
     conda-forge/noarch/tzdata-2026c-h151e31d_0.conda#b928c30ddcb0e3f544c6eade8352737e6e610e263276b90232db6a578ef899d8 \
-    conda-forge/linux-aarch64/zstd-1.5.7-h9d15635_7.conda#427fd14bcb3b8659796fecc682716617409350fb5a98e5b7b47558a10d1a2fc7
-
-# No build needs these.
-RUN rm -rf \
-    /opt/wheelyard/*/share/doc \
-    /opt/wheelyard/*/share/info \
-    /opt/wheelyard/*/share/locale \
-    /opt/wheelyard/*/share/man \
-    /opt/wheelyard/*/share/cmake-*/Help \
-    /opt/wheelyard/*/share/git-gui \
-    /opt/wheelyard/*/share/gitk \
-    /opt/wheelyard/*/share/gitweb \
-    /opt/wheelyard/*/man \
-    /opt/wheelyard/*/bin/ccmake \
-    /opt/wheelyard/*/bin/cpack \
-    /opt/wheelyard/*/lib/perl5 \
-    /opt/wheelyard/*/lib/python3.*/idlelib \
-    /opt/wheelyard/*/lib/python3.*/config-*/libpython*.a \
-    /opt/wheelyard/*/libexec/gcc/*/*/cc1obj* \
-    /opt/wheelyard/*/*/sysroot/usr/lib64/locale \
-    /opt/wheelyard/*/*/sysroot/usr/lib64/gconv \
-    /opt/wheelyard/*/*/sysroot/usr/share
+    conda-forge/linux-aarch64/zstd-1.5.7-h9d15635_7.conda#427fd14bcb3b8659796fecc682716617409350fb5a98e5b7b47558a10d1a2fc7 \
+    && xargs sh install-conda.sh linux-aarch64 /opt/wheelyard/target-python /opt/wheelyard/target-python <archives
 
 FROM ${BASE}
 COPY --from=fetch /opt/wheelyard/uv /opt/wheelyard/uv
@@ -203,7 +246,7 @@ COPY --from=fetch /opt/wheelyard/tools /opt/wheelyard/tools
 COPY --from=fetch /opt/wheelyard/gcc /opt/wheelyard/gcc
 COPY --from=fetch /opt/wheelyard/python /opt/wheelyard/python
 COPY --from=fetch /opt/wheelyard/emulator /opt/wheelyard/emulator
-COPY --from=fetch /opt/wheelyard/guest /opt/wheelyard/guest
+COPY --from=fetch /opt/wheelyard/target-python /opt/wheelyard/target-python
 
 ENV LANG="${LANG:-C.UTF-8}"
 ENV CC="/opt/wheelyard/gcc/bin/aarch64-conda-linux-gnu-gcc"

@@ -49,18 +49,18 @@ def shared_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def far_machine(docker_client, tmp_path_factory):
+def remote_machine(docker_client, tmp_path_factory):
     """Gives "ssh", "docker", "podman" or "kubernetes", which is started once, when it is first wanted."""
-    import far_machines
+    import remote_machines
 
     @functools.cache
     def start(kind):
         folder = tmp_path_factory.mktemp(kind)
         if kind == "ssh":
-            return far_machines.SshBox(docker_client, folder, stack, tmpfs={"/home": "exec,size=500m"})
+            return remote_machines.SshBox(docker_client, folder, stack, tmpfs={"/home": "exec,size=500m"})
         if kind == "kubernetes":
-            return far_machines.Cluster(docker_client, folder, stack)
-        return far_machines.EngineBox(docker_client, folder, stack, kind)
+            return remote_machines.Cluster(docker_client, folder, stack)
+        return remote_machines.EngineBox(docker_client, folder, stack, kind)
 
     with contextlib.ExitStack() as stack:
         yield start

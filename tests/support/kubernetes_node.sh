@@ -1,10 +1,10 @@
 #!/bin/bash
-# One Kubernetes node with a registry, for the container that far_machines.py starts and for no other place.
+# One Kubernetes node with a registry, for the container that remote_machines.py starts and for no other place.
 # Everything listens on that container's loopback. /kubernetes holds the programs, and $1 is the registry's port.
 set -eu
 [ "$(uname -n)" = wheelyard-node ] || exit 2
 registry=127.0.0.1:$1
-state=/var/lib/far/node
+state=/var/lib/remote/node
 export PATH=/kubernetes:$PATH KUBECONFIG=$state/admin.conf
 mkdir -p $state/logs /etc/cni/net.d "$state/hosts/$registry"
 cd $state

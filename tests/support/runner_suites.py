@@ -9,7 +9,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from wheelyard.inside.wheelyard_runner.processes import is_alive
+from wheelyard.inside.processes import is_alive
 
 # Importable by every suite: `ran(x)` leaves evidence that does not depend on the runner's own account.
 _WITNESS = """

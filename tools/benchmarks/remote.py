@@ -1,6 +1,6 @@
 """What `--test-on ssh://` adds to the wait after one of felloe's test files is edited, with all caches warm.
 
-The far machine is the tests' own box: a container on this machine, with a real sshd. So the figure is
+The remote machine is the tests' own box: a container on this machine, with a real sshd. So the figure is
 wheelyard's own share, with no network's delay in it. Prints a Markdown table of medians.
 """
 
@@ -20,7 +20,7 @@ import docker
 
 CHECKOUT = Path(__file__).resolve().parent.parent.parent
 sys.path.append(str(CHECKOUT / "tests/support"))
-from far_machines import SshBox  # noqa: E402
+from remote_machines import SshBox  # noqa: E402
 
 TESTS = "tests/runtime/test_felloe_tape.py"
 MOST_SECONDS_MORE = 3

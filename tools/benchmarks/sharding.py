@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from wheelyard.inside.wheelyard_runner.processes import descendants
+from wheelyard.inside.processes import descendants
 
 RUNNERS = ["pytest", "pytest-xdist", "pytest-split", "pytest-shard"]
 ALGORITHMS = ("least_duration", "duration_based_chunks")

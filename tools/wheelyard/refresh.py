@@ -18,7 +18,7 @@ from wheelyard.style.fetch import refresh_locks
 from wheelyard.testing import bats
 from wheelyard.toolchains import conda, installer
 from wheelyard.toolchains.lock import LockedEnvironment, write_lock
-from wheelyard.toolchains.lockbook import PROJECT_LOCK, built_in_lock, read_locks
+from wheelyard.toolchains.lock_resolver import PROJECT_LOCK, built_in_lock, read_locks
 
 _Wanted = set[tuple[Platform, Words]]
 

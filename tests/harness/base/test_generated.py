@@ -10,7 +10,7 @@ from subjects import git, lay_out
 from wheelyard.base.errors import UsageError
 from wheelyard.base.generated import keeping_edits, write_generated
 from wheelyard.cli.main import main
-from wheelyard.toolchains.lockbook import built_in_lock, read_locks
+from wheelyard.toolchains.lock_resolver import built_in_lock, read_locks
 
 
 @pytest.fixture(autouse=True)

@@ -13,8 +13,8 @@ HOLD = "import os\ndef test_hold():\n    os.system('sleep 4242')\n"
 
 
 @pytest.fixture
-def cluster(far_machine):
-    started = far_machine("kubernetes")
+def cluster(remote_machine):
+    started = remote_machine("kubernetes")
     wait_until(lambda: not started.items("pods"))
     return started
 

@@ -9,12 +9,12 @@ from pebbles import for_gpu
 from subjects import wait_until
 
 HOLD = "import os\ndef test_hold():\n    os.system('setsid sleep 4242 & sleep 600')\n"
-FAR_CACHE = "/var/lib/far/tester/.cache/wheelyard-far"
+REMOTE_CACHE = "/var/lib/remote/tester/.cache/wheelyard-far"
 
 
 @pytest.fixture
-def box(far_machine):
-    return far_machine("ssh")
+def box(remote_machine):
+    return remote_machine("ssh")
 
 
 @pytest.fixture
@@ -33,7 +33,10 @@ def test_the_tests_run_there_and_the_result_says_so(project, box):
     assert (ran.target["outcome"], set(ran.claims.values())) == ("proven", {"held"})
     assert ran.claim("suite") == "3 passed; they ran on box, outside the clean image"
     assert "test_there.py" in ran.output
-    assert box.sh(f"ls {FAR_CACHE}/work; grep -rl hush-hush {FAR_CACHE}/blobs --include='*-*' -I || :") == ""
+    assert (
+        box.sh(f"ls {REMOTE_CACHE}/work; grep -rl hush-hush {REMOTE_CACHE}/blobs --include='*-*' -I || :")
+        == ""
+    )
     project.run("release", "stage", "wheelyard-out", "--out", "../staged")
 
     assert project.run("run", "--test-on", box.url).ran == []
@@ -59,7 +62,7 @@ def test_each_variant_has_its_own_machine_and_the_gpus_are_that_machines(project
     assert (facts["devices"], facts["driver"]) == (["GPU 0 (Stand-in 86)"], "the driver for CUDA 13.2")
 
 
-def test_doctor_reports_on_the_far_machine(project, box):
+def test_doctor_reports_on_the_remote_machine(project, box):
     box.send("/usr/local/bin", {"nvidia-smi": b"#!/bin/sh\necho '0, GPU-aaaa, 9.0, 535.1, NVIDIA H100'\n"})
     try:
         ran = project.run("doctor", "--json", "--with", "cuda12,cuda13", "--test-on", box.url, expect=3)
@@ -91,7 +94,7 @@ def test_whatever_ends_the_run_nothing_is_left_there_and_the_next_run_goes_on(pr
         assert f"the connection to {box.url} was lost" in ran.output
         assert (ran.target["outcome"], ran.claims["suite"]) == ("blocked", "not-shown")
     wait_until(lambda: "4242" not in box.processes() and "python" not in box.processes(), 60)
-    assert box.sh(f"ls {FAR_CACHE}/work") == ""
+    assert box.sh(f"ls {REMOTE_CACHE}/work") == ""
 
     project.write("tests/test_hold.py", f"def test_hold():\n    assert {code}\n")
     assert project.run("run", "--test-on", box.url).target["outcome"] == "proven"

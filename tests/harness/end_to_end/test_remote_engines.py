@@ -12,8 +12,8 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(params=["docker", "podman"])
-def box(request, far_machine):
-    return far_machine(request.param)
+def box(request, remote_machine):
+    return remote_machine(request.param)
 
 
 @pytest.fixture
@@ -67,8 +67,8 @@ def test_a_fault_is_no_result_and_leaves_nothing_running(project, box, fault, co
     wait_until(lambda: "sleep 4242" not in box.processes(), 60)
 
 
-def test_podman_is_asked_for_gpus_by_cdi(pebble, far_machine, no_index):
-    box = far_machine("podman")
+def test_podman_is_asked_for_gpus_by_cdi(pebble, remote_machine, no_index):
+    box = remote_machine("podman")
     project = for_gpu(pebble(), gpus="86", driver="/opt/driver")
     project.run("build", "--out", "../build")
     project.env |= box.env | no_index

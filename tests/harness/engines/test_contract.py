@@ -10,7 +10,7 @@ import threading
 import msgspec
 import pytest
 
-from far_machines import engine_options
+from remote_machines import engine_options
 from subjects import lay_out, wait_until
 from wheelyard.base.errors import Cancelled, UnusableEnvironment
 from wheelyard.base.logs import Redactor, StepLog
@@ -20,11 +20,11 @@ from wheelyard.engines.choice import Engines
 from wheelyard.engines.docker.client import connect
 from wheelyard.engines.protocol import Command, LinkedFolder, SandboxSpec
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_agent.trees import list_tree
-from wheelyard.inside.wheelyard_agent.wire import Wire
+from wheelyard.inside.messages.trees import list_tree
+from wheelyard.inside.messages.wire import Wire
 from wheelyard.plan.targets import select_targets
 from wheelyard.run.steps.files import Folder
-from wheelyard.toolchains.lockbook import LockBook
+from wheelyard.toolchains.lock_resolver import LockResolver
 
 
 class Bench:
@@ -43,7 +43,7 @@ class Bench:
         self.use(self.target.test_image)
 
     def use(self, recipe):
-        self.image = self.engine.identify(LockBook(self.folder, self._cache).lock(recipe), self.log)
+        self.image = self.engine.identify(LockResolver(self.folder, self._cache).lock(recipe), self.log)
         if self.engine.capabilities.pulls_from_registry:
             self.engine.push(self.image, os.environ["WHEELYARD_REGISTRY"], self.log)
         self.engine.make(self.image, self.log)
@@ -59,9 +59,11 @@ class Bench:
             return (sandbox or self.sandbox).run(Command(["sh", "-c", script], **options), log), log.tail()
 
 
-NESTED = [pytest.param(name, marks=pytest.mark.slow) for name in ("far docker", "far podman", "kubernetes")]
+NESTED = [
+    pytest.param(name, marks=pytest.mark.slow) for name in ("remote docker", "remote podman", "kubernetes")
+]
 here = pytest.mark.parametrize("bench", ["docker", "host"], indirect=True)
-afar = pytest.mark.parametrize("bench", ["ssh", *NESTED], indirect=True)
+remote = pytest.mark.parametrize("bench", ["ssh", *NESTED], indirect=True)
 in_containers = pytest.mark.parametrize("bench", ["docker", *NESTED[:2]], indirect=True)
 
 
@@ -71,9 +73,11 @@ def bench(request, tmp_path, shared_cache, monkeypatch):
     if name != "host":
         request.getfixturevalue("docker_client")
     if name not in ("docker", "host"):
-        for variable, value in request.getfixturevalue("far_machine")(name.removeprefix("far ")).env.items():
+        for variable, value in request.getfixturevalue("remote_machine")(
+            name.removeprefix("remote ")
+        ).env.items():
             monkeypatch.setenv(variable, value)
-    settings = {"engine": "docker" if name.startswith("far") else name}
+    settings = {"engine": "docker" if name.startswith("remote") else name}
     if name == "ssh":
         settings = {"engine": "host", "test": {"on": "ssh://box"}}
     monkeypatch.setenv("WHEELYARD_CACHE_DIR", str(shared_cache))
@@ -175,7 +179,7 @@ def test_programs_links_times_and_odd_names_survive_the_journey(bench):
     assert list(list_tree(str(bench.folder / "got"))) == list(list_tree(str(tree)))
 
 
-@afar
+@remote
 def test_what_a_machine_has_is_not_sent_again_unless_a_step_changed_it(bench, monkeypatch):
     tree = lay_out(bench.folder / "tree", {"a": os.urandom(8).hex(), "b": (b := os.urandom(8).hex())})
     sent = []
@@ -188,7 +192,7 @@ def test_what_a_machine_has_is_not_sent_again_unless_a_step_changed_it(bench, mo
     assert (sent, bench.run("cat two/b")[1]) == (["a", "b", "b"], b)
 
 
-@afar
+@remote
 def test_a_link_that_leads_out_of_a_result_is_left_behind(bench):
     links = "ln -s /etc/hostname a; ln -s ../../secret b; ln -s . c; ln -s c/.. d; ln -s file e"
     bench.run(f"mkdir out; cd out; touch file; {links}")

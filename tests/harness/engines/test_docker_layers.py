@@ -4,7 +4,7 @@ import contextlib
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
-from far_machines import engine_options
+from remote_machines import engine_options
 from subjects import wait_until
 from wheelyard.base.locks import RANK
 from wheelyard.base.logs import Redactor, StepLog
@@ -13,7 +13,7 @@ from wheelyard.base.platforms import LINUX_X86_64
 from wheelyard.engines.docker.engine import DockerEngine
 from wheelyard.engines.docker.layers import LayerBuilder
 from wheelyard.toolchains.definitions import ImageLayer, ImageRecipe
-from wheelyard.toolchains.lockbook import LockedImage
+from wheelyard.toolchains.lock_resolver import LockedImage
 
 
 def test_the_first_target_does_not_wait_for_a_layer_that_a_later_one_has_no_slot_to_make(

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from subjects import lay_out
-from wheelyard.inside.wheelyard_steps import compilers
+from wheelyard.inside.step_programs import compilers
 
 
 def test_cuda_home_takes_what_it_lacks_from_nvidias_python_packages(tmp_path):

@@ -4,14 +4,14 @@ import subprocess
 
 import pytest
 
-from wheelyard.inside.wheelyard_steps import emulation
+from wheelyard.inside.step_programs import emulation
 
 
 @pytest.mark.parametrize("headers", [[], ["include/site/own.h"]])
 def test_an_adopted_environment_runs_and_has_the_folders_for_headers_that_it_had(
     tmp_path, monkeypatch, headers
 ):
-    monkeypatch.setattr(emulation, "current_guest", lambda: None)
+    monkeypatch.setattr(emulation, "current_emulation", lambda: None)
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/python").symlink_to("/another/machine/python")
     for header in headers:

@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 
 from scripted_gpus import install_driver
 from subjects import lay_out
-from wheelyard.inside.wheelyard_steps import imports
-from wheelyard.inside.wheelyard_steps.attempts import describe_chain
-from wheelyard.inside.wheelyard_steps.device_errors import vendors_reported_missing
-from wheelyard.inside.wheelyard_steps.import_job import ImportJob
+from wheelyard.inside.messages.import_job import ImportJob
+from wheelyard.inside.step_programs import imports
+from wheelyard.inside.step_programs.attempts import describe_chain
+from wheelyard.inside.step_programs.device_errors import vendors_reported_missing
 
 NO_LIBCUDA = "libcuda.so.1: cannot open shared object file: No such file or directory"
 NO_DEVICE = "cudaErrorNoDevice: no CUDA-capable device is detected"

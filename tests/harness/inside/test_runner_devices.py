@@ -4,8 +4,8 @@ import pytest
 
 from runner_suites import Suite
 from scripted_gpus import OPEN_CUDA, install_driver, script_nvidia_smi
-from wheelyard.inside.wheelyard_runner import devices
-from wheelyard.inside.wheelyard_runner.identity import matches
+from wheelyard.inside.test_runner import devices
+from wheelyard.inside.test_runner.identity import matches
 
 
 def test_a_rocm_worker_sees_its_device_as_the_first():

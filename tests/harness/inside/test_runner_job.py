@@ -9,7 +9,8 @@ import pytest
 from runner_suites import Suite
 from wheelyard.base.files import write_atomically
 from wheelyard.base.places import inside_folder
-from wheelyard.results.job import SuiteJob, encode_job, runner_requirements, supervisor_command
+from wheelyard.inside.messages.job_spec import SuiteJob
+from wheelyard.results.job import encode_job, runner_requirements, supervisor_command
 from wheelyard.results.suite import read_results
 
 

@@ -5,8 +5,9 @@ from collections import Counter
 import pytest
 
 from wheelyard.base.errors import UsageError
-from wheelyard.inside.wheelyard_runner.planner import SourceFile, deal_units, plan_files
-from wheelyard.results.timings import FileTiming, read_timings, write_timings
+from wheelyard.inside.messages.job_spec import FileTiming
+from wheelyard.inside.test_runner.planner import SourceFile, deal_units, plan_files
+from wheelyard.results.timings import read_timings, write_timings
 
 
 def timing(*seconds):

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from subjects import lay_out
-from wheelyard.inside.wheelyard_steps import tracer
-from wheelyard.inside.wheelyard_steps.common import tracer_command
+from wheelyard.inside.step_programs import tracer
+from wheelyard.inside.step_programs.common import tracer_command
 
 
 def compile_with(folder, script):

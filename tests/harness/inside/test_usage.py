@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from subjects import lay_out
-from wheelyard.inside.wheelyard_steps import usage
-from wheelyard.inside.wheelyard_steps.jobs import READS_FILE
+from wheelyard.inside.messages.jobs import READS_FILE
+from wheelyard.inside.step_programs import usage
 from wheelyard.run.steps.draft import _find_copies
 
 # As a backend does: stage the files in a new directory, and then pack the copies.

@@ -11,7 +11,7 @@ from wheelyard.plan import recipes
 from wheelyard.plan.selection import split_names
 from wheelyard.plan.targets import TargetId, select_targets
 from wheelyard.project.sdists import nightly_version
-from wheelyard.toolchains.lockbook import built_in_lock, read_locks
+from wheelyard.toolchains.lock_resolver import built_in_lock, read_locks
 
 MATRIX = 'python = ["3.11", "3.13"]\nvariants = ["cpu", "cuda12"]\n'
 

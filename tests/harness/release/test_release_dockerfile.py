@@ -13,7 +13,7 @@ from wheelyard.base.platforms import LINUX_X86_64
 from wheelyard.cli.main import main
 from wheelyard.engines.docker.tags import default_base_key
 from wheelyard.release.dockerfile import RATTLER, built_in_dockerfiles
-from wheelyard.toolchains.lockbook import built_in_lock, read_locks
+from wheelyard.toolchains.lock_resolver import built_in_lock, read_locks
 
 
 def test_the_dockerfiles_are_what_the_toolchains_and_the_lock_give():

@@ -1,6 +1,6 @@
 import pytest
 
-from wheelyard.inside.wheelyard_steps.suite_job import MissedModule
+from wheelyard.inside.messages.test_job import MissedModule
 from wheelyard.results.skips import own_module_findings
 
 FILES = ["tests/test_fast.py", "tests/test_other.py"]

@@ -17,20 +17,20 @@ from wheelyard.base.logs import Redactor
 from wheelyard.config.load import load_project
 from wheelyard.engines.docker import tags
 from wheelyard.engines.network import NetworkSettings
+from wheelyard.inside.messages.job_spec import Shard
 from wheelyard.plan.targets import select_targets
 from wheelyard.results.evidence import ImportFacts
-from wheelyard.results.job import Shard
 from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.session import Request, open_session
 from wheelyard.run.steps.audit import AUDIT
 from wheelyard.run.steps.build import SDIST, WHEEL, BuiltWheel, Sdist
+from wheelyard.run.steps.discovered import DiscoveredNeeds
 from wheelyard.run.steps.environment import INSTALL, RESOLVE
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.imports import IMPORTS
-from wheelyard.run.steps.provisions import Provisions
 from wheelyard.run.steps.repair import REPAIR
 from wheelyard.run.steps.test import TEST
-from wheelyard.run.suite_inputs import Place, SuiteInputs, Wheel
+from wheelyard.run.suite_inputs import CheckEnvironment, SuiteInputs, Wheel
 from wheelyard.store.entries import Product
 from wheelyard.store.keys import Key
 
@@ -51,7 +51,7 @@ class World:
         self.earlier = {"sdist": b"sdist", "built": b"built", "library": b"library", "repaired": b""}
         self.version = "1.0"
         self.machine = ""
-        self.given = Provisions()
+        self.given = DiscoveredNeeds()
         self.release = "1"  # that every requirement resolves to
 
     def file(self, name, what):
@@ -68,7 +68,7 @@ class World:
         with open_session(project, [target], self.request, NetworkSettings(), Redactor({}), print) as session:
             made = TargetInputs(session, target)
             toolchain, test_image = (
-                tags.name_image(session.lockbook.lock(recipe), recipe.base or "default")
+                tags.name_image(session.lock_resolver.lock(recipe), recipe.base or "default")
                 for recipe in made.image_recipes().values()
             )
             sdist = Sdist(self.file("a.tar.gz", "sdist"), "mixed", self.version, True, {})
@@ -78,7 +78,7 @@ class World:
             wanted = made.build_requirements(toolchain, self.given)
             environment = self.resolve(wanted)
             suite = SuiteInputs(made, test_image, Wheel(wheel, "mixed", {}, ["sm_80"]))
-            place = Place(test_image, self.machine)
+            place = CheckEnvironment(test_image, self.machine)
             yield (
                 session,
                 {
@@ -233,7 +233,9 @@ def in_pyproject(old, new):
             lambda world: setattr(world, "release", "2"), f"install {ALL_IN_THE_TOOLCHAIN} test", id="pins"
         ),
         pytest.param(lambda world: setattr(world, "version", "2.0"), "wheel repair", id="version"),
-        pytest.param(lambda world: setattr(world, "given", Provisions(shared_cxx=True)), "wheel", id="c++"),
+        pytest.param(
+            lambda world: setattr(world, "given", DiscoveredNeeds(shared_cxx=True)), "wheel", id="c++"
+        ),
         pytest.param(replace("sdist"), "wheel", id="sdist"),
         pytest.param(replace("built"), "repair", id="built wheel"),
         pytest.param(replace("library"), "repair", id="built library"),
@@ -307,8 +309,8 @@ def test_only_these_inputs_are_in_no_key(world):
     assert found == {
         "resolve": for_uv | {"checks_wheel", "not_before"},
         "install": for_uv,
-        "sdist": {"provisions", "build_system", "caches", "git_objects"},
-        "wheel": {"provisions", "build_system", "caches", "git_objects"},
+        "sdist": {"discovered", "build_system", "caches", "git_objects"},
+        "wheel": {"discovered", "build_system", "caches", "git_objects"},
         "repair": set(),
         "audit": set(),
         "imports": set(),
@@ -343,9 +345,9 @@ def edit_own_code(tmp_path, monkeypatch):
     ("name", "steps"),
     [
         ("audit/checks/linking.py", "audit"),
-        ("inside/wheelyard_runner/recorder.py", "test"),
+        ("inside/test_runner/recorder.py", "test"),
         ("results/suite.py", "test"),
-        ("inside/wheelyard_steps/compiler.sh", " ".join(STEPS)),
+        ("inside/step_programs/compiler.sh", " ".join(STEPS)),
         ("project/sdists.py", " ".join(STEPS)),
         ("run/steps/repair.py", " ".join(STEPS)),
         ("style/tools.py", ""),

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from wheelyard.inside.wheelyard_steps import repair
+from wheelyard.inside.step_programs import repair
 from wheelyard.project import sdists
 from wheelyard.run.steps.draft import PATCH, PatchInputs
 from wheelyard.run.steps.files import File

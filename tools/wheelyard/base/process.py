@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 import shlex
+import signal
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,8 +24,26 @@ class Finished:
     stderr: str
 
 
+class Children:
+    """The commands that several threads run, so that all of them can be ended at once."""
+
+    def __init__(self) -> None:
+        self.stopped = False
+        self.running: set[subprocess.Popen[bytes]] = set()
+
+    def stop(self) -> None:
+        self.stopped = True
+        for process in list(self.running):
+            _kill_group(process)
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
 def announce(argv: Sequence[str | Path]) -> None:
-    """For a command that is started in some other way than `run`."""
+    """Show a command under `--verbose`. `run` does this by itself."""
     _logger.info("$ %s", escape_controls(shlex.join(map(str, argv))))
 
 
@@ -34,13 +54,33 @@ def run(
     env: Mapping[str, str] | None = None,
     stdin: str = "",
     timeout: float | None = None,
+    children: Children | None = None,
 ) -> Finished:
-    """Run a command to its end. Raises OSError if it cannot start, and TimeoutExpired."""
+    """Run a command to its end. Raises OSError if it cannot start, and TimeoutExpired.
+
+    As one of `children`, it gets a session of its own, so that its subprocesses can be ended with it. Any
+    other command keeps the terminal, on which git may ask for a password.
+    """
     announce(argv)
-    done = subprocess.run(
-        argv, cwd=folder, env=env, input=os.fsencode(stdin), capture_output=True, timeout=timeout
-    )
-    return Finished(done.returncode, os.fsdecode(done.stdout), done.stderr.decode(errors="replace"))
+    pipe = subprocess.PIPE
+    with subprocess.Popen(
+        argv, cwd=folder, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=bool(children)
+    ) as process:
+        try:
+            if children:
+                children.running.add(process)
+                if children.stopped:
+                    _kill_group(process)
+            stdout, stderr = process.communicate(os.fsencode(stdin), timeout)
+        except BaseException:
+            if children:
+                _kill_group(process)
+            process.kill()
+            raise
+        finally:
+            if children:
+                children.running.discard(process)
+    return Finished(process.returncode, os.fsdecode(stdout), stderr.decode(errors="replace"))
 
 
 def ask(*argv: str | Path, stdin: str = "", timeout: float = 30) -> str:

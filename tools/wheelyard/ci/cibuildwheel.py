@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from wheelyard.base.git import find_top
-from wheelyard.config.elsewhere import KINDS, Kind
+from wheelyard.config.delegated import KINDS, Kind
 from wheelyard.config.model import Settings
 from wheelyard.config.toml import read_toml
 

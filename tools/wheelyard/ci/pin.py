@@ -5,8 +5,6 @@ They never name it to an index. Whoever held that name there would run code in t
 
 from __future__ import annotations
 
-import base64
-import hashlib
 import importlib.metadata
 import io
 import json
@@ -19,6 +17,7 @@ from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.base.files import sha256_blocks, sha256_json
 from wheelyard.base.places import PACKAGE_FOLDER, definitions_folder
 from wheelyard.ci.workflows import FOLDER
+from wheelyard.inside.record import record_entry, record_file
 
 _WHEEL_FILE = "Wheel-Version: 1.0\nGenerator: wheelyard\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
@@ -68,14 +67,6 @@ def _package_files() -> dict[str, bytes]:
     return dict(sorted(files.items()))
 
 
-def _record(members: dict[str, bytes]) -> str:
-    lines = []
-    for name, content in members.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-        lines.append(f"{name},sha256={digest},{len(content)}\n")
-    return "".join(lines)
-
-
 def _repack(installed: importlib.metadata.Distribution) -> tuple[str, bytes]:
     """A wheel's name and bytes. Its version tells its content, or pip would keep an older copy in place."""
     members = _package_files()
@@ -91,7 +82,8 @@ def _repack(installed: importlib.metadata.Distribution) -> tuple[str, bytes]:
         "licenses/LICENSE": installed.read_text("licenses/LICENSE"),
     }
     members |= {f"{info}/{name}": text.encode() for name, text in texts.items() if text}
-    members[f"{info}/RECORD"] = f"{_record(members)}{info}/RECORD,,\n".encode()
+    entries = [record_entry(name, [content]) for name, content in members.items()]
+    members[f"{info}/RECORD"] = record_file(f"{info}/RECORD", entries)
 
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:

@@ -13,8 +13,8 @@ from wheelyard.base.errors import WheelyardError
 from wheelyard.config.load import Project
 from wheelyard.config.model import Settings
 from wheelyard.github import actions
+from wheelyard.inside.messages.job_spec import Shard
 from wheelyard.plan.targets import Target
-from wheelyard.results.job import Shard
 from wheelyard.results.report import StepResult
 from wheelyard.run.job import run_targets
 from wheelyard.run.services import Request

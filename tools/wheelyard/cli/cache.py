@@ -6,13 +6,18 @@ import argparse
 import contextlib
 from pathlib import Path
 
+from wheelyard.base.digests import Digests
 from wheelyard.base.errors import UnusableEnvironment, UsageError
+from wheelyard.base.locks import Slots
 from wheelyard.cli.tables import print_table
 from wheelyard.config.load import load_project
 from wheelyard.config.units import format_size
-from wheelyard.engines.docker.client import connect
+from wheelyard.engines.docker.client import NoEngine, connect
+from wheelyard.engines.docker.engine import DockerEngine
 from wheelyard.engines.docker.images import Images, is_layer
 from wheelyard.engines.docker.sandbox import cache_volume
+from wheelyard.engines.network import NetworkSettings
+from wheelyard.engines.protocol import EngineOptions
 from wheelyard.run.session import shared_store
 from wheelyard.store.cache import Cache
 
@@ -53,8 +58,10 @@ def _show(cache: Cache) -> None:
     rows = [*sizes.items(), ("total", sum(sizes.values()))]
     print_table(("part", "size"), [(title, format_size(size)) for title, size in rows])
     with contextlib.suppress(UnusableEnvironment):  # no engine answers
-        images = Images(connect()).own()
-        listed = [(tag, format_size(size)) for tag, size in images.items() if not is_layer(tag)]
+        images = Images(connect())
+        if (size := images.volume_size(cache_volume())) is not None:
+            print(f"\nOn the Docker engine, the volume {cache_volume()} holds {format_size(size)}.")
+        listed = [(tag, format_size(size)) for tag, size in images.own().items() if not is_layer(tag)]
         if listed:
             print()
             print_table(("image", "size, with shared layers"), listed)
@@ -62,6 +69,31 @@ def _show(cache: Cache) -> None:
 
 def _say_waiting() -> None:
     print("Waiting for the runs that use the cache to end.", flush=True)
+
+
+def _prune_engine(cache: Cache, arguments: argparse.Namespace) -> None:
+    """Prune the volume in which an engine that cannot see this machine's files keeps its caches."""
+    images, volume = Images(connect()), cache_volume()
+    before = images.volume_size(volume)
+    if before is None:
+        return
+    if arguments.all or arguments.images:
+        print(f"Removed {volume}" if images.remove_volume(volume) else f"Kept {volume}, which is in use")
+        return
+    with cache.working_folder(for_compilers=True) as scratch:
+        options = EngineOptions(
+            cache.root / "locks",
+            cache.plain,
+            scratch,
+            NetworkSettings(),
+            Slots(1),
+            Digests(scratch / "digests"),
+            print,
+        )
+        with contextlib.closing(DockerEngine(options)) as engine:
+            if engine.machine and engine.prune_volume(arguments.days):
+                freed = max(0, before - (images.volume_size(volume) or 0))
+                print(f"Freed {format_size(freed)} in the volume {volume}")
 
 
 def _prune(cache: Cache, arguments: argparse.Namespace) -> None:
@@ -75,12 +107,12 @@ def _prune(cache: Cache, arguments: argparse.Namespace) -> None:
         print(f"Freed {format_size(max(0, before - sum(cache.sizes().values())))} in {cache.root}")
         if arguments.all and cache.is_shared:
             print("That folder has other things in it, so its ccache and uv folders were left alone.")
+        with contextlib.suppress(NoEngine):
+            _prune_engine(cache, arguments)
         if images:
             # Never by force: an image that a container uses, or that has a name of the user's too, stays.
             for tag in images.own():
                 print(f"Removed {tag}" if images.remove(tag) else f"Kept {tag}, which is in use")
-            if images.remove_volume(cache_volume()):
-                print(f"Removed {cache_volume()}, the caches that a far engine kept")
 
 
 def execute(arguments: argparse.Namespace) -> int:

@@ -10,9 +10,10 @@ from pathlib import Path
 from wheelyard.base.text import escape_controls
 from wheelyard.cli.main import explain, guarded, set_up_process
 from wheelyard.github import actions
+from wheelyard.inside.messages.job_spec import Shard
 from wheelyard.kit.runner import KitRequest, run_kit
 from wheelyard.report.closing import closing_lines
-from wheelyard.results.job import Shard, parse_shard
+from wheelyard.results.job import parse_shard
 from wheelyard.results.report import StepResult
 
 

@@ -12,9 +12,10 @@ from pathlib import Path
 
 from wheelyard.base.errors import UsageError
 from wheelyard.base.machine import cpu_count
+from wheelyard.inside.messages.job_spec import SuiteJob
 from wheelyard.report.closing import closing_lines
 from wheelyard.report.folder import withdraw_verdict
-from wheelyard.results.job import SuiteJob, parse_shard
+from wheelyard.results.job import parse_shard
 from wheelyard.results.timings import read_timings
 from wheelyard.testing.bats import fetch_bats
 from wheelyard.testing.standalone import coverage_sources, find_driver, run_job

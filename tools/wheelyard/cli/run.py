@@ -12,8 +12,9 @@ from wheelyard.cli import common
 from wheelyard.cli.progress import open_progress
 from wheelyard.cli.summary import print_result
 from wheelyard.config.load import Project
+from wheelyard.inside.messages.job_spec import Shard
 from wheelyard.plan.targets import Target, select_targets
-from wheelyard.results.job import Shard, parse_shard
+from wheelyard.results.job import parse_shard
 from wheelyard.results.report import EarlierRun, read_report
 from wheelyard.results.timings import read_timings
 from wheelyard.run.job import run_targets

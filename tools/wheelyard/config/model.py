@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from packaging.requirements import InvalidRequirement, Requirement
 
+from wheelyard.config.delegated import Kind
 from wheelyard.config.downloads import Download
-from wheelyard.config.elsewhere import Kind
 from wheelyard.config.interpreters import INTERPRETERS, default_interpreter
 from wheelyard.config.languages import Language
 from wheelyard.config.release import CiSettings, ReleaseSettings
@@ -84,7 +84,7 @@ class Toolchain(Table, frozen=True):
         checked(
             "conda-forge specs by name. Each name is a layer, whose folder is `{name}` in `env`.",
             _each_matches(
-                r"(?!(python|tools|uv|packages|release|guest|emulator)$)[a-z]+",
+                r"(?!(python|tools|uv|packages|release|emulator)$)[a-z]+",
                 "a free name of small letters",
             ),
         ),
@@ -255,7 +255,7 @@ class CompilerCache(Table, frozen=True):
     write: Annotated[bool, doc("Write to the remote storage as well as reading it.")] = False
 
 
-class SharedStore(Table, frozen=True):
+class StoreSettings(Table, frozen=True):
     url: Annotated[
         str | None,
         doc("A store of results that machines share: a folder, `s3://…`, `https://…` or the like."),
@@ -347,7 +347,7 @@ class Settings(Table, frozen=True):
     ] = {}
     waive: Annotated[tuple[Waiver, ...], doc("Findings that are harmless here, each with its reason.")] = ()
     ccache: CompilerCache = CompilerCache()
-    store: SharedStore = SharedStore()
+    store: StoreSettings = StoreSettings()
     build: Build = Build()
     audit: Audit = Audit()
     test: Tests = Tests()

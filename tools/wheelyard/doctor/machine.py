@@ -17,7 +17,7 @@ from wheelyard.config.units import format_size
 from wheelyard.doctor.model import Check
 from wheelyard.engines.docker.client import NoEngine, engine_info
 from wheelyard.gpu.devices import Gpu
-from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
+from wheelyard.inside.test_runner.devices import VISIBLE_VARIABLES
 
 _LEAST_DISK, _COMFORTABLE_DISK = 2 * 10**9, 15 * 10**9  # one CPU toolchain; all the built-in ones
 _NVIDIA_HOOKS = ("nvidia-container-runtime-hook", "nvidia-cdi-hook")

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from wheelyard.base.errors import Cancelled
-from wheelyard.inside.wheelyard_agent.wire import BLOCK_BYTES, SILENCE_SECONDS
+from wheelyard.inside.messages.wire import BLOCK_BYTES, SILENCE_SECONDS
 
 
 class Channel(Protocol):

@@ -22,10 +22,10 @@ from wheelyard.engines.sandbox import AgentSandbox, AgentSetup, boot_command
 from wheelyard.gpu import toolkits
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import visible_variables
-from wheelyard.inside.wheelyard_agent import isolation
+from wheelyard.inside.agent import isolation
 from wheelyard.toolchains import conda, installer
 from wheelyard.toolchains.definitions import expand, search_path
-from wheelyard.toolchains.lockbook import LockedImage
+from wheelyard.toolchains.lock_resolver import LockedImage
 
 # Of another machine's variables, those that tests get there: its programs, libraries, GPUs and proxies.
 MACHINE_VARIABLES = (
@@ -58,7 +58,7 @@ def image_in_folders(locked: LockedImage, parent: PurePath, machine_variables: M
     own = {name: expand(value, prefixes) for name, value in recipe.env.items()}
     env = {**machine_variables, **own, "LANG": "C.UTF-8"}
     env["PATH"] = search_path(
-        [path for name, path in prefixes.items() if name != "guest"],
+        [path for name, path in prefixes.items() if name != "target-python"],
         own,
         machine_variables.get("PATH", _SYSTEM_PATH),
     )

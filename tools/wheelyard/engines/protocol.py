@@ -22,9 +22,9 @@ from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.devices import Gpu
-from wheelyard.inside.wheelyard_agent.trees import Entry, hash_file, list_tree
-from wheelyard.inside.wheelyard_steps.jobs import Guest
-from wheelyard.toolchains.lockbook import LockedImage
+from wheelyard.inside.messages.jobs import Emulation
+from wheelyard.inside.messages.trees import Entry, hash_file, list_tree
+from wheelyard.toolchains.lock_resolver import LockedImage
 
 
 @dataclass(frozen=True)
@@ -86,16 +86,16 @@ class Image:
         return self.own_python or f"{self.prefixes['python']}/bin/python"
 
     @property
-    def guest(self) -> Guest | None:
+    def emulation(self) -> Emulation | None:
         """How a step runs the programs of the machine that its wheel is for, if that is another."""
-        if "emulator" not in self.prefixes or self.locked.recipe.guest is None:
+        if "emulator" not in self.prefixes or self.locked.recipe.target_platform is None:
             return None
-        machine, emulator = self.locked.recipe.guest.machine, self.prefixes["emulator"]
-        return Guest(
+        machine, emulator = self.locked.recipe.target_platform.machine, self.prefixes["emulator"]
+        return Emulation(
             machine=machine,
             emulator=f"{emulator}/bin/qemu-execve-{machine}",
             root=f"{emulator}/{machine}-conda-linux-gnu/sysroot",
-            python=f"{self.prefixes['guest']}/bin/python",
+            python=f"{self.prefixes['target-python']}/bin/python",
         )
 
     @property

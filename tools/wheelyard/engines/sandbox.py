@@ -27,8 +27,8 @@ from wheelyard.base.text import escape_controls
 from wheelyard.engines.channels import Channel, Channels
 from wheelyard.engines.protocol import Command, Content, EngineOptions, Exit, SandboxSpec, folder_entries
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, LINK, Entry, write_file
-from wheelyard.inside.wheelyard_agent.wire import (
+from wheelyard.inside.messages.trees import FILE, FOLDER, LINK, Entry, write_file
+from wheelyard.inside.messages.wire import (
     BEAT,
     BLOCK,
     BLOCK_BYTES,
@@ -42,10 +42,12 @@ from wheelyard.inside.wheelyard_agent.wire import (
 # One line, since it passes through the user's login shell. It reads the agent's files, and starts it.
 BOOT = (
     "import json, pathlib, sys, tempfile; files = json.loads(sys.stdin.buffer.readline()); "
-    'top = pathlib.Path(tempfile.mkdtemp(prefix="wheelyard-agent-")); (top / "agent").mkdir(); '
-    '[(top / "agent" / name).write_text(text) for name, text in files.items()]; '
-    "sys.path.append(str(top)); from agent.main import main; main()"
+    'top = pathlib.Path(tempfile.mkdtemp(prefix="wheelyard-agent-")); '
+    "[((top / name).parent.mkdir(parents=True, exist_ok=True), (top / name).write_text(text)) "
+    "for name, text in files.items()]; "
+    "sys.path.append(str(top)); from resident.agent.main import main; main()"
 )
+_AGENT_CODE = ("agent/*.py", "messages/__init__.py", "messages/trees.py", "messages/wire.py", "processes.py")
 _ARCHIVE = ".transfer.tar"
 _Answer = TypeVar("_Answer")
 
@@ -98,7 +100,10 @@ class _Refusal(msgspec.Struct):
 
 @functools.cache
 def _agent_files() -> bytes:
-    files = {path.name: path.read_text() for path in (inside_folder() / "wheelyard_agent").glob("*.py")}
+    """Return the agent's code. Its package name differs from that of the step programs, which it forks."""
+    inside = inside_folder()
+    paths = (path for pattern in _AGENT_CODE for path in inside.glob(pattern))
+    files = {f"resident/{path.relative_to(inside).as_posix()}": path.read_text() for path in paths}
     return json.dumps(files).encode() + b"\n"
 
 

@@ -38,7 +38,7 @@ from wheelyard.gpu import devices
 from wheelyard.gpu.devices import Gpu
 from wheelyard.toolchains import conda, installer
 from wheelyard.toolchains.lock import LockedEnvironment
-from wheelyard.toolchains.lockbook import LockedImage
+from wheelyard.toolchains.lock_resolver import LockedImage
 
 _OLDEST_GLIBC = (2, 28)
 _SURVEY = f"""
@@ -67,8 +67,8 @@ _INSTALL = (
 
 
 @dataclass(frozen=True)
-class Survey:
-    """What a login shows of the far machine."""
+class MachineFacts:
+    """What a login shows of the remote machine."""
 
     name: str
     platform: Platform
@@ -89,7 +89,7 @@ class Survey:
         return None
 
 
-def log_in(address: SshAddress) -> tuple[SshClient, Survey]:
+def log_in(address: SshAddress) -> tuple[SshClient, MachineFacts]:
     client = SshClient(address, _SURVEY)
     said: dict[str, list[str]] = defaultdict(list)
     for subject, text in re.findall(r"^wheelyard (\w+) (.*)$", client.output, re.MULTILINE):
@@ -101,7 +101,7 @@ def log_in(address: SshAddress) -> tuple[SshClient, Survey]:
     system, _, machine = first("platform").lower().partition(" ")
     free = re.search(r"(\d+) +\d+% ", first("disk"))
     amd = [int(version) for version in re.findall(r"\d+", " ".join(said["amd"]))]
-    return client, Survey(
+    return client, MachineFacts(
         name=first("name"),
         platform=Platform(system, machine),
         libc=first("libc"),
@@ -138,7 +138,7 @@ class SshEngine:
         self.machine = f"{address} {sha256_json(state)[:12]}"
 
     def identify(self, locked: LockedImage, log: StepLog) -> Image:
-        if locked.recipe.guest == self._survey.platform:
+        if locked.recipe.target_platform == self._survey.platform:
             locked = locked.without_emulator()
         if obstacle := self._survey.obstacle(locked.recipe.platform):
             raise UnusableEnvironment(

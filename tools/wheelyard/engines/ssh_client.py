@@ -32,20 +32,20 @@ _NO_EXTRAS = (
 
 
 class SshCommand(SocketChannel):
-    """A command on the far machine. Its standard input and output are this channel."""
+    """A command on the remote machine. Its standard input and output are this channel."""
 
     def __init__(self, argv: Sequence[str]) -> None:
-        near, far = socket.socketpair()
-        super().__init__(near)
+        ours, theirs = socket.socketpair()
+        super().__init__(ours)
         self._errors: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
         process.announce(argv)
-        with far:
+        with theirs:
             try:
                 self._process = subprocess.Popen(
-                    argv, stdin=far.fileno(), stdout=far.fileno(), stderr=self._errors
+                    argv, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=self._errors
                 )
             except FileNotFoundError as error:
-                near.close()
+                ours.close()
                 raise UnusableEnvironment("there is no `ssh` on PATH", "Install OpenSSH's client.") from error
 
     def wait_without_limit(self) -> None:

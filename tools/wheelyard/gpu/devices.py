@@ -16,7 +16,7 @@ from pathlib import Path
 
 from wheelyard.base import process
 from wheelyard.gpu.archs import Vendor
-from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES, shown_to_hip
+from wheelyard.inside.test_runner.devices import VISIBLE_VARIABLES, shown_to_hip
 
 AMD_DEVICE_PATHS = ("/dev/kfd", "/dev/dri")
 NVIDIA_QUERY = ("--query-gpu=index,uuid,compute_cap,driver_version,name", "--format=csv,noheader")

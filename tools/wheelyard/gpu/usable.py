@@ -21,7 +21,7 @@ class Device(msgspec.Struct, frozen=True):
 
 
 class DriverAnswer(msgspec.Struct, frozen=True):
-    """What `wheelyard_runner devices` prints."""
+    """The answer of the test runner's `devices` command."""
 
     vendor: Vendor
     devices: tuple[Device, ...] = ()

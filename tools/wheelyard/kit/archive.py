@@ -19,7 +19,7 @@ from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import blocks, replacing, sha256_blocks, sha256_file
 from wheelyard.base.secrets import SecretScanner
 from wheelyard.inside import kit_main
-from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, LINK, Entry
+from wheelyard.inside.messages.trees import FILE, FOLDER, LINK, Entry
 from wheelyard.project.sources import Snapshot
 from wheelyard.run.steps.files import File, Folder
 

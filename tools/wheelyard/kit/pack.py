@@ -44,7 +44,7 @@ from wheelyard.run.describe import describe_build
 from wheelyard.run.graph import Node
 from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.job import run_nodes
-from wheelyard.run.machines import Place
+from wheelyard.run.machines import CheckEnvironment
 from wheelyard.run.pipeline import Nodes
 from wheelyard.run.recorder import Failure, Observer
 from wheelyard.run.services import Request
@@ -159,7 +159,7 @@ def _write_kit(path: Path, thin: bool, run: TargetRun) -> None:
     wanted, left_out = _requirements(run, thin=thin)
     environments = {name: run.resolve(each) for name, each in wanted.items()}
     # The image's prefixes stay behind: the kit's machine brings its own Python.
-    place = Place(
+    place = CheckEnvironment(
         dataclasses.replace(image, locked=image.locked.without_emulator(), prefixes={}, env={}), "kit"
     )
     (tests,) = suite.tests(environments[TEST_ENVIRONMENT], ImportFacts(), place)

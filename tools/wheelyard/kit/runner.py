@@ -23,14 +23,14 @@ from wheelyard.base.logs import Redactor
 from wheelyard.base.secrets import SecretScanner
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import EngineOptions
-from wheelyard.inside.wheelyard_agent.kept import KeptTrees
+from wheelyard.inside.agent.kept import KeptTrees
+from wheelyard.inside.messages.job_spec import Shard
 from wheelyard.kit.contents import Contents, read_contents
 from wheelyard.kit.machine import KitEngine, KitMachines, on_this_machine
 from wheelyard.kit.thin import borrow_requirements
 from wheelyard.report.folder import claim_output_folder, withdraw_verdict
 from wheelyard.report.write import write_outputs
 from wheelyard.results.evidence import ImportFacts
-from wheelyard.results.job import Shard
 from wheelyard.results.report import Report
 from wheelyard.results.suite import TARGET_FOLDER
 from wheelyard.results.timings import read_timings
@@ -128,7 +128,9 @@ def _sharded(inputs: TestInputs, request: KitRequest) -> TestInputs:
     if inputs.suite is None:
         raise UsageError("`test.command` cannot be split into shards", "Leave out --shard.")
     timings = read_timings(request.timings, inputs.suite.variant) if request.timings else {}
-    return dataclasses.replace(inputs, suite=replace(inputs.suite, shard=request.shard, timings=timings))
+    return dataclasses.replace(
+        inputs, suite=dataclasses.replace(inputs.suite, shard=request.shard, timings=timings)
+    )
 
 
 def _run_checks(kit: Contents, request: KitRequest, observer: Observer) -> Graph:

@@ -15,7 +15,7 @@ from wheelyard.base.generated import Notify, keeping_edits
 from wheelyard.config.load import load_project
 from wheelyard.config.toml import TOMLDecodeError, loads, read_toml
 from wheelyard.onboard.data import dig, read_text
-from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.plan.targets import select_targets
 
 NOXFILE = """from wheelyard.sessions import register
@@ -25,7 +25,7 @@ register()
 
 
 @dataclass
-class Changes:
+class FileChanges:
     root: Path
     files: dict[str, bytes] = field(default_factory=dict)
     extended: list[str] = field(default_factory=list)  # the user's own files, whose content is all kept
@@ -66,7 +66,7 @@ def settings_file(root: Path) -> str | None:
     return None if dig(pyproject, "tool", "wheelyard") is None else "pyproject.toml"
 
 
-def _appended(original: bytes, draft: Draft) -> bytes | None:
+def _appended(original: bytes, draft: ProposedSettings) -> bytes | None:
     """Nothing of the file is rewritten, so its comments, spacing and line endings stay."""
     newline = b"\r\n" if b"\r\n" in original else b"\n"
     gap = newline if original.endswith(b"\n") else newline * 2
@@ -78,7 +78,7 @@ def _appended(original: bytes, draft: Draft) -> bytes | None:
     return content
 
 
-def add_settings(changes: Changes, draft: Draft) -> None:
+def add_settings(changes: FileChanges, draft: ProposedSettings) -> None:
     # A pyproject.toml is not created, since that alone changes how pip builds a project.
     pyproject = changes.root / "pyproject.toml"
     content = _appended(pyproject.read_bytes(), draft) if pyproject.is_file() else None
@@ -99,7 +99,7 @@ def add_settings(changes: Changes, draft: Draft) -> None:
             ) from error
 
 
-def add_noxfile(changes: Changes, draft: Draft) -> None:
+def add_noxfile(changes: FileChanges, draft: ProposedSettings) -> None:
     changes.create("noxfile.py", NOXFILE.encode())
     if "noxfile.py" in changes.kept and "wheelyard" not in read_text(changes.root / "noxfile.py"):
         draft.notes.append(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fnmatch
 import itertools
 import re
@@ -9,11 +10,13 @@ import shlex
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import bracex
+
 from wheelyard.config.validate import dotted
 from wheelyard.onboard import commands
 from wheelyard.onboard.data import read_code, table_at, texts, words
-from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.old_settings import OldSettings
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.onboard.survey import Survey
 
 # These choose the builds, which `division` shares out, or are for builds that stay with cibuildwheel.
@@ -42,14 +45,8 @@ class _LeftOut(Exception):
 
 
 def _expand_braces(pattern: str) -> Iterator[str]:
-    found = re.search(r"\{([^{}]*)\}", pattern)
-    if not found:
-        yield pattern
-        return
-    span = re.fullmatch(r"([0-9]{1,3})\.\.([0-9]{1,3})", found[1])
-    choices = map(str, range(int(span[1]), int(span[2]) + 1)) if span else found[1].split(",")
-    for choice in choices:
-        yield from _expand_braces(pattern[: found.start()] + choice + pattern[found.end() :])
+    with contextlib.suppress(bracex.ExpansionLimitException):  # no real selector has so many
+        yield from bracex.iexpand(pattern, limit=_MAX_SELECTORS)
 
 
 def _selects(selectors: object, python: str) -> bool:
@@ -92,7 +89,7 @@ def _inherit(older: object, newer: object, how: object) -> object:
 
 
 class _Converter:
-    def __init__(self, survey: Survey, draft: Draft) -> None:
+    def __init__(self, survey: Survey, draft: ProposedSettings) -> None:
         self.root = survey.root
         self.draft = draft
         self.where = ""
@@ -287,7 +284,9 @@ class _Converter:
             self.draft.set("test.args", others)
 
 
-def _linux_options(old: OldSettings, pythons: list[str], draft: Draft) -> dict[str, tuple[str, Any]]:
+def _linux_options(
+    old: OldSettings, pythons: list[str], draft: ProposedSettings
+) -> dict[str, tuple[str, Any]]:
     """Each option as a Linux build sees it, with where it was written."""
     table, prefix = old.table, ("tool", "cibuildwheel")
     options = {name: (dotted((*prefix, name)), value) for name, value in table.items()}
@@ -313,6 +312,6 @@ def _linux_options(old: OldSettings, pythons: list[str], draft: Draft) -> dict[s
     return options
 
 
-def carry_over(survey: Survey, pythons: list[str], draft: Draft) -> None:
+def carry_over(survey: Survey, pythons: list[str], draft: ProposedSettings) -> None:
     _Converter(survey, draft).convert(_linux_options(survey.old_settings, pythons, draft))
     draft.left_out += survey.old_settings.left_out

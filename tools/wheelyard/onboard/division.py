@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from wheelyard.base.places import definitions_folder
 from wheelyard.base.platforms import LINUX_AARCH64
-from wheelyard.config.elsewhere import KINDS, Kind
+from wheelyard.config.delegated import KINDS, Kind
 from wheelyard.config.interpreters import INTERPRETERS, Interpreter
 from wheelyard.config.toml import read_toml
 from wheelyard.onboard.cibuildwheel import selects
 from wheelyard.onboard.data import dig, texts
-from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.old_settings import OldSettings
+from wheelyard.onboard.proposed_settings import ProposedSettings
 
 _ARM_RUNNER = "ubuntu-24.04-arm"
 _OTHER_MACHINES = ("i686", "armv7l", "ppc64le", "s390x", "riscv64")
@@ -70,7 +70,7 @@ def _free_threaded(builds: _Builds, supported: Sequence[str]) -> list[str]:
     ]
 
 
-def _exclude_missing_arm_targets(pythons: Sequence[str], draft: Draft) -> None:
+def _exclude_missing_arm_targets(pythons: Sequence[str], draft: ProposedSettings) -> None:
     """Name the targets that wheelyard has no Arm toolchain or Python for, which would block a release."""
     toolchains = read_toml(definitions_folder() / "toolchains.toml")["toolchains"]
     variants = [name for name in draft.get("variants", ()) if f"{name}-aarch64" not in toolchains]
@@ -83,7 +83,7 @@ def _exclude_missing_arm_targets(pythons: Sequence[str], draft: Draft) -> None:
         draft.builders.append((", ".join(patterns), "NOBODY: keep your own workflow for it"))
 
 
-def divide(old: OldSettings, supported: Sequence[str], draft: Draft) -> None:
+def divide(old: OldSettings, supported: Sequence[str], draft: ProposedSettings) -> None:
     builds = _Builds(old)
     pythons = [f"cp{version.replace('.', '')}" for version in supported]
     with_arm = builds.names_machine(r"aarch64|ubuntu-[\d.]+-arm") and builds.has(

@@ -9,7 +9,7 @@ from pathlib import Path
 from wheelyard.base.errors import UsageError
 from wheelyard.config.toml import read_toml
 from wheelyard.onboard.data import read_text
-from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.proposed_settings import ProposedSettings
 
 _NOT_SHIPPED = re.compile(
     r"\..*|docs?|examples?|samples?|bench\w*|tests?|testing|vendor.*|third.?party|build"
@@ -66,7 +66,7 @@ def sources_above(package: Path, top: Path) -> list[Path]:
     return sorted(path for path in outside if not path.is_relative_to(package))
 
 
-def describe_layout(root: Path, package: Path, top: Path, draft: Draft) -> None:
+def describe_layout(root: Path, package: Path, top: Path, draft: ProposedSettings) -> None:
     """After all else, since until now the draft's paths have been from the package's folder."""
     folder = package.relative_to(root).as_posix()
     if package != root:

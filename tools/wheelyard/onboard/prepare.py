@@ -12,10 +12,10 @@ from wheelyard.config.load import load_project
 from wheelyard.config.release import ReleaseSettings
 from wheelyard.onboard import answers
 from wheelyard.onboard.answers import Interview
-from wheelyard.onboard.changes import Changes, add_noxfile, add_settings, settings_file
-from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.changes import FileChanges, add_noxfile, add_settings, settings_file
 from wheelyard.onboard.layout import describe_layout
 from wheelyard.onboard.propose import Choices, propose, suggest
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.onboard.repository import GitFacts, inspect_repository
 from wheelyard.onboard.stale import convert_workflows
 from wheelyard.onboard.survey import Survey
@@ -46,7 +46,7 @@ def _choose(survey: Survey, given: Given, interview: Interview) -> Choices:
     )
 
 
-def _draft(survey: Survey, choices: Choices, repository: GitFacts) -> Draft:
+def _draft(survey: Survey, choices: Choices, repository: GitFacts) -> ProposedSettings:
     draft = propose(survey, choices)
     draft.set("style.only-configured", True, "`wheelyard style` runs the tools that have settings here.")
     stale, left_out = convert_workflows(repository.top)
@@ -56,9 +56,11 @@ def _draft(survey: Survey, choices: Choices, repository: GitFacts) -> Draft:
     return draft
 
 
-def prepare(root: Path, survey: Survey, given: Given, interview: Interview) -> tuple[Changes, Draft]:
+def prepare(
+    root: Path, survey: Survey, given: Given, interview: Interview
+) -> tuple[FileChanges, ProposedSettings]:
     """`root` gets the settings. The package may be in a folder below it."""
-    changes = Changes(root)
+    changes = FileChanges(root)
     repository = inspect_repository(root)
     existing = settings_file(root)
     choices = None if existing else _choose(survey, given, interview)
@@ -71,7 +73,7 @@ def prepare(root: Path, survey: Survey, given: Given, interview: Interview) -> t
         describe_layout(root, survey.root, repository.top, draft)
         add_settings(changes, draft)
     else:
-        draft = Draft()
+        draft = ProposedSettings()
         changes.kept.append(str(existing))
         if given.python or given.variants:
             draft.notes.append(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from wheelyard.config.interpreters import default_interpreter
 from wheelyard.onboard import cibuildwheel, division, pytorch, suite, switches, vendor_libraries
 from wheelyard.onboard.data import dig, parse_requirement, requirements_named, texts
-from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.onboard.pytorch import Torch
 from wheelyard.onboard.survey import Survey
 
@@ -62,7 +62,7 @@ def _serves_every_python(survey: Survey) -> bool:
     )
 
 
-def _set_up_build(survey: Survey, draft: Draft) -> None:
+def _set_up_build(survey: Survey, draft: ProposedSettings) -> None:
     if not survey.build_requires:
         imported = {name.partition(".")[0] for name in survey.setup.imports}
         needed = [package for module, package in _BUILD_IMPORTS.items() if module in imported]
@@ -80,8 +80,8 @@ def _set_up_build(survey: Survey, draft: Draft) -> None:
         draft.notes.append("Crates are fetched by a Cargo.lock, and the package has none; commit one.")
 
 
-def propose(survey: Survey, choices: Choices) -> Draft:
-    draft = Draft()
+def propose(survey: Survey, choices: Choices) -> ProposedSettings:
+    draft = ProposedSettings()
     supported, _ = cibuildwheel.selected_pythons(survey)
     draft.set("python", choices.pythons)
     draft.set("variants", choices.variants)

@@ -10,7 +10,7 @@ from packaging.specifiers import SpecifierSet
 from wheelyard.base import process
 from wheelyard.gpu.libraries import cuda_major_of
 from wheelyard.onboard.data import requirements_named
-from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.onboard.survey import Survey
 
 # torch brings its own OpenMP, and a second one in the process would ignore torch's count of threads.
@@ -69,7 +69,7 @@ def choose_torch(survey: Survey, python: str) -> Torch:
     return Torch(name, cuda_major, f"torch{exact[0]}" if exact else f"torch=={name}.*", found is not None)
 
 
-def set_up(torch: Torch, variants: list[str], draft: Draft) -> None:
+def set_up(torch: Torch, variants: list[str], draft: ProposedSettings) -> None:
     """After all else, since a list in the axis replaces the project's."""
     draft.update("external", EXTERNAL)
     draft.set("build.isolation", False)

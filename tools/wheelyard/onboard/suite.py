@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 
 from wheelyard.onboard import commands
 from wheelyard.onboard.data import read_text, requirements_named, texts
-from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.onboard.survey import Survey
 from wheelyard.project.suite import PytestSettings
 
@@ -43,7 +43,7 @@ def _packages(survey: Survey) -> dict[str, str]:
     }
 
 
-def _locate(survey: Survey, draft: Draft) -> None:
+def _locate(survey: Survey, draft: ProposedSettings) -> None:
     packages = _packages(survey)
     inside = [name for folder, name in packages.items() if _test_files(survey, [folder])]
     configured = [
@@ -64,7 +64,7 @@ def _locate(survey: Survey, draft: Draft) -> None:
         draft.notes.append("No tests were found, so a run ends `built`; name them in `test.paths`.")
 
 
-def _add_support_files(survey: Survey, draft: Draft) -> None:
+def _add_support_files(survey: Survey, draft: ProposedSettings) -> None:
     """A test file is no use without the data, helpers and conftest.py that lie around it."""
     paths = [PurePosixPath(path) for path in draft.get("test.paths", ())]
     packages = _packages(survey)
@@ -74,7 +74,7 @@ def _add_support_files(survey: Survey, draft: Draft) -> None:
     draft.extend("test.files", (path for path in needed if path not in packages))
 
 
-def _add_files_of_command(survey: Survey, command: str, draft: Draft) -> None:
+def _add_files_of_command(survey: Survey, command: str, draft: ProposedSettings) -> None:
     """Only the named files are copied for the tests, and a command such as `make test` names none."""
     if not draft.get("test.files"):
         usual = [*_USUAL_FOLDERS, *(["Makefile"] if re.search(r"\bmake\b", command) else [])]
@@ -83,7 +83,7 @@ def _add_files_of_command(survey: Survey, command: str, draft: Draft) -> None:
     draft.notes.append(f"`test.command` sees the installed wheel and {copied}; add more in `test.files`.")
 
 
-def _add_requirements(survey: Survey, draft: Draft) -> None:
+def _add_requirements(survey: Survey, draft: ProposedSettings) -> None:
     sources = {"test.groups": survey.groups, "test.extras": survey.extras}
     for names in (("test", "tests", "testing"), ("dev", "develop")):
         for key, declared in sources.items():
@@ -105,7 +105,7 @@ def _add_requirements(survey: Survey, draft: Draft) -> None:
     draft.extend("test.requires", commands.expand_requirements(listed, survey.root) or ())
 
 
-def _name_gpu_tests(survey: Survey, variants: Sequence[str], draft: Draft) -> None:
+def _name_gpu_tests(survey: Survey, variants: Sequence[str], draft: ProposedSettings) -> None:
     files = _test_files(survey, draft.get("test.paths", ()))
     if any("mark.gpu" in read_text(survey.root / path) for path in files):
         return
@@ -117,7 +117,7 @@ def _name_gpu_tests(survey: Survey, variants: Sequence[str], draft: Draft) -> No
         draft.notes.append("No test is marked `gpu`; list the files that need a device in `test.gpu`.")
 
 
-def set_up(survey: Survey, variants: Sequence[str], draft: Draft) -> None:
+def set_up(survey: Survey, variants: Sequence[str], draft: ProposedSettings) -> None:
     """Fills in what cibuildwheel's settings did not."""
     is_found_here = draft.get("test.command") is None and draft.get("test.paths") is None
     if is_found_here:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from wheelyard.onboard.data import texts
-from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.onboard.survey import Survey
 
 _VENDOR_WORDS = {"cuda": "CUDA|GPU", "rocm": "HIP|ROCM"}
@@ -92,7 +92,7 @@ def suggest_variants(survey: Survey, cuda_variant: str) -> list[str]:
     return ["cpu", *gpu] if builds_without else gpu
 
 
-def set_switches(survey: Survey, variants: Sequence[str], draft: Draft) -> None:
+def set_switches(survey: Survey, variants: Sequence[str], draft: ProposedSettings) -> None:
     switches = find_switches(survey)
     for variant in variants:
         build = f"variant.{variant}.build"

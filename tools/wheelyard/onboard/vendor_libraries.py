@@ -6,13 +6,13 @@ import re
 from collections.abc import Sequence
 
 from wheelyard.gpu.libraries import ROCM_LIBRARIES, cuda_library_of, nvidia_package
-from wheelyard.onboard.draft import Draft
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.onboard.survey import Survey
 
 _LINKED = re.compile(r"""(?:CUDA::|roc::|hip::|-l|["'])((?:cu|nv|hip|roc)\w+)""")
 
 
-def set_up(survey: Survey, variants: Sequence[str], draft: Draft, *, from_framework: bool) -> None:
+def set_up(survey: Survey, variants: Sequence[str], draft: ProposedSettings, *, from_framework: bool) -> None:
     """With `from_framework`, PyTorch brings them, to the build and to the users."""
     words = _LINKED.findall(survey.build_text("setup.py", "CMakeLists.txt", "meson.build"))
     to_build = sorted({name for name in map(cuda_library_of, words) if name and name != "cudart"})

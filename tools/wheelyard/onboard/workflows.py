@@ -8,17 +8,19 @@ from pathlib import PurePosixPath
 from wheelyard.base.errors import UsageError
 from wheelyard.ci.pin import Pin
 from wheelyard.ci.workflows import FOLDER, NOXFILE, SETUP_ACTION, WorkflowOptions, package_of, workflow_files
-from wheelyard.onboard.changes import Changes
+from wheelyard.onboard.changes import FileChanges
 from wheelyard.onboard.data import read_text
-from wheelyard.onboard.draft import Draft
 from wheelyard.onboard.migration import OldWorkflows
+from wheelyard.onboard.proposed_settings import ProposedSettings
 from wheelyard.onboard.repository import GitFacts
 
 
 class WorkflowSet:
     """The files as this wheelyard would write them. Names here are from the top of the repository."""
 
-    def __init__(self, changes: Changes, draft: Draft, repository: GitFacts, tag: str, pin: Pin) -> None:
+    def __init__(
+        self, changes: FileChanges, draft: ProposedSettings, repository: GitFacts, tag: str, pin: Pin
+    ) -> None:
         self._changes = changes
         self._notes = draft.notes
         self._top = repository.top

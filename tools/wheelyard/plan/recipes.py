@@ -12,7 +12,7 @@ from wheelyard.audit import policy
 from wheelyard.config.units import parse_size
 from wheelyard.config.waivers import Waiver
 from wheelyard.gpu import archs, libraries
-from wheelyard.inside.wheelyard_steps.jobs import Compilation
+from wheelyard.inside.messages.jobs import Compilation
 from wheelyard.plan.targets import Target
 
 _SANITIZER_LIBRARIES = {"address": "libasan.so*", "undefined": "libubsan.so*", "thread": "libtsan.so*"}

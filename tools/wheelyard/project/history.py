@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wheelyard.base.git import ask_git, git, git_names, is_shallow
-from wheelyard.inside.wheelyard_agent.trees import Entry, list_tree
+from wheelyard.inside.messages.trees import Entry, list_tree
 from wheelyard.project.sources import Snapshot, Sources
 
 # The copy must not depend on the user's own git settings.

@@ -16,7 +16,7 @@ from wheelyard.base.digests import Digests
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import sha256_file, sha256_json
 from wheelyard.base.git import ask_git, find_commit, find_top, git_names
-from wheelyard.inside.wheelyard_agent.trees import FILE, FOLDER, LINK, Entry
+from wheelyard.inside.messages.trees import FILE, FOLDER, LINK, Entry
 from wheelyard.project import commit as commits
 from wheelyard.project.commit import CommittedFile
 from wheelyard.project.paths import folders_of, under, with_parents

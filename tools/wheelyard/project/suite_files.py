@@ -13,7 +13,7 @@ from collections.abc import Callable, Collection, Mapping, Set
 from dataclasses import dataclass
 
 from wheelyard.base.metadata import WheelMetadata
-from wheelyard.inside.wheelyard_runner.layout import SUITE_NAMES, ImportRules
+from wheelyard.inside.messages.import_rules import SUITE_NAMES, ImportRules
 from wheelyard.project.paths import folders_of, under, with_parents
 
 # Directories and modules that support a project's development, which nobody expects its wheel to ship.

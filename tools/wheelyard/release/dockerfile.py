@@ -24,7 +24,7 @@ from wheelyard.plan.targets import Target, select_targets
 from wheelyard.toolchains import installer
 from wheelyard.toolchains.definitions import expand, search_path
 from wheelyard.toolchains.lock import LockedEnvironment, LockedPackage
-from wheelyard.toolchains.lockbook import LockBook, LockedImage
+from wheelyard.toolchains.lock_resolver import LockedImage, LockResolver
 
 BUILT_IN_PYTHON = "py313"
 RATTLER = "py-rattler>=0.30,<0.31"  # the downloader that wheelyard uses, at the same releases
@@ -138,7 +138,9 @@ def _final_stage(locked: LockedImage) -> Iterator[str]:
 
     folders = {name: f"{PREFIXES}/{name}" for name in locked.prefixes}
     env = {name: _text(expand(value, folders)) for name, value in recipe.env.items()}
-    path = search_path([folder for name, folder in folders.items() if name != "guest"], env, "${PATH}")
+    path = search_path(
+        [folder for name, folder in folders.items() if name != "target-python"], env, "${PATH}"
+    )
     env = {"LANG": "${LANG:-C.UTF-8}", **env, "PATH": path}
     yield "\n".join(f'ENV {name}="{value}"' for name, value in env.items())
     compile_all = (
@@ -157,7 +159,7 @@ def dockerfile(target: Target, root: Path) -> str:
         raise UsageError(
             f"{target.id} is built with this machine's own toolkit, so it has no image", "Choose another."
         )
-    locked = LockBook(root, cache_folder(), offline=target.settings.offline).lock(recipe)
+    locked = LockResolver(root, cache_folder(), offline=target.settings.offline).lock(recipe)
     head = _HEAD.format(
         first_line=_FIRST_LINE.format(name=target.id),
         base=recipe.base or DEFAULT_BASE,

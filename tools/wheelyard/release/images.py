@@ -7,7 +7,7 @@ import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -29,13 +29,13 @@ from wheelyard.engines.docker.containers import INSTALL_FOLDER, Containers, cond
 from wheelyard.engines.docker.images import ImageDetails, Images, TransferFailed, in_registry
 from wheelyard.engines.docker.layers import PREFIXES, definition
 from wheelyard.engines.network import NetworkSettings, read_network_settings
-from wheelyard.release import archives, guest_image
+from wheelyard.release import archives, cross_image
 from wheelyard.release.destinations.base import without_secrets
 from wheelyard.release.manifest import Manifest, ReleaseTarget
 from wheelyard.store.cache import Cache
 from wheelyard.toolchains.definitions import BUILD_PLATFORM
 from wheelyard.toolchains.lock import LockedEnvironment
-from wheelyard.toolchains.lockbook import built_in_lock, read_locks
+from wheelyard.toolchains.lock_resolver import built_in_lock, read_locks
 
 TITLE_LABEL = "org.opencontainers.image.title"
 VERSION_LABEL = "org.opencontainers.image.version"
@@ -168,12 +168,6 @@ def _find_base(images: Images, image: ReleaseImage, registry: str | None) -> Ima
     return base
 
 
-def _instruction(keyword: str, name: str, value: str) -> str:
-    """A line of a Dockerfile in which `value` stays text."""
-    escaped = re.sub(r'[\\"$]', r"\\\g<0>", re.sub(r"\s*[\r\n]\s*", " ", value))
-    return f'{keyword} {name}="{escaped}"'
-
-
 def _binutils() -> LockedEnvironment:
     """A test image has no `strip`, so it is lent that of the built-in toolchains."""
     compiler = next(each for each in read_locks(built_in_lock()).values() if "binutils" in each.specs)
@@ -193,16 +187,13 @@ class _RuntimeBuilder:
     def build(self, base: ImageDetails) -> str:
         """Gives the image's id. It is flattened, since only that takes the installer's bytes out again."""
         if self.image.platform != BUILD_PLATFORM:
-            return self._build_for_guest()
+            return self._build_for_other_platform()
         archive = self.folder / "root.tar"
         with self._installed("runtime.sh", tools={"binutils": _binutils()}) as container:
             self.docker.containers.export(container, archive)
         self._check_for_secrets(archive)
-        instructions = [f"USER {USER_ID}:{USER_ID}", f"WORKDIR {_HOME}", 'CMD ["python"]']
-        for name, value in base.env.items():
-            instructions.append(_instruction("ENV", name, value.replace(f"{_INSTALLER}/bin:", "")))
-        instructions += (_instruction("LABEL", name, value) for name, value in self.image.labels.items())
-        candidate = self.docker.images.import_archive(archive, BUILD_PLATFORM, instructions)
+        env = {name: value.replace(f"{_INSTALLER}/bin:", "") for name, value in base.env.items()}
+        candidate = self._assemble([archive], env)
         try:
             with self.docker.containers.created(
                 candidate, ["python", "-c", self._smoke_code], platform=BUILD_PLATFORM
@@ -218,27 +209,35 @@ class _RuntimeBuilder:
         secrets = {name: os.environ.get(name, "") for name in self.settings.secrets}
         SecretScanner({**secrets, **self.network.credentials}).check_file(archive, self.image.local_name)
 
-    def _build_for_guest(self) -> str:
+    def _build_for_other_platform(self) -> str:
         platform, containers = self.image.platform, self.docker.containers
-        staged, system, own, whole = (
-            self.folder / f"{name}.tar" for name in ("staged", "system", "own", "image")
-        )
-        with self._installed("runtime-guest.sh", platform.machine) as container:
-            containers.get_archive(container, guest_image.STAGING, staged)
+        staged, system, own = (self.folder / f"{name}.tar" for name in ("staged", "system", "own"))
+        with self._installed("runtime-cross.sh", platform.machine) as container:
+            containers.get_archive(container, cross_image.STAGING, staged)
         self._check_for_secrets(staged)
-        guest_image.take_staged_layer(staged, own)
-        guest_image.write_base_layer(
+        cross_image.take_staged_layer(staged, own)
+        cross_image.write_base_layer(
             platform, self.settings, self.docker.images, containers, system, self.log
         )
-        command = guest_image.smoke_command(platform, self._smoke_code)
+        command = cross_image.smoke_command(platform, self._smoke_code)
         with containers.created(
             self.image.base, command, platform=BUILD_PLATFORM, user=str(USER_ID)
         ) as container:
             containers.put_archive(container, staged)
-            containers.put_archive(container, system, guest_image.STAGING)
+            containers.put_archive(container, system, cross_image.STAGING)
             self._smoke_test(container)
-        guest_image.write_image(platform, [system, own], USER_ID, _HOME, self.image.labels, whole)
-        return self.docker.images.load(whole)
+        env = {"PATH": cross_image.PATH, "LANG": "C.UTF-8", "HOME": _HOME, "USER": "app"}
+        return self._assemble([system, own], env)
+
+    def _assemble(self, layers: Sequence[Path], env: Mapping[str, str]) -> str:
+        config = {
+            "User": f"{USER_ID}:{USER_ID}",
+            "WorkingDir": _HOME,
+            "Cmd": ["python"],
+            "Env": [f"{name}={value}" for name, value in env.items()],
+            "Labels": {name: " ".join(value.splitlines()) for name, value in self.image.labels.items()},
+        }
+        return self.docker.images.assemble(layers, self.image.platform, config)
 
     @contextlib.contextmanager
     def _installed(

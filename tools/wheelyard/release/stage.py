@@ -23,7 +23,7 @@ from wheelyard.base.files import partial_path, remove_tree, sha256_file
 from wheelyard.base.formats import encode_json
 from wheelyard.base.generated import keeping_edits
 from wheelyard.base.secrets import SecretScanner
-from wheelyard.config.elsewhere import KINDS
+from wheelyard.config.delegated import KINDS
 from wheelyard.config.model import Settings
 from wheelyard.config.waivers import Waiver
 from wheelyard.release import archives, extras, provenance

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import msgspec
 
 from wheelyard.base.errors import WheelyardError
-from wheelyard.inside.wheelyard_runner.orders import COVERAGE_FILE
+from wheelyard.inside.messages.job_spec import COVERAGE_FILE
 from wheelyard.report.text import attribute
 from wheelyard.results.suite import SuiteResult
 

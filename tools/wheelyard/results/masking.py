@@ -8,7 +8,7 @@ from typing import Any
 
 from wheelyard.base.files import write_atomically
 from wheelyard.base.logs import Redactor
-from wheelyard.inside.wheelyard_runner.orders import RESULTS_FILE
+from wheelyard.inside.messages.job_spec import RESULTS_FILE
 
 _PROSE = ("message", "details", "reason")
 _KEYWORDS = ("record", "outcome", "kind")

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 
+from wheelyard.inside.messages.job_spec import FileTiming
 from wheelyard.results.records import Recording
 from wheelyard.results.suite import SuiteResult
-from wheelyard.results.timings import DEFAULT_VARIANT, FileTiming, Timings
+from wheelyard.results.timings import DEFAULT_VARIANT, Timings
 
 
 def _add(recording: Recording, timings: Timings) -> None:

@@ -7,8 +7,9 @@ from pathlib import Path
 import msgspec
 
 from wheelyard.base.formats import Damaged, decode_versioned
-from wheelyard.inside.wheelyard_runner import orders
-from wheelyard.results.job import JobFile, SuiteJob
+from wheelyard.inside.messages import job_spec
+from wheelyard.inside.messages.job_spec import SuiteJob
+from wheelyard.results.job import JobFile
 from wheelyard.results.report import TestOutcome
 
 
@@ -116,12 +117,12 @@ def _add_record(recording: Recording, record: _Record) -> None:
 
 def read_recording(folder: Path) -> Recording:
     recording = Recording(folder)
-    name = orders.JOB_FILE
+    name = job_spec.JOB_FILE
     try:
         recording.job = decode_versioned(
-            (folder / name).read_bytes(), JobFile, orders.FORMAT, folder / name
+            (folder / name).read_bytes(), JobFile, job_spec.FORMAT, folder / name
         ).job
-        name = orders.RESULTS_FILE
+        name = job_spec.RESULTS_FILE
         lines = (folder / name).read_bytes().splitlines()
         for line in lines:
             _add_record(recording, _DECODER.decode(line))

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from wheelyard.base.text import abridged
-from wheelyard.inside.wheelyard_runner.orders import nodeid_of
-from wheelyard.inside.wheelyard_runner.planner import function_of
-from wheelyard.results.job import SuiteJob
+from wheelyard.inside.messages.job_spec import SuiteJob, nodeid_of
+from wheelyard.inside.test_runner.planner import function_of
 from wheelyard.results.records import Recording
 
 

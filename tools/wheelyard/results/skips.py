@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from wheelyard.audit.model import Finding
-from wheelyard.inside.wheelyard_steps.suite_job import MissedModule
+from wheelyard.inside.messages.test_job import MissedModule
 
 # A Linux wheel rightly lacks a module whose name says that it is for another system or another vendor's GPUs.
 _OTHER_SYSTEMS = {"win", "win32", "windows", "mac", "macos", "osx", "darwin", "metal", "mps", "bsd"}

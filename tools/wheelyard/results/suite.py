@@ -17,9 +17,9 @@ import msgspec
 
 from wheelyard.base import errors
 from wheelyard.base.text import abridged
-from wheelyard.inside.wheelyard_runner import orders
+from wheelyard.inside.messages import job_spec
+from wheelyard.inside.messages.job_spec import SuiteJob
 from wheelyard.results.evidence import TestEvidence
-from wheelyard.results.job import SuiteJob
 from wheelyard.results.records import Problem, Recording, Result, read_recording
 from wheelyard.results.report import TestResult
 from wheelyard.results.shards import find_gaps
@@ -153,7 +153,7 @@ def results_folder(out: Path, target: str) -> Path:
 
 def shard_folders(folder: Path) -> list[Path]:
     """The folders that hold one supervisor's results each; none if no tests were run."""
-    if (folder / orders.JOB_FILE).exists():
+    if (folder / job_spec.JOB_FILE).exists():
         return [folder]
     return sorted(folder.glob("shard-*"), key=lambda path: (len(path.name), path.name))
 
@@ -221,7 +221,7 @@ def _has_tests(recording: Recording) -> bool:
 
 def _test_result(result: Result, recording: Recording) -> TestResult:
     test = TestResult(
-        nodeid=orders.nodeid_of(result.key) or result.file,
+        nodeid=job_spec.nodeid_of(result.key) or result.file,
         outcome=result.outcome,
         target=recording.job.target if recording.job else "",
         seconds=result.seconds,
@@ -265,7 +265,7 @@ def _add_recording(
         result = found or Result(file, name, "not-run", message=why_unfinished)
         suite.tests.append(_test_result(result, recording))
         if result.outcome == "not-run" and not result.no_device:
-            unfinished.append(orders.nodeid_of(name))
+            unfinished.append(job_spec.nodeid_of(name))
         if needs_gpu and result.outcome in ("not-run", "skipped", "xfailed", "error"):
             suite.gpu_not_run += 1
         elif needs_gpu:

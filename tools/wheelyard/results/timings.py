@@ -12,6 +12,7 @@ import msgspec
 from wheelyard.base.errors import UsageError
 from wheelyard.base.files import write_atomically
 from wheelyard.base.formats import encode_json, refuse_newer
+from wheelyard.inside.messages.job_spec import FileTiming
 
 FORMAT = 1
 FILE_NAME = "timings.json"
@@ -20,11 +21,6 @@ DEFAULT_VARIANT = "default"
 _DIVISIBLE_PART = 1 / 512
 
 Seconds = Annotated[float, msgspec.Meta(ge=0, le=1e9)]
-
-
-class FileTiming(msgspec.Struct):
-    seconds: Seconds = 0.0
-    units: dict[str, Seconds] = {}  # by test function, or by test where its parameters can be split
 
 
 Timings = dict[str, FileTiming]
@@ -51,6 +47,8 @@ def read_timings(path: Path, variant: str = "") -> Timings:
         if found is None:
             return _from_durations(msgspec.convert(document, dict[str, Seconds]))
         variants = msgspec.convert(document, _TimingsFile).variants
+        for timing in (timing for timings in variants.values() for timing in timings.values()):
+            msgspec.convert([timing.seconds, *timing.units.values()], list[Seconds])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UsageError(
             f"{path} is not a timings file: {error}",

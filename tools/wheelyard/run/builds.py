@@ -17,10 +17,10 @@ from wheelyard.run.graph import Node
 from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.steps.audit import AUDIT
 from wheelyard.run.steps.build import REQUIRES, SDIST, WHEEL, BuildInputs, BuiltWheel, Sdist
+from wheelyard.run.steps.discovered import BuildNeeds, DiscoveredNeeds
 from wheelyard.run.steps.draft import DRAFT, PATCH, Draft, PatchInputs, describe_draft
 from wheelyard.run.steps.environment import Environment
 from wheelyard.run.steps.files import File
-from wheelyard.run.steps.provisions import BuildNeeds, Provisions
 from wheelyard.run.steps.repair import REPAIR, RepairedWheel
 from wheelyard.run.steps.step import Result, Step
 from wheelyard.run.suite_inputs import Wheel
@@ -74,7 +74,7 @@ def _build_wheel(run: TargetRun) -> Built:
     sdist, toolchain = run.graph.result(SDIST_BUILT), run.machines.images["toolchain"]
     built, used = _call_backend(WHEEL, functools.partial(run.inputs.wheel, sdist), toolchain, run.inputs, run)
     if run.recorder.status == "passed" and WHEEL.failure(built) is None:  # a draft can start from it
-        drafted = run.inputs.draft(toolchain, used.environment, used.provisions)
+        drafted = run.inputs.draft(toolchain, used.environment, used.discovered)
         run.executor.store_as(DRAFT, drafted, describe_draft(drafted, built, sdist))
     return Built(built, sdist, edits={})
 
@@ -105,7 +105,7 @@ def _audit(run: TargetRun) -> Audited:
 
 def _call_backend(
     step: Step[_Build, Result],
-    make_inputs: Callable[[Image, Environment, Provisions], _Build],
+    make_inputs: Callable[[Image, Environment, DiscoveredNeeds], _Build],
     toolchain: Image,
     inputs: TargetInputs,
     run: TargetRun,
@@ -115,12 +115,12 @@ def _call_backend(
     What it needed is left as a hint, so that the next run starts with it.
     """
 
-    def provide(given: Provisions) -> _Build:
+    def provide(given: DiscoveredNeeds) -> _Build:
         return make_inputs(toolchain, run.resolve(inputs.build_requirements(toolchain, given)), given)
 
     store, subject = run.session.store, inputs.backend_subject("sdist" if step is SDIST else "wheel")
     hint = store.hint(subject)
-    given = Provisions.from_hint(hint)
+    given = DiscoveredNeeds.from_hint(hint)
     for round_number in range(_MOST_ROUNDS):
         try:
             if given.asks_backend:
@@ -132,7 +132,7 @@ def _call_backend(
             made = provide(given)
             return run.executor.run(step, made), made
         except BuildNeeds as needs:
-            given = needs.provisions
+            given = needs.discovered
     raise WheelyardError(
         "the build needs something else each time that it runs",
         "Make it repeatable; its log has each attempt.",
@@ -140,8 +140,8 @@ def _call_backend(
 
 
 def _with_requirements(
-    given: Provisions, provide: Callable[[Provisions], BuildInputs], run: TargetRun
-) -> Provisions:
+    given: DiscoveredNeeds, provide: Callable[[DiscoveredNeeds], BuildInputs], run: TargetRun
+) -> DiscoveredNeeds:
     """Ask the backend for its requirements as pip does: once, with only the declared ones installed."""
     given = dataclasses.replace(given, build_system=None, requirements=())
     declared = provide(given)

@@ -31,7 +31,7 @@ from wheelyard.run.services import Services
 from wheelyard.run.steps.files import File, Folder
 from wheelyard.run.steps.step import CompiledObjects, Inputs, Result, SandboxInputs, Step
 from wheelyard.store import compiled
-from wheelyard.store.entries import Entry, Product
+from wheelyard.store.entries import Product, StoreEntry
 from wheelyard.store.keys import Key
 
 _COMPILED_OBJECTS = "compiled objects"
@@ -84,7 +84,7 @@ class Executor:
         folder, whole_log = Path(tempfile.mkdtemp(dir=self._services.staging)), self.log
         logging = threading.Lock()
 
-        def obtain(number: int, inputs: Inputs) -> Entry:
+        def obtain(number: int, inputs: Inputs) -> StoreEntry:
             def pass_on(lines: bytes) -> None:
                 with logging:
                     whole_log.write(b"".join(b"[%d] %b\n" % (number, line) for line in lines.splitlines()))
@@ -152,7 +152,7 @@ class Executor:
             lambda folder: Product(_put_into(folder, result, link_or_copy), origins=origins),
         )
 
-    def _entry(self, step: Step[Inputs, Result], inputs: Inputs, log: StepLog) -> Entry:
+    def _entry(self, step: Step[Inputs, Result], inputs: Inputs, log: StepLog) -> StoreEntry:
         key = _key(step, inputs)
 
         def produce(folder: Path) -> Product:
@@ -166,7 +166,7 @@ class Executor:
                 origins = (_COMPILED_OBJECTS,) if took_objects else ()
                 return Product(_put_into(folder, result, shutil.move), keep, origins)
 
-        def inspect(entry: Entry) -> str | None:
+        def inspect(entry: StoreEntry) -> str | None:
             return step.why_outdated(inputs, _read_from(entry, step.result_type))
 
         def prepare() -> None:
@@ -251,7 +251,7 @@ def _put_into(folder: Path, result: object, transfer: Callable[[str, str], objec
     return data
 
 
-def _read_from(entry: Entry, kind: type[Result]) -> Result:
+def _read_from(entry: StoreEntry, kind: type[Result]) -> Result:
     def find(wanted: type, name: str) -> File | Folder:
         if wanted is File:
             return File(name, entry.folder / name, entry.files[name])

@@ -19,7 +19,7 @@ from wheelyard.config.units import parse_size
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.libraries import cuda_major_of
-from wheelyard.inside.wheelyard_steps.jobs import CRATES_FOLDER, Placement
+from wheelyard.inside.messages.jobs import CRATES_FOLDER, DownloadPlacement
 from wheelyard.plan import recipes
 from wheelyard.plan.targets import Target
 from wheelyard.project import history
@@ -40,13 +40,13 @@ from wheelyard.run.steps.build import (
     SdistInputs,
     WheelInputs,
 )
+from wheelyard.run.steps.discovered import DiscoveredNeeds
 from wheelyard.run.steps.downloads import CrateInputs, DownloadInputs
 from wheelyard.run.steps.draft import Draft, DraftInputs, edits_of
 from wheelyard.run.steps.environment import Environment, Index, Requirements, interpreter_of
 from wheelyard.run.steps.files import File
-from wheelyard.run.steps.provisions import Provisions
 from wheelyard.run.steps.repair import AUDITWHEEL, RepairInputs
-from wheelyard.run.steps.step import Download
+from wheelyard.run.steps.step import FetchInputs
 from wheelyard.toolchains.definitions import ImageRecipe
 
 
@@ -92,7 +92,7 @@ class TargetInputs:
             requirements=tuple(sorted(set(wanted))),
             image=image,
             interpreter=interpreter_of(image),
-            foreign_machine=image.guest.machine if image.guest else None,
+            foreign_machine=image.emulation.machine if image.emulation else None,
             index=Index(settings.index) if settings.index else None,
             network=True,
             secrets=settings.secrets,
@@ -104,7 +104,7 @@ class TargetInputs:
             **more,
         )
 
-    def build_requirements(self, toolchain: Image, given: Provisions) -> Requirements:
+    def build_requirements(self, toolchain: Image, given: DiscoveredNeeds) -> Requirements:
         build, package = self.settings.build, self._package
         declared = (given.build_system or package.build_system).requires
         wanted = [*declared, *given.requirements, *build.requires, *self.target.toolchain.requires]
@@ -130,7 +130,7 @@ class TargetInputs:
 
     # The build
 
-    def sdist(self, toolchain: Image, environment: Environment, given: Provisions) -> SdistInputs:
+    def sdist(self, toolchain: Image, environment: Environment, given: DiscoveredNeeds) -> SdistInputs:
         asks_git = self._package.reads_git or given.git
         return SdistInputs(
             source=self._checkout if asks_git else self._package_files,
@@ -140,7 +140,7 @@ class TargetInputs:
         )
 
     def wheel(
-        self, sdist: Sdist, toolchain: Image, environment: Environment, given: Provisions
+        self, sdist: Sdist, toolchain: Image, environment: Environment, given: DiscoveredNeeds
     ) -> WheelInputs:
         return WheelInputs(
             sdist=sdist.file,
@@ -148,19 +148,19 @@ class TargetInputs:
             checkout=self._checkout if given.git else None,
             package=self.session.sources.name_of(self.package_folder) if given.git else "",
             shares_cxx=given.shared_cxx,
-            tools=dataclasses.replace(environment, foreign_machine=None) if toolchain.guest else None,
+            tools=dataclasses.replace(environment, foreign_machine=None) if toolchain.emulation else None,
             jobs=self._jobs,
             **self._backend_call(toolchain, environment, given, asks_git=given.git),
         )
 
-    def draft(self, toolchain: Image, environment: Environment, given: Provisions) -> DraftInputs:
+    def draft(self, toolchain: Image, environment: Environment, given: DiscoveredNeeds) -> DraftInputs:
         asks_git = self._package.versioned_by_git or given.git
         source = self._checkout if asks_git else self._package_files
         return DraftInputs(
             source=dataclasses.replace(source, by_name_only=frozenset(filter(is_python, source.listing))),
             package=self.session.sources.name_of(self.package_folder),
             shares_cxx=given.shared_cxx,
-            tools=dataclasses.replace(environment, foreign_machine=None) if toolchain.guest else None,
+            tools=dataclasses.replace(environment, foreign_machine=None) if toolchain.emulation else None,
             jobs=self._jobs,
             **self._backend_call(toolchain, environment, given, asks_git=asks_git),
         )
@@ -207,7 +207,7 @@ class TargetInputs:
         return AuditInputs(wheel=wheel, policy=policy)
 
     def _backend_call(
-        self, toolchain: Image, environment: Environment, given: Provisions, *, asks_git: bool
+        self, toolchain: Image, environment: Environment, given: DiscoveredNeeds, *, asks_git: bool
     ) -> dict[str, Any]:
         """The fields of `BuildInputs`."""
         self._check_framework(environment)
@@ -237,23 +237,30 @@ class TargetInputs:
             "compilation": recipes.compilation(self.target),
             "downloads": self._downloads(toolchain),
             "placements": tuple(
-                Placement(f"downloads/{number}", each.is_file, each.path, each.cmake, each.pin)
+                DownloadPlacement(
+                    f"downloads/{number}",
+                    each.is_file,
+                    each.component.address if each.is_archive else None,
+                    each.path,
+                    each.cmake,
+                    each.pin,
+                )
                 for number, each in enumerate(build.download)
             ),
             "not_bundled": tuple(recipes.not_bundled(self.target)),
             "waivers": recipes.waivers_for(self.target, "source", "portable"),
             "in_git": self.session.sources.in_git,
             "git_history": found,
-            "provisions": given,
+            "discovered": given,
             "git_objects": git_objects,
             "caches": caches,
         }
 
-    def _downloads(self, toolchain: Image) -> dict[str, Download]:
+    def _downloads(self, toolchain: Image) -> dict[str, FetchInputs]:
         build, offline = self.settings.build, self.settings.offline
-        downloads: dict[str, Download] = {
+        downloads: dict[str, FetchInputs] = {
             f"downloads/{number}": DownloadInputs(
-                wanted=each.component, unpack=each.is_archive, network=self.session.network, offline=offline
+                wanted=each.component, network=self.session.network, offline=offline
             )
             for number, each in enumerate(build.download)
         }

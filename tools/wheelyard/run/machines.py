@@ -15,7 +15,7 @@ from wheelyard.toolchains.definitions import ImageRecipe
 
 
 @dataclass(frozen=True)
-class Place:
+class CheckEnvironment:
     """Where a wheel is checked."""
 
     image: Image
@@ -64,17 +64,17 @@ class TargetMachines:
         for image in self.images.values():
             self.main.push(image, registry, self._recorder.log)
 
-    def clean_place(self) -> Place:
+    def clean_place(self) -> CheckEnvironment:
         """Return the test image, on the engine that builds."""
-        return Place(self.images["test"], self.main.machine)
+        return CheckEnvironment(self.images["test"], self.main.machine)
 
-    def test_place(self) -> Place:
+    def test_place(self) -> CheckEnvironment:
         """Return where `test.on` has the tests run. A shell is always opened on the engine that builds."""
         if self._session.request.shell:
             return self.clean_place()
         engine = self._test_engine = self._session.engines.for_tests(self._settings)
         image = engine.identify(self.images["test"].locked, self._recorder.log)
-        return Place(image, engine.machine, engine.shards)
+        return CheckEnvironment(image, engine.machine, engine.shards)
 
     def engine_for(self, inputs: SandboxInputs) -> Engine:
         return self.main if inputs.machine in ("", self.main.machine) else self._test_engine

@@ -21,7 +21,7 @@ from wheelyard.base.files import discard
 from wheelyard.base.logs import StepLog
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Engine, Image, Sandbox, SandboxSpec
-from wheelyard.inside.wheelyard_steps.jobs import TOOLS_FOLDER
+from wheelyard.inside.messages.jobs import TOOLS_FOLDER
 from wheelyard.run.recorder import StepRecorder
 from wheelyard.run.services import Services
 from wheelyard.run.steps.environment import INSTALL, Environment, Requirements
@@ -114,6 +114,10 @@ class Sandboxes:
                 attachments += self.install(name, environment) if environment else ()
             for name, prefix in inputs.programs.items():
                 attachments.append(Attachment(name, self._executor.obtain(PREFIX, prefix), PREFIX, prefix))
+            for name, wanted in inputs.downloads.items():
+                if isinstance(wanted, SandboxInputs):
+                    kept = self._executor.obtain(wanted.step, wanted)
+                    attachments.append(Attachment(name, kept, wanted.step, wanted))
         return attachments
 
     def install(self, name: str, environment: Environment) -> list[Attachment]:
@@ -183,7 +187,10 @@ class Sandboxes:
         # All of these may take job slots, so they come before this step takes its own.
         self.prepare_image(inputs)
         attachments = self.attachments_of(inputs)
-        downloads = {name: self._executor.obtain(each.step, each) for name, each in inputs.downloads.items()}
+        downloads = {}
+        for name, wanted in inputs.downloads.items():
+            if not isinstance(wanted, SandboxInputs):
+                downloads[name] = self._executor.obtain(wanted.step, wanted)
 
         network = self._network_of(inputs, engine)
         spec = SandboxSpec(
@@ -219,7 +226,7 @@ class Sandboxes:
                 variables=prompt if shell else {},
                 installed=versions,
                 shell=shell,
-                guest=inputs.image.guest,
+                emulation=inputs.image.emulation,
             )
 
     def _network_of(self, inputs: SandboxInputs, engine: Engine) -> NetworkSettings | None:

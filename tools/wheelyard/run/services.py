@@ -9,7 +9,7 @@ from pathlib import Path
 from wheelyard.base.digests import Digests
 from wheelyard.base.logs import Redactor
 from wheelyard.engines.network import NetworkSettings
-from wheelyard.results.job import Shard
+from wheelyard.inside.messages.job_spec import Shard
 from wheelyard.results.report import STEPS, EarlierRun
 from wheelyard.store.entries import Store
 

@@ -28,7 +28,7 @@ from wheelyard.run.services import Request, Services
 from wheelyard.store.cache import Cache
 from wheelyard.store.entries import Store
 from wheelyard.store.shared import SharedStore
-from wheelyard.toolchains.lockbook import LockBook
+from wheelyard.toolchains.lock_resolver import LockResolver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,7 +37,7 @@ class Session(Services):
     cache: Cache
     engines: Engines
     sources: Sources
-    lock_resolver: LockBook
+    lock_resolver: LockResolver
     slots: Slots
     today: str  # YYYYMMDD
     nightly_day: str
@@ -155,7 +155,7 @@ def open_session(
             private_among=sources.private_among,
             offline=settings.offline,
             shares_objects=settings.store.compiled and settings.cache,
-            lock_resolver=LockBook(project.root, cache.root, offline=settings.offline),
+            lock_resolver=LockResolver(project.root, cache.root, offline=settings.offline),
             network=network,
             redact=redact,
             slots=slots,

@@ -23,6 +23,7 @@ from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.devices import Gpu, device_choice, find_gpus
+from wheelyard.inside.messages.job_spec import Shard, SuiteJob
 from wheelyard.plan import recipes
 from wheelyard.project.package import group_requirements, requirement_name
 from wheelyard.project.paths import folders_of, under
@@ -30,10 +31,10 @@ from wheelyard.project.sources import Snapshot
 from wheelyard.project.suite import SETTINGS_FILES, PytestSettings
 from wheelyard.project.suite_files import arrange_files
 from wheelyard.results.evidence import ImportFacts, Source, SuiteScope
-from wheelyard.results.job import Shard, SuiteJob, runner_requirements
+from wheelyard.results.job import runner_requirements
 from wheelyard.results.timings import Timings, read_timings
 from wheelyard.run.inputs import TargetInputs
-from wheelyard.run.machines import Place
+from wheelyard.run.machines import CheckEnvironment
 from wheelyard.run.steps.environment import Environment, Requirements
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.imports import ImportInputs
@@ -129,7 +130,7 @@ class SuiteInputs:
             )
         return self._requirements("import", [])
 
-    def imports(self, environment: Environment, place: Place) -> ImportInputs:
+    def imports(self, environment: Environment, place: CheckEnvironment) -> ImportInputs:
         packages = self._metadata.packages
         search_path = self._settings.test.env.get("LD_LIBRARY_PATH", "").split(":")
         return ImportInputs(
@@ -158,7 +159,9 @@ class SuiteInputs:
         wanted = [*test.requires, *group_requirements(folders, test.groups), *self.runner_needs]
         return self._requirements("test", wanted, test.extras)
 
-    def tests(self, environment: Environment, imported: ImportFacts, place: Place) -> list[TestInputs]:
+    def tests(
+        self, environment: Environment, imported: ImportFacts, place: CheckEnvironment
+    ) -> list[TestInputs]:
         """One for each shard that runs at once."""
         whole, job = self._tests(environment, imported, place), self._runner
         request = self._session.request
@@ -166,10 +169,10 @@ class SuiteInputs:
             return [whole]
         timings = read_timings(request.timings, self._target.id.timings_name) if request.timings else {}
         shards = (Shard(index, place.shards) for index in range(1, place.shards + 1))
-        jobs = (msgspec.structs.replace(job, shard=shard, timings=timings) for shard in shards)
+        jobs = (dataclasses.replace(job, shard=shard, timings=timings) for shard in shards)
         return [dataclasses.replace(whole, suite=each) for each in jobs]
 
-    def _tests(self, environment: Environment, imported: ImportFacts, place: Place) -> TestInputs:
+    def _tests(self, environment: Environment, imported: ImportFacts, place: CheckEnvironment) -> TestInputs:
         test, session = self._settings.test, self._session
         programs = {}
         if not test.command and any(under(name, self._test_paths) for name in self._bats_files):
@@ -261,7 +264,7 @@ class SuiteInputs:
             fallback=None if fallback == self._target_inputs.test_image else fallback,
         )
 
-    def _placement(self, place: Place) -> dict[str, Any]:
+    def _placement(self, place: CheckEnvironment) -> dict[str, Any]:
         """The fields of `SandboxInputs` that say where a step runs."""
         if place.machine:
             return {"image": place.image, "machine": place.machine, "vendor": self._target.toolchain.vendor}
@@ -272,7 +275,7 @@ class SuiteInputs:
         vendor = self._target.toolchain.vendor
         return tuple(find_gpus(vendor)) if vendor else ()
 
-    def _device_needs(self, imported: ImportFacts, place: Place) -> DeviceNeeds | None:
+    def _device_needs(self, imported: ImportFacts, place: CheckEnvironment) -> DeviceNeeds | None:
         toolchain = self._target.toolchain
         if toolchain.vendor is None:
             return None
@@ -373,7 +376,7 @@ class SuiteInputs:
             variant=target.id.timings_name,
             wheel_sha256=self._wheel.file.sha256,
             wheel_modules=self._metadata.modules,
-            first=request.first or msgspec.UNSET,
+            first=request.first,
         )
         return job.with_given_args(request.test_args)
 

@@ -17,6 +17,7 @@ from wheelyard.base import locks, owner
 from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.base.files import discard, remove_tree, sha256_json
 from wheelyard.base.places import cache_folder
+from wheelyard.inside.agent.kept import prune_cache
 from wheelyard.store.entries import Pointer
 
 _DIGEST = r"[0-9a-f]{16,40}(\.lock)?"
@@ -24,14 +25,16 @@ _DIGEST = r"[0-9a-f]{16,40}(\.lock)?"
 # share its folder with other things, so nothing else is ever counted or removed.
 _NAMES = {
     "objects": _DIGEST,
-    "results": r"requires|sdist|wheel|draft|repair|audit|imports|test|resolve|install|join|download|crates",
+    "results": r"requires|sdist|wheel|draft|repair|audit|imports|test"
+    r"|resolve|install|prefix|export|download|crates",
     "last": _DIGEST,
     "hints": _DIGEST,
     "digests": _DIGEST,
     "solved": _DIGEST,
     "locks": r"(wheelyard-\w+-)?[0-9a-f]{16,40}",
     "ccache": r"[0-9a-f]|cython|rust|lock|tmp",
-    "conda": r"index|packages",
+    "conda": r"index|packages|archives",
+    "engine": r"blobs|trees|work",
     "uv": r"[a-z-]+-v[0-9]+|\.tmp\w+|\.gitignore|\.lock|CACHEDIR\.TAG",
     "mmdebstrap": r"etc|usr",
     "prefixes": _DIGEST,
@@ -42,6 +45,7 @@ _NAMES = {
 }
 PARTS = {
     "results of steps": ("objects", "results", "last", "hints", "digests", "solved", "locks", "written"),
+    "environments and files of sandboxes": ("engine",),
     "compiler cache": ("ccache",),
     "downloads": ("conda", "uv", "mmdebstrap"),
     "host toolchains and tools": ("prefixes",),
@@ -134,6 +138,8 @@ class Cache:
         unused += [path for path in self.root.glob("ccache/cython/*") if path.stat().st_mtime <= oldest]
         for path in (*unused, *self._own_entries("work", "locks")):
             remove_tree(path)
+        if self._own_entries("engine"):
+            prune_cache(self.plain / "engine", days)
 
     def remove_all(self) -> None:
         for path in self._own_entries(*_NAMES):

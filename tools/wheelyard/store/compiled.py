@@ -14,8 +14,8 @@ from pathlib import Path
 import msgspec
 
 from wheelyard.base.files import discard, replacing, sha256_file, sha256_json
-from wheelyard.inside.wheelyard_steps.jobs import CCACHE_LOG, CYTHON_LOG, SCCACHE_LOG
-from wheelyard.store.shared import Damaged, SharedStore
+from wheelyard.inside.messages.jobs import CCACHE_LOG, CYTHON_LOG, SCCACHE_LOG
+from wheelyard.store.shared import DamagedEntry, SharedStore
 
 # The entries of ccache, of the Cython cache and of sccache, and not their counters or locks.
 _ENTRY = re.compile(r"([0-9a-f]|cython|rust/\d+)(/\w+)*/[\w-]{20,}(\.\w+)?")
@@ -61,7 +61,7 @@ def _take(shared: SharedStore, name: str, folder: Path, archive: Path) -> set[Pa
                         _mark_of(folder, folder / member.name).touch()
                         with replacing(folder / member.name) as partial, partial.open("wb") as stream:
                             shutil.copyfileobj(content, stream)
-    except (Damaged, msgspec.DecodeError, tarfile.TarError):
+    except (DamagedEntry, msgspec.DecodeError, tarfile.TarError):
         shared.report_damage()
     return entries
 

@@ -29,7 +29,7 @@ from wheelyard.base.digests import Digests
 from wheelyard.base.errors import Cancelled, UnusableEnvironment, UsageError, WheelyardError
 from wheelyard.base.files import file_within, remove_tree, sha256_file, sha256_json, write_atomically
 from wheelyard.store.keys import Key
-from wheelyard.store.shared import Damaged, SharedStore
+from wheelyard.store.shared import DamagedEntry, SharedStore
 
 FORMAT = 2
 # A result may have one folder of this name, such as a Python environment, that is too large to hash on every
@@ -61,7 +61,7 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Entry:
+class StoreEntry:
     folder: Path
     files: dict[str, str]  # relative path -> SHA-256
     data: dict[str, Any]
@@ -79,7 +79,7 @@ class _Miss:
 
 
 Producer = Callable[[Path], Product]
-Inspector = Callable[[Entry], str | None]  # says why a stored entry will not do, if it will not
+Inspector = Callable[[StoreEntry], str | None]  # says why a stored entry will not do, if it will not
 
 
 class Store:
@@ -108,7 +108,7 @@ class Store:
         prepare: Callable[[], object] = lambda: None,
         is_remote_cacheable: bool = False,
         may_offer: bool = True,
-    ) -> Entry:
+    ) -> StoreEntry:
         """Return the entry for `key`, made by `produce` in an empty folder unless a sound one is stored.
 
         `owner` names the project and target, whose last key explains a miss. `prepare` is called on a miss,
@@ -136,10 +136,10 @@ class Store:
                 self._offer(shared, key, found)
         return found
 
-    def find(self, key: Key) -> Entry | None:
+    def find(self, key: Key) -> StoreEntry | None:
         """Return the entry that this machine has for `key`, whether or not its step would still accept it."""
         found = self._find(key, lambda entry: None, withdrawal=None)
-        return found if isinstance(found, Entry) else None
+        return found if isinstance(found, StoreEntry) else None
 
     def forget(self, key: Key) -> None:
         """Drop an entry whose files, which lie on an engine, are gone."""
@@ -178,7 +178,7 @@ class Store:
     def _last_path(self, key: Key, owner: str) -> Path:
         return self._root / "last" / sha256_json([owner, key.step])[:40]
 
-    def _find(self, key: Key, inspect: Inspector, withdrawal: str | None) -> Entry | _Miss:
+    def _find(self, key: Key, inspect: Inspector, withdrawal: str | None) -> StoreEntry | _Miss:
         """`withdrawal` is the one that the shared store has for the key, if any."""
         if self._force and key.digest not in self._made:
             return _Miss("forced")
@@ -196,7 +196,7 @@ class Store:
             return _Miss("its cache entry has another format")
         if withdrawal and withdrawal != pointer.overrules:
             return _Miss("it has failed since, on a machine that writes to the shared store")
-        entry = Entry(
+        entry = StoreEntry(
             self._root / "objects" / pointer.object,
             pointer.files,
             pointer.data,
@@ -210,7 +210,7 @@ class Store:
         os.utime(path)  # pruning goes by last use
         return entry
 
-    def _is_whole(self, entry: Entry) -> bool:
+    def _is_whole(self, entry: StoreEntry) -> bool:
         try:
             if any(self._digests.of(entry.folder / name) != sha for name, sha in entry.files.items()):
                 return False
@@ -222,7 +222,7 @@ class Store:
 
     def _make(
         self, key: Key, produce: Producer, reason: str, shared: SharedStore | None, withdrawal: str | None
-    ) -> tuple[Entry, bool]:
+    ) -> tuple[StoreEntry, bool]:
         """Return the new entry, and whether it was kept."""
         folder = Path(tempfile.mkdtemp(prefix=f"{key.step}-", dir=self._scratch))
         try:
@@ -234,7 +234,7 @@ class Store:
             raise
         if (folder / _TREE).is_dir():
             (folder / _TREE_LISTING).write_bytes(_list_tree(folder / _TREE))
-        entry = Entry(
+        entry = StoreEntry(
             folder, _hash_files(folder), product.data, time.time(), reason, product.origins, withdrawal
         )
         if not product.keep:
@@ -252,7 +252,7 @@ class Store:
         if shared:
             shared.write(_record_name(key), content, {})
 
-    def _fetch(self, record: bytes, key: Key, inspect: Inspector) -> Entry | None:
+    def _fetch(self, record: bytes, key: Key, inspect: Inspector) -> StoreEntry | None:
         shared = self.shared
         assert shared
         folder = Path(tempfile.mkdtemp(prefix=f"{key.step}-", dir=self._scratch))
@@ -262,19 +262,19 @@ class Store:
             if pointer.format != FORMAT or pointer.object != _object_name(
                 pointer.files, [key.digest, pointer.data]
             ):
-                raise Damaged
+                raise DamagedEntry
             for name, digest in pointer.files.items():
                 destination = file_within(folder, name)
                 if destination is None:
-                    raise Damaged
+                    raise DamagedEntry
                 shared.fetch(digest, pointer.sizes.get(name, 0), destination)
-        except (Damaged, ValueError, msgspec.DecodeError):
+        except (DamagedEntry, ValueError, msgspec.DecodeError):
             shared.report_damage()
             return None
-        entry = Entry(folder, pointer.files, pointer.data, pointer.made_at, origins=(key.step,))
+        entry = StoreEntry(folder, pointer.files, pointer.data, pointer.made_at, origins=(key.step,))
         return None if inspect(entry) else self._keep(key, entry)
 
-    def _offer(self, shared: SharedStore, key: Key, entry: Entry) -> None:
+    def _offer(self, shared: SharedStore, key: Key, entry: StoreEntry) -> None:
         """Even one that it has: pruning goes by when a record was last written."""
         sizes = {name: (entry.folder / name).stat().st_size for name in entry.files}
         checksum = _object_name(entry.files, [key.digest, entry.data])
@@ -284,7 +284,7 @@ class Store:
         blobs = {digest: entry.folder / name for name, digest in entry.files.items()}
         shared.write(_record_name(key), record, blobs, replace=entry.reason is not None)
 
-    def _keep(self, key: Key, made: Entry) -> Entry:
+    def _keep(self, key: Key, made: StoreEntry) -> StoreEntry:
         """Move an entry's files to their place, and point its key to them."""
         path, folder = self._pointer_path(key.step, key.digest), made.folder
         name = _object_name(made.files, made.data)

@@ -32,7 +32,7 @@ _FRESH_SECONDS = 3600  # a writer may not yet have written the record of a blob 
 _Answer = TypeVar("_Answer")
 
 
-class Damaged(Exception):
+class DamagedEntry(Exception):
     """An entry is not what its record says."""
 
 
@@ -106,13 +106,13 @@ class SharedStore:
         return record
 
     def fetch(self, digest: str, size: int, destination: Path) -> None:
-        """Raises Damaged, unless `destination` then has that digest."""
+        """Raises DamagedEntry, unless `destination` then has that digest."""
         if not _DIGEST.fullmatch(digest):
-            raise Damaged
+            raise DamagedEntry
         destination.parent.mkdir(parents=True, exist_ok=True)
         self._attempt(lambda files, root: files.get_file(f"{root}/blobs/{digest}", str(destination)), size)
         if self._is_down or not destination.is_file() or sha256_file(destination) != digest:
-            raise Damaged
+            raise DamagedEntry
 
     def write(self, name: str, record: bytes, blobs: Mapping[str, Path], *, replace: bool = False) -> None:
         """With `replace`, a blob is written even if it is there, since it may be damaged."""

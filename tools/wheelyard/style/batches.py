@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wheelyard.style.processes import Output, Processes, ToolBroke
+from wheelyard.style.processes import Output, ToolBroke, ToolRunner
 from wheelyard.style.results import Breakage, StyleFinding
 from wheelyard.style.tools import Tool
 
@@ -45,7 +45,7 @@ def split(paths: Sequence[str], workers: int) -> list[list[str]]:
 
 
 class Batch:
-    def __init__(self, tool: Tool, root: Path, processes: Processes) -> None:
+    def __init__(self, tool: Tool, root: Path, processes: ToolRunner) -> None:
         self._tool = tool
         self._root = root
         self._processes = processes

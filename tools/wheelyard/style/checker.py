@@ -19,7 +19,7 @@ from wheelyard.style.cache import VerdictCache
 from wheelyard.style.configured import configured_paths, exclusion_pattern
 from wheelyard.style.fixes import Rewriter
 from wheelyard.style.keys import Configs, Keys
-from wheelyard.style.processes import Processes
+from wheelyard.style.processes import ToolRunner
 from wheelyard.style.results import Breakage, Fix, StyleFinding, StyleResult, ToolResult
 from wheelyard.style.sources import MAX_BYTES, FileContents
 from wheelyard.style.tools import Tool
@@ -54,7 +54,7 @@ class Checker:
         self._sources = sources
         self._all_paths = all_paths
         self._cache = cache
-        self._processes = Processes(sources.root)
+        self._processes = ToolRunner(sources.root)
 
     def check(self, paths: Sequence[str], affected: Mapping[str, Sequence[str]]) -> StyleResult:
         """Every tool reads its share of `paths`, and also the files that `affected` lists under its name."""

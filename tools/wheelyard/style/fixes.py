@@ -11,7 +11,7 @@ from pathlib import Path
 
 from wheelyard.base.files import partial_path, replacing
 from wheelyard.style.batches import breakage_of
-from wheelyard.style.processes import Output, Processes, ToolBroke
+from wheelyard.style.processes import Output, ToolBroke, ToolRunner
 from wheelyard.style.results import Breakage, Fix, StyleFinding
 from wheelyard.style.tools import Tool
 
@@ -30,7 +30,7 @@ class Rewrite:
 class Rewriter:
     """Takes one file through its tools' `format` commands, in memory."""
 
-    def __init__(self, path: str, original: bytes, processes: Processes) -> None:
+    def __init__(self, path: str, original: bytes, processes: ToolRunner) -> None:
         self._path = path
         # The name only chooses the language and the config, and some tools refuse one that is not UTF-8.
         folder, name = os.path.split(f"./{path}")

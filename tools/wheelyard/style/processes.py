@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import re
-import signal
 import subprocess
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wheelyard.base import process
 from wheelyard.base.errors import WheelyardError
 from wheelyard.base.places import cache_folder
-from wheelyard.base.process import announce
 from wheelyard.style.fetch import ensure_installed
 from wheelyard.style.tools import Tool
 
@@ -48,16 +46,14 @@ class Output(NamedTuple):
         return "\n".join([ending, *(f"    {line[:500]}" for line in lines)])
 
 
-class Processes:
+class ToolRunner:
     """Runs programs from any thread, and can end all that it started."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
         self._programs: dict[str, Path] = {}
-        self._running: set[subprocess.Popen[bytes]] = set()
-        self._lock = threading.Lock()
+        self._children = process.Children()
         self._fetching = threading.Lock()
-        self._stopped = False
 
     def prepare(self, tool: Tool) -> None:
         if tool.source and tool.name not in self._programs:
@@ -66,51 +62,33 @@ class Processes:
                 self._programs[tool.name] = ensure_installed(tool.source)
 
     def stop(self) -> None:
-        with self._lock:
-            self._stopped = True
-            for process in self._running:
-                _kill(process)
+        self._children.stop()
 
     def run(self, tool: Tool, command: Sequence[str], stdin: bytes = b"") -> Output:
         self.prepare(tool)
-        process = self._start(tool, command)
-        try:
-            stdout, stderr = process.communicate(stdin, timeout=TIME_LIMIT)
-        except subprocess.TimeoutExpired:
-            _kill(process)
-            process.communicate()
-            raise ToolBroke(f"was stopped after {TIME_LIMIT} s") from None
-        finally:
-            with self._lock:
-                self._running.discard(process)
-        return Output(process.returncode, stdout, stderr)
-
-    def _start(self, tool: Tool, command: Sequence[str]) -> subprocess.Popen[bytes]:
         program, *arguments = command
         if tool.source and "/" not in program:
             # Never whatever PATH has under the same name.
             program = str(self._programs[tool.name] / program)
-        with self._lock:
-            if self._stopped:
-                raise ToolBroke("was interrupted")
-            try:
-                announce(command)
-                process = subprocess.Popen(
-                    [program, *arguments],
-                    cwd=self._root,
-                    env=self._environment(tool),
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.PIPE,
-                    start_new_session=True,
-                )
-            except OSError as error:
-                remedy = "Install it, or give the tool `pypi` or `conda` packages in the settings."
-                if tool.source:
-                    remedy = f"Check the command, or remove {cache_folder() / 'style'} to fetch it anew."
-                raise ToolBroke(f"cannot start `{command[0]}`: {error.strerror}", remedy) from error
-            self._running.add(process)
-        return process
+        if self._children.stopped:
+            raise ToolBroke("was interrupted")
+        try:
+            finished = process.run(
+                [program, *arguments],
+                folder=self._root,
+                env=self._environment(tool),
+                stdin=os.fsdecode(stdin),
+                timeout=TIME_LIMIT,
+                children=self._children,
+            )
+        except subprocess.TimeoutExpired:
+            raise ToolBroke(f"was stopped after {TIME_LIMIT} s") from None
+        except OSError as error:
+            remedy = "Install it, or give the tool `pypi` or `conda` packages in the settings."
+            if tool.source:
+                remedy = f"Check the command, or remove {cache_folder() / 'style'} to fetch it anew."
+            raise ToolBroke(f"cannot start `{command[0]}`: {error.strerror}", remedy) from error
+        return Output(finished.code, os.fsencode(finished.stdout), finished.stderr.encode())
 
     def _environment(self, tool: Tool) -> dict[str, str]:
         dropped = _COLOUR_SWITCHES + _INFLUENCES if tool.source else _COLOUR_SWITCHES
@@ -125,8 +103,3 @@ class Processes:
             # Schemas that an editor has downloaded would change the order that tombi gives to keys.
             "TOMBI_CACHE_HOME": str(cache_folder() / "style" / "tombi"),
         }
-
-
-def _kill(process: subprocess.Popen[bytes]) -> None:
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGKILL)

@@ -8,7 +8,7 @@ from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.base.platforms import Platform, host_platform
 from wheelyard.toolchains import conda
 from wheelyard.toolchains.lock import LockedEnvironment, write_lock
-from wheelyard.toolchains.lockbook import read_locks
+from wheelyard.toolchains.lock_resolver import read_locks
 
 LOCK = Path(__file__).with_name("bats.lock")
 

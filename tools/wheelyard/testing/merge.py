@@ -14,7 +14,7 @@ from wheelyard import __version__
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import copy_atomically, file_within, remove_tree, sha256_file
 from wheelyard.base.text import abridged
-from wheelyard.inside.wheelyard_runner import orders
+from wheelyard.inside.messages import job_spec
 from wheelyard.report.folder import claim_output_folder, withdraw_verdict
 from wheelyard.report.write import write_outputs
 from wheelyard.results.evidence import Evidence, Source
@@ -183,7 +183,7 @@ def _join_suite(
     for recorded, target in shards:
         suite.add_problems(mismatches(recorded, target))
     for number, recording in enumerate(recordings, 1):
-        for file in (orders.JOB_FILE, orders.RESULTS_FILE, orders.COVERAGE_FILE):
+        for file in (job_spec.JOB_FILE, job_spec.RESULTS_FILE, job_spec.COVERAGE_FILE):
             if (recording.folder / file).is_file():
                 copy_atomically(recording.folder / file, destination / f"shard-{number}" / file)
     return suite

@@ -17,12 +17,14 @@ from wheelyard.base.text import abridged
 from wheelyard.github import actions
 from wheelyard.gpu.archs import VENDORS
 from wheelyard.gpu.usable import DriverAnswer
-from wheelyard.inside.wheelyard_runner import orders, supervisor
-from wheelyard.inside.wheelyard_runner.rounds import RUNNER
+from wheelyard.inside.messages import job_spec
+from wheelyard.inside.messages.job_spec import SuiteJob
+from wheelyard.inside.test_runner import supervisor
+from wheelyard.inside.test_runner.rounds import RUNNER
 from wheelyard.report.folder import claim_output_folder
 from wheelyard.report.write import write_outputs
 from wheelyard.results.evidence import Source
-from wheelyard.results.job import SuiteJob, encode_job
+from wheelyard.results.job import encode_job
 from wheelyard.results.report import Report
 from wheelyard.results.suite import SuiteResult, read_results, results_folder
 
@@ -64,7 +66,7 @@ def source_of(folder: Path) -> Source | None:
 
 
 def _log_text(job: SuiteJob, suite: SuiteResult) -> str:
-    settings = (f"{name} = {getattr(job, name)!r}" for name in job.__struct_fields__ if name != "timings")
+    settings = (f"{name} = {getattr(job, name)!r}" for name in vars(job) if name != "timings")
     failures = (f"\n{test.outcome.upper()} {test.nodeid}\n{test.details}" for test in suite.failures)
     problems = (f"\n{each.message}\n{each.details}" for each in suite.problems)
     return "\n".join([*settings, *failures, *problems, "", suite.summary, ""])
@@ -80,7 +82,7 @@ def _run_and_record(job: SuiteJob, out: Path, python: str, timings_path: Path | 
     source = source_of(Path.cwd())
     results = results_folder(out, "")
     remove_tree(results)
-    write_atomically(results / orders.JOB_FILE, encode_job(job))
+    write_atomically(results / job_spec.JOB_FILE, encode_job(job))
     with actions.commands_stopped():
         supervisor.main(str(results), python)
     suite = read_results(results)

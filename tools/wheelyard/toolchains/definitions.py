@@ -14,7 +14,7 @@ from wheelyard.config.languages import Language
 from wheelyard.config.model import Build, Settings, Toolchain, Words
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.libraries import ROCM_LIBRARIES, conda_package
-from wheelyard.inside.wheelyard_steps.jobs import BUILD_TOOLS_PREFIX
+from wheelyard.inside.messages.jobs import BUILD_TOOLS_PREFIX
 
 # In every toolchain, whatever its base.
 INSTALLER = ("uv",)
@@ -22,7 +22,7 @@ TOOLS = ("cmake", "ninja", "make", "ccache", "patchelf", "pkg-config", "git")
 RUST = ("rust", "sccache", "sysroot_linux-64=2.28")
 
 BUILD_PLATFORM = LINUX_X86_64
-_GUEST_PREFIXES = ("guest", "packages")
+_TARGET_PREFIXES = ("target-python", "packages")
 
 # The newest gcc that each CUDA release accepts, from that release on.
 _HOST_COMPILERS = {(12, 0): "12", (12, 4): "13", (12, 8): "14"}
@@ -56,27 +56,34 @@ class ImageRecipe:
     env: Mapping[str, str]  # `{name}` stands for the folder of that prefix
     local_toolkit: Vendor | None = None  # the vendor whose toolkit is taken from the host
     # The machine that its wheels are for, if that is another. It has that one's Python, and an emulator.
-    guest: Platform | None = None
+    target_platform: Platform | None = None
 
     @property
     def conda_specs(self) -> dict[str, tuple[Platform, Words]]:
         """By the name of each prefix."""
         return {
-            name: (self.guest if self.guest and name in _GUEST_PREFIXES else self.platform, specs)
+            name: (
+                self.target_platform if self.target_platform and name in _TARGET_PREFIXES else self.platform,
+                specs,
+            )
             for layer in self.layers
             for name, specs in layer.conda.items()
         }
 
     def without_emulator(self) -> ImageRecipe:
-        """For a machine of the guest's own kind: its Python and libraries, and nothing of the builder's."""
-        if self.guest is None:
+        """Return the image for a machine of the target platform, which needs no emulator."""
+        if self.target_platform is None:
             return self
         prefixes = {
-            name: specs for name, (platform, specs) in self.conda_specs.items() if platform == self.guest
+            name: specs
+            for name, (platform, specs) in self.conda_specs.items()
+            if platform == self.target_platform
         }
-        prefixes["python"] = prefixes.pop("guest")
+        prefixes["python"] = prefixes.pop("target-python")
         system = [layer for layer in self.layers if layer.system]
-        return ImageRecipe(self.kind, self.guest, self.base, (ImageLayer(conda=prefixes), *system), self.env)
+        return ImageRecipe(
+            self.kind, self.target_platform, self.base, (ImageLayer(conda=prefixes), *system), self.env
+        )
 
 
 def expand(template: str, values: Mapping[str, str]) -> str:
@@ -171,12 +178,12 @@ def _layers(*layers: ImageLayer) -> tuple[ImageLayer, ...]:
     return tuple(layer for layer in layers if layer.system or layer.conda)
 
 
-def _guest_layers(python: Interpreter, platform: Platform | None) -> list[ImageLayer]:
+def _emulation_layers(python: Interpreter, platform: Platform | None) -> list[ImageLayer]:
     """The emulator's system is the oldest that the wheel's tag allows, so its tests show that too."""
     if platform is None:
         return []
     emulator = (f"qemu-execve-{platform.machine}", f"sysroot_{platform}=2.28")
-    return [ImageLayer(conda={"emulator": emulator, "guest": (*python.conda_specs, "libstdcxx")})]
+    return [ImageLayer(conda={"emulator": emulator, "target-python": (*python.conda_specs, "libstdcxx")})]
 
 
 def toolchain_image(
@@ -184,11 +191,11 @@ def toolchain_image(
 ) -> ImageRecipe:
     """What most targets share comes first, so that they share its layers."""
     build = settings.build
-    guest = None if platform == BUILD_PLATFORM else platform
+    target_platform = None if platform == BUILD_PLATFORM else platform
     packages = build.conda
     if "FC" in toolchain.env and "gfortran" in _names_of(toolchain.conda.get("gcc", ())):
         packages = tuple(spec for spec in packages if _names_of([spec]) != {"gfortran"})
-    if guest is None:
+    if target_platform is None:
         own = {"packages": packages + build.conda_tools}
     else:
         own = {"packages": packages, BUILD_TOOLS_PREFIX: build.conda_tools}
@@ -199,7 +206,7 @@ def toolchain_image(
         ImageLayer(system=toolchain.system),
         ImageLayer(system=build.system),
         ImageLayer(conda=last),
-        *_guest_layers(python, guest),
+        *_emulation_layers(python, target_platform),
     )
     local = toolchain.vendor if toolchain.local else None
     return ImageRecipe(
@@ -209,7 +216,7 @@ def toolchain_image(
         layers,
         toolchain.env,
         local,
-        guest,
+        target_platform,
     )
 
 
@@ -217,17 +224,17 @@ def clean_image(
     settings: Settings, toolchain: Toolchain, python: Interpreter, platform: Platform, runs_on: Platform
 ) -> ImageRecipe:
     """The test image: Python, an installer and the vendor's run-time libraries, and no compiler."""
-    guest = None if platform == runs_on else platform
+    target_platform = None if platform == runs_on else platform
     layers = _layers(
         ImageLayer(conda={"uv": INSTALLER, "python": python.conda_specs}),
-        *_guest_layers(python, guest),
+        *_emulation_layers(python, target_platform),
         ImageLayer(system=toolchain.test_system),
         ImageLayer(conda=toolchain.test_conda),
         ImageLayer(system=settings.test.system),
     )
     local = toolchain.vendor if toolchain.local else None
     base = settings.test.base or toolchain.test_base
-    return ImageRecipe("test", runs_on, base, layers, toolchain.test_env, local, guest)
+    return ImageRecipe("test", runs_on, base, layers, toolchain.test_env, local, target_platform)
 
 
 def search_path(prefixes: Sequence[str], env: Mapping[str, str], inherited: str) -> str:

@@ -22,7 +22,7 @@ from wheelyard.base.places import definitions_folder
 from wheelyard.base.platforms import TARGET_PLATFORMS, Platform, host_platform
 from wheelyard.toolchains import conda
 from wheelyard.toolchains.lock import LockedEnvironment, LockedPackage, write_lock
-from wheelyard.toolchains.lockbook import read_locks
+from wheelyard.toolchains.lock_resolver import read_locks
 
 SCRIPT = "install-conda.sh"
 _SPECS = ("micromamba",)

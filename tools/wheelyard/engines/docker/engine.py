@@ -14,11 +14,12 @@ from wheelyard.engines.channels import Channels
 from wheelyard.engines.docker.client import connect, read_facts
 from wheelyard.engines.docker.containers import Containers
 from wheelyard.engines.docker.images import Images, TransferFailed, in_registry
-from wheelyard.engines.docker.layers import DEFAULT_BASE, LayerBuilder
+from wheelyard.engines.docker.layers import DEFAULT_BASE, PREFIXES, LayerBuilder
 from wheelyard.engines.docker.sandbox import DockerSandbox
 from wheelyard.engines.docker.tags import default_base_key, name_image, tag_layers
 from wheelyard.engines.protocol import Capabilities, EngineOptions, Image, SandboxSpec
-from wheelyard.toolchains.lockbook import LockedImage
+from wheelyard.toolchains.definitions import ImageRecipe
+from wheelyard.toolchains.lock_resolver import LockedImage
 
 
 class DockerEngine:
@@ -82,6 +83,18 @@ class DockerEngine:
 
     def open(self, spec: SandboxSpec) -> DockerSandbox:
         return DockerSandbox(spec, self._options, self._client, self._facts, self._containers, self._channels)
+
+    def prune_volume(self, days: float) -> bool:
+        """Have an agent prune a remote engine's cache. Return False if there is no image to start one in."""
+        tag = next((tag for tag in self._images.own() if re.search("wheelyard-(test|toolchain):", tag)), None)
+        details = self._images.inspect(tag) if tag else None
+        if tag is None or details is None:
+            return False
+        locked = LockedImage(ImageRecipe("test", details.platform, None, (), {}), {})
+        image = Image(tag, locked, base="", foundation="", prefixes={"python": f"{PREFIXES}/python"}, env={})
+        with contextlib.closing(self.open(SandboxSpec(image))) as sandbox:
+            sandbox.prune(days)
+        return True
 
     def close(self) -> None:
         self._channels.close()

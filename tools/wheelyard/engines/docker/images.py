@@ -3,7 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import json
 import re
+import tarfile
+import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +16,7 @@ from typing import Any
 import docker
 
 from wheelyard.base.errors import UnusableEnvironment
-from wheelyard.base.files import sha256_json
+from wheelyard.base.files import sha256_file, sha256_json
 from wheelyard.base.platforms import Platform
 from wheelyard.engines.docker.client import engine_errors
 
@@ -110,10 +114,29 @@ class Images:
                 self.remove(name)
 
     @engine_errors()
-    def load(self, archive: Path) -> str:
-        """Take in an image as `docker save` writes it. Gives its id."""
-        with archive.open("rb") as stream:
-            reply = str(list(self._client.load_image(stream) or ()))
+    def assemble(self, layers: Sequence[Path], platform: Platform, config: Mapping[str, object]) -> str:
+        """Make an image from tar files of its layers, and return its id. `config` has such keys as `Env`.
+
+        It is loaded as `docker save` would have written it. Older engines give an imported file system their
+        own platform, whichever is asked for.
+        """
+        description = {
+            "architecture": platform.architecture,
+            "os": platform.system,
+            "config": config,
+            "rootfs": {"type": "layers", "diff_ids": [f"sha256:{sha256_file(layer)}" for layer in layers]},
+        }
+        listing = [{"Config": "config.json", "Layers": [layer.name for layer in layers]}]
+        with tempfile.TemporaryFile(dir=layers[0].parent) as saved:
+            with tarfile.open(fileobj=saved, mode="w") as archive:
+                for name, document in (("config.json", description), ("manifest.json", listing)):
+                    content, member = json.dumps(document).encode(), tarfile.TarInfo(name)
+                    member.size = len(content)
+                    archive.addfile(member, io.BytesIO(content))
+                for layer in layers:
+                    archive.add(layer, layer.name)
+            saved.seek(0)
+            reply = str(list(self._client.load_image(saved) or ()))
         loaded = re.search(r"Loaded image[^']*(sha256:[0-9a-f]{64})", reply)
         if not loaded:
             raise UnusableEnvironment(
@@ -131,21 +154,6 @@ class Images:
             self._client.remove_image(remote_name)
 
     @engine_errors()
-    def import_archive(self, archive: Path, platform: Platform, instructions: Sequence[str]) -> str:
-        """Make an image of one layer from a file system. `instructions` are a Dockerfile's. Gives its id."""
-        client = self._client
-        # The SDK's own method cannot name the platform, so the image would get the engine's.
-        query = {"fromSrc": "-", "changes": list(instructions), "platform": platform.for_containers}
-        with archive.open("rb") as stream:
-            reply = client.post(
-                f"{client.base_url}/v{client.api_version}/images/create", stream, params=query
-            ).text
-        imported = re.search(r"sha256:[0-9a-f]{64}", reply)
-        if not imported:
-            raise UnusableEnvironment(f"the engine could not import an image: {reply}", "Check its disk.")
-        return imported[0]
-
-    @engine_errors()
     def remove(self, name: str, *, force: bool = False) -> bool:
         """False if it stays, as one does that a container uses."""
         try:
@@ -153,6 +161,14 @@ class Images:
         except docker.errors.APIError:
             return False
         return True
+
+    @engine_errors()
+    def volume_size(self, name: str) -> int | None:
+        """Return the bytes that a volume takes, or None if there is no such volume."""
+        if not any(each["Name"] == name for each in self._client.volumes()["Volumes"] or ()):
+            return None  # measuring is slow on a large engine
+        volume = next(each for each in self._client.df()["Volumes"] if each["Name"] == name)
+        return max(0, int(volume["UsageData"]["Size"]))
 
     @engine_errors()
     def remove_volume(self, name: str) -> bool:

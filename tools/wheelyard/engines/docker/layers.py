@@ -31,7 +31,7 @@ DEFAULT_BASE = f"debian:{debian.SUITE}-slim"
 PREFIXES = "/opt/wheelyard"
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # conda-forge's bytecode does not match its sources' times, so every Python in every container would compile
-# the standard library anew. It is the same for every machine, so a guest's is compiled at full speed too.
+# the standard library anew. It is the same for every machine, so the target's is compiled at full speed too.
 _COMPILE_PYTHON = (
     "import compileall, pathlib, sys, sysconfig; name = pathlib.Path(sysconfig.get_path('stdlib')).name; "
     "[compileall.compile_dir(f'{prefix}/lib/{name}', quiet=2) for prefix in sys.argv[1:]]"
@@ -58,21 +58,21 @@ def definition(name: str) -> str:
     return (definitions_folder() / name).read_text()
 
 
-def _owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
-    if member.isdev():
-        return None
-    member.uid = member.gid = 0
-    member.uname = member.gname = ""
-    member.mtime = int(member.mtime)
-    return member
+def write_debian_layer(platform: Platform, programs: Path, archive: Path, log: StepLog) -> None:
+    """Write a tar file of Debian's base packages as they unpack, before any of their scripts has run."""
 
+    def owned_by_root(member: tarfile.TarInfo) -> tarfile.TarInfo | None:
+        if member.isdev():
+            return None
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+        member.mtime = int(member.mtime)
+        return member
 
-def _pack(root: Path) -> Path:
-    archive = root.with_suffix(".tar")
-    with tarfile.open(archive, "w", copybufsize=1 << 20) as tar:  # type: ignore[call-overload]
+    root = archive.with_suffix("")
+    debian.unpack_base_system(platform, programs / "mmdebstrap", root, log)
+    with tarfile.open(archive, "w") as tar:
         for child in sorted(root.iterdir()):
-            tar.add(child, child.name, filter=_owned_by_root)
-    return archive
+            tar.add(child, child.name, filter=owned_by_root)
 
 
 def _hide_apt_settings(log: StepLog) -> None:
@@ -89,12 +89,12 @@ class LayerBuilder:
     def bootstrap(self, tag: str, platform: Platform, log: StepLog) -> None:
         """Make the default base from Debian's packages. Their scripts run in a container, and never here."""
         _hide_apt_settings(log)
-        instructions = [f"ENV PATH={_SYSTEM_PATH}"]
+        config = {"Env": [f"PATH={_SYSTEM_PATH}"]}
         unpacked = f"{tag}-unpacked"
         with self._scratch_folder() as folder:
-            debian.unpack_base_system(platform, self._options.programs / "mmdebstrap", folder / "root", log)
-            archive = _pack(folder / "root")
-            self._images.tag(self._images.import_archive(archive, platform, instructions), unpacked)
+            archive = folder / "root.tar"
+            write_debian_layer(platform, self._options.programs, archive, log)
+            self._images.tag(self._images.assemble([archive], platform, config), unpacked)
             try:
                 with self._containers.created(
                     unpacked, ["/bin/sh", "-c", definition("bootstrap.sh")], platform=platform
@@ -103,7 +103,7 @@ class LayerBuilder:
                     self._containers.export(container, archive)
             finally:
                 self._images.remove(unpacked, force=True)
-            self._images.tag(self._images.import_archive(archive, platform, instructions), tag)
+            self._images.tag(self._images.assemble([archive], platform, config), tag)
 
     def add_layer(self, parent: str, layer: TaggedLayer, platform: Platform, log: StepLog) -> None:
         with self._scratch_folder() as folder:
@@ -127,7 +127,9 @@ class LayerBuilder:
         log.status(doing)
         lines = ["set -eu"]
         lines += (conda_install_command(each, f"{PREFIXES}/{name}") for name, each in layer.prefixes.items())
-        if pythons := [f"{PREFIXES}/{name}" for name in layer.prefixes if name in ("python", "guest")]:
+        if pythons := [
+            f"{PREFIXES}/{name}" for name in layer.prefixes if name in ("python", "target-python")
+        ]:
             lines.append(shlex.join([f"{PREFIXES}/python/bin/python", "-I", "-c", _COMPILE_PYTHON, *pythons]))
         packages = list(layer.prefixes.values())
         with self._containers.installing(
@@ -170,7 +172,7 @@ class LayerBuilder:
     def _commit(self, container: str, parent: str, layer: TaggedLayer) -> None:
         details = self._images.inspect(parent)
         inherited = details.env if details else {}
-        folders = [f"{PREFIXES}/{name}" for name in layer.prefixes if name != "guest"]
+        folders = [f"{PREFIXES}/{name}" for name in layer.prefixes if name != "target-python"]
         path = search_path(folders, layer.env, inherited.get("PATH", _SYSTEM_PATH))
         env = {"LANG": "C.UTF-8", **inherited, **layer.env, "PATH": path}
         self._images.tag(self._containers.commit(container, env=env, command=["/bin/bash"]), layer.tag)

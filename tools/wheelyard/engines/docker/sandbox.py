@@ -27,8 +27,8 @@ from wheelyard.engines.docker.terminal import raw_socket, run_on_terminal
 from wheelyard.engines.protocol import Command, EngineOptions, SandboxSpec
 from wheelyard.engines.sandbox import AgentSandbox, AgentSetup, boot_command
 from wheelyard.gpu.devices import visible_variables
-from wheelyard.inside.wheelyard_agent.folders import claim_folder
-from wheelyard.inside.wheelyard_steps.jobs import FIXED_WORK
+from wheelyard.inside.agent.folders import claim_folder
+from wheelyard.inside.messages.jobs import FIXED_WORK
 
 _CACHE_FOLDER = "/wheelyard/cache"
 _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")

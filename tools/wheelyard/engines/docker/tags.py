@@ -8,7 +8,7 @@ from wheelyard.base.platforms import Platform
 from wheelyard.engines.docker.layers import DEFAULT_BASE, PREFIXES, TaggedLayer, definition
 from wheelyard.engines.protocol import Image
 from wheelyard.toolchains.definitions import expand
-from wheelyard.toolchains.lockbook import LockedImage
+from wheelyard.toolchains.lock_resolver import LockedImage
 
 # The code that decides what a layer holds.
 IMAGE_CODE = ("engines/docker/layers.py", "toolchains/debian.py")

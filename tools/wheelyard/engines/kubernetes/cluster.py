@@ -19,7 +19,7 @@ from kubernetes import client, config, stream
 from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.config.remote import Kubernetes
 from wheelyard.engines.kubernetes.jobs import LABEL, Manifest
-from wheelyard.inside.wheelyard_agent.wire import SILENCE_SECONDS
+from wheelyard.inside.messages.wire import SILENCE_SECONDS
 
 # All that wheelyard asks of a cluster, as (group, resource, verb). The manual's Role is checked against this.
 PERMISSIONS = (

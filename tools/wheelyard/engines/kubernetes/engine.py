@@ -29,7 +29,7 @@ from wheelyard.engines.kubernetes.jobs import Manifest, PodState
 from wheelyard.engines.protocol import Capabilities, Command, EngineOptions, Exit, Image, SandboxSpec
 from wheelyard.engines.sandbox import AgentSandbox, AgentSetup, boot_command
 from wheelyard.toolchains.definitions import BUILD_PLATFORM
-from wheelyard.toolchains.lockbook import LockedImage
+from wheelyard.toolchains.lock_resolver import LockedImage
 
 if TYPE_CHECKING:
     from wheelyard.engines.kubernetes.cluster import Cluster

@@ -43,12 +43,12 @@ def _with_known_timings(shard: TestInputs, run: TargetRun) -> TestInputs:
     job, store = shard.suite, run.session.store
     if job is None:
         return shard
-    subject = TEST.key(dataclasses.replace(shard, suite=msgspec.structs.replace(job, timings={})))
+    subject = TEST.key(dataclasses.replace(shard, suite=dataclasses.replace(job, timings={})))
     if not run.request.stored_only:
         store.leave_hint(subject, [msgspec.json.encode(job.timings).decode()])
         return shard
     with contextlib.suppress(IndexError, msgspec.DecodeError):
-        job = msgspec.structs.replace(job, timings=msgspec.json.decode(store.hint(subject)[0], type=Timings))
+        job = dataclasses.replace(job, timings=msgspec.json.decode(store.hint(subject)[0], type=Timings))
     return dataclasses.replace(shard, suite=job)
 
 

@@ -16,10 +16,10 @@ from wheelyard.base.files import sha256_json
 from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.engines.diagnosis import CommandFailed, tells_of_no_network
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import BuildJob, BuildResult
+from wheelyard.inside.messages.jobs import BuildJob, BuildResult
 from wheelyard.project import sdists
 from wheelyard.project.package import BuildSystem, parse_build_system
-from wheelyard.run.steps.provisions import BuildNeeds
+from wheelyard.run.steps.discovered import BuildNeeds
 from wheelyard.run.steps.sandbox import Answer, StepSandbox
 
 if TYPE_CHECKING:
@@ -90,7 +90,7 @@ def _doing(inputs: BuildInputs) -> str:
 def _run_backend(
     inputs: BuildInputs, sources: SourceLayout, asking: Literal["only", "first", "done"], sandbox: StepSandbox
 ) -> Answer[BuildResult]:
-    given, kind = inputs.provisions, inputs.kind
+    given, kind = inputs.discovered, inputs.kind
     image, jobs = inputs.image, sandbox.context.jobs
     job_variables = dict.fromkeys(_JOB_VARIABLES, str(jobs)) | {"MAKEFLAGS": f"-j{jobs}"}
     # An sdist is built without it, since the version of a dirty checkout takes its date from it.
@@ -138,7 +138,7 @@ def _asked_git(inputs: BuildInputs, result: BuildResult) -> bool:
     """Return whether the build asked git for a version. If it had no history to ask, it must run again."""
     asked = inputs.in_git and result.asked_git
     if asked and inputs.git_history is None:
-        raise BuildNeeds(dataclasses.replace(inputs.provisions, git=True))
+        raise BuildNeeds(dataclasses.replace(inputs.discovered, git=True))
     return asked
 
 
@@ -170,7 +170,7 @@ def _check_exit(answer: Answer[BuildResult], inputs: BuildInputs, sandbox: StepS
     # The log also has the earlier attempts, of which one may have failed for lack of a network.
     wanted_network = tells_of_no_network(sandbox.log.tail().rpartition(f"{_doing(inputs)}\n")[2])
     if not_packed and wanted_network and not ended.timed_out:
-        raise BuildNeeds(dataclasses.replace(inputs.provisions, fetches_downloads=True))
+        raise BuildNeeds(dataclasses.replace(inputs.discovered, fetches_downloads=True))
     try:
         sandbox.check(answer)
     except BrokenClaim as error:
@@ -206,7 +206,7 @@ def call_backend(
     inputs: BuildInputs, sandbox: StepSandbox, *, drafts: bool = False
 ) -> tuple[list[Finding], Reads, BuildResult]:
     """Build an sdist or a wheel in `out`. Return the findings, the opened files and the program's result."""
-    given = inputs.provisions
+    given = inputs.discovered
     sources = inputs.put_sources(sandbox)
     answer = _run_backend(inputs, sources, "done" if given.asks_backend else "first", sandbox)
     asked_git = _asked_git(inputs, answer.result)

@@ -23,10 +23,10 @@ from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.config.downloads import Component
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import (
+from wheelyard.inside.messages.jobs import (
     BuildResult,
     Compilation,
-    Placement,
+    DownloadPlacement,
 )
 from wheelyard.project import sdists
 from wheelyard.project.history import Checkout, History
@@ -34,9 +34,9 @@ from wheelyard.project.package import BuildSystem
 from wheelyard.project.sources import Snapshot, digest_of_signature
 from wheelyard.run.steps import code
 from wheelyard.run.steps.backend import Reads, Requires, SourceLayout, ask_backend, call_backend
+from wheelyard.run.steps.discovered import DiscoveredNeeds
 from wheelyard.run.steps.environment import Environment
 from wheelyard.run.steps.files import File, lfs_findings
-from wheelyard.run.steps.provisions import Provisions
 from wheelyard.run.steps.sandbox import StepSandbox
 from wheelyard.run.steps.step import CompiledObjects, SandboxInputs, Step, unkeyed
 
@@ -74,13 +74,13 @@ class BuildInputs(SandboxInputs):
     before: tuple[str, ...]
     build_variables: Mapping[str, str]
     compilation: Compilation
-    placements: tuple[Placement, ...]
+    placements: tuple[DownloadPlacement, ...]
     not_bundled: tuple[str, ...]
     waivers: tuple[Waiver, ...]
     in_git: bool
     git_history: History | None  # none if the build does not ask git
     # What the build is known to need. Each part is in the key through the input that provides it.
-    provisions: Provisions = unkeyed()
+    discovered: DiscoveredNeeds = unkeyed()
     build_system: BuildSystem = unkeyed()
     git_objects: tuple[Volume, ...] = unkeyed()
     caches: CompilerCaches | None = unkeyed()

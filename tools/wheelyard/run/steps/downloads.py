@@ -5,12 +5,7 @@ The build's key holds only their digests. The executor runs these steps when the
 
 from __future__ import annotations
 
-import io
 import os
-import shutil
-import tarfile
-import zipfile
-import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,35 +15,21 @@ from wheelyard.base.git import GitFailed, ask_git, git
 from wheelyard.config.downloads import Component
 from wheelyard.engines.diagnosis import tells_of_no_network
 from wheelyard.engines.network import NetworkSettings
-from wheelyard.inside.wheelyard_steps.jobs import DOWNLOADED_FILE, CratesJob
+from wheelyard.inside.messages.jobs import DOWNLOADED_FILE, MAX_DOWNLOAD_BYTES, CratesJob
 from wheelyard.project.crates import lock_files
 from wheelyard.project.sources import Snapshot
 from wheelyard.run.steps import code
 from wheelyard.run.steps.files import Folder
 from wheelyard.run.steps.sandbox import NoResult, StepSandbox
-from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
+from wheelyard.run.steps.step import KeptTree, SandboxInputs, Step, unkeyed
 
-MAX_BYTES = 20 * 10**9
 _SILENCE_SECONDS = 120
 _CHECK_THE_NETWORK = "Check the connection, HTTPS_PROXY and SSL_CERT_FILE."
-_BAD_ARCHIVE = (
-    tarfile.TarError,
-    zipfile.BadZipFile,
-    zlib.error,
-    EOFError,
-    # Members that contradict each other, such as a file and a directory of one name.
-    FileExistsError,
-    FileNotFoundError,
-    IsADirectoryError,
-    NotADirectoryError,
-    shutil.SameFileError,
-)
 
 
 @dataclass(frozen=True, kw_only=True)
 class DownloadInputs:
     wanted: Component
-    unpack: bool
     network: NetworkSettings = unkeyed()
     offline: bool = unkeyed()
 
@@ -68,7 +49,7 @@ class CrateInputs(SandboxInputs):
     offline: bool = unkeyed()
 
     @property
-    def step(self) -> Step[CrateInputs, Downloaded]:
+    def step(self) -> Step[CrateInputs, KeptTree]:
         return CRATES
 
 
@@ -98,80 +79,15 @@ def _fetch_file(wanted: Component, destination: Path, network: NetworkSettings) 
         with destination.open("wb") as stream:
             for block in reply.raw.stream(1 << 20, decode_content=False):
                 stream.write(block)
-                _check_size(wanted, stream.tell())
+                if stream.tell() > MAX_DOWNLOAD_BYTES:
+                    cause = f"{wanted.address} holds more than {MAX_DOWNLOAD_BYTES:,} bytes"
+                    raise WheelyardError(cause, "Name a smaller one.")
     if (found := sha256_file(destination)) != wanted.sha256:
         raise BrokenClaim(
             "source",
             f"{wanted.address} has the SHA-256 digest {found}, and the settings say {wanted.sha256}",
             "Nothing of it was kept. Change `sha256` only if you know why the file has changed.",
         )
-
-
-def _check_size(wanted: Component, size: int) -> None:
-    if size > MAX_BYTES:
-        raise WheelyardError(f"{wanted.address} holds more than {MAX_BYTES:,} bytes", "Name a smaller one.")
-
-
-def _extract_tar(tar: tarfile.TarFile, folder: Path) -> None:
-    """Extract files, directories and links, and refuse any member that leads out of `folder`.
-
-    tarfile's own `filter` argument does this too, but Debian 12's Python 3.11 does not have it.
-    """
-
-    def checked(path: Path, member: tarfile.TarInfo) -> Path:
-        resolved = Path(os.path.realpath(path))
-        if not resolved.is_relative_to(folder):
-            raise tarfile.TarError(f"{member.name} leads outside the archive")
-        return resolved
-
-    links = {}
-    for member in tar:
-        path = checked(folder / member.name.lstrip("/"), member)
-        if member.isdir():
-            path.mkdir(parents=True, exist_ok=True)
-        elif member.issym():
-            links[path] = member
-        elif member.isfile() or member.islnk():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if member.islnk():
-                shutil.copyfile(checked(folder / member.linkname.lstrip("/"), member), path)
-            else:
-                with path.open("wb") as stream:
-                    shutil.copyfileobj(tar.extractfile(member) or io.BytesIO(), stream)
-            path.chmod(0o755 if member.mode & 0o100 else 0o644)
-        else:
-            raise tarfile.TarError(f"{member.name} is a device or a pipe")
-    # Symbolic links come last, so that nothing is written through one. Where one leads depends on the others.
-    for path, member in links.items():
-        if any(parent in links for parent in path.parents):
-            raise tarfile.TarError(f"{member.name} is a link inside another link")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.symlink_to(member.linkname)
-    for path, member in links.items():
-        checked(path, member)
-
-
-def _unpack(wanted: Component, file: Path, folder: Path) -> Path:
-    """Gives the folder of its files, which is the archive's top one if it has just that."""
-    folder.mkdir()
-    try:
-        if tarfile.is_tarfile(file):
-            with tarfile.open(file) as tar:
-                _check_size(wanted, sum(member.size for member in tar))
-                _extract_tar(tar, folder.resolve())
-        else:
-            with zipfile.ZipFile(file) as archive:
-                _check_size(wanted, sum(member.file_size for member in archive.infolist()))
-                for member in archive.infolist():
-                    path = Path(archive.extract(member, folder))
-                    if member.external_attr >> 16 & 0o100:
-                        path.chmod(0o755)
-    except _BAD_ARCHIVE as error:
-        raise WheelyardError(
-            f"{wanted.address} cannot be unpacked: {error}", "To keep it as a file, set `unpack = false`."
-        ) from error
-    entries = list(folder.iterdir())
-    return entries[0] if len(entries) == 1 and entries[0].is_dir() and not entries[0].is_symlink() else folder
 
 
 def _git_variables(wanted: Component, folder: Path, network: NetworkSettings) -> dict[str, str]:
@@ -185,6 +101,18 @@ def _git_variables(wanted: Component, folder: Path, network: NetworkSettings) ->
         if file in network.files and not is_set:
             variables[variable] = str(network.files[file])
     return variables
+
+
+def _check_letter_case(wanted: Component, folder: Path) -> None:
+    """Refuse a checkout in which this machine's file system has made one file of two."""
+    seen: dict[str, str] = {}
+    for name in filter(None, git(folder, "ls-files", "-z", "--recurse-submodules").split("\0")):
+        other = seen.setdefault(name.casefold(), name)
+        if other != name and os.path.samestat((folder / name).lstat(), (folder / other).lstat()):
+            raise UnusableEnvironment(
+                f"{wanted.address} has both {other} and {name}, and the cache's file system ignores case",
+                "Name an archive of that commit with `url` and `sha256`.",
+            )
 
 
 def _fetch_commit(wanted: Component, folder: Path, network: NetworkSettings) -> None:
@@ -201,6 +129,7 @@ def _fetch_commit(wanted: Component, folder: Path, network: NetworkSettings) -> 
         run("fetch", "--quiet", "--tags", "origin")
     run("checkout", "--quiet", "--detach", wanted.version)
     run("submodule", "--quiet", "update", "--init", "--recursive")
+    _check_letter_case(wanted, folder)
     for history in list(folder.rglob(".git")):
         remove_tree(history)
 
@@ -227,24 +156,18 @@ def _download(inputs: DownloadInputs, sandbox: StepSandbox) -> Downloaded:
         if tells_of_no_network(error.reason):
             raise UnusableEnvironment(cause, _CHECK_THE_NETWORK) from error
         raise WheelyardError(cause, "Check `git` and `commit` in `build.download`.") from error
-    if not inputs.unpack:
-        return Downloaded(tree)
-    unpacked = sandbox.new_folder("tree")
-    files = _unpack(wanted, tree.path / DOWNLOADED_FILE, tree.path / "unpacked")
-    unpacked.path.rmdir()
-    shutil.move(files, unpacked.path)
-    return Downloaded(unpacked)
+    return Downloaded(tree)
 
 
-def _fetch_crates(inputs: CrateInputs, sandbox: StepSandbox) -> Downloaded:
+def _fetch_crates(inputs: CrateInputs, sandbox: StepSandbox) -> KeptTree:
     if inputs.offline:
         raise offline_error("a crate of Cargo.lock")
     sandbox.log.status("downloading the crates of Cargo.lock")
     sandbox.put("src", inputs.source)
     job = CratesJob([f"src/{name.removesuffix('.lock')}.toml" for name in lock_files(inputs.source)])
     sandbox.check(sandbox.run("rust.fetch_crates", job, NoResult))
-    return Downloaded(sandbox.get("out", "tree"))
+    return KeptTree(sandbox.keep("out"))
 
 
 DOWNLOAD = Step(name="download", produce=_download, result_type=Downloaded, code=code.DOWNLOAD)
-CRATES = Step(name="crates", produce=_fetch_crates, result_type=Downloaded, code=code.CRATES)
+CRATES = Step(name="crates", produce=_fetch_crates, result_type=KeptTree, code=code.CRATES)

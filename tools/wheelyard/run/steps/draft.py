@@ -6,12 +6,8 @@ was either never opened by the build, or opened only to be copied into the wheel
 
 from __future__ import annotations
 
-import base64
 import copy
-import csv
 import dataclasses
-import hashlib
-import io
 import posixpath
 import shutil
 import zipfile
@@ -20,10 +16,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from installer.records import RecordEntry, parse_record_file
+
 from wheelyard.base.files import blocks, sha256_blocks
 from wheelyard.base.metadata import read_wheel_metadata
 from wheelyard.base.text import abridged
-from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER
+from wheelyard.inside.messages.jobs import ARTIFACTS_FOLDER
+from wheelyard.inside.record import record_entry, record_file
 from wheelyard.project.history import History
 from wheelyard.project.sdists import is_python
 from wheelyard.project.sources import Snapshot, digest_of_signature
@@ -178,7 +177,7 @@ def _patch(inputs: PatchInputs, sandbox: StepSandbox) -> RepairedWheel:
             if member.filename in contents:
                 new.writestr(stored, contents[member.filename])
             elif member.filename.endswith(".dist-info/RECORD"):
-                new.writestr(stored, _record_with(old.read(member), contents))
+                new.writestr(stored, _record_with(member.filename, old.read(member), contents))
             else:
                 with old.open(member) as source, new.open(stored, "w") as destination:
                     shutil.copyfileobj(source, destination)
@@ -190,14 +189,13 @@ def _patch(inputs: PatchInputs, sandbox: StepSandbox) -> RepairedWheel:
     return dataclasses.replace(inputs.repaired, file=patched, artifacts=artifacts)
 
 
-def _record_with(record: bytes, contents: Mapping[str, bytes]) -> bytes:
-    rows = {row[0]: row for row in csv.reader(record.decode().splitlines()) if row}
-    for name, content in contents.items():
-        digest = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=").decode()
-        rows[name] = [name, f"sha256={digest}", str(len(content))]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows.values())
-    return text.getvalue().encode()
+def _record_with(own_name: str, record: bytes, contents: Mapping[str, bytes]) -> bytes:
+    """Return the RECORD with new rows for the members that have new contents."""
+    entries = {
+        row[0]: RecordEntry.from_elements(*row) for row in parse_record_file(record.decode().splitlines())
+    }
+    entries |= {name: record_entry(name, [content]) for name, content in contents.items()}
+    return record_file(own_name, (entry for name, entry in entries.items() if name != own_name))
 
 
 DRAFT = Step(

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from wheelyard.base.errors import offline_error
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import InstallJob, InstallResult, ResolveJob, ResolveResult
+from wheelyard.inside.messages.jobs import InstallJob, InstallResult, ResolveJob, ResolveResult
 from wheelyard.project.package import requirement_name
 from wheelyard.run.steps import code
 from wheelyard.run.steps.sandbox import Answer, StepSandbox

@@ -15,7 +15,7 @@ from wheelyard.base.errors import WheelyardError
 from wheelyard.base.files import sha256_file
 from wheelyard.base.text import valid_unicode
 from wheelyard.engines.protocol import folder_entries
-from wheelyard.inside.wheelyard_agent.trees import FILE, Entry
+from wheelyard.inside.messages.trees import FILE, Entry
 
 
 def lfs_findings(claim: str, pointers: Iterable[str]) -> list[Finding]:

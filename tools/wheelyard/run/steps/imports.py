@@ -11,11 +11,10 @@ import installer
 from wheelyard.audit.model import Finding
 from wheelyard.audit.waiving import apply_waivers
 from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, WheelyardError
-from wheelyard.base.places import inside_folder
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.diagnosis import TEST_SETTINGS
 from wheelyard.engines.protocol import Image
-from wheelyard.inside.wheelyard_steps.import_job import Attempt, ImportJob, ImportResult
+from wheelyard.inside.messages.import_job import Attempt, ImportJob, ImportResult
 from wheelyard.results.evidence import ImportFacts
 from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File
@@ -77,8 +76,6 @@ def _findings(attempt: Attempt) -> Iterator[Finding]:
 
 def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
     sandbox.log.status("importing the wheel")
-    if inputs.is_gpu_variant:
-        sandbox.put_package(inside_folder() / "wheelyard_runner")  # it asks the driver for its devices
     job = ImportJob(
         wheel=put_wheel(inputs.wheel, sandbox),
         distribution=inputs.distribution,

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
+
+import installer
 
 from wheelyard.base.metadata import file_stem
-from wheelyard.inside.wheelyard_steps.jobs import ARTIFACTS_FOLDER, RepairJob, RepairResult
+from wheelyard.inside.messages.jobs import ARTIFACTS_FOLDER, RepairJob, RepairResult
 from wheelyard.project.sdists import EPOCH
 from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File
@@ -41,6 +44,7 @@ class RepairedWheel:
 
 
 def _repair(inputs: RepairInputs, sandbox: StepSandbox) -> RepairedWheel:
+    sandbox.put_package(Path(installer.__file__).parent)
     for library in inputs.libraries:
         sandbox.put(f"built/{library.name}", library)
     job = RepairJob(

@@ -21,15 +21,15 @@ from wheelyard.engines.diagnosis import BUILD_SETTINGS, SettingNames, explain_ex
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.engines.protocol import Command, Content, Exit, Sandbox
 from wheelyard.engines.volumes import Volume
-from wheelyard.inside.wheelyard_steps.jobs import JOB_FILE, Guest
+from wheelyard.inside.messages.jobs import JOB_FILE, Emulation
 from wheelyard.run.steps.files import File, Folder, Tree
 
-LIBRARY_FOLDER = "inside"  # on the path of the programs, so a step may put more packages there
-_PROGRAMS = "wheelyard_steps"
-_START = (
-    "import sys; sys.path.append(sys.argv[1]); "
-    f"from {_PROGRAMS}.main import main; sys.exit(main(sys.argv[2]))"
+INSIDE_FOLDER = "inside"  # the copy of wheelyard's package of that name
+_LIBRARY_FOLDER = (
+    f"{INSIDE_FOLDER}/path"  # on the programs' `sys.path`, so a step may put more packages there
 )
+_MAIN = "wheelyard_inside.step_programs.main"
+_START = f"import sys; sys.path.append(sys.argv[1]); from {_MAIN} import main; sys.exit(main(sys.argv[2]))"
 _Result = TypeVar("_Result")
 
 
@@ -54,7 +54,7 @@ class ExecutionContext:
     variables: Mapping[str, str]  # what a shell needs of the terminal
     installed: Mapping[str, str] = field(default_factory=dict)  # the versions in `env`
     shell: Sequence[str] | None = None
-    guest: Guest | None = None
+    emulation: Emulation | None = None
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class StepSandbox:
         self._scratch = scratch
         self._context = context
         self._numbers = itertools.count()
-        self._packages: set[Path] = set()
+        self._has_programs = False
 
     @property
     def context(self) -> ExecutionContext:
@@ -141,9 +141,7 @@ class StepSandbox:
 
     def put_package(self, folder: Path) -> None:
         """Give the programs a package of pure Python that wheelyard itself has."""
-        if folder not in self._packages:
-            self.put(f"{LIBRARY_FOLDER}/{folder.name}", Folder(folder.name, folder))
-            self._packages.add(folder)
+        self.put(f"{_LIBRARY_FOLDER}/{folder.name}", Folder(folder.name, folder))
 
     def run(
         self,
@@ -160,17 +158,20 @@ class StepSandbox:
         """
         context = self.context
         shell = context.shell if or_shell else None
-        guest = dataclasses.asdict(context.guest) if context.guest else None
-        self.put_package(inside_folder() / _PROGRAMS)
+        emulation = dataclasses.asdict(context.emulation) if context.emulation else None
+        if not self._has_programs:
+            self.put(INSIDE_FOLDER, Folder(INSIDE_FOLDER, inside_folder()))
+            self._has_programs = True
         self.put(
-            JOB_FILE, json.dumps({"job": dataclasses.asdict(job), "shell": shell, "guest": guest}).encode()
+            JOB_FILE,
+            json.dumps({"job": dataclasses.asdict(job), "shell": shell, "emulation": emulation}).encode(),
         )
-        library = f"{self.folder}/{LIBRARY_FOLDER}"
+        library = f"{self.folder}/{_LIBRARY_FOLDER}"
         variables = {**self._own_variables(), **context.variables, **(env or {})}
         if shell:
             argv = [context.python, "-I", "-u", "-c", _START, library, program]
             raise ShellEnded(context.sandbox.interact(Command(argv, variables)))
-        command = Command([f"{_PROGRAMS}.main.main", program], variables, context.timeout, library)
+        command = Command([f"{_MAIN}.main", program], variables, context.timeout, library)
         return _read_answer(context.sandbox.run(command, self.log), result_type)
 
     def check(

@@ -24,7 +24,6 @@ from wheelyard.run.steps.files import File, Folder, Tree
 from wheelyard.toolchains.lock import LockedEnvironment
 
 if TYPE_CHECKING:
-    from wheelyard.run.steps.downloads import Downloaded
     from wheelyard.run.steps.environment import Environment
     from wheelyard.run.steps.sandbox import StepSandbox
 
@@ -37,11 +36,12 @@ def unkeyed(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, compare=False)
 
 
-class Download(Protocol):
+class FetchInputs(Protocol):
     """The inputs of a step that fetches something for another."""
 
     @property
-    def step(self) -> Step[Any, Downloaded]: ...
+    def step(self) -> Step[Any, Any]:
+        """The step, whose result is `Downloaded` or, if it stays on the engine, a `KeptTree`."""
 
     @property
     def components(self) -> tuple[Component, ...]: ...
@@ -66,7 +66,7 @@ class SandboxInputs:
     programs: Mapping[str, PrefixInputs] = dataclasses.field(default_factory=dict)  # by the directory of each
     trees: Mapping[str, str] = dataclasses.field(default_factory=dict)  # kept directories, with their keys
     # Each is fetched into the folder of that name.
-    downloads: Mapping[str, Download] = dataclasses.field(default_factory=dict)
+    downloads: Mapping[str, FetchInputs] = dataclasses.field(default_factory=dict)
     network: bool = False
     # With a network, it also gets this machine's logins, which an installer needs for a private index.
     gets_credentials: ClassVar[bool] = True

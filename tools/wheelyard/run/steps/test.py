@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,31 +14,29 @@ import msgspec
 from wheelyard.audit.model import Finding
 from wheelyard.audit.waiving import Checked, apply_waivers
 from wheelyard.base.errors import BrokenClaim, Cancelled, WheelyardError
-from wheelyard.base.places import inside_folder
 from wheelyard.base.text import abridged
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.diagnosis import TEST_SETTINGS, tells_of_cut_off_network
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.archs import Vendor
 from wheelyard.gpu.usable import DriverAnswer, Usable, choose_usable
-from wheelyard.inside.wheelyard_runner.devices import VISIBLE_VARIABLES
-from wheelyard.inside.wheelyard_runner.layout import ImportRules
-from wheelyard.inside.wheelyard_runner.orders import JOB_FILE, nodeid_of
-from wheelyard.inside.wheelyard_runner.witness import OPENED_VARIABLE
-from wheelyard.inside.wheelyard_steps import suite_job
-from wheelyard.inside.wheelyard_steps.suite_job import (
+from wheelyard.inside.messages import OPENED_VARIABLE, test_job
+from wheelyard.inside.messages.import_rules import ImportRules
+from wheelyard.inside.messages.job_spec import JOB_FILE, SuiteJob, nodeid_of
+from wheelyard.inside.messages.test_job import (
     CHECKOUT_FOLDER,
     PostTestCheck,
     ProbeJob,
     TestJob,
     TestStepResult,
 )
+from wheelyard.inside.test_runner.devices import VISIBLE_VARIABLES
 from wheelyard.project.paths import under
 from wheelyard.project.sources import Snapshot
 from wheelyard.results.commands import nothing_passed, reported_failures
 from wheelyard.results.evidence import TestEvidence, TestFacts, join_tests
 from wheelyard.results.folders import command_evidence
-from wheelyard.results.job import SuiteJob, encode_job, supervisor_command
+from wheelyard.results.job import encode_job, supervisor_command
 from wheelyard.results.masking import mask_results
 from wheelyard.results.records import Result, read_recording
 from wheelyard.results.skips import own_module_findings
@@ -45,7 +44,7 @@ from wheelyard.results.suite import TARGET_FOLDER, SuiteResult, join_recordings,
 from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File, Folder, lfs_findings
 from wheelyard.run.steps.imports import driver_stub, put_wheel
-from wheelyard.run.steps.sandbox import LIBRARY_FOLDER, StepSandbox
+from wheelyard.run.steps.sandbox import INSIDE_FOLDER, StepSandbox
 from wheelyard.run.steps.step import SandboxInputs, Step, unkeyed
 
 BATS_FOLDER = "bats"
@@ -137,11 +136,11 @@ def _find_devices(inputs: TestInputs, sandbox: StepSandbox) -> tuple[Usable, dic
 def _put_runner(job: SuiteJob, inputs: TestInputs, usable: Usable, sandbox: StepSandbox) -> list[str]:
     """Gives the command that runs the suite."""
     folder = sandbox.folder
-    job = msgspec.structs.replace(job, devices=tuple(device.id for device in usable.devices))
+    job = dataclasses.replace(job, devices=tuple(device.id for device in usable.devices))
     if BATS_FOLDER in (*inputs.programs, *inputs.trees):
-        job = msgspec.structs.replace(job, bats=f"{folder}/{BATS_FOLDER}/bin/bats")
+        job = dataclasses.replace(job, bats=f"{folder}/{BATS_FOLDER}/bin/bats")
     sandbox.put(f"out/{JOB_FILE}", encode_job(job))
-    return supervisor_command(f"{folder}/env/bin/python", f"{folder}/{LIBRARY_FOLDER}", f"{folder}/out")
+    return supervisor_command(f"{folder}/env/bin/python", f"{folder}/{INSIDE_FOLDER}", f"{folder}/out")
 
 
 def _take_results(sandbox: StepSandbox) -> Folder:
@@ -218,7 +217,7 @@ def _prepare_job(
     command, needs = inputs.command, inputs.device
     if command:
         argv = ["sh", "-ec", command.script, "sh", *command.args]
-        variables = {**variables, OPENED_VARIABLE: f"{sandbox.folder}/{suite_job.OPENED_FILE}"}
+        variables = {**variables, OPENED_VARIABLE: f"{sandbox.folder}/{test_job.OPENED_FILE}"}
     else:
         assert inputs.suite
         argv = _put_runner(inputs.suite, inputs, usable, sandbox)
@@ -241,11 +240,10 @@ def _prepare_job(
 def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
     sandbox.log.status("testing")
     sandbox.put(CHECKOUT_FOLDER, inputs.tests)
-    sandbox.put_package(inside_folder() / "wheelyard_runner")
     usable, variables = _find_devices(inputs, sandbox)
     facts = TestFacts(
         machines=tuple(filter(None, [sandbox.machine])),
-        emulated=inputs.image.guest is not None,
+        emulated=inputs.image.emulation is not None,
         driver=usable.driver,
         devices=tuple(map(str, usable.devices)),
         left_out=usable.left_out,

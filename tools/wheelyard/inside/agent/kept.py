@@ -1,0 +1,101 @@
+"""The directories that steps made on this machine and that later steps use, such as Python environments.
+
+`KEY/tree` is one of them. A step gets it by hard links, so what the step adds, replaces or removes stays its
+own. A file that it changes in place no longer fits `KEY/listing`, and the tree then counts as absent.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import shutil
+import stat
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from .blobs import Blobs
+from .folders import remove, remove_abandoned
+
+
+def _members(top: str, prefix: str = "") -> Iterator[tuple[str, os.stat_result]]:
+    """Yield each path below `top` with its status, a directory ahead of what it holds."""
+    for entry in sorted(os.scandir(os.path.join(top, prefix)), key=lambda entry: entry.name):
+        status = entry.stat(follow_symlinks=False)
+        yield prefix + entry.name, status
+        if stat.S_ISDIR(status.st_mode):
+            yield from _members(top, f"{prefix}{entry.name}/")
+
+
+def _digest(members: list[tuple[str, os.stat_result]]) -> str:
+    files = [
+        (name, status.st_size, status.st_mtime_ns) for name, status in members if stat.S_ISREG(status.st_mode)
+    ]
+    return hashlib.sha256(ascii([len(members), files]).encode()).hexdigest()
+
+
+def _link(source: str, status: os.stat_result, destination: str) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        os.mkdir(destination)
+    elif stat.S_ISLNK(status.st_mode):
+        os.symlink(os.readlink(source), destination)
+    else:
+        try:
+            os.link(source, destination)
+        except FileExistsError:
+            raise
+        except OSError:  # a file system with no links, or a file with too many
+            shutil.copy2(source, destination)
+
+
+class KeptTrees:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+
+    @contextlib.contextmanager
+    def _locked(self, mode: int) -> Iterator[None]:
+        with (self._folder / ".lock").open("w") as lock:
+            fcntl.flock(lock, mode)
+            yield
+
+    def keep(self, tree: Path, key: str) -> None:
+        """Move a directory here, in place of any other with that key."""
+        listing = _digest(list(_members(str(tree))))
+        with self._locked(fcntl.LOCK_EX):
+            remove(self._folder / key)
+            (self._folder / key).mkdir()
+            tree.rename(self._folder / key / "tree")
+            (self._folder / key / "listing").write_text(listing)
+
+    def attach(self, key: str, destination: Path) -> bool:
+        """Add what `destination` lacks of a tree. Return False, and add nothing, if the tree is not here."""
+        top, listing = str(self._folder / key / "tree"), self._folder / key / "listing"
+        with self._locked(fcntl.LOCK_SH):
+            if not (listing.exists() and os.path.isdir(top)):
+                return False
+            members = list(_members(top))
+            if listing.read_text() != _digest(members):
+                return False
+            listing.touch()  # pruning goes by last use
+            destination.mkdir(parents=True, exist_ok=True)
+            for name, status in members:
+                with contextlib.suppress(FileExistsError):
+                    _link(f"{top}/{name}", status, f"{destination}/{name}")
+        return True
+
+    def remove_unused(self, days: float) -> None:
+        with self._locked(fcntl.LOCK_EX):
+            for folder in filter(Path.is_dir, self._folder.iterdir()):
+                listing = folder / "listing"
+                if not listing.exists() or listing.stat().st_mtime <= time.time() - days * 86400:
+                    remove(folder)
+
+
+def prune_cache(cache: Path, days: float) -> None:
+    """Remove the files and trees that no sandbox has used for so long, and what killed agents left."""
+    Blobs(cache / "blobs", cache).remove_unused(days)
+    KeptTrees(cache / "trees").remove_unused(days)
+    remove_abandoned(cache / "work")

@@ -1,0 +1,79 @@
+"""Puts libraries where build systems look for them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..messages.jobs import BUILD_TOOLS_PREFIX, BuildJob
+from .common import activate, prepend
+from .emulation import cross_runtime_folders, current_emulation
+
+_SEARCH_PATHS = {"CMAKE_PREFIX_PATH", "PKG_CONFIG_PATH", "LIBRARY_PATH", "CPATH"}
+_SYSTEM_LIBRARIES = ("/usr/lib/x86_64-linux-gnu", "/usr/lib64")
+
+
+def _set_variables(work: Path, job: BuildJob) -> None:
+    """The settings' search paths and flags add to the toolchain's."""
+    own = dict(job.env)
+    for name in _SEARCH_PATHS.intersection(own):
+        prepend(name, [own.pop(name)])
+    if "HIPFLAGS" in own:
+        own["HIPFLAGS"] = f"{os.environ.get('HIPFLAGS', '')} {own['HIPFLAGS']}"
+    activate(work, own)
+    if not os.environ.get("SOURCE_DATE_EPOCH"):  # builds ask whether it is defined, and not what it holds
+        os.environ.pop("SOURCE_DATE_EPOCH", None)
+
+
+def _offer_prefixes(prefixes: list[Path]) -> None:
+    prepend("CMAKE_PREFIX_PATH", prefixes)
+    prepend("PKG_CONFIG_PATH", (p / folder / "pkgconfig" for p in prefixes for folder in ("lib", "share")))
+    prepend("LIBRARY_PATH", (prefix / "lib" for prefix in prefixes))
+
+
+def _system_library_flags(job: BuildJob) -> list[str]:
+    """A locked compiler sees only its own old C library. With these it sees the system's files after that."""
+    if not job.compilation.system_libraries or "gcc" not in job.prefixes:
+        return []
+    headers = ["-idirafter", "/usr/include", "-idirafter", "/usr/include/x86_64-linux-gnu"]
+    own = sorted(Path(job.prefixes["gcc"]).glob("*/sysroot"))
+    own = [sysroot / folder for sysroot in own for folder in ("lib64", "usr/lib64")]
+    folders = [*own, *filter(os.path.isdir, _SYSTEM_LIBRARIES)]
+    # The system's libraries need symbols that the old C library lacks, and get them when they are loaded.
+    return [*headers, *(f"-B{folder}" for folder in folders), "-Wl,--allow-shlib-undefined"]
+
+
+def search_flags(work: Path, job: BuildJob, *, is_host: bool) -> list[str]:
+    flags = ["-isystem", f"{work}/prefix/include"]
+    if is_host and current_emulation():  # a cross compiler does not read LIBRARY_PATH
+        for prefix in filter(None, (work / "prefix", job.prefixes.get("packages"))):
+            flags += [f"-B{prefix}/lib", f"-Wl,-rpath-link,{prefix}/lib"]
+        # For the programs that the build runs; the repair step drops it.
+        flags += [f"-Wl,-rpath,{folder}" for folder in cross_runtime_folders(job.prefixes)]
+    return flags + _system_library_flags(job) if is_host else flags
+
+
+def tell_cmake(work: Path, variables: Mapping[str, object]) -> None:
+    """Through a toolchain file, which CMake reads however the build calls it."""
+    path = work / "wheelyard.cmake"
+    with path.open("a") as stream:
+        if (projects := os.environ.get("CMAKE_TOOLCHAIN_FILE")) not in (None, str(path)):
+            stream.write(f'include("{projects}")\n')
+        stream.writelines(f'set({name} "{value}")\n' for name, value in variables.items())
+    os.environ["CMAKE_TOOLCHAIN_FILE"] = str(path)
+
+
+def set_up(work: Path, job: BuildJob) -> None:
+    _set_variables(work, job)
+    os.environ["PREFIX"] = str(work / "prefix")
+    prepend("PATH", [work / "prefix/bin"])
+    if _system_library_flags(job):
+        folders = [f"{folder}/pkgconfig" for folder in (*_SYSTEM_LIBRARIES, "/usr/lib", "/usr/share")]
+        own = os.environ.get("PKG_CONFIG_PATH", "")
+        os.environ["PKG_CONFIG_PATH"] = os.pathsep.join(filter(None, (own, *folders)))
+    locked = [Path(job.prefixes[name]) for name in ("packages", BUILD_TOOLS_PREFIX) if name in job.prefixes]
+    _offer_prefixes([work / "prefix", *locked])
+    # ccache's key has these as they are, so the working folder, which may move, is named by `search_flags`.
+    for variable in ("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"):
+        prepend(variable, (prefix / "include" for prefix in locked))

@@ -1,0 +1,137 @@
+#!/bin/sh
+# shellcheck disable=SC2034,SC2154
+# Stands in for a compiler, so that the settings' flags and the cache work under every build system.
+# compilers.py puts each compiler's own functions at the mark below.
+# @functions@
+
+# A wheel is for every processor of its platform. Refusing the flag also makes a build that only tries it
+# go on without.
+refuse_native() {
+  native='' previous=''
+  for word; do
+    case $word in
+      @*) [ -f "${word#@}" ] && grep -qE -e '-m(arch|cpu)=native' "${word#@}" && native=-march=native ;;
+      *-march=native* | *-mcpu=native* | -xHost | -arch=native | --*-arch*=native) native=$word ;;
+      native) case $previous in -arch | --gpu-architecture) native="$previous native" ;; esac ;;
+      -march=*) [ "$native" = -march=native ] && native='' ;;
+    esac
+    previous=$word
+  done
+  [ -n "$native" ] || return 0
+  printf '%s\n' "$native" >>"$native_flags"
+  [ -n "$allows_native" ] && return 0
+  echo "wheelyard: error: $native builds for this very processor, and the wheel would crash on others" >&2
+  exit 1
+}
+
+# A header that the build has made can hide one that an earlier build read, so those on the search path are
+# part of the key. Files of options may name any folder, and then all count.
+list_generated_headers() {
+  is_folder=''
+  for word; do
+    shift
+    folder=''
+    case $word in
+      -I | -isystem | -iquote) is_folder=1 && continue ;;
+      @* | --options-file*) set -- "$@" "$work/src" "$work/build" ;;
+      -I*) folder=${word#-I} ;;
+      -isystem*) folder=${word#-isystem} && folder=${folder#=} ;;
+      -iquote*) folder=${word#-iquote} ;;
+      *) [ -n "$is_folder" ] && folder=$word ;;
+    esac
+    is_folder=''
+    case $folder in
+      '' | "$work"/env/* | "$work"/cuda/*) ;;
+      "$work"/*) set -- "$@" "$folder" ;;
+      /*) ;;
+      *) set -- "$@" "./$folder" ;;
+    esac
+  done
+  find -H "$@" "$(dirname "$source")" -cnewer "$work/headers.txt" ! -type d \
+    \( -name '*.h' -o -name '*.h[hpx+]*' -o -name '*.cuh' -o -name '*.in[cl]' -o -name '*.[it][pc][pc]' -o -name '*.def' \) \
+    2>/dev/null | sed "s|^$work||" | LC_ALL=C sort -u
+}
+
+# Meson compiles each probe in a folder with a random name, and so switches the cache off. Seen from that
+# folder they are all alike. A probe may ask what is absent, so it is kept only for this image and environment.
+cache_probe() {
+  unset CCACHE_DISABLE
+  export CCACHE_BASEDIR="$work" CCACHE_NOHASHDIR=1 CCACHE_NAMESPACE="$environment"
+}
+
+note_argument() {
+  case $1 in
+    -c | -dc | -dw | --compile | --device-c) [ "$mode" = other ] || mode=compile ;;
+    -E | -S | -M | -MM | -fsyntax-only | -dlink | --device-link | -r) mode=other ;;
+    -o* | --output-file*) has_output=1 ;;
+    -MD | --generate-dependencies-with-compile) dependencies=all ;;
+    -MMD) dependencies=partial ;;
+    -arch* | -gencode* | --gpu-architecture* | --generate-code* | --offload-arch* | --cuda-gpu-arch* | --amdgpu-target*) has_arch=1 ;;
+    *frandom-seed*) has_seed=1 ;;
+    -xassembler | -x*-output | assembler | *cpp-output | -fpreprocessed) cached='' ;;
+    -*) ;;
+    *.c | *.cc | *.cpp | *.cxx | *.c++ | *.C | *.S | *.sx | *.cu | *.hip | *.[fF] | *.[fF][09][0358]) source=$1 ;;
+  esac
+}
+
+# A long command comes in a file, and Meson then puts all of it there.
+note_response_file() {
+  set -f
+  # shellcheck disable=SC2013
+  for word in $(sed "s/[\"']//g" "$1"); do
+    note_argument "$word"
+    [ "$word" = -MMD ] && cached='' # the cache needs -MD, and this one cannot be replaced
+  done
+  set +f
+}
+
+mode=query source='' dependencies='' has_arch='' has_output='' has_seed=''
+for argument; do
+  case $argument in
+    @*) [ -f "${argument#@}" ] && note_response_file "${argument#@}" ;;
+    *) note_argument "$argument" ;;
+  esac
+done
+[ "$mode" = other ] && real "$@"
+if [ "$mode" = query ] && [ -n "$has_output$source" ]; then
+  mode=program
+fi
+
+case $source in
+  '') ;;
+  /*) printf '%s\n' "$source" >>"$compiled" ;;
+  *) printf '%s\n' "$PWD/$source" >>"$compiled" ;;
+esac
+
+case $mode in
+  program)
+    WHEELYARD_NESTED=1 with_flags linker "$@"
+    ;;
+  compile)
+    # nvcc runs the host compiler through this script too, and has had the flags itself.
+    if [ -n "${WHEELYARD_NESTED:-}" ]; then
+      real "$@"
+    fi
+    export WHEELYARD_NESTED=1
+    # A file that needs no preprocessor, such as a `.s` file, gets no list of dependencies, so it is not cached.
+    if [ -z "$cached" ] || [ -z "$source" ]; then
+      with_flags real "$@"
+    fi
+    # The cache goes by the files that were read, never by preprocessed text: that shows only one of a GPU
+    # file's passes, and would miss an edit to the others. So the list of files must be there, and whole.
+    if [ "$dependencies" = partial ]; then
+      for argument; do
+        shift
+        [ "$argument" = -MMD ] && argument=-MD
+        set -- "$@" "$argument"
+      done
+    elif [ -z "$dependencies" ]; then
+      set -- "$@" -MD -MF "$TMPDIR/$$.d"
+    fi
+    case $source in */meson-private/tmp*/testfile.*) cache_probe ;; esac
+    list_generated_headers "$@" >"$TMPDIR/$$.headers"
+    export CCACHE_EXTRAFILES="$work/headers.txt:$TMPDIR/$$.headers"
+    with_flags through_cache "$@"
+    ;;
+  *) real "$@" ;;
+esac

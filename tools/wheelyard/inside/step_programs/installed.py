@@ -1,0 +1,117 @@
+"""The wheel as it is installed for its checks and its tests, and what may have become of it there."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import os
+import re
+import sys
+import zipfile
+import zlib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from .common import ON_EVERY_SYSTEM, ask, list_needs, phase, prepend
+from .emulation import current_emulation
+
+_RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
+
+
+def site_packages(work: Path) -> Path:
+    return next(work.glob("env/lib/python*/site-packages"))
+
+
+def install(work: Path, wheel: str) -> None:
+    """In place of any copy that a requirement brought."""
+    import installer
+    from installer.destinations import SchemeDictionaryDestination
+    from installer.sources import WheelFile
+
+    class Replacing(SchemeDictionaryDestination):
+        def write_to_fs(self, scheme: Any, path: str, stream: BinaryIO, is_executable: bool) -> Any:
+            # A file that is there is a hard link into a cache, so it must not be written over.
+            Path(self.scheme_dict[scheme], path).unlink(missing_ok=True)
+            return super().write_to_fs(scheme, path, stream, is_executable)
+
+    phase(work, "installing the wheel")
+    env, site = work / "env", site_packages(work)
+    with WheelFile.open(Path(wheel)) as source:
+        for copy in list(importlib.metadata.distributions(name=source.distribution, path=[str(site)])):
+            for file in list(copy.files or ()):
+                (site / file).unlink(missing_ok=True)
+                with contextlib.suppress(OSError):  # it has more in it
+                    os.removedirs((site / file).parent)
+        headers = env / "include/site" / site.parent.name / source.distribution
+        folders = {"purelib": site, "platlib": site, "scripts": env / "bin", "data": env, "headers": headers}
+        scheme = {name: str(folder) for name, folder in folders.items()}
+        installer.install(
+            source, Replacing(scheme, str(env / "bin/python"), "posix"), {"INSTALLER": b"wheelyard"}
+        )
+
+
+def preload_sanitizers(sanitizers: Sequence[str]) -> None:
+    """Python was not built with the sanitizers, so their run time has to be in the process before it."""
+    if not sanitizers:
+        return
+    compiler = os.environ.get("CC", "cc").split()
+    runtimes = [
+        ask(*compiler, f"-print-file-name={_RUNTIMES[name]}") for name in sanitizers if name in _RUNTIMES
+    ]
+    prepend("LD_LIBRARY_PATH", [Path(ask(*compiler, "-print-file-name=libubsan.so")).resolve().parent])
+    prepend("LD_PRELOAD", runtimes)
+    os.environ.setdefault("ASAN_OPTIONS", "detect_leaks=0:allocator_may_return_null=1:abort_on_error=1")
+    os.environ.setdefault("UBSAN_OPTIONS", "halt_on_error=1:print_stacktrace=1:abort_on_error=1")
+    os.environ.setdefault("TSAN_OPTIONS", "halt_on_error=1:allocator_may_return_null=1:die_after_fork=0")
+
+
+def offer_driver(work: Path, library: str | Path) -> None:
+    """Put NVIDIA's driver, or its stub, on the search path, and nothing that lies beside it."""
+    (work / "driver").mkdir()
+    (work / "driver/libcuda.so.1").symlink_to(library)
+    prepend("LD_LIBRARY_PATH", [work / "driver"])
+
+
+def _crc32(path: Path) -> int:
+    checksum = 0
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def changed_files(work: Path, wheel: str) -> list[str]:
+    """Those of the wheel's members that are no longer installed as they are in it."""
+    site, changed = site_packages(work), []
+    with zipfile.ZipFile(wheel) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+    for member in members:
+        name = re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member.filename)
+        if re.match(r"[^/]+\.data/|[^/]+\.dist-info/RECORD$", name):  # an installer rewrites or moves these
+            continue
+        if not (site / name).is_file() or _crc32(site / name) != member.CRC:
+            changed.append(member.filename)
+    return changed
+
+
+def borrowed_libraries(mapped: Iterable[str]) -> list[str]:
+    """Those that a process found only because conda's Python searches its own folder, as others do not."""
+    emulation = current_emulation()
+    python = Path(emulation.python if emulation else sys.executable)
+    folder = python.parent.parent / "lib" if emulation else Path(sys.base_prefix, "lib")
+    paths = set(map(Path, mapped))
+    beside = {path for path in paths if path.parent == folder and not ON_EVERY_SYSTEM.match(path.name)}
+    if not beside:
+        return []
+    # Most of Python's own modules name none of them, and asking for each would take most of a second.
+    named = re.compile(b"|".join(re.escape(os.fsencode(path.name.partition(".so")[0])) for path in beside))
+    modules = (path for path in paths if path.parent.name == "lib-dynload")
+    pythons_own = [python, *(path for path in modules if named.search(path.read_bytes()))]
+    needed = {
+        Path(path).resolve() for path in re.findall(r"=> (/.+) \(0x", "\n".join(map(list_needs, pythons_own)))
+    }
+    # Python's copy is found first even where the system has its own, which is then no loan.
+    known = "" if emulation else ask("/sbin/ldconfig", "-p")
+    on_system = tuple(f"{name}." for name in re.findall(r"(\S+\.so\.\d+) \(", known))
+    return sorted(path.name for path in beside - needed if not f"{path.name}.".startswith(on_system))

@@ -1,0 +1,188 @@
+"""Makes a built wheel fit to ship: its final name, no build paths, no symbols, and its libraries bundled."""
+
+from __future__ import annotations
+
+import fnmatch
+import os
+import posixpath
+import re
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from ..messages.jobs import ARTIFACTS_FOLDER, RepairJob
+from ..record import record_entry, record_file
+from . import stripping
+from .bundling import Bundler, glibc_of
+from .common import StepError, ask, call, elf_files, phase, prepend, run_path
+from .emulation import cross_runtime_folders, current_emulation
+
+_EPOCH = (1980, 1, 1, 0, 0, 0)
+_BLOCK_BYTES = 1 << 20
+
+
+def _unpack(wheel: Path, tree: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        for member in archive.infolist():
+            if member.filename.startswith("/") or ".." in member.filename.split("/"):
+                raise StepError(f"the wheel has a member outside its folder: {member.filename}")
+            if not member.is_dir():
+                is_program = member.external_attr >> 16 & 0o100
+                Path(archive.extract(member, tree)).chmod(0o755 if is_program else 0o644)
+
+
+def _set_header(metadata: bytes, header: bytes, value: str) -> bytes:
+    """Change one line, and leave every other byte of the file as the backend wrote it."""
+    lines = metadata.splitlines(keepends=True)
+    for number, line in enumerate(lines):
+        if line.lower().startswith(header.lower() + b":"):
+            ending = line[len(line.rstrip(b"\r\n")) :]
+            lines[number] = header + b": " + value.encode() + ending
+            break
+    return b"".join(lines)
+
+
+def _set_requirements(metadata: bytes, job: RepairJob) -> bytes:
+    """Under another name, a project's references to its own extras would install a second copy of it."""
+    headers = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)[0].rstrip(b"\r\n")
+    rest = metadata[len(headers) :]
+    if job.name != job.project_name:
+        spellings = "[-_.]+".join(re.split(r"[-_.]+", job.project_name)).encode()
+        own = rb"(?im)^(Requires-Dist:[ \t]*)%b(?![\w.-])" % spellings
+        headers = re.sub(own, rb"\g<1>" + job.name.encode(), headers)
+    return b"\n".join([headers, *(f"Requires-Dist: {each}".encode() for each in job.dependencies)]) + rest
+
+
+def _rename(tree: Path, job: RepairJob) -> None:
+    found = list(tree.glob("*.dist-info"))
+    if len(found) != 1:
+        raise StepError(f"the wheel has {len(found)} .dist-info folders, where one was expected")
+    (dist_info,) = found
+    metadata = (dist_info / "METADATA").read_bytes()
+    metadata = _set_header(metadata, b"Name", job.name)
+    metadata = _set_header(metadata, b"Version", job.version)
+    (dist_info / "METADATA").write_bytes(_set_requirements(metadata, job))
+    for old in (dist_info, dist_info.with_suffix(".data")):
+        if old.is_dir():
+            old.rename(tree / f"{job.stem}{old.suffix}")
+
+
+def _copied_blocks(source: IO[bytes], destination: IO[bytes]) -> Iterator[bytes]:
+    while block := source.read(_BLOCK_BYTES):
+        destination.write(block)
+        yield block
+
+
+def _pack(tree: Path, wheel: Path, stem: str, compression: int) -> None:
+    """Write the same bytes for the same files, whenever and wherever they were built."""
+    record_name = f"{stem}.dist-info/RECORD"
+    names = {path.relative_to(tree).as_posix() for path in tree.rglob("*") if path.is_file()} - {record_name}
+    entries = []
+
+    def member(name: str, size: int, mode: int) -> zipfile.ZipInfo:
+        info = zipfile.ZipInfo(name, _EPOCH)
+        info.external_attr, info.compress_type, info.file_size = mode << 16, compression, size
+        return info
+
+    with zipfile.ZipFile(wheel, "w") as archive:
+        for name in sorted(names, key=lambda name: (name.startswith(f"{stem}.dist-info/"), name)):
+            status = (tree / name).stat()
+            with (
+                (tree / name).open("rb") as file,
+                archive.open(member(name, status.st_size, status.st_mode), "w") as stream,
+            ):
+                entries.append(record_entry(name, _copied_blocks(file, stream)))
+        record = record_file(record_name, entries)
+        archive.writestr(member(record_name, len(record), 0o100644), record)
+
+
+def _ways_to_packages(name: str, library: Path, job: RepairJob) -> list[str]:
+    """The run path by which it reaches the libraries of `dependencies`, which are installed beside it."""
+    needs = ask("patchelf", "--print-needed", library).split() if job.provided else []
+    folders = [path for start, path in job.provided.items() if any(need.startswith(start) for need in needs)]
+    return [f"$ORIGIN/{posixpath.relpath(folder, posixpath.dirname(name) or '.')}" for folder in folders]
+
+
+def _clean(name: str, library: Path, job: RepairJob) -> list[str]:
+    """Drop the absolute folders from its run path, and give them back, for auditwheel to search."""
+    entries = run_path(library)
+    relative = [entry for entry in entries if entry.startswith(("$ORIGIN", "${ORIGIN}"))]
+    relative += [way for way in dict.fromkeys(_ways_to_packages(name, library, job)) if way not in relative]
+    if job.strip:
+        stripping.strip(library)
+    if relative != entries:
+        change = ["--force-rpath", "--set-rpath", ":".join(relative)] if relative else ["--remove-rpath"]
+        call(["patchelf", *change, library])
+    return [entry for entry in entries if entry.startswith("/")]
+
+
+def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Path]:
+    """Where auditwheel is to look for the libraries that it bundles, in order."""
+    folders: list[str | Path] = [job.libraries, *from_run_paths]
+    folders += [f"{job.prefixes[name]}/lib" for name in ("packages", "gcc") if name in job.prefixes]
+    folders += cross_runtime_folders(job.prefixes)
+    for variable in ("CUDA_HOME", "ROCM_PATH"):
+        if variable in os.environ:
+            toolkit = Path(os.environ[variable])
+            folders += [*toolkit.glob("targets/*/lib"), toolkit / "lib64", toolkit / "lib"]
+    return [*folders, os.environ.get("LD_LIBRARY_PATH", "")]
+
+
+def _hold_to_policy(work: Path, job: RepairJob, bundler: Bundler) -> None:
+    """auditwheel has chosen the oldest policy that the wheel meets. It gets the one that was asked for."""
+    (wheel,) = (work / "out").glob("*.whl")
+    head, _, met = wheel.stem.rpartition("-")
+    glibc = glibc_of(met)
+    if glibc is None or glibc > (glibc_of(job.policy) or 0):
+        bundler.check_policy()
+        remedy = 'Link nothing that needs a newer system, or set `build.manylinux = "auto"`.'
+        raise StepError(f"the wheel meets {met}, and not {job.policy}", remedy=remedy, claim="portable")
+    tree = work / "repaired"
+    _unpack(wheel, tree)
+    wheel.unlink()
+    file = tree / f"{job.stem}.dist-info/WHEEL"
+    lines = (re.sub(r"^(Tag: .*-).*", rf"\g<1>{job.policy}", line) for line in file.read_text().splitlines())
+    file.write_text("".join(f"{line}\n" for line in dict.fromkeys(lines)))
+    _pack(tree, wheel.with_name(f"{head}-{job.policy}.whl"), job.stem, zipfile.ZIP_DEFLATED)
+
+
+def _extract_artifacts(wheel: Path, patterns: list[str], folder: Path) -> None:
+    with zipfile.ZipFile(wheel) as archive:
+        files = [name for name in archive.namelist() if not name.endswith("/")]
+        for pattern in patterns:
+            names = fnmatch.filter(files, pattern)
+            if not names:
+                raise StepError(
+                    f"no file in the wheel matches `{pattern}`", remedy="Correct `build.artifacts`."
+                )
+            archive.extractall(folder, names)
+
+
+def run(work: Path, fields: dict[str, Any], shell: None) -> None:
+    job = RepairJob(**fields)
+    phase(work, "repairing the wheel")
+    built, tree = Path(job.wheel), work / "tree"
+    _name, _version, *build_and_tags = built.name.split("-")
+    file_name = "-".join((job.stem, *build_and_tags))
+    emulation = current_emulation()
+    if emulation and not built.stem.endswith((emulation.machine, "-any")):
+        remedy = "Have the build take its platform from the Python that runs it."
+        raise StepError(
+            f"{built.name} is not a wheel for {emulation.machine}", remedy=remedy, claim="portable"
+        )
+    _unpack(built, tree)
+    _rename(tree, job)
+    libraries = {str(path.relative_to(tree)): path for path in elf_files(sorted(tree.rglob("*")))}
+    from_run_paths = [folder for name, path in libraries.items() for folder in _clean(name, path, job)]
+    if libraries and not file_name.endswith("-any.whl"):
+        prepend("AUDITWHEEL_LD_LIBRARY_PATH", _library_folders(job, from_run_paths))
+        bundler = Bundler(work, job, libraries)
+        bundler.add_licences(tree / f"{job.stem}.dist-info")
+        _pack(tree, work / file_name, job.stem, zipfile.ZIP_STORED)  # auditwheel unpacks it at once
+        if bundler.repair(work / file_name) != "auto" and emulation:
+            _hold_to_policy(work, job, bundler)
+    else:  # the audit says whether a wheel with no native code is right
+        _pack(tree, work / "out" / file_name, job.stem, zipfile.ZIP_DEFLATED)
+    (repaired,) = (work / "out").glob("*.whl")
+    _extract_artifacts(repaired, job.artifacts, work / "out" / ARTIFACTS_FOLDER)

@@ -1,0 +1,71 @@
+"""The files of wheelyard that shape each step's result. Their digest is part of the step's key.
+
+An upgrade thus reruns the steps that it may have changed, and no others. Code that only works out a step's
+inputs is left out, since the inputs are in the key themselves. A test checks these lists against the imports.
+"""
+
+from __future__ import annotations
+
+
+def _programs(*names: str) -> tuple[str, ...]:
+    return tuple(f"inside/wheelyard_steps/{name}" for name in names)
+
+
+_ANY_PROGRAM = (
+    "run/steps/sandbox.py",
+    *_programs("main.py", "answers.py", "common.py", "emulation.py"),
+    "inside/messages/jobs.py",
+)
+_WAIVERS = ("audit/model.py", "audit/waiving.py", "config/waivers.py")
+
+ENVIRONMENT = ("run/steps/environment.py", *_ANY_PROGRAM, *_programs("environment.py"))
+PREFIX = ("run/steps/trees.py", "toolchains/installer.py")
+EXPORT = ("run/steps/trees.py", "inside/wheelyard_agent/archives.py")
+DOWNLOAD = ("run/steps/downloads.py",)
+CRATES = (*DOWNLOAD, "project/crates.py", *_ANY_PROGRAM, *_programs("rust.py", "tracer.py"))
+BUILD = (
+    "run/steps/backend.py",
+    "run/steps/build.py",
+    "run/steps/provisions.py",
+    "project/history.py",
+    "project/package.py",
+    "project/sdists.py",
+    *_WAIVERS,
+    *_ANY_PROGRAM,
+    *_programs("build.py", "downloads.py", "generated.py", "git.sh", "build_environment.py"),
+    *_programs("archives.py", "tracer.py", "usage.py", "usage_hook.py"),
+    *_programs("compilers.py", "compiler.sh", "cross.py", "cxx_runtime.py", "cython_cache.py", "rust.py"),
+)
+PATCH = ("run/steps/draft.py", "base/metadata.py", "inside/record.py")
+DRAFT = (*BUILD, *PATCH)
+REPAIR = (
+    "run/steps/repair.py",
+    "inside/record.py",
+    "base/metadata.py",
+    *_ANY_PROGRAM,
+    *_programs("repair.py", "bundling.py", "stripping.py"),
+)
+AUDIT = ("run/steps/audit.py", "audit", "base/metadata.py", "gpu/archs.py", "gpu/libraries.py", *_WAIVERS)
+IMPORTS = (
+    "run/steps/imports.py",
+    "inside/wheelyard_runner/devices.py",
+    "inside/wheelyard_runner/driver.py",
+    *_WAIVERS,
+    *_ANY_PROGRAM,
+    *_programs("imports.py", "attempts.py", "device_errors.py", "installed.py"),
+    "inside/messages/import_job.py",
+)
+TEST = (
+    "run/steps/test.py",
+    "run/steps/imports.py",
+    "inside/wheelyard_runner",
+    "results",
+    "gpu/archs.py",
+    "gpu/compatibility.py",
+    "gpu/usable.py",
+    *_WAIVERS,
+    *_ANY_PROGRAM,
+    *_programs("test.py", "installed.py"),
+    "inside/messages",
+    "inside/processes.py",
+)
