@@ -64,3 +64,11 @@ def remote_machine(docker_client, tmp_path_factory):
 
     with contextlib.ExitStack() as stack:
         yield start
+
+
+@pytest.fixture
+def demo(tmp_path, monkeypatch):
+    """A pure-Python project on the fake engine."""
+    from fake_engine import FakeProject
+
+    return FakeProject(tmp_path, monkeypatch)

@@ -190,7 +190,7 @@ def test_a_corrupted_cache_is_noticed_and_mended(subject, tmp_path):
 
     damage(
         "objects/*/*.whl",
-        "objects/*/tree/lib/*/site-packages/setuptools/build_meta.py",
+        "engine/trees/*/tree/lib/*/site-packages/setuptools/build_meta.py",
         "ccache/*/*/*",
         "ccache/cython/*",
     )

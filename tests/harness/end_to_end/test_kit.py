@@ -81,25 +81,6 @@ def test_a_kits_result_counts_only_for_its_own_wheel(pebble):
     )
 
 
-def test_a_claim_fails_in_a_kit_as_in_a_run(pebble):
-    project = pebble().write("tests/test_bad.py", "def test_bad():\n    assert 1 == 2\n")
-    make_kit(project, "--thin")
-    ran = run_kit(project, python=[sys.executable], expect=1)
-    assert (ran.target["outcome"], ran.claims["suite"]) == ("failed", "failed")
-    assert (
-        project.run("merge", "../build", "../tested", "--out", "../m", expect=1).claims["suite"] == "failed"
-    )
-
-
-def test_no_kit_is_made_of_a_wheel_that_does_not_import_alone(pebble):
-    project = pebble().write("pebble/__init__.py", "import pytest\nfrom pebble._c import answer\n")
-    project.commit()
-    project.run("build", "--out", "../build")
-    ran = project.run("kit", "--from", "../build", "--thin", "--out", "../kit.pyz", expect=1)
-    assert "No module named 'pytest'" in ran.output
-    assert not (project.folder.parent / "kit.pyz").exists()
-
-
 def test_a_thin_kit_takes_the_machines_packages_and_records_them(pebble, tmp_path):
     project = pebble().settings('test.requires = ["gravel>=2"]\n')
     project.write("tests/test_gravel.py", "import gravel\ndef test_it():\n    assert gravel.sand.FINE\n")

@@ -196,11 +196,12 @@ def test_wheelyard_works_installed_outside_its_checkout(subject, tmp_path, sourc
     assert ran.target["outcome"] == "proven"
 
 
-def test_a_later_targets_containers_give_way_to_the_firsts(subject):
+def test_every_target_has_the_cpu_weight_of_any_other_container(subject, docker_client):
     read = "cd /sys/fs/cgroup; echo weight $(cat cpu.weight || cat cpu/cpu.shares)"
     turns = 'axis.turn.first = {}\naxis.turn.later.build.env.LATER = "1"'
     project = subject("plain").settings(f'build.before = ["{read}"]\n{turns}\n')
-    project.run("build")
+    image = project.run("build").report["targets"][0]["images"]["toolchain"]
+    usual = docker_client.containers.run(image, ["sh", "-c", read], remove=True, network_mode="none")
     logs = sorted(project.folder.glob("wheelyard-out/*/logs/wheel.log"))
     first, later = (int(re.search(r"(?m)^weight (\d+)", log.read_text())[1]) for log in logs)
-    assert first > 4 * later
+    assert first == later == int(usual.split()[-1])

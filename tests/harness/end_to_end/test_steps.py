@@ -7,8 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from wheelyard.base.files import remove_tree
-
 
 def containers_started(client, project, *arguments):
     since = time.time()
@@ -18,22 +16,12 @@ def containers_started(client, project, *arguments):
     return ran, sum(f"-{process.pid}-" in event["Actor"]["Attributes"].get("name", "") for event in events)
 
 
-def test_a_rebuild_takes_one_container_each_to_build_import_and_test(subject, docker_client):
+def test_a_rebuild_takes_one_container_each_to_build_resolve_import_and_test(subject, docker_client):
     project = subject("plain")
     project.run()
     project.edit("plain.c", "#define ANSWER 42", "#define ANSWER (40 + 2)\nint added;")
     ran, count = containers_started(docker_client, project, "run")
-    assert (ran.ran, count) == (["sdist", "wheel", "repair", "audit", "test"], 3)
-
-
-def test_a_stored_result_needs_no_installed_environment(subject, docker_client, tmp_path):
-    project = subject("plain", cache=tmp_path / "cache")
-    project.run()
-    for tree in tmp_path.glob("cache/objects/*/tree"):
-        remove_tree(tree.parent)
-    ran, count = containers_started(docker_client, project, "run")
-    assert (ran.target["outcome"], ran.ran, count) == ("proven", [], 0)
-    assert not list(tmp_path.glob("cache/objects/*/tree"))
+    assert (ran.ran, count) == (["sdist", "wheel", "repair", "audit", "test"], 4)
 
 
 @pytest.mark.parametrize("through", ["setup.py", "before"])

@@ -18,7 +18,7 @@ from wheelyard.config.load import load_project
 from wheelyard.config.model import Settings
 from wheelyard.engines.choice import Engines
 from wheelyard.engines.docker.client import connect
-from wheelyard.engines.protocol import Command, LinkedFolder, SandboxSpec
+from wheelyard.engines.protocol import Command, SandboxSpec
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.messages.trees import list_tree
 from wheelyard.inside.messages.wire import Wire
@@ -40,7 +40,7 @@ class Bench:
         self.engine = self.engines.for_tests(settings)
         self.log = stack.enter_context(contextlib.closing(StepLog(folder / "log", Redactor({}))))
         (self.target,) = select_targets(load_project(folder, environ={}), [])
-        self.use(self.target.test_image)
+        self.use(self.target.test_image(self.engine.platform))
 
     def use(self, recipe):
         self.image = self.engine.identify(LockResolver(self.folder, self._cache).lock(recipe), self.log)
@@ -63,7 +63,6 @@ NESTED = [
     pytest.param(name, marks=pytest.mark.slow) for name in ("remote docker", "remote podman", "kubernetes")
 ]
 here = pytest.mark.parametrize("bench", ["docker", "host"], indirect=True)
-remote = pytest.mark.parametrize("bench", ["ssh", *NESTED], indirect=True)
 in_containers = pytest.mark.parametrize("bench", ["docker", *NESTED[:2]], indirect=True)
 
 
@@ -173,26 +172,53 @@ def test_programs_links_times_and_odd_names_survive_the_journey(bench):
     (tree / "empty").mkdir()
     (tree / "link").symlink_to("run")
     os.utime(tree / "run", (1_000_000_000, 1_000_000_000))
-    bench.sandbox.put("tree", LinkedFolder(tree))
+    bench.sandbox.put("tree", Folder("tree", tree))
     assert bench.run("tree/link; stat -c %Y tree/run; cp -a tree out")[1] == "ran\n1000000000\n"
     assert bench.sandbox.get("out", bench.folder / "got")
     assert list(list_tree(str(bench.folder / "got"))) == list(list_tree(str(tree)))
 
 
-@remote
-def test_what_a_machine_has_is_not_sent_again_unless_a_step_changed_it(bench, monkeypatch):
+def test_what_a_machine_has_is_not_sent_again(bench, monkeypatch):
     tree = lay_out(bench.folder / "tree", {"a": os.urandom(8).hex(), "b": (b := os.urandom(8).hex())})
     sent = []
     send_file = Wire.send_file
     monkeypatch.setattr(Wire, "send_file", lambda wire, path: (sent.append(path[-1]), send_file(wire, path)))
-    bench.sandbox.put("one", LinkedFolder(tree))
+    bench.sandbox.put("one", Folder("tree", tree))
     bench.run("printf 0123456789abcdef > one/b")
     bench.sandbox.clear()
-    bench.sandbox.put("two", LinkedFolder(tree))
-    assert (sent, bench.run("cat two/b")[1]) == (["a", "b", "b"], b)
+    bench.sandbox.put("two", Folder("tree", tree))
+    assert (sent, bench.run("cat two/b")[1]) == (["a", "b"], b)
 
 
-@remote
+def test_a_kept_directory_is_attached_until_a_step_changes_one_of_its_files(bench):
+    key, sandbox = os.urandom(20).hex(), bench.sandbox
+    bench.run("mkdir made; echo upper > made/A; echo lower > made/a")
+    sandbox.keep("made", key)
+    sandbox.clear()
+    assert sandbox.attach("one", key) and not sandbox.attach("other", "absent")
+    bench.run("rm one/a; echo own > one/a")
+    assert sandbox.attach("two", key) and bench.run("cat two/A two/a")[1] == "upper\nlower\n"
+    bench.run("echo changed >> two/a")
+    assert not sandbox.attach("three", key)
+
+
+def test_a_directory_passes_through_the_client_as_an_archive(bench):
+    bench.run("mkdir made; echo upper > made/A; echo lower > made/a; ln -s a made/link")
+    bench.sandbox.pack("made", bench.folder / "archive")
+    bench.sandbox.clear()
+    bench.sandbox.unpack("copy", bench.folder / "archive")
+    assert bench.run("cat copy/A copy/link")[1] == "upper\nlower\n"
+
+
+def test_a_step_program_runs_in_a_fork_and_its_answer_comes_back(bench):
+    program = b"import os\ndef main(word):\n"
+    program += b"    open('answer.json', 'w').write(word + os.environ['GIVEN'])\n    return 3\n"
+    bench.sandbox.put("library/program.py", program)
+    command = Command(["program.main", "one "], {"GIVEN": "two"}, library=f"{bench.sandbox.folder}/library")
+    ended = bench.sandbox.run(command, bench.log)
+    assert (ended.code, ended.answer) == (3, "one two")
+
+
 def test_a_link_that_leads_out_of_a_result_is_left_behind(bench):
     links = "ln -s /etc/hostname a; ln -s ../../secret b; ln -s . c; ln -s c/.. d; ln -s file e"
     bench.run(f"mkdir out; cd out; touch file; {links}")
@@ -238,6 +264,7 @@ def test_a_container_that_was_killed_between_steps_is_replaced(bench, docker_cli
     first = bench.run("cat /etc/hostname")[1].strip()
     docker_client.api.kill(first)
     wait_until(lambda: not docker_client.api.inspect_container(first)["State"]["Running"])
+    bench.sandbox.clear()
     ended, second = bench.run("cat /etc/hostname")
     assert (ended.code, second.strip() == first) == (0, False)
 

@@ -21,7 +21,7 @@ def test_the_first_target_does_not_wait_for_a_layer_that_a_later_one_has_no_slot
 ):
     shared, made, tags = uuid.uuid4().hex, [], []
 
-    def add_nothing(builder, parent, layer, log):
+    def add_nothing(builder, parent, layer, platform, log):
         made.append((RANK.get(), *layer.system))
         docker_client.api.tag(parent, *layer.tag.split(":"))
         tags.append(layer.tag)

@@ -1,9 +1,12 @@
 """What real projects turned out to expect of the compiler wrappers."""
 
 import os
+import re
 import subprocess
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from subjects import lay_out
 from wheelyard.inside.step_programs import compilers
@@ -29,3 +32,22 @@ def test_a_builds_own_ccache_steps_aside_for_a_compiler(tmp_path, words, output)
     stand_in.write_text(compilers._CCACHE_STAND_IN.format("echo real"))
     done = subprocess.run(["sh", stand_in, *words], env={"PATH": os.defpath}, capture_output=True, text=True)
     assert done.stdout.strip() == output
+
+
+PARTS = st.sampled_from(["a", "b.c", "[a]", " ", "$x", "'", "\\", "|", ")", "/"])
+
+
+@settings(max_examples=100)
+@given(st.lists(PARTS | st.sampled_from("*?"), min_size=1, max_size=4).map("".join), st.data())
+def test_a_pattern_of_build_flags_matches_as_the_manual_says(pattern, data):
+    """`*` also crosses directories, nothing but `*` and `?` is special, and a bare name matches anywhere."""
+    meant = re.sub(r"\*\*/", "*", pattern)
+    expression = "".join({"*": ".*", "?": "."}.get(each, re.escape(each)) for each in meant)
+    expression = expression if "/" in pattern else f"(.*/)?{expression}"
+    fitting = re.sub(r"[*?]", "a", meant)
+    paths = [fitting, f"d/{fitting}", f"{fitting}x", *data.draw(st.lists(st.lists(PARTS).map("".join)))]
+    script = (
+        f"for file; do case $file in {compilers._case_pattern(pattern)}) echo 1 ;; *) echo 0 ;; esac; done"
+    )
+    matched = subprocess.run(["sh", "-c", script, "sh", *paths], capture_output=True, text=True, check=True)
+    assert matched.stdout.split() == [str(int(bool(re.fullmatch(expression, path)))) for path in paths]

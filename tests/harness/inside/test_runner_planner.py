@@ -11,7 +11,7 @@ from wheelyard.results.timings import read_timings, write_timings
 
 
 def timing(*seconds):
-    return {"seconds": sum(seconds), "units": {f"test_{n}": each for n, each in enumerate(seconds)}}
+    return FileTiming(sum(seconds), {f"test_{n}": each for n, each in enumerate(seconds)})
 
 
 def loads(plan, timings):

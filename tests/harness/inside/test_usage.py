@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from subjects import lay_out
-from wheelyard.inside.messages.jobs import READS_FILE
+from wheelyard.inside.messages import ANSWER_FILE
 from wheelyard.inside.step_programs import usage
 from wheelyard.run.steps.draft import _find_copies
 
@@ -36,7 +36,8 @@ def record(tmp_path):
             subprocess.run(
                 [work / "env/bin/python", "-B", work / "backend.py", code], cwd=work / "src", check=True
             )
-        return json.loads((work / READS_FILE).read_text())
+        result = json.loads((work / ANSWER_FILE).read_text())["result"]
+        return {"once": result["read_once"], "used": result["read_and_used"]}
 
     return run
 

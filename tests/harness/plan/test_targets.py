@@ -1,9 +1,11 @@
 import json
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from wheelyard.base.errors import UsageError
-from wheelyard.base.platforms import LINUX_AARCH64
+from wheelyard.base.platforms import LINUX_AARCH64, LINUX_X86_64
 from wheelyard.cli.main import main
 from wheelyard.config.interpreters import INTERPRETERS
 from wheelyard.config.load import load_project
@@ -75,7 +77,7 @@ def test_a_table_for_a_pattern_of_targets_comes_after_the_variants_and_dependenc
 def test_on_an_arm_machine_the_test_image_is_its_own_and_has_no_emulator(select, monkeypatch):
     monkeypatch.setattr("wheelyard.plan.targets.host_platform", lambda: LINUX_AARCH64)
     (target,) = select(BOTH, "cpu,aarch64")
-    assert {name: specs[0] for name, specs in target.test_image.conda_specs.items()} == dict.fromkeys(
+    assert {name: specs[0] for name, specs in target.test_image().conda_specs.items()} == dict.fromkeys(
         ("uv", "python"), LINUX_AARCH64
     )
 
@@ -163,7 +165,7 @@ def test_variants_share_their_first_layers_and_the_test_image_has_no_compiler(se
     targets = select("", "cpu,cuda12,cuda13,rocm")
     assert all(target.build_image.layers[:2] == targets[0].build_image.layers[:2] for target in targets)
     for target in targets:
-        assert not [spec for specs in target.test_image.conda_specs for spec in specs if "cc" in spec]
+        assert not [spec for specs in target.test_image().conda_specs for spec in specs if "cc" in spec]
 
 
 def test_the_built_in_lock_covers_every_built_in_target_and_holds_no_url(select):
@@ -177,7 +179,7 @@ def test_the_built_in_lock_covers_every_built_in_target_and_holds_no_url(select)
         for languages in ("[]", '["fortran", "rust"]')
         for each in select(f"{clang}build.languages = {languages}", names)
         if not each.obstacle
-        for recipe in (each.build_image, each.test_image)
+        for recipe in (each.build_image, each.test_image())
     ]
     wanted = {specs for recipe in recipes for specs in recipe.conda_specs.values()}
     assert wanted == set(locks)
@@ -231,3 +233,17 @@ def test_plan_needs_no_engine_and_writes_nothing(tmp_path, monkeypatch, capsys):
     (target,) = json.loads(capsys.readouterr().out)["targets"]
     assert (target["id"], target["platform"], target["steps"][-1]) == ("py312-rocm", "linux-x86_64", "test")
     assert not list(tmp_path.iterdir())
+
+
+WORDS = st.from_regex(r"[a-z][a-z0-9_]{0,8}", fullmatch=True).filter(lambda word: word != "aarch64")
+
+
+@given(
+    st.sampled_from(INTERPRETERS),
+    WORDS,
+    st.lists(WORDS, max_size=3),
+    st.sampled_from([LINUX_X86_64, LINUX_AARCH64]),
+)
+def test_a_targets_id_round_trips(python, variant, axis_values, platform):
+    target = TargetId(python, variant, tuple(axis_values), platform)
+    assert TargetId.parse(str(target)) == target

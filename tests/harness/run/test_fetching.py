@@ -21,6 +21,8 @@ from wheelyard.base.errors import UnusableEnvironment, WheelyardError
 from wheelyard.base.logs import Redactor, StepLog
 from wheelyard.config.downloads import Component
 from wheelyard.engines.network import read_network_settings
+from wheelyard.inside.step_programs import archives
+from wheelyard.inside.step_programs.common import StepError
 from wheelyard.run.steps import downloads
 from wheelyard.run.steps.sandbox import StepSandbox
 
@@ -55,7 +57,7 @@ def secure_site(tmp_path, monkeypatch):
 def test_a_download_trusts_the_machines_certificates(secure_site, tmp_path, monkeypatch, kind, variable):
     def fetch():
         inputs = downloads.DownloadInputs(
-            wanted=secure_site[kind], unpack=False, network=read_network_settings(), offline=False
+            wanted=secure_site[kind], network=read_network_settings(), offline=False
         )
         log = StepLog(tmp_path / "log", Redactor({}))
         return downloads.DOWNLOAD.produce(
@@ -79,7 +81,7 @@ def unpack(folder, members):
             else:
                 member.linkname = text
             archive.addfile(member, io.BytesIO(text.encode()))
-    return downloads._unpack(Component("file", "a"), folder / "archive", folder / "files")
+    return archives.unpack("a", folder / "archive", folder / "files")
 
 
 def test_an_archive_is_unpacked_on_a_python_whose_tarfile_has_no_filters(tmp_path, monkeypatch):
@@ -106,8 +108,8 @@ def test_an_archive_stays_in_its_directory_or_is_refused(members):
         folder.mkdir(parents=True)
         try:
             unpack(folder, members)
-        except WheelyardError as error:
-            assert "cannot be unpacked" in error.cause
+        except StepError as error:
+            assert "cannot be unpacked" in str(error)
         else:
             for parent, folders, files in os.walk(folder / "files"):
                 for name in folders + files:

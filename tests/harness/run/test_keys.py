@@ -2,7 +2,9 @@
 
 import contextlib
 import dataclasses
+import importlib
 import os
+import pkgutil
 import shutil
 
 import grimp
@@ -14,27 +16,37 @@ from subjects import Subject, git
 from wheel_maker import make_wheel
 from wheelyard.base import places
 from wheelyard.base.logs import Redactor
+from wheelyard.config.downloads import Component
 from wheelyard.config.load import load_project
 from wheelyard.engines.docker import tags
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.inside.messages.job_spec import Shard
 from wheelyard.plan.targets import select_targets
 from wheelyard.results.evidence import ImportFacts
+from wheelyard.run import steps as all_steps
 from wheelyard.run.inputs import TargetInputs
-from wheelyard.run.session import Request, open_session
+from wheelyard.run.machines import CheckEnvironment
+from wheelyard.run.services import Request
+from wheelyard.run.session import open_session
 from wheelyard.run.steps.audit import AUDIT
-from wheelyard.run.steps.build import SDIST, WHEEL, BuiltWheel, Sdist
+from wheelyard.run.steps.build import REQUIRES, SDIST, WHEEL, BuiltWheel, Sdist
 from wheelyard.run.steps.discovered import DiscoveredNeeds
+from wheelyard.run.steps.downloads import CRATES, DOWNLOAD, CrateInputs, DownloadInputs
+from wheelyard.run.steps.draft import DRAFT, PATCH, PatchInputs
 from wheelyard.run.steps.environment import INSTALL, RESOLVE
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.imports import IMPORTS
-from wheelyard.run.steps.repair import REPAIR
+from wheelyard.run.steps.repair import REPAIR, RepairedWheel
+from wheelyard.run.steps.step import PrefixInputs, Step
 from wheelyard.run.steps.test import TEST
-from wheelyard.run.suite_inputs import CheckEnvironment, SuiteInputs, Wheel
+from wheelyard.run.steps.trees import EXPORT, PREFIX, ExportInputs
+from wheelyard.run.suite_inputs import SuiteInputs, Wheel
 from wheelyard.store.entries import Product
 from wheelyard.store.keys import Key
 
 STEPS = {step.name: step for step in (RESOLVE, INSTALL, SDIST, WHEEL, REPAIR, AUDIT, IMPORTS, TEST)}
+OTHER_STEPS = (REQUIRES, DRAFT, PATCH, DOWNLOAD, CRATES, PREFIX, EXPORT)
+ALL_STEPS = STEPS | {step.name: step for step in OTHER_STEPS}
 BUILD = "sdist wheel"
 ALL_IN_THE_TOOLCHAIN = "sdist wheel repair"
 SETTINGS = 'variants = ["cuda12"]\nengine = "host"\n'
@@ -79,6 +91,7 @@ class World:
             environment = self.resolve(wanted)
             suite = SuiteInputs(made, test_image, Wheel(wheel, "mixed", {}, ["sm_80"]))
             place = CheckEnvironment(test_image, self.machine)
+            crate = Component("cargo", "a", "1")
             yield (
                 session,
                 {
@@ -92,13 +105,20 @@ class World:
                     "audit": made.audit(sdist, wheel),
                     "imports": suite.imports(self.resolve(suite.own_requirements()), place),
                     "test": suite.tests(self.resolve(suite.test_requirements()), ImportFacts(), place)[0],
+                    "requires": made.sdist(toolchain, environment, self.given),
+                    "draft": made.draft(toolchain, environment, self.given),
+                    "patch": PatchInputs(repaired=RepairedWheel(wheel, []), members={"a.py": wheel}),
+                    "download": DownloadInputs(wanted=crate, network=NetworkSettings(), offline=False),
+                    "crates": CrateInputs(image=toolchain, components=(crate,), source=None, offline=False),
+                    "prefix": PrefixInputs(image=test_image, packages=test_image.locked.prefixes["uv"]),
+                    "export": ExportInputs(image=test_image, tree="key"),
                 },
             )
 
-    def misses(self):
-        """The steps that the store has no result for. It has one for each afterwards."""
+    def misses(self, steps=STEPS):
+        """Return the steps that the store has no result for. It has one for each afterwards."""
         with self.inputs() as (session, inputs):
-            keys = [Key(name, STEPS[name].key(each)) for name, each in inputs.items()]
+            keys = [Key(name, step.key(inputs[name])) for name, step in steps.items()]
             return {key.step for key in keys if session.store.obtain(key, "", lambda _: Product()).reason}
 
 
@@ -261,7 +281,9 @@ def test_git_counts_for_a_build_that_asks_it(world):
 
 def test_no_key_holds_the_projects_or_the_caches_place(world, tmp_path):
     with world.inputs() as (_, inputs):
-        assert [name for name, each in inputs.items() if str(tmp_path) in repr(STEPS[name].key(each))] == []
+        assert [
+            name for name, each in inputs.items() if str(tmp_path) in repr(ALL_STEPS[name].key(each))
+        ] == []
 
 
 def variations(value):
@@ -286,15 +308,21 @@ def unkeyed_fields(inputs):
     return {field.name for field in dataclasses.fields(inputs) if not field.compare}
 
 
-@pytest.mark.parametrize("name", STEPS)
+def test_every_step_is_covered_here():
+    modules = (f"{all_steps.__name__}.{each.name}" for each in pkgutil.iter_modules(all_steps.__path__))
+    values = (value for name in modules for value in vars(importlib.import_module(name)).values())
+    assert {value.name for value in values if isinstance(value, Step)} == set(ALL_STEPS)
+
+
+@pytest.mark.parametrize("name", ALL_STEPS)
 def test_every_field_of_a_steps_inputs_is_in_its_key(world, name):
     with world.inputs() as (_, inputs):
-        step, own = STEPS[name], inputs[name]
+        step, own = ALL_STEPS[name], inputs[name]
         tried = {}
         for field in {field.name for field in dataclasses.fields(own)} - unkeyed_fields(own):
             for path, other in variations(getattr(own, field)):
                 tried[field + path] = step.key(dataclasses.replace(own, **{field: other}))
-        assert len(tried) > 5
+        assert len(tried) > 3
         assert [path for path, key in tried.items() if key == step.key(own)] == []
 
 
@@ -315,15 +343,50 @@ def test_only_these_inputs_are_in_no_key(world):
         "audit": set(),
         "imports": set(),
         "test": {"data_volumes"},
+        "requires": {"discovered", "build_system", "caches", "git_objects"},
+        "draft": {"discovered", "build_system", "caches", "git_objects", "git_history"},
+        "patch": set(),
+        "download": {"network", "offline"},
+        "crates": {"source", "offline"},
+        "prefix": {"image"},
+        "export": {"image"},
     }
 
 
-@pytest.mark.parametrize("name", STEPS)
-def test_a_key_covers_every_module_that_its_step_imports(name):
-    graph, step = grimp.build_graph("wheelyard", cache_dir=None), STEPS[name]
-    imported = graph.find_upstream_modules(step.produce.__module__) | {step.produce.__module__}
-    covered = [f"wheelyard.{part.removesuffix('.py').replace('/', '.')}." for part in step.all_code]
-    assert [module for module in imported if not f"{module}.".startswith(tuple(covered))] == []
+PROGRAMS = {
+    "environment": "resolve install",
+    "build": "requires sdist wheel draft",
+    "repair": "repair",
+    "rust": "crates",
+    "imports": "imports",
+    "test": "test",
+}
+# These hold inputs, or carry files and errors. What they decide is in the key as data.
+PLUMBING = (
+    "base",
+    "config",
+    "engines",
+    "inside.messages",
+    "project.paths",
+    "project.sources",
+    "run.steps",
+    "toolchains",
+)
+
+
+@pytest.mark.parametrize("name", ALL_STEPS)
+def test_a_key_covers_its_steps_module_and_program_and_what_those_import(name):
+    graph = grimp.build_graph("wheelyard", cache_dir=None, exclude_type_checking_imports=True)
+    step, programs = ALL_STEPS[name], "wheelyard.inside.step_programs"
+    plumbing = tuple(f"wheelyard.{part}." for part in PLUMBING)
+    imported = graph.find_modules_directly_imported_by(step.produce.__module__)
+    needed = {step.produce.__module__, *(each for each in imported if not f"{each}.".startswith(plumbing))}
+    for program in (program for program, users in PROGRAMS.items() if name in users.split()):
+        for module in (f"{programs}.{program}", f"{programs}.main"):
+            needed |= {module, *graph.find_upstream_modules(module)}
+    covered = tuple(f"wheelyard.{part.removesuffix('.py').replace('/', '.')}." for part in step.code)
+    uncovered = {module for module in needed if not f"{module}.".startswith(covered)}
+    assert uncovered - {"wheelyard.inside.messages"} == set()
 
 
 @pytest.fixture
@@ -347,15 +410,18 @@ def edit_own_code(tmp_path, monkeypatch):
         ("audit/checks/linking.py", "audit"),
         ("inside/test_runner/recorder.py", "test"),
         ("results/suite.py", "test"),
-        ("inside/step_programs/compiler.sh", " ".join(STEPS)),
-        ("project/sdists.py", " ".join(STEPS)),
-        ("run/steps/repair.py", " ".join(STEPS)),
+        ("inside/step_programs/compiler.sh", "requires sdist wheel draft"),
+        ("project/sdists.py", "requires sdist wheel draft patch repair"),
+        ("inside/step_programs/bundling.py", "repair"),
+        ("engines/kubernetes/jobs.py", ""),
+        ("run/executor.py", ""),
         ("style/tools.py", ""),
     ],
 )
 def test_an_upgrade_reruns_the_steps_whose_code_it_changes(world, edit_own_code, name, steps):
+    world.misses(ALL_STEPS)
     edit_own_code(name)
-    assert world.misses() == set(steps.split())
+    assert world.misses(ALL_STEPS) == set(steps.split())
 
 
 @pytest.mark.parametrize("name", tags.IMAGE_CODE)

@@ -6,6 +6,7 @@ import zipfile
 
 import pytest
 
+from wheelyard.inside.agent import archives
 from wheelyard.inside.step_programs import repair
 from wheelyard.project import sdists
 from wheelyard.run.steps.draft import PATCH, PatchInputs
@@ -36,7 +37,7 @@ def test_an_sdist_is_normalised_and_unpacked_in_blocks(tree, tmp_path):
     with tarfile.open(tmp_path / "built", "w:gz", compresslevel=1) as archive:
         archive.add(tree, "p")
     sdists.normalize(tmp_path / "built", tmp_path / "canonical")
-    sdists.unpack(tmp_path / "canonical", tmp_path / "unpacked")
+    archives.unpack(tmp_path / "canonical", tmp_path / "unpacked", without_top=True)
     assert (tmp_path / "unpacked/table").stat().st_size == SIZE
 
 

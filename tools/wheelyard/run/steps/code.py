@@ -8,7 +8,7 @@ from __future__ import annotations
 
 
 def _programs(*names: str) -> tuple[str, ...]:
-    return tuple(f"inside/wheelyard_steps/{name}" for name in names)
+    return tuple(f"inside/step_programs/{name}" for name in names)
 
 
 _ANY_PROGRAM = (
@@ -20,13 +20,13 @@ _WAIVERS = ("audit/model.py", "audit/waiving.py", "config/waivers.py")
 
 ENVIRONMENT = ("run/steps/environment.py", *_ANY_PROGRAM, *_programs("environment.py"))
 PREFIX = ("run/steps/trees.py", "toolchains/installer.py")
-EXPORT = ("run/steps/trees.py", "inside/wheelyard_agent/archives.py")
+EXPORT = ("run/steps/trees.py", "inside/agent/archives.py")
 DOWNLOAD = ("run/steps/downloads.py",)
 CRATES = (*DOWNLOAD, "project/crates.py", *_ANY_PROGRAM, *_programs("rust.py", "tracer.py"))
 BUILD = (
     "run/steps/backend.py",
     "run/steps/build.py",
-    "run/steps/provisions.py",
+    "run/steps/discovered.py",
     "project/history.py",
     "project/package.py",
     "project/sdists.py",
@@ -36,11 +36,12 @@ BUILD = (
     *_programs("archives.py", "tracer.py", "usage.py", "usage_hook.py"),
     *_programs("compilers.py", "compiler.sh", "cross.py", "cxx_runtime.py", "cython_cache.py", "rust.py"),
 )
-PATCH = ("run/steps/draft.py", "base/metadata.py", "inside/record.py")
+PATCH = ("run/steps/draft.py", "project/sdists.py", "base/metadata.py", "inside/record.py")
 DRAFT = (*BUILD, *PATCH)
 REPAIR = (
     "run/steps/repair.py",
     "inside/record.py",
+    "project/sdists.py",
     "base/metadata.py",
     *_ANY_PROGRAM,
     *_programs("repair.py", "bundling.py", "stripping.py"),
@@ -48,8 +49,8 @@ REPAIR = (
 AUDIT = ("run/steps/audit.py", "audit", "base/metadata.py", "gpu/archs.py", "gpu/libraries.py", *_WAIVERS)
 IMPORTS = (
     "run/steps/imports.py",
-    "inside/wheelyard_runner/devices.py",
-    "inside/wheelyard_runner/driver.py",
+    "inside/test_runner/devices.py",
+    "inside/test_runner/driver.py",
     *_WAIVERS,
     *_ANY_PROGRAM,
     *_programs("imports.py", "attempts.py", "device_errors.py", "installed.py"),
@@ -58,7 +59,7 @@ IMPORTS = (
 TEST = (
     "run/steps/test.py",
     "run/steps/imports.py",
-    "inside/wheelyard_runner",
+    "inside/test_runner",
     "results",
     "gpu/archs.py",
     "gpu/compatibility.py",

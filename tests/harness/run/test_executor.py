@@ -1,0 +1,89 @@
+"""Which steps run, which results are stored, and what a step finds in its sandbox. All on the fake engine."""
+
+import pytest
+
+from wheelyard.base.files import remove_tree
+
+BUILD = ["sdist", "wheel", "repair", "audit"]
+
+
+def test_a_stored_result_costs_no_program_and_no_sandbox(demo):
+    first = demo.run()
+    assert (first.target["outcome"], first.ran) == ("proven", [*BUILD, "test"])
+    remove_tree(demo.cache / "engine")
+    demo.programs.images_made.clear()
+    again = demo.run()
+    assert (again.target["outcome"], again.ran) == ("proven", [])
+    assert demo.programs.started == demo.programs.sandboxes == demo.programs.images_made == []
+
+
+def test_an_edit_reruns_only_the_steps_that_it_reaches(demo):
+    demo.run()
+    assert demo.write("tests/test_type.py", "def test_other(): pass\n").run().ran == ["test"]
+    ran = demo.write("demo/more.py", "").run()
+    assert (ran.ran, "demo/more.py" in ran.detail("sdist")) == ([*BUILD, "test"], True)
+    assert "environment.install" not in demo.programs.started
+
+
+def test_steps_share_a_sandbox_for_each_image_and_network_mode(demo):
+    demo.run("build")
+    assert [spec.network for spec in demo.programs.sandboxes] == [True, False]
+
+
+def test_force_runs_every_step_again(demo):
+    demo.run("build")
+    assert demo.run("build", "--force").ran == BUILD
+
+
+def test_a_failure_is_not_stored_and_skips_the_later_steps(demo):
+    demo.programs.failing["repair.run"] = "no such policy"
+    ran = demo.run(expect=1)
+    assert [ran.statuses[name] for name in ("repair", "audit", "test")] == ["failed", "skipped", "skipped"]
+    assert (ran.claims["portable"], "no such policy" in ran.output) == ("failed", True)
+    demo.programs.failing.clear()
+    assert demo.run("build").ran == ["repair", "audit"]
+
+
+@pytest.mark.parametrize("fault", ["removed", "edited"])
+def test_an_environment_that_the_engine_lost_is_installed_again(demo, fault):
+    demo.run()
+    (file,) = demo.cache.glob("engine/trees/*/tree/lib/*/site-packages/pytest.pth")
+    if fault == "removed":
+        remove_tree(demo.cache / "engine/trees")
+    else:
+        file.write_text("import sys; sys.exit(9)")
+    ran = demo.write("tests/test_new.py", "def test_new(): pass\n").run()
+    assert (ran.target["outcome"], "environment.install" in demo.programs.started) == ("proven", True)
+
+
+def test_what_the_backend_asks_for_is_installed_and_asked_for_first_next_time(demo):
+    demo.programs.backend_requires = ["extra"]
+    assert demo.run("build").target["build_requirements"] == {"backend": "1", "extra": "1"}
+    demo.write("demo/more.py", "").run("build")
+    assert (
+        demo.programs.started.count("build.run") == 4
+    )  # a question and a build, for the sdist and the wheel
+
+
+def test_a_new_wheel_is_checked_with_new_releases_but_built_with_the_pinned_ones(demo):
+    demo.run()
+    demo.programs.release = "2"
+    ran = demo.write("demo/more.py", "").run()
+    assert ran.target["build_requirements"] == {"backend": "1"}
+    assert demo.programs.started.count("environment.install") == 1
+
+
+def test_another_machine_takes_every_result_from_the_shared_store(demo, tmp_path):
+    demo.settings(f'store = {{ url = "{tmp_path / "shared"}", write = true }}\n').commit()
+    demo.run()
+    ran = demo.run(env={"WHEELYARD_CACHE_DIR": str(tmp_path / "other")})
+    assert (ran.target["outcome"], demo.programs.started) == ("proven", [])
+    assert ran.detail("test") == "from the shared store"
+
+
+def test_a_draft_patches_the_wheel_of_a_full_run(demo):
+    demo.run()
+    ran = demo.write("demo/__init__.py", "ANSWER = 41\n").run("run", "--draft", expect=1)
+    assert ran.members["demo/__init__.py"] == b"ANSWER = 41\n"
+    assert "build.run" not in demo.programs.started
+    assert [test["outcome"] for test in ran.report["tests"]] == ["failed", "passed"]
