@@ -17,13 +17,13 @@ from pathlib import Path
 
 from subjects import Ran, Subject
 from wheel_maker import make_wheel
+from wheelyard.base.metadata import requirement_name
 from wheelyard.cli.main import main
 from wheelyard.engines import choice
 from wheelyard.engines.docker.tags import name_image
 from wheelyard.engines.host import HostEngine, HostSandbox
 from wheelyard.engines.protocol import Capabilities, Exit
 from wheelyard.inside.messages.jobs import JOB_FILE
-from wheelyard.project.package import requirement_name
 
 _PYPROJECT = """[build-system]
 requires = ["backend"]

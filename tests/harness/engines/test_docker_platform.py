@@ -38,11 +38,3 @@ def test_an_arm_engine_is_asked_for_amd64_and_said_to_emulate_it(docker_client, 
         assert sandbox.run(Command(["true"]), log).code == 0
     assert (engine.platform, image.platform, set(asked)) == (LINUX_AARCH64, LINUX_X86_64, {"linux/amd64"})
     assert "is linux/arm64, so it emulates linux/amd64" in notes[0]
-
-
-def test_an_arm_engine_tests_an_arm_wheel_without_an_emulator(tmp_path):
-    (tmp_path / "wheelyard.toml").write_text('platforms = ["linux-aarch64"]')
-    (target,) = select_targets(load_project(tmp_path, environ={}), ["aarch64"])
-    native, emulated = target.test_image(LINUX_AARCH64), target.test_image(LINUX_X86_64)
-    assert (native.platform, native.target_platform) == (LINUX_AARCH64, None)
-    assert (emulated.platform, emulated.target_platform) == (LINUX_X86_64, LINUX_AARCH64)

@@ -17,7 +17,7 @@ def timing(*seconds):
 def loads(plan, timings):
     totals = Counter()
     for file, placement in plan.items():
-        units = timings[file]["units"]
+        units = timings[file].units
         for shard, seconds in zip(deal_units(placement, list(units)), units.values(), strict=True):
             totals[shard] += seconds
     return totals
@@ -30,9 +30,9 @@ def test_skewed_suites_are_balanced_whatever_the_order_of_discovery(seed):
     files = [SourceFile(name, 100) for name in timings]
     plan = plan_files(files, timings, 16)
     assert plan == plan_files(chance.sample(files, len(files)), dict(reversed(timings.items())), 16)
-    share = sum(each["seconds"] for each in timings.values()) / 16
+    share = sum(each.seconds for each in timings.values()) / 16
     assert max(loads(plan, timings).values()) <= 1.11 * share
-    assert all(timings[file]["seconds"] > share for file in plan if len(plan[file].shards) > 1)
+    assert all(timings[file].seconds > share for file in plan if len(plan[file].shards) > 1)
 
 
 def test_a_heavy_file_is_scattered_only_when_that_pays():

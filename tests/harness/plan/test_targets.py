@@ -74,12 +74,11 @@ def test_a_table_for_a_pattern_of_targets_comes_after_the_variants_and_dependenc
     assert (arm.settings.dependencies, arm.settings.test.retries) == (("a", "b", "c"), 2)
 
 
-def test_on_an_arm_machine_the_test_image_is_its_own_and_has_no_emulator(select, monkeypatch):
-    monkeypatch.setattr("wheelyard.plan.targets.host_platform", lambda: LINUX_AARCH64)
+def test_on_an_arm_engine_the_test_image_is_its_own_and_has_no_emulator(select):
     (target,) = select(BOTH, "cpu,aarch64")
-    assert {name: specs[0] for name, specs in target.test_image().conda_specs.items()} == dict.fromkeys(
-        ("uv", "python"), LINUX_AARCH64
-    )
+    assert {
+        name: specs[0] for name, specs in target.test_image(LINUX_AARCH64).conda_specs.items()
+    } == dict.fromkeys(("uv", "python"), LINUX_AARCH64)
 
 
 @pytest.mark.parametrize(

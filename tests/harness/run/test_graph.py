@@ -8,7 +8,7 @@ import pytest
 
 from wheelyard.audit.model import Finding
 from wheelyard.audit.waiving import Checked
-from wheelyard.results import claims
+from wheelyard.results import claims, verdict
 from wheelyard.results.evidence import CheckFacts
 from wheelyard.run.builds import AUDITED
 from wheelyard.run.graph import Node
@@ -42,9 +42,9 @@ def add_check(monkeypatch):
         def judge(evidence):
             return claims.Judgement("held", evidence.observed.checks["size"].summary)
 
-        monkeypatch.setattr(
-            claims, "CLAIM_RULES", (*claims.CLAIM_RULES, claims.ClaimRule("small", ("size",), judge))
-        )
+        rules = (*claims.CLAIM_RULES, claims.ClaimRule("small", ("size",), judge))
+        for reader in (claims, verdict):
+            monkeypatch.setattr(reader, "CLAIM_RULES", rules)
 
     return add
 

@@ -367,6 +367,8 @@ PLUMBING = (
     "config",
     "engines",
     "inside.messages",
+    "project.crates",
+    "project.history",
     "project.paths",
     "project.sources",
     "run.steps",

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from packaging.metadata import RawMetadata, parse_email
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+
+from wheelyard.base.errors import UsageError
 
 MAX_METADATA_BYTES = 16 << 20
 _REPOSITORY_LABELS = ("source", "source code", "repository")
@@ -19,6 +21,15 @@ def parse_metadata(content: bytes) -> RawMetadata:
     """The fields of a METADATA or PKG-INFO file. One that is wrongly repeated or encoded is left out."""
     fields, _unparsed = parse_email(content)
     return fields
+
+
+def requirement_name(requirement: str) -> str:
+    """The normalised name of the package that a requirement asks for."""
+    try:
+        return canonicalize_name(Requirement(requirement).name)
+    except InvalidRequirement as error:
+        reason = str(error).splitlines()[0]
+        raise UsageError(f"`{requirement}` is not a requirement: {reason}", "Correct it.") from error
 
 
 def file_stem(name: str, version: str) -> str:

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 
 from wheelyard.base.errors import UsageError, WheelyardError
 from wheelyard.base.files import blocks, sha256_blocks
+from wheelyard.base.metadata import requirement_name
 from wheelyard.base.places import PACKAGE_FOLDER
 from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.config.load import Project
@@ -30,7 +31,6 @@ from wheelyard.kit.contents import (
     encode_contents,
 )
 from wheelyard.plan.targets import Target
-from wheelyard.project.package import requirement_name
 from wheelyard.project.sources import Snapshot, digest_of_signature
 from wheelyard.results.evidence import ImportFacts
 from wheelyard.results.report import EarlierRun

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import dependency_groups
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from wheelyard.base.errors import UsageError, WheelyardError, did_you_mean
@@ -135,12 +134,3 @@ def group_requirements(folders: Sequence[Path], names: Sequence[str]) -> list[st
         return list(dependency_groups.resolve(groups, *names))
     except (ValueError, LookupError, TypeError) as error:
         raise UsageError(f"the dependency groups cannot be read: {error}", remedy) from error
-
-
-def requirement_name(requirement: str) -> str:
-    """The normalised name of the package that a requirement asks for."""
-    try:
-        return canonicalize_name(Requirement(requirement).name)
-    except InvalidRequirement as error:
-        reason = str(error).splitlines()[0]
-        raise UsageError(f"`{requirement}` is not a requirement: {reason}", "Correct it.") from error

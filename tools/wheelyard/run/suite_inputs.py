@@ -18,14 +18,14 @@ from packaging.utils import canonicalize_name
 
 from wheelyard.base.errors import BrokenClaim, UsageError, did_you_mean
 from wheelyard.base.files import sha256_json
-from wheelyard.base.metadata import read_wheel_metadata
+from wheelyard.base.metadata import read_wheel_metadata, requirement_name
 from wheelyard.base.text import abridged, valid_unicode
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.devices import Gpu, device_choice, find_gpus
 from wheelyard.inside.messages.job_spec import Shard, SuiteJob
 from wheelyard.plan import recipes
-from wheelyard.project.package import group_requirements, requirement_name
+from wheelyard.project.package import group_requirements
 from wheelyard.project.paths import folders_of, under
 from wheelyard.project.sources import Snapshot
 from wheelyard.project.suite import SETTINGS_FILES, PytestSettings

@@ -49,6 +49,7 @@ REPAIR = (
 AUDIT = ("run/steps/audit.py", "audit", "base/metadata.py", "gpu/archs.py", "gpu/libraries.py", *_WAIVERS)
 IMPORTS = (
     "run/steps/imports.py",
+    "results/evidence.py",
     "inside/test_runner/devices.py",
     "inside/test_runner/driver.py",
     *_WAIVERS,

@@ -12,10 +12,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from wheelyard.base.errors import offline_error
+from wheelyard.base.metadata import requirement_name
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.messages.jobs import InstallJob, InstallResult, ResolveJob, ResolveResult
-from wheelyard.project.package import requirement_name
 from wheelyard.run.steps import code
 from wheelyard.run.steps.sandbox import Answer, StepSandbox
 from wheelyard.run.steps.step import KeptTree, Result, SandboxInputs, Step, unkeyed
