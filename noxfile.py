@@ -72,19 +72,11 @@ def lowest(session: nox.Session) -> None:
 def slow(session: nox.Session) -> None:
     """Run the long tests, then felloe with its parts switched off and under the sanitizers."""
     _pytest(session, "tests/harness", "-m", "slow")
-    for profiles in () if session.posargs else ("native", "no-blas,no-filesystem", "asan", "tsan"):
+    if session.posargs:
+        return
+    for profiles in ("native", "no-blas,no-filesystem", "asan", "tsan", "minilm"):
         out = f"--out=wheelyard-out/{profiles.partition(',')[0]}"
         _run(session, "tests", "-m", "wheelyard", "run", f"--with=cpu,{profiles}", out)
-    if not session.posargs:
-        # The MiniLM example with its published weights, which the tests download.
-        peers = "huggingface_hub,tokenizers<1,onnxruntime"
-        os.environ.update(
-            WHEELYARD_TEST_PATHS="tests/runtime/test_felloe_minilm.py",
-            WHEELYARD_TEST_REQUIRES=f"hypothesis,scipy,safetensors,ziglang,{peers}",
-            WHEELYARD_TEST_ENV='{ FELLOE_TEST_DOWNLOADS = "1", HF_HUB_DISABLE_XET = "1" }',
-            WHEELYARD_TEST_NETWORK="1",
-        )
-        _run(session, "tests", "-m", "wheelyard", "run", "--with=cpu", "--out=wheelyard-out/minilm")
 
 
 @nox.session(name="release-wheelyard", python=False, default=False)

@@ -49,7 +49,9 @@ def _refresh(path: Path, wanted: _Wanted, notify: Notify, *, keep_others: bool) 
 
 
 def refresh_project(project: Project, names: Sequence[str], notify: Notify) -> Iterator[str]:
-    """With no selection: all that the settings and their profiles use beyond wheelyard's own lock.
+    """Write the project's lock.
+
+    With no selection, it covers all that the settings and their profiles use beyond wheelyard's own lock.
 
     With one: all that those targets use, which is how a project moves ahead of wheelyard's own lock.
     """

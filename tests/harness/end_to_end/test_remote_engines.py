@@ -1,12 +1,17 @@
 """The whole job on Docker and on Podman over ssh, on machines that see none of this one's folders."""
 
 import json
+import os
+import re
 import signal
+import subprocess
 
 import pytest
 
 from pebbles import for_gpu
-from subjects import wait_until
+from subjects import WHEELYARD, wait_until
+from wheelyard.base.platforms import LINUX_X86_64
+from wheelyard.engines.docker.tags import default_base_key
 
 pytestmark = pytest.mark.slow
 
@@ -81,3 +86,65 @@ def test_podman_is_asked_for_gpus_by_cdi(pebble, remote_machine, no_index):
     box.send("/etc/cdi", {"nvidia.json": json.dumps(spec).encode()})
     box.send("/opt/driver", {"libcuda.so.1": (project.folder / "driver/libcuda.so.1").read_bytes()})
     assert project.run("test", "--from", "../build").target["outcome"] == "proven"
+
+
+@pytest.fixture
+def ntfs(tmp_path):
+    """The variables under which Debian's NTFS programs run. They are unpacked here, and not installed."""
+    folder = tmp_path / "ntfs"
+    folder.mkdir()
+    depends = subprocess.run(["apt-cache", "depends", "ntfs-3g"], capture_output=True, text=True, check=True)
+    library = re.search(r"libntfs-3g\w+", depends.stdout)[0]
+    subprocess.run(["apt-get", "download", "ntfs-3g", library], cwd=folder, check=True)
+    for package in folder.glob("*.deb"):
+        subprocess.run(["dpkg-deb", "--extract", package, folder], check=True)
+    programs = os.pathsep.join(str(path) for path in folder.glob("**/*bin"))
+    return {"NTFS_PATH": programs, "NTFS_LIBRARIES": str(next(folder.rglob("libntfs-3g.so.*")).parent)}
+
+
+ON_NTFS = """
+ntfs() { PATH=$NTFS_PATH:$PATH LD_LIBRARY_PATH=$NTFS_LIBRARIES "$@"; }
+truncate -s 4G ../disk; mkdir ../mac
+ntfs mkntfs --fast --force --quiet ../disk 2>/dev/null
+ntfs lowntfs-3g -o ignore_case,permissions ../disk ../mac
+cd ../mac; top=$PWD
+trap 'cd /; umount --lazy "$top"' EXIT
+touch probe; test -e PROBE
+git clone --quiet "$OLDPWD" project; cd project
+WHEELYARD_CACHE_DIR=$top/cache "$@"
+find "$top/cache" -type f -exec sh -c 'for f; do head -c 4 "$f" | grep -q .ELF && echo "binary: $f"; done; :' sh {} +
+"""
+
+
+def test_a_client_that_ignores_letter_case_builds_on_a_remote_engine(
+    pebble, remote_machine, no_index, ntfs, docker_client
+):
+    """As from a Mac. The toolchain has pairs of kernel headers whose names differ only in case."""
+    box, base = remote_machine("docker"), f"wheelyard-base:{default_base_key(LINUX_X86_64)}"
+    box.sh("docker images --quiet | xargs --no-run-if-empty docker rmi --force")
+    box.send(
+        "/var/lib/remote", {"base.tar": b"".join(docker_client.api.get_image(base))}
+    )  # as if it were pulled
+    box.sh("docker load --input /var/lib/remote/base.tar")
+    headers = "find /opt/wheelyard/gcc -iname xt_mark.h | xargs sha256sum | cut -c1-64 | sort -u | wc -l"
+    project = pebble().settings(f'build.before = ["test $({headers}) = 2"]\n')
+    project.commit()
+    out = project.folder.parent / "out"
+    client = ["unshare", "--mount", "sh", "-ec", ON_NTFS, "sh", *WHEELYARD]
+    ran = project.run("run", "--out", str(out), program=client, env=box.env | no_index | ntfs)
+    assert (ran.target["outcome"], "binary: " in ran.output) == ("proven", False)
+
+
+def test_cache_shows_and_prunes_the_engines_volume(project, box):
+    def kept():
+        return box.sh(
+            "find /var/lib/remote -path '*/_data/trees/*/listing' -o -path '*/_data/blobs/*' -type f"
+        )
+
+    project.run("build", "--force")
+    assert re.search(r"the volume wheelyard-cache-\d+ holds [1-9]", project.run("cache").output)
+    project.run("cache", "prune")
+    assert "/trees/" in kept()
+    assert "in the volume" in project.run("cache", "prune", "--days", "0").output
+    assert kept() == ""
+    assert project.run("build").target["outcome"] == "built"

@@ -105,7 +105,10 @@ class Archive:
         return b"".join(self._blocks(path))
 
     def scan(self, algorithms: dict[str, str]) -> Scan:
-        """`algorithms` names the hash of each member that does not use SHA-256."""
+        """Read and hash every member.
+
+        `algorithms` names the hash of each member that does not use SHA-256.
+        """
         scan = Scan()
         count = size = 0
         for path in self.files:
@@ -154,7 +157,7 @@ def _refusing(message: str, path: str | None = None) -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_archive(path: Path) -> Iterator[Archive]:
-    """Raises Refused, here and from the archive's methods."""
+    """Open a wheel for the audit. This and the archive's methods raise Refused for an unsafe one."""
     with _DirectoryLimit(io.FileIO(path)) as stream:
         with _refusing("it is truncated, corrupt or not a zip archive"):
             zipped = zipfile.ZipFile(stream)

@@ -22,7 +22,7 @@ def licence_files(archive: Archive) -> list[str]:
 
 
 def _stem(library: Library) -> str:
-    """`gfortran` for `libgfortran-040039e1.so.5`."""
+    """Return a library's bare name, such as `gfortran` for `libgfortran-040039e1.so.5`."""
     name = original_name(library.path.rpartition("/")[2]).lower().removeprefix("lib")
     stem = re.split(r"[.-]", name)[0]
     return stem.rstrip("0123456789_") or stem

@@ -57,12 +57,12 @@ _DRIVER_DLLS = ("nvcuda.dll", "nvml.dll", "nvapi64.dll", "nvcuvid.dll", "nvencod
 
 
 def original_name(name: str) -> str:
-    """A library's name without the digest that auditwheel and delvewheel add when they bundle it."""
+    """Return a library's name without the digest that auditwheel and delvewheel add when they bundle it."""
     return re.sub(r"(-[0-9a-f]{8,32})+(?=\.|$)", "", name)
 
 
 def _spellings(name: str) -> Iterator[str]:
-    """`libfoo.so.1.2`, then `libfoo.so.1`, `libfoo.so` and `libfoo`."""
+    """Yield ever shorter names: `libfoo.so.1.2`, then `libfoo.so.1`, `libfoo.so` and `libfoo`."""
     yield name
     name = original_name(name)
     while name:
@@ -71,7 +71,7 @@ def _spellings(name: str) -> Iterator[str]:
 
 
 def matching_pattern(name: str, patterns: Iterable[str]) -> str | None:
-    """The first glob that names this library, whatever version or digest its file name carries."""
+    """Return the first glob that names this library, whatever version or digest its file name carries."""
     fold = str.lower if name.lower().endswith(".dll") else str
     spellings = [fold(spelling) for spelling in _spellings(name[:255])]
     return next((glob for glob in patterns if any(fnmatchcase(each, fold(glob)) for each in spellings)), None)
@@ -88,7 +88,7 @@ def is_driver_library(name: str) -> bool:
 
 
 def vendor_of_library(name: str) -> str | None:
-    """`CUDA` or `ROCm` for a library of that toolkit."""
+    """Return `CUDA` or `ROCm` for a library of that toolkit."""
     spell = _dlls if name.lower().endswith(".dll") else _shared_objects
     toolkits = {"CUDA": _CUDA, "ROCm": _ROCM}
     return next((toolkit for toolkit, stems in toolkits.items() if _is_among(name, spell(stems))), None)

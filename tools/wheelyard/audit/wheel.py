@@ -33,7 +33,7 @@ _GET_IT_AGAIN = "Build or download the wheel again."
 
 
 def audit_wheel(path: Path | str, policy: Policy) -> WheelAudit:
-    """Whatever the file holds, the result is findings. Only a failure of this machine raises, as OSError."""
+    """Audit a wheel. A damaged file gives findings, and only a failure of this machine raises OSError."""
     path = Path(path)
     audit = WheelAudit(file=path.name.encode(errors="replace").decode(), size=path.stat().st_size)
     try:
@@ -47,7 +47,10 @@ def audit_wheel(path: Path | str, policy: Policy) -> WheelAudit:
 
 
 def _add(audit: WheelAudit, policy: Policy, findings: Iterable[Finding]) -> None:
-    """Waived findings do not count towards the limit, or they could crowd out one that stands."""
+    """Add findings to the audit, up to a limit.
+
+    Waived findings do not count towards the limit, or they could crowd out one that stands.
+    """
     standing = 0
     for finding in findings:
         if standing == MAX_FINDINGS_OF_A_CHECK:

@@ -22,7 +22,10 @@ class Digests:
     """Remembers by size, inode, and both times. No tool can put the change time back after an edit."""
 
     def __init__(self, path: Path, *, of_linked_files: bool = False) -> None:
-        """A hard link renews a file's change time, so that of the store's own files is not gone by."""
+        """Open the cache of digests.
+
+        With `of_linked_files`, change times are ignored, since a hard link renews them.
+        """
         self._path = path
         self._of_linked_files = of_linked_files
         self._used: _Known = {}

@@ -78,7 +78,7 @@ def disk_full(where: str = "") -> UnusableEnvironment:
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    """A suggestion to append to a message, or nothing when no choice is close."""
+    """Return a suggestion to append to a message, or nothing when no choice is close."""
     close = difflib.get_close_matches(word.lower().replace("_", "-"), list(choices), n=1)
     if not close:
         return ""

@@ -33,12 +33,12 @@ def sha256_file(path: Path | str) -> str:
 
 
 def sha256_json(value: object) -> str:
-    """The digest of plain data in one canonical spelling."""
+    """Return the digest of plain data in one canonical spelling."""
     return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def partial_path(path: Path) -> Path:
-    """A name beside `path` for content that is not yet whole."""
+    """Return a name beside `path` for content that is not yet whole."""
     return path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.partial")
 
 
@@ -74,7 +74,7 @@ def link_or_copy(source: str, destination: str) -> None:
 
 
 def file_within(folder: Path, relative: str) -> Path | None:
-    """The path that a stored file names, or None if that leads out of its folder.
+    """Return the path that a stored file names, or None if that leads out of its folder.
 
     A report may come from another machine, and must not make wheelyard copy or publish a file of this one.
     """
@@ -87,7 +87,7 @@ def file_within(folder: Path, relative: str) -> Path | None:
 
 
 def short_path(path: Path) -> str:
-    """For the user to read or type."""
+    """Return the form of a path that is easiest to read or type."""
     return os.path.relpath(path) if Path.cwd() in path.parents else str(path)
 
 

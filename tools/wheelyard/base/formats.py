@@ -36,5 +36,5 @@ def decode_versioned(content: bytes, kind: type[_Document], supported: int, sour
 
 
 def encode_json(document: object) -> bytes:
-    """Indented, so that it reads well in a diff."""
+    """Encode a document as indented JSON, which reads well in a diff."""
     return msgspec.json.format(msgspec.json.encode(document), indent=1) + b"\n"

@@ -40,7 +40,7 @@ def git(
     env: Mapping[str, str] | None = None,
     codes: tuple[int, ...] = (0,),
 ) -> str:
-    """git's output. An exit code that is not in `codes` raises `GitFailed`."""
+    """Run git and return its output. An exit code that is not in `codes` raises `GitFailed`."""
     if not shutil.which("git"):
         raise UnusableEnvironment("git is not on PATH", "Install git.")
     variables = {name: value for name, value in os.environ.items() if name not in _REDIRECTS}
@@ -53,7 +53,7 @@ def git(
 
 
 def ask_git(folder: Path, *arguments: str) -> str:
-    """git's answer, stripped, to a question that may have none, such as the name of a detached branch."""
+    """Return git's stripped answer to a question that may have none, such as the current branch."""
     try:
         return git(folder, *arguments).strip()
     except GitFailed:
@@ -61,19 +61,22 @@ def ask_git(folder: Path, *arguments: str) -> str:
 
 
 def git_names(folder: Path, *arguments: str, stdin: str = "", codes: tuple[int, ...] = (0,)) -> list[str]:
-    """The entries that a command prints under `-z`."""
+    """Return the entries that a command prints under `-z`."""
     return git(folder, *arguments, stdin=stdin, codes=codes).split("\0")[:-1]
 
 
 def find_commit(folder: Path, name: str) -> str | None:
-    """The hash of the commit that a user's word stands for."""
+    """Return the hash of the commit that a user's word stands for."""
     return (
         ask_git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}") or None
     )
 
 
 def digest_of_edits(top: Path) -> str | None:
-    """Of the uncommitted changes to tracked files, if there are any. The checkout must have a commit."""
+    """Return a digest of the uncommitted changes to tracked files, or None.
+
+    The checkout must have a commit.
+    """
     options = ("--binary", "--no-color", "--no-ext-diff", "--no-textconv", "--no-prefix", "--no-renames")
     changes = ask_git(top, "diff", *options, "--unified=0", "HEAD", "--")
     return sha256_json(changes) if changes else None
@@ -84,7 +87,7 @@ def is_shallow(folder: Path) -> bool:
 
 
 def find_top(folder: Path) -> Path | None:
-    """The top of the checkout that holds `folder`, or None outside git."""
+    """Return the top of the checkout that holds `folder`, or None outside git."""
     for parent in (folder, *folder.parents):
         if (parent / ".git").exists():
             return parent

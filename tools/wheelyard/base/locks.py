@@ -22,7 +22,10 @@ _POLL_SECONDS = 0.1
 
 
 def wait_for(event: threading.Event, deadline: float = math.inf) -> None:
-    """In the main thread. A signal that lands on another one does not wake it, so it looks up by itself."""
+    """Wait for an event in the main thread.
+
+    It wakes regularly, since a signal that lands on another thread would not wake it.
+    """
     while not event.is_set() and time.monotonic() < deadline:
         event.wait(_POLL_SECONDS)
 
@@ -49,7 +52,7 @@ def hold(path: Path, *, shared: bool = False, on_wait: Callable[[], object] | No
 
 
 def is_installed(folder: Path) -> bool:
-    """Whether `install_once` has finished filling the folder."""
+    """Return whether `install_once` has finished filling the folder."""
     return (folder / _COMPLETE).exists()
 
 

@@ -20,7 +20,7 @@ _SHORTEST_LINE = 16
 
 
 def address_redactions(urls: str, name: str) -> dict[str, str]:
-    """`name` for each form in which a tool may print these URLs, or their passwords."""
+    """Map each form in which a tool may print these URLs, or their passwords, to `name`."""
     forms = []
     for url in re.split(r"[\s,]+", re.sub(r"(^|\s)[\w-]+=(?=\w+://)", " ", urls).strip()):
         with contextlib.suppress(ValueError):
@@ -31,7 +31,7 @@ def address_redactions(urls: str, name: str) -> dict[str, str]:
 
 
 def _spellings(secret: str) -> list[str]:
-    """As it is, as a traceback or a URL shows it, and line by line, which is how a log gets a key file."""
+    """Return the forms in which a log may show a secret: as it is, escaped, URL-encoded and line by line."""
     lines = [line.strip() for line in secret.splitlines() if len(line.strip()) >= _SHORTEST_LINE]
     return [secret, repr(secret)[1:-1], quote(os.fsencode(secret), safe=""), *lines]
 
@@ -63,7 +63,10 @@ class Redactor:
         return data
 
     def text(self, text: str, shortest: int = 0) -> str:
-        """Secrets of fewer than `shortest` bytes stay, for text that one as short as `1` would garble."""
+        """Hide the secrets in a text.
+
+        Those of fewer than `shortest` bytes stay, since they would garble it.
+        """
         return self(text.encode(errors="backslashreplace"), shortest).decode(errors="replace")
 
 
@@ -77,7 +80,7 @@ class StepLog:
         on_status: Callable[[str], None] = lambda status: None,
         on_output: Callable[[bytes], None] = lambda lines: None,
     ) -> None:
-        """`on_output` is given all that is logged, as it comes, and with the secrets already hidden."""
+        """Open the log. `on_output` is given all output as it comes, with the secrets already hidden."""
         self.path = path
         self.redact = redact
         self._on_status = on_status

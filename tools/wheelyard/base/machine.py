@@ -46,7 +46,7 @@ def _words(path: Path) -> list[str]:
 
 
 def _cgroup_folders(root: Path, controller: str) -> Iterator[Path]:
-    """This process's group and all above it, in both hierarchies, since any of them may hold the limit."""
+    """Yield this process's cgroup and all above it, in both hierarchies. Any of them may hold the limit."""
     for line in _words(root / "proc/self/cgroup"):
         controllers, _, group = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):

@@ -18,13 +18,16 @@ _REPOSITORY_LABELS = ("source", "source code", "repository")
 
 
 def parse_metadata(content: bytes) -> RawMetadata:
-    """The fields of a METADATA or PKG-INFO file. One that is wrongly repeated or encoded is left out."""
+    """Return the fields of a METADATA or PKG-INFO file.
+
+    One that is wrongly repeated or encoded is left out.
+    """
     fields, _unparsed = parse_email(content)
     return fields
 
 
 def requirement_name(requirement: str) -> str:
-    """The normalised name of the package that a requirement asks for."""
+    """Return the normalised name of the package that a requirement asks for."""
     try:
         return canonicalize_name(Requirement(requirement).name)
     except InvalidRequirement as error:
@@ -33,7 +36,7 @@ def requirement_name(requirement: str) -> str:
 
 
 def file_stem(name: str, version: str) -> str:
-    """How the name of a wheel or an sdist starts, such as `my_package-1.0`."""
+    """Return how the name of a wheel or an sdist starts, such as `my_package-1.0`."""
     return f"{canonicalize_name(name).replace('-', '_')}-{version}"
 
 
@@ -54,7 +57,7 @@ class WheelMetadata:
     def requirements(
         self, extras: Iterable[str], environment: Mapping[str, str], alias: str = ""
     ) -> list[str]:
-        """What it needs with these extras, where markers have the values in `environment`.
+        """Return the wheel's requirements with these extras. Markers take their values from `environment`.
 
         A wheel may require its own extras. That brings in their requirements, and never the wheel itself.
         `alias` is the project's name, if the wheel was given another.
@@ -108,7 +111,10 @@ def _repository(links: Mapping[str, str]) -> str | None:
 
 
 def read_wheel_metadata(wheel: Path) -> WheelMetadata:
-    """Raises what `zipfile` raises for a damaged archive, and BadZipFile if it has no single METADATA."""
+    """Read a wheel's metadata.
+
+    Raises what `zipfile` raises for a damaged archive, and BadZipFile if there is no single METADATA.
+    """
     with zipfile.ZipFile(wheel) as archive:
         members = archive.namelist()
         found = [name for name in members if PurePosixPath("/", name).match("/*.dist-info/METADATA")]

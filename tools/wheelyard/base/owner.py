@@ -11,14 +11,17 @@ from pathlib import Path
 
 @functools.cache
 def _machine() -> str:
-    """Process numbers mean something only within one host and one PID namespace."""
+    """Return an id for this host and PID namespace, outside which process numbers mean nothing."""
     namespace = Path("/proc/self/ns/pid")
     identity = f"{os.uname().nodename}:{os.readlink(namespace) if namespace.is_symlink() else ''}"
     return hashlib.sha256(identity.encode()).hexdigest()[:8]
 
 
 def _start_time(pid: int) -> str | None:
-    """Tells a process from a later one with its number. "0" is a zombie; None, that it cannot be read."""
+    """Return a process's start time, which tells it from a later one with its number.
+
+    It is "0" for a zombie, and None if it cannot be read.
+    """
     try:
         fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     except OSError:
@@ -31,7 +34,7 @@ def run_name() -> str:
 
 
 def is_abandoned(name: str) -> bool:
-    """Whether `name` starts with the name of a run on this machine that is no longer alive."""
+    """Return whether `name` starts with the name of a run on this machine that is no longer alive."""
     found = re.match(rf"wheelyard-{_machine()}-(\d{{1,9}})-(\d+)(-|$)", name)
     if not found:
         return False

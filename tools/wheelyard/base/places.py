@@ -21,7 +21,7 @@ def cache_folder() -> Path:
 
 
 def definitions_folder() -> Path:
-    """The repository's `docker/`, which the wheel carries inside the package."""
+    """Return the repository's `docker/`, which the wheel carries inside the package."""
     installed = PACKAGE_FOLDER / "docker"
     if installed.is_dir():
         return installed
@@ -30,7 +30,9 @@ def definitions_folder() -> Path:
 
 @functools.cache
 def code_digest(*parts: str) -> str:
-    """A digest of wheelyard's own code in these files and folders, so that an upgrade reruns what it may."""
+    """Return a digest of wheelyard's own code in these files and folders, so that an upgrade reruns what it
+    may.
+    """
     paths = []
     for part in (PACKAGE_FOLDER / name for name in parts):
         if part.is_dir():

@@ -16,12 +16,12 @@ class Platform:
 
     @property
     def architecture(self) -> str:
-        """As Debian and container images spell the machine."""
+        """Return the machine's name as Debian and container images spell it."""
         return {"x86_64": "amd64", "aarch64": "arm64"}.get(self.machine, self.machine)
 
     @property
     def for_containers(self) -> str:
-        """The platform as a container engine spells it, such as `linux/amd64`."""
+        """Return the platform as a container engine spells it, such as `linux/amd64`."""
         return f"{self.system}/{self.architecture}"
 
     @classmethod

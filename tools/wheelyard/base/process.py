@@ -84,7 +84,7 @@ def run(
 
 
 def ask(*argv: str | Path, stdin: str = "", timeout: float = 30) -> str:
-    """The output of a program that need not be there. It is empty if the program fails in any way."""
+    """Return the output of a program that need not be there. It is empty if the program fails in any way."""
     try:
         finished = run(argv, stdin=stdin, timeout=timeout)
     except (OSError, subprocess.TimeoutExpired):

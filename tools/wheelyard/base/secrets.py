@@ -61,7 +61,7 @@ def _encodings(value: str) -> Iterator[bytes]:
 
 class SecretScanner:
     def __init__(self, secrets: Mapping[str, str]) -> None:
-        """`secrets` maps each name to its value."""
+        """Prepare to search for secrets. `secrets` maps each name to its value."""
         self._names = {
             form: name
             for name, value in secrets.items()

@@ -31,17 +31,20 @@ def escape_controls(text: str, *, keep: str = "", spell: Callable[[str], str] = 
 
 
 def plain_log(text: str) -> str:
-    """A program's output without its colours, and with Unix line ends."""
+    """Return a program's output without its colours, and with Unix line ends."""
     return _COLOURS.sub("", text).replace("\r\n", "\n")
 
 
 def valid_unicode(text: str) -> str:
-    """A file name that is not UTF-8 cannot be stored as JSON, so its odd bytes are spelled out."""
+    """Return the text with its invalid bytes escaped.
+
+    A file name that is not UTF-8 could not be stored as JSON.
+    """
     return text.encode(errors="backslashreplace").decode()
 
 
 def abridged(names: Iterable[str], most: int = _MOST_NAMES) -> str:
-    """Such as `a, b, c and 4 more`."""
+    """Join the first few names, as in `a, b, c and 4 more`."""
     every = list(names)
     text = ", ".join(every[:most])
     if len(every) > most:
@@ -50,11 +53,11 @@ def abridged(names: Iterable[str], most: int = _MOST_NAMES) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    """Such as `1 file` or `2 files`."""
+    """Return a number with its noun, such as `1 file` or `2 files`."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def split_commas(texts: Iterable[str]) -> list[str]:
-    """The items of comma-separated lists, as a repeatable flag collects them."""
+    """Return the items of comma-separated lists, as a repeatable flag collects them."""
     items = (item.strip() for text in texts for item in text.split(","))
     return [item for item in items if item]

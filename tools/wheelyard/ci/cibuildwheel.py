@@ -14,7 +14,7 @@ _FILES = ("pyproject.toml", "cibuildwheel.toml", ".cibuildwheel.toml")
 
 
 def find_settings(package: Path) -> tuple[Path | None, dict[str, Any]]:
-    """The file that has `[tool.cibuildwheel]`, and that table."""
+    """Return the file that has `[tool.cibuildwheel]`, and that table."""
     for path in filter(Path.is_file, (package / name for name in _FILES)):
         tool = read_toml(path).get("tool")
         if isinstance(tool, dict) and isinstance(table := tool.get("cibuildwheel"), dict):
@@ -23,14 +23,17 @@ def find_settings(package: Path) -> tuple[Path | None, dict[str, Any]]:
 
 
 def _skip(table: dict[str, Any], kind: Kind) -> str:
-    """The variable replaces the project's own `skip`, so it has to repeat that."""
+    """Return the value of CIBW_SKIP for a kind of wheel.
+
+    The variable replaces the project's own `skip`, so it has to repeat that.
+    """
     own = table.get("skip", "")
     listed = own if isinstance(own, list) else [own]
     return " ".join(filter(None, (*map(str, listed), KINDS[kind].skip)))
 
 
 def plan_jobs(root: Path, settings: Settings) -> list[dict[str, str]]:
-    """A nightly has none, since only wheelyard's builds get its version."""
+    """Return the cibuildwheel jobs. A nightly has none, since only wheelyard's builds get its version."""
     if settings.nightly:
         return []
     package, top = root / settings.package, find_top(root) or root

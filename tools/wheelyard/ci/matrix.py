@@ -50,12 +50,12 @@ def _build_job(name: str, targets: Sequence[Target]) -> MatrixEntry:
 
 
 def _shard_count(target: Target) -> int:
-    """Only pytest's tests can be divided."""
+    """Return the number of shards for a target. Only pytest's tests can be divided."""
     return 1 if target.settings.test.command else target.settings.ci.shards
 
 
 def _is_tested_as_here(target: Target) -> bool:
-    """Or else what this machine finds stored says nothing of its own runner."""
+    """Return False if the target is tested on a GPU or Arm runner, whose cache keys differ."""
     ci, vendor = target.settings.ci, target.toolchain.vendor
     return not ((vendor and ci.gpu_runner.get(vendor)) or (target.is_cross and ci.arm_runner))
 
@@ -81,7 +81,7 @@ def _test_jobs(build: str, target: Target, use_gpu_runners: bool) -> list[Matrix
 
 
 def is_from_a_fork() -> bool:
-    """Whether this workflow runs for a pull request from another repository."""
+    """Return whether this workflow runs for a pull request from another repository."""
     request = actions.event().get("pull_request")
     if not request:
         return False
@@ -94,7 +94,10 @@ def _host(address: str | None) -> str:
 
 
 def _uses_lfs(project: Project) -> bool:
-    """A checkout that asks for LFS fails on a runner that lacks it, so only such a project asks."""
+    """Return whether the project uses Git LFS.
+
+    A checkout that asks for LFS fails on a runner that lacks it, so only such a project asks.
+    """
     top = find_top(project.root)
     return bool(top and git_names(top, "ls-files", "-z", ":(attr:filter=lfs)"))
 
@@ -102,7 +105,10 @@ def _uses_lfs(project: Project) -> bool:
 def plan_jobs(
     project: Project, names: Sequence[str], use_gpu_runners: bool = True, stored_in: Path | None = None
 ) -> dict[str, str]:
-    """The outputs of a workflow's first job. A target whose results are stored gets a folder, and no job."""
+    """Return the outputs of a workflow's first job.
+
+    A target whose results are stored gets a folder, and no job.
+    """
     targets = select_targets(project, names)
     if blocked := [f"{target.id} is blocked: {target.obstacle}" for target in targets if target.obstacle]:
         raise UnusableEnvironment("\n".join(blocked))

@@ -29,7 +29,7 @@ class Pin:
 
 
 def own_pin(*, keep_wheel: bool = False) -> Pin:
-    """The address that this wheelyard came from, if a runner can fetch it there; else a wheel of it."""
+    """Return the URL that this wheelyard came from if a runner can fetch it, or else a wheel of it."""
     try:
         installed = importlib.metadata.distribution("wheelyard")
     except importlib.metadata.PackageNotFoundError:
@@ -44,7 +44,7 @@ def own_pin(*, keep_wheel: bool = False) -> Pin:
 
 
 def _fixed_address(installed: importlib.metadata.Distribution) -> str | None:
-    """One that needs no login, and whose content cannot change. PEP 610 says what the installer noted."""
+    """Return a URL that needs no login and whose content cannot change, from the PEP 610 record."""
     origin = json.loads(installed.read_text("direct_url.json") or "{}")
     url = origin.get("url", "")
     if not re.fullmatch(r"https://[^/@]+/[^?#]*", url) or "subdirectory" in origin:
@@ -68,7 +68,10 @@ def _package_files() -> dict[str, bytes]:
 
 
 def _repack(installed: importlib.metadata.Distribution) -> tuple[str, bytes]:
-    """A wheel's name and bytes. Its version tells its content, or pip would keep an older copy in place."""
+    """Pack the installed wheelyard, and return the wheel's name and bytes.
+
+    The version includes a digest of the content, or pip would keep an older copy in place.
+    """
     members = _package_files()
     digests = {name: sha256_blocks([content]) for name, content in members.items()}
     version = f"{__version__}+h{sha256_json([digests, installed.requires])[:10]}"

@@ -22,7 +22,7 @@ def _variants(targets: Sequence[Target]) -> str:
 
 
 def _stated_version(project: Project, target: Target) -> str | None:
-    """The one in pyproject.toml. Any other is known only once the package is built."""
+    """Return the version in pyproject.toml. A dynamic one is known only once the package is built."""
     path = project.root / target.settings.package / "pyproject.toml"
     try:
         return Version(read_toml(path)["project"]["version"]).public
@@ -51,7 +51,10 @@ def _build_problems(targets: Sequence[Target], settings: ReleaseSettings) -> Ite
 
 
 def _name_problems(project: Project, targets: Sequence[Target]) -> Iterator[str]:
-    """Wheels for different GPUs cannot be the same file. With no stated version, a build may name each."""
+    """Yield the problems of targets whose wheels would have the same file name.
+
+    Wheels for different GPUs cannot be the same file. With no stated version, a build may name each.
+    """
     first_with_name: dict[tuple[object, ...], Target] = {}
     for target in targets:
         name = (target.settings.package, target.build_python, target.platform, target.label)

@@ -25,7 +25,7 @@ _ENOUGH_BYTES = 40 * 10**9
 
 
 def is_disposable(environ: Mapping[str, str] = os.environ) -> bool:
-    """Only a machine of GitHub's own is thrown away after the job. act poses as one."""
+    """Return whether this is a GitHub-hosted runner, which is thrown away after the job. act poses as one."""
     return environ.get("RUNNER_ENVIRONMENT") == "github-hosted" and not environ.get("ACT")
 
 
@@ -45,7 +45,10 @@ def free_disk(
 
 
 def job_results(needs: str, expected: Sequence[str]) -> dict[str, str]:
-    """Each job's result, from a workflow's `toJSON(needs)`. An expected job that is absent is `missing`."""
+    """Return each job's result, from a workflow's `toJSON(needs)`.
+
+    An expected job that is absent is `missing`.
+    """
     try:
         jobs = json.loads(needs)
         results = {name: str(job["result"]) for name, job in jobs.items()}

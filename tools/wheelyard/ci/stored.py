@@ -23,14 +23,20 @@ from wheelyard.testing.merge import merge
 
 
 def is_main_branch() -> bool:
-    """Only what was merged may write what everyone else will trust."""
+    """Return whether the workflow runs on the main branch.
+
+    Only what was merged may write what everyone else will trust.
+    """
     branch = (actions.event().get("repository") or {}).get("default_branch")
     is_own_run = os.environ.get("GITHUB_EVENT_NAME") in ("push", "schedule", "workflow_dispatch")
     return is_own_run and os.environ.get("GITHUB_REF") == f"refs/heads/{branch}"
 
 
 def store_variables(settings: Settings, folder: Path) -> dict[str, str]:
-    """For the later steps of a job. Unless the project names a store, it is `folder`, from GitHub's cache."""
+    """Return the store's environment variables for the later steps of a job.
+
+    Unless the project names a store, it is `folder`, from GitHub's cache.
+    """
     variables = {"WHEELYARD_STORE_WRITE": "true" if is_main_branch() else "false"}
     if settings.store.url:
         return variables
@@ -70,7 +76,7 @@ def _take_results(project: Project, target: Target, shards: int, out: Path) -> b
 
 
 def take_stored(project: Project, shards: Sequence[tuple[Target, int]], folder: Path) -> list[Target]:
-    """Those of the targets whose whole results are stored. Each gets an output folder in `folder`."""
+    """Return the targets whose results are all stored. Each gets an output directory in `folder`."""
     folder.mkdir(parents=True, exist_ok=True)
     stored = []
     # Whatever goes wrong here is a miss, and the jobs will meet it again.

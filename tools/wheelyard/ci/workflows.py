@@ -56,7 +56,7 @@ def _yaml_list(words: Sequence[str]) -> str:
 
 
 def _literal(name: str) -> str:
-    """A filter of branches, tags or paths that matches only this name."""
+    """Return a filter of branches, tags or paths that matches only this name."""
     return re.sub(r"[*?+\[\]!\\]", r"\\\g<0>", name)
 
 
@@ -94,13 +94,13 @@ def _fill(template: str, options: WorkflowOptions) -> str:
 
 
 def package_of(noxfile: str) -> PurePosixPath | None:
-    """The folder that a set's noxfile was written for."""
+    """Return the folder that a set's noxfile was written for."""
     found = re.search(r"""parents\[2\] / ("(?:[^"\\\n]|\\["\\])*"|'[^'\\\n]*')""", noxfile)
     return PurePosixPath(ast.literal_eval(found[1])) if found else None
 
 
 def workflow_files(options: WorkflowOptions) -> dict[str, str]:
-    """The files by their path in a repository."""
+    """Return the files by their path in a repository."""
     files = {
         f".github/{path.relative_to(_TEMPLATES).as_posix()}": _fill(path.read_text(encoding="utf-8"), options)
         for path in sorted(_TEMPLATES.rglob("*.yml"))

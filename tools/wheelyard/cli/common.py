@@ -58,7 +58,7 @@ def project_of(arguments: argparse.Namespace, folder: Path | None = None) -> Pro
 
 
 def withdraw_last_verdict(arguments: argparse.Namespace) -> None:
-    """Called first of all, since even bad settings stop a run early."""
+    """Remove the last run's verdict. This comes first, since even bad settings stop a run early."""
     start = Path.cwd().resolve()
     try:
         root = find_root(start)
@@ -77,7 +77,9 @@ def output_folder(arguments: argparse.Namespace, project: Project) -> Path:
 
 
 def earlier_run(folder: Path, project: Project, names: list[str]) -> tuple[EarlierRun, list[str]]:
-    """The run that `--from` names, and the selection, which is that run's targets unless it names some."""
+    """Return the run that `--from` names, and the selection, which is that run's targets unless it names
+    some.
+    """
     earlier = EarlierRun(folder.resolve(), read_report(folder.resolve()))
     if parse_selection(project, names).names_targets:
         return earlier, names

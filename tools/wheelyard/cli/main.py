@@ -70,7 +70,7 @@ def _parser(chosen: str | None) -> argparse.ArgumentParser:
 
 
 def _show_commands() -> None:
-    """Those that run on this machine. A step's own commands are in its output."""
+    """Log the commands that run on this machine. A step's own commands are in its output."""
     logger = logging.getLogger("wheelyard")
     logger.setLevel(logging.INFO)
     logger.addHandler(logging.StreamHandler())
@@ -99,7 +99,7 @@ def explain(error: errors.WheelyardError) -> int:
 
 
 def guarded(command: Callable[[], int]) -> int:
-    """Turns a command's errors into messages and exit codes."""
+    """Run a command, and turn its errors into messages and exit codes."""
     try:
         return command()
     except errors.WheelyardError as error:
@@ -120,7 +120,10 @@ def main(words: Sequence[str]) -> int:
 
 
 def _interrupt_on_signals() -> None:
-    """Under nox, SIGTERM follows Ctrl-C at once; it must not break into the cleaning up that has begun."""
+    """Turn SIGINT and SIGTERM into KeyboardInterrupt.
+
+    Under nox, SIGTERM follows Ctrl-C at once; it must not break into the cleaning up that has begun.
+    """
     last = -math.inf
 
     def interrupt(*_: object) -> None:

@@ -112,7 +112,7 @@ def _declare_stage(step: argparse.ArgumentParser) -> None:
 
 
 def _expected(project: Project, written: str | None, profiles: list[str]) -> list[str]:
-    """With no --with, the targets of the profiles that the wheels were built with."""
+    """Return the targets to expect. With no --with, those are the targets of the wheels' own profiles."""
     from wheelyard.plan.selection import split_names
     from wheelyard.plan.targets import select_targets
 

@@ -66,7 +66,7 @@ def run_and_report(project: Project, targets: Sequence[Target], request: Request
 
 
 def _files_that_failed(arguments: argparse.Namespace) -> tuple[str, ...]:
-    """In the last run, if there was one."""
+    """Return the test files that failed in the last run, if there was one."""
     try:
         tests = read_report(common.output_folder(arguments, common.project_of(arguments))).tests
     except WheelyardError:

@@ -24,7 +24,7 @@ _BOLD_RED = "\x1b[1;31m{}\x1b[0m"
 
 
 def print_failure(failure: Failure, step: StepResult | None) -> None:
-    """`step` is its entry in the report, if there is one."""
+    """Print a failure. `step` is its entry in the report, if there is one."""
     output = plain_log(failure.tail).splitlines()
     lines = [f"  | {line[:_LINE_CHARACTERS]}" for line in output[-_TAIL_LINES:]]
     lines.append(f"error: {failure.error.cause}")

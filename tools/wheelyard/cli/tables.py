@@ -8,7 +8,10 @@ from wheelyard.base.text import escape_controls
 
 
 def print_table(titles: Sequence[str], rows: Sequence[Sequence[str]], widest: int = 200) -> None:
-    """A cell longer than `widest` pushes its own row along, and does not widen the column."""
+    """Print a table.
+
+    A cell longer than `widest` pushes its own row along, and does not widen the column.
+    """
     lines = [titles, *([escape_controls(cell) for cell in row] for row in rows)]
     widths = [
         max((len(cell) for cell in column if len(cell) <= widest), default=0)

@@ -25,7 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _state(root: Path, out: Path, digests: Digests) -> str:
-    """Of the files that a build may see. Most of what happens in a folder, such as git's work, is not."""
+    """Return a digest of the files that a build may see, which leaves out such things as git's own work."""
     try:
         return sha256_json(Sources(root, digests, (out, cache_folder())).listing([""]))
     except errors.WheelyardError as error:  # the draft will say so

@@ -9,7 +9,7 @@ from wheelyard.base.errors import UsageError
 
 
 def read_ini(path: Path) -> dict[str, dict[str, str]]:
-    """Its options by section. A file that is not there has none."""
+    """Return an INI file's options by section. A file that does not exist has none."""
     if not path.is_file():
         return {}
     parser = configparser.ConfigParser(interpolation=None, strict=False, allow_no_value=True)

@@ -21,7 +21,7 @@ class Interpreter:
 
     @classmethod
     def from_version(cls, version: str) -> Interpreter:
-        """Raises ValueError."""
+        """Return the interpreter for a version such as `3.12`. Raises ValueError."""
         found = _VERSION.fullmatch(version)
         if not found:
             raise ValueError(f"`{version}` is not a Python version")
@@ -29,7 +29,7 @@ class Interpreter:
 
     @classmethod
     def from_name(cls, name: str) -> Interpreter | None:
-        """None if `name` is not of the form `py311` or `py314t`."""
+        """Return the interpreter for a name such as `py311` or `py314t`, or None for any other name."""
         found = _NAME.fullmatch(name)
         if not found:
             return None
@@ -37,7 +37,7 @@ class Interpreter:
 
     @property
     def language_version(self) -> str:
-        """As markers and `requires-python` have it, where 3.14t is 3.14."""
+        """Return the version as markers and `requires-python` have it, where 3.14t is 3.14."""
         return f"{self.major}.{self.minor}"
 
     @property
@@ -50,7 +50,7 @@ class Interpreter:
 
     @property
     def abi(self) -> str:
-        """As wheels' tags have it."""
+        """Return the ABI tag of this interpreter's wheels."""
         return f"cp{self.version.replace('.', '')}"
 
     def exists_for(self, platform: Platform) -> bool:
@@ -68,7 +68,10 @@ INTERPRETERS = tuple(
 
 
 def default_interpreter() -> Interpreter:
-    """The running one if it is supported, and otherwise the newest. A free-threaded one must be asked for."""
+    """Return the running Python if it is supported, and otherwise the newest.
+
+    A free-threaded one must be asked for.
+    """
     running = Interpreter(sys.version_info.major, sys.version_info.minor)
     if running in INTERPRETERS:
         return running

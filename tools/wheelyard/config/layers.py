@@ -49,12 +49,12 @@ class Merged:
     origins: Mapping[KeyPath, Layer]
 
     def where(self, *path: str) -> str:
-        """The file and key that set a value, to start a message with."""
+        """Return the file and key that set a value, to start a message with."""
         layer = self.origins.get(path)
         return f"{layer.source}: {dotted(layer.table + path)}" if layer else dotted(path)
 
     def entries(self) -> Iterator[tuple[str, Any, str]]:
-        """Each key, with its value and its origin."""
+        """Yield each key, with its value and its origin."""
         for path, value in _leaves(msgspec.to_builtins(self.settings), ()):
             layer = self.origins.get(path)
             yield dotted(path), value, layer.origin if layer else "default"
@@ -96,7 +96,7 @@ def settings_error(problems: Iterable[str]) -> UsageError:
 
 
 def layer_setting(source: str, path: KeyPath, value: object) -> Layer:
-    """A layer that sets one key."""
+    """Return a layer that sets one key."""
     data = {path[-1]: value}
     for key in reversed(path[:-1]):
         data = {key: data}
@@ -112,7 +112,10 @@ def _settable(table: type[msgspec.Struct], path: KeyPath) -> Iterator[tuple[KeyP
 
 
 def _from_text(text: str, shape: Shape) -> object:
-    """The value that a variable's text stands for. What cannot be read stays text, for validation to name."""
+    """Return the value that a variable's text stands for.
+
+    What cannot be read stays text, for validation to name.
+    """
     if shape.bare is bool:
         return _BOOLEANS.get(text.lower(), text)
     if shape.container is tuple and not text.startswith("["):
@@ -126,7 +129,7 @@ def _from_text(text: str, shape: Shape) -> object:
 
 
 def environment_layers(environ: Mapping[str, str]) -> tuple[list[Layer], list[str]]:
-    """A layer for each `WHEELYARD_*` variable that is set, and a problem for each that looks misspelt."""
+    """Return a layer for each `WHEELYARD_*` variable that is set, and a problem for each misspelt one."""
     given = {n: v.strip() for n, v in environ.items() if n.startswith("WHEELYARD_") and v.strip()}
     known = {
         "_".join(("wheelyard", *path)).replace("-", "_").upper(): (path, shape)

@@ -80,7 +80,9 @@ class Project:
 
 
 def find_root(start: Path) -> Path:
-    """The nearest folder with wheelyard's settings, else the nearest with a package, within one checkout."""
+    """Return the nearest folder with wheelyard's settings, else the nearest with a package, within one
+    checkout.
+    """
     package = None
     for folder in (start, *start.parents):
         if (folder / "wheelyard.toml").is_file():
@@ -180,7 +182,7 @@ def _all_layers(project: Project) -> Iterator[Layer]:
 
 
 def _name_problems(project: Project, layers: Sequence[Layer]) -> Iterator[str]:
-    """Names that are claimed twice, or used and not defined."""
+    """Yield a problem for each name that is claimed twice, or used and not defined."""
     claimed: set[str] = set()
     for named in (project.variants, project.profiles, *project.axes.values()):
         for name, (*_, layer) in named.items():

@@ -31,7 +31,7 @@ Seconds = Annotated[float, msgspec.Meta(gt=0)]
 
 
 def checked(description: str, check: Callable[[Any], object]) -> msgspec.Meta:
-    """A description, and a function that raises ValueError for a bad value."""
+    """Annotate a setting with a description, and a function that raises ValueError for a bad value."""
     return doc(description, extra={"check": check})
 
 

@@ -20,7 +20,7 @@ _WORDS = {str: "text", int: "whole number", float: "number", bool: "true or fals
 
 
 def schema() -> dict[str, Any]:
-    """For `wheelyard.toml`, and for the table `[tool.wheelyard]`."""
+    """Return the JSON schema of `wheelyard.toml` and of the table `[tool.wheelyard]`."""
     definitions = msgspec.json.schema(Settings)["$defs"]
     del definitions["Settings"]["properties"]["python"]["default"]  # it is the running Python
     layers = {"type": "object", "additionalProperties": {"$ref": "#/$defs/Settings"}}

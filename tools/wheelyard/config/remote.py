@@ -25,7 +25,7 @@ class SshAddress:
 
     @classmethod
     def parse(cls, url: str) -> "SshAddress":
-        """Raises ValueError."""
+        """Parse an `ssh://` URL. Raises ValueError."""
         found = _SSH.fullmatch(url.strip())
         if not found:
             raise ValueError("it is not of the form ssh://[USER@]HOST[:PORT]")
@@ -41,7 +41,7 @@ class SshAddress:
 
     @property
     def options(self) -> list[str]:
-        """For `ssh`, ahead of the host."""
+        """Return the options that `ssh` needs ahead of the host."""
         options = []
         if self.user:
             options += ["-l", self.user]
@@ -51,7 +51,7 @@ class SshAddress:
 
 
 def parse_test_machine(text: str) -> SshAddress | str:
-    """`test.on` as an address, or as one of its two words. Raises ValueError."""
+    """Parse `test.on`, which is a URL or one of two words. Raises ValueError."""
     if (word := text.strip().lower()) in (HERE, KUBERNETES):
         return word
     try:

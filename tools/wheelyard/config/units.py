@@ -13,7 +13,7 @@ _FACTORS = {"": 1, "b": 1} | {
 
 
 def parse_size(text: str) -> int:
-    """Bytes. Raises ValueError with a message for the user."""
+    """Return the number of bytes in a size such as `20MB`. Raises ValueError with a message for the user."""
     found = re.fullmatch(r"([0-9]{1,20}(?:\.[0-9]+)?)\s*([a-z]*)", text.strip().lower())
     if not found or found[2] not in _FACTORS:
         raise ValueError(f"`{text}` is not a size; write it like `100MB` (10^6 bytes) or `1.5GiB` (2^30)")

@@ -61,7 +61,7 @@ def fields_of(table: type[msgspec.Struct]) -> dict[str, Shape]:
 
 
 def dotted(path: KeyPath) -> str:
-    """A key as TOML spells it."""
+    """Return a key as TOML spells it."""
     parts = (p if re.fullmatch(r"[\w-]+|\[\d+\]", p) else json.dumps(p, ensure_ascii=False) for p in path)
     return ".".join(parts).replace(".[", "[")
 

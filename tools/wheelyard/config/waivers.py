@@ -31,7 +31,10 @@ RULES = (*CLAIMS, *_CLAIM_OF_AUDIT_RULE)
 
 
 def claim_of(rule: str) -> str | None:
-    """Outside the audit, a finding's rule is the claim itself."""
+    """Return the claim that a finding's rule counts against.
+
+    Outside the audit, a finding's rule is the claim itself.
+    """
     if rule in CLAIMS:
         return rule
     return _CLAIM_OF_AUDIT_RULE.get(rule)

@@ -35,7 +35,10 @@ def diagnose(
     root: Path = Path("/"),
     test_on: str | None = None,
 ) -> Diagnosis:
-    """`names` are those of `--with`. Bad settings are one more check, so that the rest is still reported."""
+    """Run all of the doctor's checks.
+
+    `names` are those of `--with`. Bad settings are one more check, so that the rest is still reported.
+    """
     gpus = [*find_gpus("cuda", environ, root), *find_gpus("rocm", environ, root)]
     found = {"cuda": toolkits.find_cuda(environ, root), "rocm": toolkits.find_rocm(environ, root)}
     settings = Settings()

@@ -12,7 +12,7 @@ from typing import Any
 from wheelyard.base import process
 from wheelyard.base.errors import UnusableEnvironment
 from wheelyard.base.machine import DEVICE_COMPILER_MEMORY, Resources
-from wheelyard.base.platforms import LINUX_X86_64, Platform
+from wheelyard.base.platforms import LINUX_X86_64, Platform, host_platform
 from wheelyard.config.units import format_size
 from wheelyard.doctor.model import Check
 from wheelyard.engines.docker.client import NoEngine, engine_info
@@ -29,15 +29,12 @@ def check_platform(platform: Platform) -> Check:
     if platform.is_windows:
         return Check("platform", "problem", f"{platform}: builds need Linux", "Run wheelyard in WSL2.")
     return Check(
-        "platform",
-        "warning",
-        f"{platform} is untested, and the toolchains are for {LINUX_X86_64}",
-        f"Build on {LINUX_X86_64}. The commands that build nothing are expected to work here.",
+        "platform", "ok", f"{platform}; builds need Docker, which runs {LINUX_X86_64.for_containers}"
     )
 
 
 def check_engine(setting: str) -> tuple[Check, dict[str, Any]]:
-    """With the engine's own description, if one answers."""
+    """Check the container engine. Also return its own description, if one answers."""
     if setting in ("host", "kubernetes"):
         return Check(
             "engine", "ok", f"{'the host' if setting == 'host' else 'Kubernetes'}, as the settings ask"
@@ -45,12 +42,15 @@ def check_engine(setting: str) -> tuple[Check, dict[str, Any]]:
     try:
         info = engine_info()
     except UnusableEnvironment as error:
-        if setting == "docker" or not isinstance(error, NoEngine):
+        if setting == "docker" or not isinstance(error, NoEngine) or host_platform() != LINUX_X86_64:
             return Check("engine", "problem", error.cause, error.remedy), {}
         return Check("engine", "warning", f"{error}, so builds run on the host", error.remedy), {}
     summary = f"Docker {info.get('ServerVersion')} ({info.get('OSType')}/{info.get('Architecture')})"
     if info.get("OSType") != "linux":
         return Check("engine", "problem", summary, "Switch Docker to Linux containers."), info
+    if Platform.of_machine("linux", info.get("Architecture", "")) != LINUX_X86_64:
+        remedy = "Builds are slower. In Docker Desktop or Colima, turn on Rosetta."
+        return Check("engine", "warning", f"{summary} emulates {LINUX_X86_64.for_containers}", remedy), info
     return Check("engine", "ok", summary), info
 
 

@@ -16,7 +16,7 @@ from wheelyard.plan.targets import Target
 
 
 def check_ssh(address: SshAddress, target: Target) -> tuple[list[Check], Sequence[Gpu]]:
-    """With that machine's GPUs."""
+    """Check a remote host. Also return its GPUs."""
     subject = str(address)
     try:
         client, survey = log_in(address)

@@ -41,7 +41,10 @@ def least_driver(release: str, *, for_ptx: bool) -> int:
 def check_variant(
     target: Target, gpus: Sequence[Gpu], toolkits: Mapping[str, Search], *, listed: bool, where: str = "here"
 ) -> Check:
-    """A variant that the project does not list cannot stop its runs, so it is a warning at worst."""
+    """Check whether this machine can build and test a variant.
+
+    A variant that the project does not list cannot stop its runs, so it is a warning at worst.
+    """
     subject, vendor, release = f"variant {target.variant}", target.toolchain.vendor, target.toolchain.release
     failure: Status = "problem" if listed else "warning"
     if vendor is None:
@@ -67,7 +70,7 @@ def check_variant(
 
 
 def _obstacle(archs: Sequence[Arch], release: str | None, gpu: Gpu) -> tuple[str, str] | None:
-    """The cause and the remedy."""
+    """Return the cause and the remedy if the wheel could not run on this GPU."""
     capability = Arch(gpu.arch).dotted if gpu.vendor == "cuda" else gpu.arch
     how = how_it_runs([arch.name for arch in archs], capability)
     add_arch = f"add {gpu.arch} to this variant's `archs`"

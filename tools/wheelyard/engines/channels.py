@@ -13,25 +13,31 @@ from wheelyard.inside.messages.wire import BLOCK_BYTES, SILENCE_SECONDS
 
 
 class Channel(Protocol):
-    """Raises OSError if it breaks, or is silent for too long."""
+    """A stream of bytes to an agent. It raises OSError if it breaks, or is silent for too long."""
 
     def send(self, data: bytes) -> None: ...
 
     def receive(self) -> bytes:
-        """Waits for some bytes. There are none once it has ended."""
+        """Wait for some bytes. Return none once the stream has ended."""
 
     def why_lost(self) -> str:
-        """What the engine can tell of why it broke."""
+        """Return what the engine knows about why the channel broke."""
 
     def close(self) -> None:
-        """From any thread, and more than once. The agent then stops all that it runs."""
+        """Close the channel, from any thread and any number of times.
+
+        The agent then stops all that it runs.
+        """
 
 
 class SocketChannel:
     """The part of a channel that a socket provides."""
 
     def __init__(self, connection: socket.socket, *, is_local: bool = False) -> None:
-        """A local agent is never taken for lost because it is silent, as it is while a run is suspended."""
+        """Wrap a connected socket.
+
+        A local agent is never taken for lost because it is silent, as it is while a run is suspended.
+        """
         self._socket = connection
         connection.settimeout(None if is_local else SILENCE_SECONDS)
 

@@ -21,7 +21,10 @@ CAPABILITIES = {engine.name: engine.capabilities for engine in (DockerEngine, Ho
 
 
 def open_engine(settings: Settings, options: EngineOptions) -> Engine:
-    """`auto` is Docker, or the host if this machine runs none. It never stands in for another machine."""
+    """Open the engine that the settings name.
+
+    `auto` is Docker, or the host if this machine runs none; it never stands in for a remote engine.
+    """
     if settings.engine == KubernetesEngine.name:
         return KubernetesEngine(settings.kubernetes, options)
     if settings.engine == DockerEngine.name:
@@ -49,7 +52,7 @@ class Engines:
         self._closed = False
 
     def for_tests(self, settings: Settings) -> Engine:
-        """`settings` are the target's own."""
+        """Return the engine that runs the tests of a target with these settings."""
         named = parse_test_machine(settings.test.on)
         if named == HERE:
             return self.main
@@ -71,7 +74,7 @@ class Engines:
 
 
 def find_obstacle(capabilities: Capabilities, platform: Platform, recipe: ImageRecipe) -> str | None:
-    """Why an engine with these capabilities cannot provide the image, if it cannot."""
+    """Return why an engine with these capabilities cannot provide the image, if it cannot."""
     if recipe.local_toolkit and not capabilities.local_toolkits:
         return "it uses a toolkit on this machine, which needs --engine host"
     if capabilities.container_images:

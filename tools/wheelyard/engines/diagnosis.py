@@ -35,7 +35,7 @@ _MISSING = re.compile(
 
 
 class CommandFailed(WheelyardError):
-    """For no reason that is known here. Its log says why."""
+    """A command failed for no reason that is known here. Its log says why."""
 
 
 @dataclass(frozen=True)
@@ -61,12 +61,15 @@ def tells_of_no_network(output: str) -> bool:
 
 
 def tells_of_cut_off_network(output: str) -> bool:
-    """Unlike a refused connection, these errors cannot come from a server on loopback."""
+    """Return whether the output shows an attempt to reach a network that is cut off.
+
+    Unlike a refused connection, these errors cannot come from a server on loopback.
+    """
     return any("refused" not in found[0].lower() for found in _NETWORK.finditer(output))
 
 
 def _wanted_address(output: str) -> str | None:
-    """The one that is named nearest to the first sign of trouble."""
+    """Return the URL that is named nearest to the first sign of trouble."""
     trouble = _NETWORK.search(output)
     addresses = list(re.finditer(r"""(https?|git)://[^\s'"`<>()]*[^\s'"`<>().,:;]""", output))
     if trouble is None or not addresses:

@@ -37,7 +37,10 @@ _EXIT_SECONDS = 10
 
 
 def _local_toolkit_variables(vendor: Vendor) -> dict[str, str]:
-    """They name a toolkit that is installed on this machine, and give its version for the cache keys."""
+    """Return the environment variables for a toolkit on this machine.
+
+    They include its version, for cache keys.
+    """
     if vendor == "cuda":
         toolkit, home_variable = toolkits.find_cuda().require(), "CUDA_HOME"
     else:
@@ -52,7 +55,7 @@ def _local_toolkit_variables(vendor: Vendor) -> dict[str, str]:
 
 
 def image_in_folders(locked: LockedImage, parent: PurePath, machine_variables: Mapping[str, str]) -> Image:
-    """An image with no container: each prefix is a folder under `parent`, ahead of the machine's paths."""
+    """Describe an image with no container: each prefix is a directory under `parent`."""
     recipe = locked.recipe
     prefixes = {name: str(parent / conda.prefix_path(each).name) for name, each in locked.prefixes.items()}
     own = {name: expand(value, prefixes) for name, value in recipe.env.items()}

@@ -70,7 +70,7 @@ class NetworkSettings:
         )
 
     def env(self, copies: str, locate: Callable[[Volume], str]) -> dict[str, str]:
-        """The variables of a command that finds `files` in the folder `copies`."""
+        """Return the variables of a command that finds `files` in the folder `copies`."""
         env = dict(self.variables)
         for name in self.files:
             env |= dict.fromkeys(_FILE_VARIABLES[name], f"{copies}/{name}")
@@ -102,7 +102,7 @@ def _config_home(environ: Mapping[str, str]) -> Path:
 
 
 def _pip_config_files(environ: Mapping[str, str]) -> list[str | Path]:
-    """In pip's order, in which a later file wins."""
+    """Return pip's configuration files in pip's order, in which a later file wins."""
     named = environ.get("PIP_CONFIG_FILE", "")
     if named == os.devnull:  # pip's way to say "none at all"
         return []

@@ -56,7 +56,9 @@ class EngineOptions:
 
     @property
     def engine_cache(self) -> Path:
-        """The directory in which agents on this machine keep files, environments and working directories."""
+        """Return the directory in which agents on this machine keep files, environments and working
+        directories.
+        """
         return self.programs / "engine"
 
 
@@ -78,7 +80,7 @@ class Image:
 
     @property
     def platform(self) -> Platform:
-        """The platform that its own programs run on."""
+        """Return the platform that the image's own programs run on."""
         return self.locked.recipe.platform
 
     @property
@@ -87,7 +89,7 @@ class Image:
 
     @property
     def emulation(self) -> Emulation | None:
-        """How a step runs the programs of the machine that its wheel is for, if that is another."""
+        """Return how a step runs the programs of the machine that its wheel is for, if that is another."""
         if "emulator" not in self.prefixes or self.locked.recipe.target_platform is None:
             return None
         machine, emulator = self.locked.recipe.target_platform.machine, self.prefixes["emulator"]
@@ -100,7 +102,7 @@ class Image:
 
     @property
     def digests(self) -> dict[str, str]:
-        """Of each prefix's packages."""
+        """Return the digest of each prefix's packages."""
         return {name: environment.digest for name, environment in self.locked.prefixes.items()}
 
 
@@ -159,18 +161,21 @@ class Sandbox(Protocol):
 
     @property
     def folder(self) -> str:
-        """The working folder, as a command sees it."""
+        """Return the working folder, as a command sees it."""
 
     @property
     def has_network(self) -> bool:
-        """It may have one that it did not ask for, on a machine that cannot cut it off."""
+        """Return whether there is a network.
+
+        There may be one unasked, on a machine that cannot cut it off.
+        """
 
     @property
     def machine(self) -> RemoteMachine | None:
-        """None if it is on this one."""
+        """Return the remote machine that the sandbox is on, or None if it is on this one."""
 
     def locate(self, volume: Volume) -> str:
-        """Where a command finds one of its volumes."""
+        """Return where a command finds one of its volumes."""
 
     def put(self, name: str, content: Content | bytes) -> None: ...
 
@@ -178,7 +183,7 @@ class Sandbox(Protocol):
         """Run in the working folder as the calling user, with no input, and leave nothing running."""
 
     def interact(self, command: Command) -> int:
-        """The same, on the caller's own terminal."""
+        """Run a command on the caller's own terminal, and return its exit code."""
 
     def get(self, name: str, destination: Path) -> bool:
         """Take a file or a tree out, to `destination` on this machine. False if there is none."""
@@ -221,7 +226,7 @@ class Engine(Protocol):
         """Wait until a step may start. Gives how many of the jobs that it could use it may run."""
 
     def open(self, spec: SandboxSpec) -> Sandbox:
-        """A sandbox in an image that has been made."""
+        """Open a sandbox in an image that has been made."""
 
     def close(self) -> None:
         """Stop all that still runs, from any thread. Later commands raise `Cancelled`."""

@@ -108,7 +108,7 @@ def _agent_files() -> bytes:
 
 
 def _check_listing(entries: Sequence[Entry]) -> None:
-    """Each entry must lie in a folder that is listed ahead of it, so none can lie behind a link."""
+    """Check that each entry lies in a directory listed ahead of it, so that none lies behind a link."""
     names: set[str] = set()
     folders: set[str] = set()
     for entry in entries:
@@ -124,7 +124,7 @@ def _check_listing(entries: Sequence[Entry]) -> None:
 
 
 def _make_links(entries: Sequence[Entry], top: Path) -> None:
-    """Those that lead out of the tree would name this machine's files, and are left out."""
+    """Create a tree's links. Those that lead out of it would name this machine's files, and are left out."""
     links = {Path(entry.path_in(str(top))): entry.content for entry in entries if entry.kind == LINK}
     for link, target in links.items():
         link.symlink_to(target)
@@ -290,7 +290,7 @@ class AgentSandbox:
             self._answer(_Reply)
 
     def _send_tree(self, name: str, files: Sequence[tuple[Entry, str]], *, by_links: bool) -> None:
-        """`files` has each entry with its path on this machine."""
+        """Send a tree. `files` has each entry with its path on this machine."""
         by_digest = {entry.content: (entry, path) for entry, path in files if entry.kind == FILE}
         with self._talking():
             entries = [entry for entry, _ in files]

@@ -81,7 +81,7 @@ class MachineFacts:
     gpus: tuple[Gpu, ...]
 
     def obstacle(self, platform: Platform) -> str | None:
-        """Why it cannot run a wheel for `platform`, if it cannot."""
+        """Return why the machine cannot run a wheel for `platform`, or None if it can."""
         if self.platform != platform:
             return f"it is {self.platform}, and the wheel is for {platform}"
         if tuple(map(int, re.findall(r"\d+", self.libc)[:2])) < _OLDEST_GLIBC:
@@ -120,7 +120,7 @@ class SshEngine:
     shards = 1
 
     def __init__(self, address: SshAddress, options: EngineOptions) -> None:
-        """Raises UnusableEnvironment if it cannot log in."""
+        """Log in to the remote host. Raises UnusableEnvironment."""
         self._options = options
         self._client, self._survey = log_in(address)
         self._channels = Channels()

@@ -52,7 +52,7 @@ class SshCommand(SocketChannel):
         self._socket.settimeout(None)
 
     def finish(self) -> int:
-        """End its input, and wait for its exit code."""
+        """Close the command's input, and wait for its exit code."""
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
             while self.receive():
@@ -61,7 +61,7 @@ class SshCommand(SocketChannel):
         return self._process.returncode
 
     def why_lost(self) -> str:
-        """The last words of ssh, or of the command."""
+        """Return the last line of error output from ssh or from the command."""
         self._stop()
         self._errors.seek(0)
         lines = self._errors.read().decode(errors="replace").splitlines()
@@ -83,7 +83,7 @@ class SshClient:
     """One login, which all later commands share. So a password or a second factor is asked for once."""
 
     def __init__(self, address: SshAddress, script: str = "") -> None:
-        """Logs in, and runs a shell script. Raises UnusableEnvironment."""
+        """Log in, and run a shell script. Raises UnusableEnvironment."""
         self.address = address
         self.folder = Path(tempfile.mkdtemp(prefix="wheelyard-"))  # a socket's path must be short
         self._options = [*_NO_EXTRAS, *address.options]

@@ -17,7 +17,10 @@ def is_running() -> bool:
 
 
 def defuse(text: str) -> str:
-    """The runner still obeys the older `##[command]` form, and does so anywhere in a line."""
+    """Keep the runner from reading a text as a workflow command.
+
+    The runner still obeys the older `##[command]` form, and does so anywhere in a line.
+    """
     return text.replace("##[", "## [")
 
 
@@ -31,14 +34,14 @@ def _escape_property(text: str) -> str:
 
 
 def annotation(level: Literal["error", "warning"], message: str, **properties: object) -> str:
-    """The line that makes an annotation. Properties with no value are left out."""
+    """Return the line that makes an annotation. Properties with no value are left out."""
     listed = ",".join(f"{name}={_escape_property(str(value))}" for name, value in properties.items() if value)
     return f"::{level} {listed}::{_escape_data(message)}"
 
 
 @contextlib.contextmanager
 def commands_stopped() -> Iterator[None]:
-    """Meanwhile the runner takes no line of output, such as a test's, for a command."""
+    """Keep the runner from reading any output, such as a test's, as a command during the block."""
     if not is_running():
         yield
         return
@@ -59,7 +62,7 @@ def _append(variable: str, text: str) -> None:
 
 @contextlib.contextmanager
 def muted() -> Iterator[None]:
-    """Meanwhile nothing is reported to the job."""
+    """Report nothing to the job during the block."""
     hidden = {
         name: os.environ.pop(name) for name in ("GITHUB_ACTIONS", "GITHUB_STEP_SUMMARY") if name in os.environ
     }
@@ -70,7 +73,7 @@ def muted() -> Iterator[None]:
 
 
 def set_variables(values: Mapping[str, str]) -> None:
-    """For the job's later steps. Each is one line."""
+    """Set environment variables for the job's later steps. Each value is one line."""
     _append("GITHUB_ENV", "".join(f"{name}={value}\n" for name, value in values.items()))
 
 
@@ -90,7 +93,7 @@ def set_outputs(outputs: Mapping[str, str]) -> None:
 
 
 def event() -> Any:
-    """The payload of the event that started the workflow, or an empty one outside a workflow."""
+    """Return the payload of the event that started the workflow, or an empty one outside a workflow."""
     path = os.environ.get("GITHUB_EVENT_PATH")
     if not path:
         return {}

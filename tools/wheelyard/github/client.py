@@ -17,12 +17,12 @@ _PAGE_SIZE = 100
 
 
 def is_repository_name(name: str) -> bool:
-    """Whether it is of the form `owner/name`."""
+    """Return whether a name is of the form `owner/name`."""
     return re.fullmatch(r"[\w-]+/(?!\.+$)[\w.-]+", name, re.ASCII) is not None
 
 
 def is_token(text: str) -> bool:
-    """Whether it can go in a header."""
+    """Return whether a text can go in a header as a token."""
     return re.fullmatch(r"[!-~]+", text) is not None
 
 
@@ -36,7 +36,9 @@ def api_url() -> str:
 
 
 def connect(token: str | None, *, timeout: int, waits_for_limits: bool) -> github.Github:
-    """A client for `api_url()`. It never repeats a request after a server error, which may have been a write.
+    """Return a client for `api_url()`.
+
+    It never repeats a request after a server error, which may have been a write.
 
     With `waits_for_limits` it paces its writes and sits out rate limits. Without, that is the caller's job.
     """

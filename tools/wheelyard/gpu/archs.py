@@ -33,17 +33,20 @@ class Arch:
 
     @property
     def code(self) -> str:
-        """`90a` for `sm_90a`; the processor without its features for AMD."""
+        """Return `90a` for `sm_90a`, or an AMD processor without its features."""
         return self.name.partition("_")[2] or self.name.partition(":")[0]
 
     @property
     def dotted(self) -> str:
-        """`9.0a` for `sm_90a`."""
+        """Return the dotted form, such as `9.0a` for `sm_90a`."""
         return re.sub(r"(\d[af]?)$", r".\1", self.code)
 
 
 def parse_archs(texts: Iterable[str]) -> tuple[Arch, ...]:
-    """Raises ValueError with a message for the user. `8.0` gives both machine code and PTX."""
+    """Parse architectures.
+
+    `8.0` gives both machine code and PTX. Raises ValueError with a message for the user.
+    """
     names: list[str] = []
     for written in texts:
         text = written.strip().lower()
@@ -64,7 +67,10 @@ def cmake_cuda_architectures(archs: Iterable[Arch]) -> str:
 
 
 def torch_cuda_arch_list(archs: Iterable[Arch]) -> str:
-    """PyTorch cannot spell PTX alone, so `compute_90` brings its machine code too."""
+    """Return the value of TORCH_CUDA_ARCH_LIST.
+
+    PyTorch cannot spell PTX alone, so `compute_90` brings its machine code too.
+    """
     with_ptx: dict[str, bool] = {}
     for arch in archs:
         with_ptx[arch.dotted] = with_ptx.get(arch.dotted, False) or arch.is_ptx

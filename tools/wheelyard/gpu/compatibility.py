@@ -54,7 +54,7 @@ def vendor_of(arch: str) -> str:
 
 
 def sort_archs(archs: Iterable[str]) -> list[str]:
-    """Machine code, then PTX, then AMD's; each from the oldest."""
+    """Sort architectures: machine code, then PTX, then AMD's, each from the oldest."""
 
     def order(arch: str) -> tuple[int, int, str]:
         if found := _NVIDIA_ARCH.fullmatch(arch):
@@ -65,7 +65,10 @@ def sort_archs(archs: Iterable[str]) -> list[str]:
 
 
 def how_it_runs(archs: Collection[str], gpu: str) -> How | None:
-    """`gpu` is a compute capability such as `8.6`, or an AMD processor such as `gfx942`."""
+    """Return how a GPU would run code for these architectures, or None if it cannot.
+
+    `gpu` is a compute capability such as `8.6`, or an AMD processor such as `gfx942`.
+    """
     if gpu.startswith("gfx"):
         if any(_runs_on_amd(arch, gpu) for arch in archs):
             return "native"
@@ -78,7 +81,7 @@ def how_it_runs(archs: Collection[str], gpu: str) -> How | None:
 
 
 def usual_amd_mode(arch: str) -> str:
-    """How a GPU that `arch` promises is set up: XNACK is off unless a user switches it on."""
+    """Return how a GPU that `arch` promises is set up: XNACK is off unless a user switches it on."""
     return arch if "xnack" in arch else f"{arch}:xnack-"
 
 

@@ -37,7 +37,7 @@ class Gpu:
 
 
 def read_nvidia_gpus(answer: str) -> list[Gpu]:
-    """From what nvidia-smi answers to `NVIDIA_QUERY`."""
+    """Parse nvidia-smi's answer to `NVIDIA_QUERY`."""
     rows = _NVIDIA_ROW.findall(answer)
     return [
         Gpu("cuda", uuid, name, f"sm_{major}{minor}", driver, selector=index)
@@ -63,7 +63,10 @@ def _amd_gpu(version: int, unique_id: int, position: int) -> Gpu:
 
 
 def amd_gpus_of(versions: Iterable[int]) -> list[Gpu]:
-    """From the `gfx_target_version` of each of the driver's nodes. CPUs are nodes too, and have 0."""
+    """Return the GPUs, given the `gfx_target_version` of each of the driver's nodes.
+
+    CPUs are nodes too, and have 0.
+    """
     return [_amd_gpu(version, 0, position) for position, version in enumerate(filter(None, versions))]
 
 
@@ -114,7 +117,7 @@ def find_gpus(vendor: Vendor, environ: Mapping[str, str] = os.environ, root: Pat
 
 
 def device_choice(vendor: Vendor) -> dict[str, str]:
-    """The caller's variables that choose among the vendor's devices."""
+    """Return the caller's variables that choose among the vendor's devices."""
     names = [VISIBLE_VARIABLES[vendor]]
     if vendor == "rocm":
         names.append("HIP_VISIBLE_DEVICES")
@@ -122,13 +125,13 @@ def device_choice(vendor: Vendor) -> dict[str, str]:
 
 
 def visible_variables(gpus: Sequence[Gpu]) -> dict[str, str]:
-    """The variable that shows a process on this machine these GPUs, all of one vendor, and no others."""
+    """Return the variable that shows a local process these GPUs, all of one vendor, and no others."""
     if not gpus:
         return {}
     return {VISIBLE_VARIABLES[gpus[0].vendor]: ",".join(gpu.selector for gpu in gpus)}
 
 
 def amd_device_groups(root: Path = Path("/")) -> list[str]:
-    """Those that may open the devices, by number, since names differ in an image."""
+    """Return the groups that may open AMD's devices. They are numbers, since names differ in an image."""
     nodes = [root / "dev/kfd", *(path for path in root.glob("dev/dri/*") if not path.is_dir())]
     return sorted({str(node.stat().st_gid) for node in nodes})

@@ -28,7 +28,7 @@ ROCM_LIBRARIES = {
 
 
 def cuda_library_of(word: str) -> str | None:
-    """`cublas` for a word such as `cublasLt`, `cublas_static` or `cublas_v2`."""
+    """Return `cublas` for a word such as `cublasLt`, `cublas_static` or `cublas_v2`."""
     stem = word.partition("_")[0].lower()
     return next((name for name, (stems, _) in _NVIDIA.items() if stem in map(str.lower, stems)), None)
 
@@ -38,13 +38,16 @@ def conda_package(library: str) -> str:
 
 
 def nvidia_package(library: str, major: int) -> str:
-    """From CUDA 13 on, a package's name no longer says which CUDA it is for."""
+    """Return the name of NVIDIA's Python package for a library.
+
+    From CUDA 13 on, a package's name no longer says which CUDA it is for.
+    """
     name = f"nvidia-{_NVIDIA[library][1]}"
     return f"{name}-cu{major}" if major < 13 else name
 
 
 def installed_folders(packages: set[str], major: int) -> dict[str, str]:
-    """For each library that these packages provide, how its file's name starts, and its folder."""
+    """Map the start of each file name that these packages provide to its directory."""
     folders: dict[str, str] = {}
     for library, (stems, package) in _NVIDIA.items():
         if nvidia_package(library, major) in packages:
@@ -54,6 +57,6 @@ def installed_folders(packages: set[str], major: int) -> dict[str, str]:
 
 
 def cuda_major_of(pins: str) -> int | None:
-    """The CUDA that a framework is built for, from a resolution of it, with one pin on each line."""
+    """Return the CUDA that a framework is built for, from a resolution of it, with one pin on each line."""
     found = re.search(r"^(?:nvidia-cuda-runtime[\w-]*==|torch==\S+\+cu)(\d\d)", pins, re.MULTILINE)
     return int(found[1]) if found else None

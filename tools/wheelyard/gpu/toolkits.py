@@ -34,7 +34,7 @@ class Installation:
 
     @property
     def release(self) -> str:
-        """Such as `12.4`."""
+        """Return the major and minor version, such as `12.4`."""
         return ".".join(map(str, self.version[:2]))
 
 
@@ -51,7 +51,7 @@ class Search:
         return self.candidates[0] if self.candidates else None
 
     def require(self, release: str | None = None) -> Installation:
-        """The best toolkit that has a compiler and, if one is given, that release (`12` or `12.4`)."""
+        """Return the best toolkit that has a compiler and, if one is given, that release (`12` or `12.4`)."""
         wanted = parse_version(release or "")
         for each in self.candidates:
             if each.compiler and each.version[: len(wanted)] == wanted:
@@ -101,12 +101,12 @@ CUDA_LIBRARIES = (
 
 
 def parse_version(text: str) -> Version:
-    """The numbers in `text`, so that 12.10 is newer than 12.9 and is not 12.1."""
+    """Return the numbers in `text`, so that 12.10 is newer than 12.9 and is not 12.1."""
     return tuple(int(number) for number in re.findall(r"[0-9]{1,9}", text))
 
 
 def _matches(pattern: str) -> list[Path]:
-    """The newest first. A path that exists is taken as it stands, whatever characters it has."""
+    """Return the paths that match, newest first. A path that exists is taken literally."""
     names = (
         [pattern] if os.path.exists(pattern) else sorted(glob.glob(pattern), key=parse_version, reverse=True)
     )
@@ -136,7 +136,9 @@ def _text(path: Path) -> str:
 
 
 def _header_version(base: Path, headers: Sequence[str], macros: Sequence[str]) -> tuple[Path | None, Version]:
-    """The folder of the first header that defines the first macro, and the numbers of all that it defines."""
+    """Return the folder of the first header that defines the first macro, and the numbers of all that it
+    defines.
+    """
     for header in _files(base, _INCLUDE_FOLDERS, headers):
         defined = dict(
             re.findall(r"^[ \t]*#[ \t]*define[ \t]+(\w+)[ \t]+\(?(\w+)", _text(header), re.MULTILINE)
@@ -264,7 +266,10 @@ def find_rocm(environ: Mapping[str, str] = os.environ, root: Path = Path("/")) -
 def find_cuda_library(
     library: CudaLibrary, environ: Mapping[str, str] = os.environ, root: Path = Path("/")
 ) -> Search:
-    """Its headers and its shared library may be under different base paths."""
+    """Search for a CUDA library.
+
+    Its headers and its shared library may be under different base paths.
+    """
     older = _variables(environ, library.variable, library.header_variable)
     places = _cuda_places(environ, root)
     if path := older.get(library.variable):

@@ -59,7 +59,10 @@ def _describe_driver(answer: DriverAnswer) -> str:
 
 
 def choose_usable(answer: DriverAnswer, archs: Collection[str], toolkit: str | None) -> Usable:
-    """`archs` is the wheel's device code, and `toolkit` the release that compiled it."""
+    """Choose the devices that can run the wheel.
+
+    `archs` is the wheel's device code, and `toolkit` the release that compiled it.
+    """
     if not answer.devices:
         return Usable(left_out=(answer.silence or "the driver has no device",))
     reasons = {device: _why_not(device, answer, archs, toolkit) for device in answer.devices}

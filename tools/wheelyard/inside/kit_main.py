@@ -44,7 +44,7 @@ def _check_machine(needs: Any) -> None:
 
 
 def _check_content(kit: str, needs: Any) -> None:
-    """A tar file that is cut short can read as a whole one."""
+    """Check the kit's digest, since a tar file that is cut short can read as a whole one."""
     digest, size, block = hashlib.sha256(), needs["size"], 1 << 20
     with open(kit, "rb") as stream:
         for start in range(0, size, block):

@@ -53,8 +53,10 @@ def is_alive(pid: int) -> bool:
 
 
 def _children_by_parent(*, with_zombies: bool) -> dict[int, list[int]]:
+    if not os.path.isdir("/proc"):
+        return {}
     by_parent: dict[int, list[int]] = {}
-    for name in os.listdir("/proc") if os.path.isdir("/proc") else ():
+    for name in os.listdir("/proc"):
         if name.isdigit() and (found := _state_and_parent(name)) and (with_zombies or found[0] != b"Z"):
             by_parent.setdefault(found[1], []).append(int(name))
     return by_parent

@@ -98,7 +98,7 @@ class KitWriter:
 
 
 def check_destination(path: Path) -> None:
-    """Only a kit is ever replaced."""
+    """Refuse to replace any file but a kit."""
     if not path.exists():
         return
     with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(path) as archive:

@@ -63,7 +63,7 @@ def encode_contents(contents: Contents) -> bytes:
 
 
 def read_contents(top: Path) -> Contents:
-    """`top` is where the kit is unpacked."""
+    """Read the contents of the kit that is unpacked at `top`."""
 
     def locate(kind: type, stored: Any) -> File | Path:
         return File(stored[0], top / stored[1]) if kind is File else top / str(stored)

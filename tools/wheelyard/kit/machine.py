@@ -43,7 +43,9 @@ class KitMachines:
         return self.main
 
     def is_host(self, inputs: SandboxInputs) -> bool:
-        """The `suite` claim names a kit's machine, and the wheel was imported in a clean image beforehand."""
+        """Return False: the `suite` claim names a kit's machine, and the wheel was imported in a clean image
+        before.
+        """
         return False
 
     def prepare_image(self, inputs: SandboxInputs) -> None:

@@ -64,7 +64,7 @@ _OLDEST_GLIBC = (2, 17)
 
 
 def _glibc_needed(tags_of_wheels: Iterable[str]) -> tuple[int, int]:
-    """Each wheel needs only the oldest that its tags name."""
+    """Return the newest glibc that any wheel needs. Each needs only the oldest that its tags name."""
     needs = [_OLDEST_GLIBC]
     for tags in tags_of_wheels:
         if versions := [(int(major), int(minor)) for major, minor in _MANYLINUX.findall(tags)]:
@@ -79,7 +79,10 @@ def _only(requirements: Requirements, names: Iterable[str]) -> Requirements:
 
 
 def _check_untracked_files(inputs: TargetInputs, suite: SuiteInputs, wheel: File) -> None:
-    """A kit leaves this machine, so it holds an untracked file only if the settings name that."""
+    """Keep untracked files out of the kit.
+
+    A kit leaves this machine, so it holds an untracked file only if the settings name that.
+    """
     sources = inputs.session.sources
     if suite.withheld:
         inputs.session.notify(

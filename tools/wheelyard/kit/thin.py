@@ -40,7 +40,9 @@ def _files_of(distribution: Distribution, site: Path) -> Iterator[Path]:
 
 
 def _link(distribution: Distribution, site: Path) -> None:
-    """File by file, so that nothing which is added to the environment lands in the machine's own folders."""
+    """Link a package file by file, so that nothing added to the environment lands in the machine's
+    directories.
+    """
     own_site = Path(str(distribution.locate_file("")))
     for file in filter(Path.is_file, _files_of(distribution, own_site)):
         link = site / file.relative_to(own_site)
@@ -52,7 +54,10 @@ def _link(distribution: Distribution, site: Path) -> None:
 def borrow_requirements(
     requirements: Sequence[str], environment: Path, machine_path: Sequence[str], wheel: str
 ) -> list[str]:
-    """Gives what it took, as `name==version`. `wheel` is the name of the package under test."""
+    """Link the machine's packages into an environment, and return them as `name==version`.
+
+    `wheel` is the name of the package under test.
+    """
     site = next(environment.glob("lib/*/site-packages"))
     taken: dict[str, Distribution] = {}
     seen: set[str] = set()

@@ -41,7 +41,10 @@ class FileChanges:
             self.files[name] = content
 
     def write(self, notify: Notify) -> None:
-        """All files are complete before any is moved to its place, so a full disk changes nothing."""
+        """Write the files.
+
+        All files are complete before any is moved to its place, so a full disk changes nothing.
+        """
         with contextlib.ExitStack() as stack:
             for name, content in self.files.items():
                 path = (self.root / name).resolve()
@@ -59,7 +62,7 @@ class FileChanges:
 
 
 def settings_file(root: Path) -> str | None:
-    """The file that already has wheelyard's settings."""
+    """Return the file that already has wheelyard's settings."""
     if os.path.lexists(root / "wheelyard.toml"):
         return "wheelyard.toml"
     pyproject = read_toml(root / "pyproject.toml") if (root / "pyproject.toml").is_file() else {}
@@ -67,7 +70,7 @@ def settings_file(root: Path) -> str | None:
 
 
 def _appended(original: bytes, draft: ProposedSettings) -> bytes | None:
-    """Nothing of the file is rewritten, so its comments, spacing and line endings stay."""
+    """Return the file with the settings appended. Its comments, spacing and line endings stay as they are."""
     newline = b"\r\n" if b"\r\n" in original else b"\n"
     gap = newline if original.endswith(b"\n") else newline * 2
     content = original + gap + draft.to_toml(("tool", "wheelyard")).encode().replace(b"\n", newline)

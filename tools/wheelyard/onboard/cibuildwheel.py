@@ -61,7 +61,7 @@ def selects(selectors: object, identifier: str) -> bool:
 
 
 def selected_pythons(survey: Survey) -> tuple[list[str], bool]:
-    """The Pythons that `build` and `skip` leave, and whether `build` names them."""
+    """Return the Pythons that `build` and `skip` leave, and whether `build` names them."""
     table = survey.old_settings.table
     build, skip = table.get("build", "*"), table.get("skip")
     pythons = [python for python in survey.pythons if _selects(build, python) and not _selects(skip, python)]
@@ -69,7 +69,7 @@ def selected_pythons(survey: Survey) -> tuple[list[str], bool]:
 
 
 def _variables(value: object) -> dict[str, Any]:
-    """A table, or `NAME=value` words."""
+    """Parse environment variables from a table, or from `NAME=value` words."""
     if isinstance(value, dict):
         return dict(value)
     variables: dict[str, Any] = {}
@@ -115,7 +115,9 @@ class _Converter:
         self.draft.left_out.append(f"{self.where}: {reason}")
 
     def convert(self, options: dict[str, tuple[str, Any]]) -> None:
-        """In the handlers' order, so that `test-environment` wins and `before-test` comes first."""
+        """Convert the options in the handlers' order, so that `test-environment` wins and `before-test` comes
+        first.
+        """
         unknown = [name for name in options if not (name in self.handlers or _NOT_OURS.fullmatch(name))]
         for name in [*(name for name in self.handlers if name in options), *unknown]:
             self.where, value = options[name]
@@ -212,7 +214,7 @@ class _Converter:
         return "\n".join((command, *scripts))
 
     def obstacle_to(self, step: str, command: str) -> str | None:
-        """Why a command, or a script that it runs, cannot work here as it did in cibuildwheel's image."""
+        """Return why a command, or a script that it runs, cannot work as it did in cibuildwheel's image."""
         text = self.with_scripts(command)
         if re.search(r"\bpip3? install\b", text):
             return f"runs pip, which is not there; list what it installs in `{step}.requires`"
@@ -287,7 +289,7 @@ class _Converter:
 def _linux_options(
     old: OldSettings, pythons: list[str], draft: ProposedSettings
 ) -> dict[str, tuple[str, Any]]:
-    """Each option as a Linux build sees it, with where it was written."""
+    """Return each option as a Linux build sees it, with where it was written."""
     table, prefix = old.table, ("tool", "cibuildwheel")
     options = {name: (dotted((*prefix, name)), value) for name, value in table.items()}
     options.pop("linux", None)

@@ -20,7 +20,7 @@ _MAX_NESTING = 5
 
 
 def split_commands(value: object) -> list[str]:
-    """The links of an `&&` chain, unless they share the shell's state and so must stay together."""
+    """Split an `&&` chain into commands, unless they share the shell's state and so must stay together."""
     chain = " && ".join(command.strip() for command in texts(value) if command.strip())
     bare = re.sub(_QUOTED, lambda quoted: "_" * len(quoted[0]), chain, flags=re.DOTALL)
     if re.search(r"[;|()\n]|(^|&&)\s*(cd|export|source|\.|set|pushd)\s", bare):
@@ -31,12 +31,12 @@ def split_commands(value: object) -> list[str]:
 
 
 def in_project(command: str) -> str:
-    """wheelyard's commands run where the project's files are."""
+    """Rewrite a command for wheelyard, which runs it where the project's files are."""
     return re.sub(_PLACEHOLDER, ".", command)
 
 
 def project_paths(command: str, root: Path) -> list[str]:
-    """The project's files and folders that a command names."""
+    """Return the project's files and folders that a command names."""
     named = re.split(r"""[\s;&|()=]+""", re.sub("[\"']", "", in_project(command)))
     return [path for name in named if (path := existing_path(name, root)) and path != "."]
 
@@ -48,7 +48,7 @@ def existing_path(word: str, root: Path) -> str | None:
 
 
 def _plain_words(command: str, program: re.Pattern[str]) -> list[str] | None:
-    """The arguments, if the command runs that program and nothing in it needs a shell."""
+    """Return the arguments, if the command runs that program and nothing in it needs a shell."""
     command = in_project(command)
     found = program.match(command)
     if not found or _SHELL_SYNTAX.search(re.sub(_QUOTED, "", command)) or "$" in command:
@@ -64,13 +64,15 @@ def pytest_arguments(command: str) -> list[str] | None:
 
 
 def installed_requirements(command: str, root: Path) -> list[str] | None:
-    """What a plain `pip install` asks for."""
+    """Return what a plain `pip install` asks for."""
     arguments = _plain_words(command, _PIP_INSTALL)
     return None if arguments is None else expand_requirements(arguments, root)
 
 
 def expand_requirements(arguments: list[str], root: Path, depth: int = 0) -> list[str] | None:
-    """pip's arguments as plain requirements, with each `-r FILE` read. Nothing if there is more to them."""
+    """Return pip's arguments as plain requirements, with each `-r FILE` read, or None if there is more to
+    them.
+    """
     requirements: list[str] = []
     remaining = iter(arguments)
     for word in remaining:

@@ -26,13 +26,13 @@ def table_at(data: object, *keys: str) -> dict[str, Any]:
 
 
 def texts(value: object) -> list[str]:
-    """A list's strings, or one string as a list."""
+    """Return a list's strings, or one string as a list."""
     items = value if isinstance(value, list | tuple) else [value]
     return [item for item in items if isinstance(item, str)]
 
 
 def words(value: object) -> list[str]:
-    """A list's strings, or a string as a shell splits it. Raises ValueError."""
+    """Return a list's strings, or a string as a shell splits it. Raises ValueError."""
     return shlex.split(value) if isinstance(value, str) else texts(value)
 
 
@@ -44,7 +44,7 @@ def read_text(path: Path) -> str:
 
 
 def read_code(path: Path) -> str:
-    """A shell script or a workflow without its comments, which name things that it never uses."""
+    """Return a shell script or a workflow without its comments, which name things that it never uses."""
     return re.sub(r"(?m)(^|[ \t])#.*", "", read_text(path))
 
 

@@ -59,7 +59,10 @@ def _runners(kind: Kind, builds: _Builds, pythons: Sequence[str], with_arm: bool
 
 
 def _free_threaded(builds: _Builds, supported: Sequence[str]) -> list[str]:
-    """cibuildwheel builds 3.14t unless it is told not to, and 3.13t only if it is told to."""
+    """Return the free-threaded Pythons that cibuildwheel would build.
+
+    cibuildwheel builds 3.14t unless it is told not to, and 3.13t only if it is told to.
+    """
     return [
         python.version
         for python in INTERPRETERS

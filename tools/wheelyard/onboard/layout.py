@@ -18,7 +18,10 @@ _BUILD_FILES = ("pyproject.toml", "setup.py", "CMakeLists.txt", "meson.build", "
 
 
 def _is_package(folder: Path) -> bool:
-    """A pyproject.toml may hold only the settings of tools."""
+    """Return whether a directory holds a Python package.
+
+    A pyproject.toml may hold only the settings of tools.
+    """
     if (folder / "setup.py").is_file():
         return True
     path = folder / "pyproject.toml"
@@ -32,7 +35,7 @@ def packages_below(root: Path) -> list[str]:
 
 
 def find_package(root: Path, named: str | None) -> str:
-    """Its folder, from `root`."""
+    """Return the package's directory, relative to `root`."""
     if named is not None:
         folder = os.path.relpath(root / named, root)
         if folder.split(os.sep)[0] == ".." or not _is_package(root / folder):
@@ -58,7 +61,7 @@ def find_package(root: Path, named: str | None) -> str:
 
 
 def sources_above(package: Path, top: Path) -> list[Path]:
-    """The files and folders outside the package that its build files name."""
+    """Return the files and folders outside the package that its build files name."""
     text = "\n".join(read_text(package / name) for name in _BUILD_FILES)
     words = re.findall(r"""(?:^|[\s"'(=/])(\.\.(?:/[\w.+-]+)*)(?=[\s"')/]|$)""", text, re.MULTILINE)
     paths = {Path(os.path.normpath(package / word)) for word in words}
@@ -67,7 +70,10 @@ def sources_above(package: Path, top: Path) -> list[Path]:
 
 
 def describe_layout(root: Path, package: Path, top: Path, draft: ProposedSettings) -> None:
-    """After all else, since until now the draft's paths have been from the package's folder."""
+    """Add the package's location.
+
+    This comes last, since until now paths have been relative to the package.
+    """
     folder = package.relative_to(root).as_posix()
     if package != root:
         draft.set("package", folder)

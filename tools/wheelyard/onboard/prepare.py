@@ -59,7 +59,10 @@ def _draft(survey: Survey, choices: Choices, repository: GitFacts) -> ProposedSe
 def prepare(
     root: Path, survey: Survey, given: Given, interview: Interview
 ) -> tuple[FileChanges, ProposedSettings]:
-    """`root` gets the settings. The package may be in a folder below it."""
+    """Work out the files that `init` would write.
+
+    `root` gets the settings. The package may be in a folder below it.
+    """
     changes = FileChanges(root)
     repository = inspect_repository(root)
     existing = settings_file(root)

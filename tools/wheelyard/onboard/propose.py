@@ -35,7 +35,7 @@ class Choices:
 
 
 def suggest(survey: Survey) -> Choices:
-    """One Python for everyday runs, unless the project has listed its own."""
+    """Suggest the choices: one Python for everyday runs, unless the project has listed its own."""
     pythons, are_listed = cibuildwheel.selected_pythons(survey)
     if not are_listed:
         running = default_interpreter().version

@@ -37,7 +37,7 @@ def is_extension(survey: Survey) -> bool:
 
 
 def _resolve(requirement: str, python: str) -> str:
-    """The pins that an install would get, or nothing if the index cannot say."""
+    """Return the pins that an install would get, or nothing if the index cannot say."""
     from uv import find_uv_bin
 
     command = [find_uv_bin(), "pip", "compile", "-", "--quiet", "--no-header", "--no-annotate", "--no-build"]
@@ -51,7 +51,7 @@ def _resolve(requirement: str, python: str) -> str:
 
 
 def choose_torch(survey: Survey, python: str) -> Torch:
-    """The newest release that the project allows."""
+    """Return the newest release that the project allows."""
     allowed = SpecifierSet()
     for requirement in requirements_named("torch", [*survey.build_requires, *survey.dependencies]):
         if requirement.marker is None:
@@ -70,7 +70,7 @@ def choose_torch(survey: Survey, python: str) -> Torch:
 
 
 def set_up(torch: Torch, variants: list[str], draft: ProposedSettings) -> None:
-    """After all else, since a list in the axis replaces the project's."""
+    """Add PyTorch's settings. This comes last, since a list in the axis replaces the project's."""
     draft.update("external", EXTERNAL)
     draft.set("build.isolation", False)
     if draft.get("test.paths") is not None and not requirements_named(

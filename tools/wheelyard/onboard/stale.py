@@ -43,7 +43,10 @@ class _Inputs:
             self._notes.append(note)
 
     def text(self, *names: str) -> str | None:
-        """The first of `names` that is set. Raises ValueError if only GitHub could work out its value."""
+        """Return the first of `names` that is set.
+
+        Raises ValueError if only GitHub could work out its value.
+        """
         self._used.update(names)
         name = next((name for name in names if name in self._values), None)
         if name is None:
@@ -54,7 +57,7 @@ class _Inputs:
         return value.strip()
 
     def optional(self, *names: str) -> str | None:
-        """The same, for an input whose loss cannot get the wrong item closed."""
+        """Return an input as `text` does, if losing it cannot get the wrong item closed."""
         try:
             return self.text(*names)
         except ValueError as error:
@@ -86,7 +89,7 @@ class _Inputs:
 
 
 def convert_workflows(root: Path) -> tuple[dict[str, Any] | None, list[str]]:
-    """The table, or None if no workflow uses actions/stale; and notes on what was not carried over."""
+    """Return the table, or None if no workflow uses actions/stale; and notes on what was not carried over."""
     notes: list[str] = []
     steps = list(_stale_steps(root, notes))
     if not steps:
@@ -137,7 +140,9 @@ def _stale_steps(root: Path, notes: list[str]) -> Iterator[_Inputs]:
             continue
         for job in _mapping(_mapping(workflow).get("jobs")).values():
             steps = _mapping(job).get("steps")
-            for step in map(_mapping, steps if isinstance(steps, list) else ()):
+            if not isinstance(steps, list):
+                continue
+            for step in map(_mapping, steps):
                 uses = step.get("uses")
                 if isinstance(uses, str) and uses.strip().lower().partition("@")[0] == "actions/stale":
                     yield _Inputs(name, _mapping(step.get("with")), notes)
@@ -148,7 +153,7 @@ def _mapping(value: object) -> dict[str, Any]:
 
 
 def _convert(inputs: _Inputs, kind: str, table: _Table) -> _Table | None:
-    """The rule for issues or for pull requests. What all rules share goes into `table`."""
+    """Return the rule for issues or for pull requests. What all rules share goes into `table`."""
     any_of = inputs.names(f"any-of-{kind}-labels", "any-of-labels")
     all_of = inputs.names(f"only-{kind}-labels", "only-labels")
     if not any_of:
@@ -202,7 +207,7 @@ def _widen(inputs: _Inputs, table: _Table, key: str, value: bool | list[str]) ->
 
 
 def _merge_kinds(rules: list[_Table]) -> list[_Table]:
-    """One rule for both kinds, if they differ only in what a rule can say apart for pull requests."""
+    """Return one rule for issues and pull requests, if they differ only in what a rule can set separately."""
     if len(rules) != 2:
         return rules
     issues, pulls = ({key: value for key, value in rule.items() if key != "only"} for rule in rules)

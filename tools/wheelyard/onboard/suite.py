@@ -34,7 +34,7 @@ def _test_files(survey: Survey, below: Sequence[str]) -> list[PurePosixPath]:
 
 
 def _packages(survey: Survey) -> dict[str, str]:
-    """Folder -> name, for each top-level package."""
+    """Map the directory of each top-level package to its name."""
     folders = {path.parent for path in survey.sources if path.name == "__init__.py"}
     return {
         str(folder): folder.name
@@ -65,7 +65,10 @@ def _locate(survey: Survey, draft: ProposedSettings) -> None:
 
 
 def _add_support_files(survey: Survey, draft: ProposedSettings) -> None:
-    """A test file is no use without the data, helpers and conftest.py that lie around it."""
+    """Add the tests' supporting files to the settings.
+
+    A test file is no use without the data, helpers and conftest.py that lie around it.
+    """
     paths = [PurePosixPath(path) for path in draft.get("test.paths", ())]
     packages = _packages(survey)
     around = [path.parts[0] for path in paths if len(path.parts) > 1 and path.parts[0] in _USUAL_FOLDERS]
@@ -75,7 +78,10 @@ def _add_support_files(survey: Survey, draft: ProposedSettings) -> None:
 
 
 def _add_files_of_command(survey: Survey, command: str, draft: ProposedSettings) -> None:
-    """Only the named files are copied for the tests, and a command such as `make test` names none."""
+    """Add the files that a test command needs to the settings.
+
+    Only the named files are copied for the tests, and a command such as `make test` names none.
+    """
     if not draft.get("test.files"):
         usual = [*_USUAL_FOLDERS, *(["Makefile"] if re.search(r"\bmake\b", command) else [])]
         draft.extend("test.files", (name for name in usual if (survey.root / name).exists()))
@@ -118,7 +124,7 @@ def _name_gpu_tests(survey: Survey, variants: Sequence[str], draft: ProposedSett
 
 
 def set_up(survey: Survey, variants: Sequence[str], draft: ProposedSettings) -> None:
-    """Fills in what cibuildwheel's settings did not."""
+    """Fill in the test settings that cibuildwheel's did not provide."""
     is_found_here = draft.get("test.command") is None and draft.get("test.paths") is None
     if is_found_here:
         _locate(survey, draft)

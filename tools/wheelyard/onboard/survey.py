@@ -79,7 +79,7 @@ class Survey:
 
     @cached_property
     def pythons(self) -> list[str]:
-        """Those that both the project and wheelyard support."""
+        """Return the Pythons that both the project and wheelyard support."""
         written = (
             dig(self.pyproject, "project", "requires-python")
             or self.setup.arguments.get("python_requires")
@@ -104,7 +104,7 @@ class Survey:
 
     @cached_property
     def sources(self) -> list[PurePosixPath]:
-        """The files of the package itself."""
+        """Return the files of the package itself."""
         return [
             path
             for path in self.files
@@ -115,7 +115,7 @@ class Survey:
 
     @cached_property
     def built_sources(self) -> list[PurePosixPath]:
-        """With the files of each vendored project that the build adds."""
+        """Return the package's files, with those of each vendored project that the build adds."""
         added = re.findall(
             r"add_subdirectory\s*\(\s*\"?(?:\$\{\w+\}/)?([\w./-]+)", self.text("CMakeLists.txt")
         )
@@ -134,11 +134,11 @@ class Survey:
         return list(dict.fromkeys(name for suffix, name in _LANGUAGES.items() if suffix in suffixes))
 
     def text(self, *names: str) -> str:
-        """The content of the package's files that have one of these names."""
+        """Return the content of the package's files that have one of these names."""
         return "\n".join(read_text(self.root / path) for path in self.sources if path.name in names)
 
     def build_text(self, *names: str) -> str:
-        """The same of `built_sources`."""
+        """Return the content of those of `built_sources` that have one of these names."""
         return "\n".join(read_text(self.root / path) for path in self.built_sources if path.name in names)
 
 

@@ -44,7 +44,7 @@ def _switch(
 
 
 def _choices(lists: str) -> Iterator[Switch]:
-    """CMake's cache variables that name a back end, such as `BACKEND=cuda`."""
+    """Yield CMake's cache variables that name a backend, such as `BACKEND=cuda`."""
     for name, default in re.findall(r'^\s*set\s*\(\s*(\w+)\s+"?(\w*)"?\s+CACHE\s+STRING', lists, re.I | re.M):
         compared = re.findall(rf'\b{name}\}}?"?\s+STREQUAL\s+"?(\w+)', lists)
         off = next((value for value in (default, *compared) if value.lower() == "cpu"), default)
@@ -72,7 +72,10 @@ def _declared(survey: Survey) -> Iterator[Switch | None]:
 
 
 def find_switches(survey: Survey) -> list[Switch]:
-    """A vendored project's count only if the package has none. One that says GPU often means OpenCL."""
+    """Return the build options that turn GPU code on.
+
+    A vendored project's count only if the package has none, and one that says GPU often means OpenCL.
+    """
     found = list(dict.fromkeys(filter(None, _declared(survey))))
     own = survey.text("setup.py", "CMakeLists.txt", "meson.options", "meson_options.txt")
     found = [switch for switch in found if switch.name in own] or found

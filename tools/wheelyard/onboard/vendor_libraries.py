@@ -13,7 +13,10 @@ _LINKED = re.compile(r"""(?:CUDA::|roc::|hip::|-l|["'])((?:cu|nv|hip|roc)\w+)"""
 
 
 def set_up(survey: Survey, variants: Sequence[str], draft: ProposedSettings, *, from_framework: bool) -> None:
-    """With `from_framework`, PyTorch brings them, to the build and to the users."""
+    """Add the vendor's libraries to the settings.
+
+    With `from_framework`, PyTorch provides them to the build and to users.
+    """
     words = _LINKED.findall(survey.build_text("setup.py", "CMakeLists.txt", "meson.build"))
     to_build = sorted({name for name in map(cuda_library_of, words) if name and name != "cudart"})
     shared = sorted({name for word in words if "_static" not in word and (name := cuda_library_of(word))})

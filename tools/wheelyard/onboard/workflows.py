@@ -73,7 +73,10 @@ class WorkflowSet:
         return read_text(self._top / name)
 
     def _other_package(self) -> PurePosixPath | None:
-        """A repository has one set, since two would both answer a release's tag."""
+        """Return the other package that the repository's workflows were written for, if there is one.
+
+        A repository has one set, since two would both answer a release's tag.
+        """
         served = PurePosixPath() if self._old.names else package_of(self._read(NOXFILE))
         if served is None or served == self._package or not (self._top / served).is_dir():
             return None

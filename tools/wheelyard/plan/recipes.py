@@ -35,7 +35,10 @@ def links_cxx_statically(target: Target) -> bool:
 
 
 def manylinux_policy(target: Target) -> str:
-    """A shared libstdc++ of this compiler's age is newer than the toolchain's policy allows."""
+    """Return the manylinux policy to repair for.
+
+    A shared libstdc++ of this compiler's age is newer than the toolchain's policy allows.
+    """
     promised = target.toolchain.manylinux if links_cxx_statically(target) else "auto"
     name = target.settings.build.manylinux or promised
     if name == "auto":
@@ -44,7 +47,10 @@ def manylinux_policy(target: Target) -> str:
 
 
 def may_need_newer_policy(target: Target) -> bool:
-    """A library of the base system is as new as that system, so it decides, unless the settings do."""
+    """Return whether the wheel may get a newer manylinux policy than its toolchain's.
+
+    A library of the base system is as new as that system, so it decides, unless the settings do.
+    """
     build = target.settings.build
     return bool(build.system) and build.manylinux is None and manylinux_policy(target) != "auto"
 
@@ -55,7 +61,7 @@ def cuda_major(target: Target) -> int | None:
 
 
 def provided_libraries(target: Target) -> dict[str, str]:
-    """Those of NVIDIA's packages in `dependencies`, each with its folder in site-packages."""
+    """Return the libraries of NVIDIA's packages in `dependencies`, each with its installed directory."""
     major = cuda_major(target)
     names = {str(canonicalize_name(Requirement(text).name)) for text in target.settings.dependencies}
     return libraries.installed_folders(names, major) if major else {}
@@ -80,7 +86,7 @@ def _vendor_variables(target: Target) -> dict[str, str]:
 
 
 def build_variables(target: Target) -> dict[str, str]:
-    """What build systems look for, with the settings' own variables on top."""
+    """Return the environment variables that build systems look for, with the settings' own on top."""
     variables = {"PYTHONHASHSEED": "0", **_vendor_variables(target)}
     if not strips(target):
         variables["SKBUILD_INSTALL_STRIP"] = "false"
@@ -91,7 +97,7 @@ def build_variables(target: Target) -> dict[str, str]:
 
 
 def _default_arch_flags(target: Target) -> dict[str, list[str]]:
-    """For a device compiler that a build calls with no architecture."""
+    """Return the flags for a device compiler that a build calls with no architecture."""
     names = dict.fromkeys(arch.name.replace("compute_", "sm_") for arch in target.archs)
     flags = {"clang": [f"--offload-arch={name}" for name in names]}
     if target.toolchain.vendor == "cuda":
@@ -100,7 +106,10 @@ def _default_arch_flags(target: Target) -> dict[str, list[str]]:
 
 
 def _seeds_nvcc(target: Target) -> bool:
-    """nvcc names a file's private symbols at random, unless it is given a seed, which it takes from 12.9."""
+    """Return whether nvcc is given a random seed.
+
+    nvcc names a file's private symbols at random, unless it is given a seed, which it takes from 12.9.
+    """
     return tuple(map(int, (target.toolchain.release or "0").split("."))) >= (12, 9)
 
 
@@ -167,12 +176,12 @@ def audit_policy(target: Target, *, has_native_sources: bool) -> policy.Policy:
 
 
 def waivers_for(target: Target, *rules: str) -> tuple[Waiver, ...]:
-    """Only these go in a step's key, so that a waiver of anything else does not make it run again."""
+    """Return the waivers of these rules. Only those go in a step's key, so other waivers do not rerun it."""
     return tuple(waiver for waiver in target.settings.waive if waiver.rule in rules)
 
 
 def network_reason(target: Target) -> str:
-    """Why the project gives its build a network, if it does."""
+    """Return why the project gives its build a network, if it does."""
     settings = target.settings
     if waivers := waivers_for(target, "offline"):
         return waivers[0].reason
@@ -185,7 +194,7 @@ def network_reason(target: Target) -> str:
 
 
 def wheel_identity(target: Target, name: str, version: str) -> tuple[str, str]:
-    """The name and version under which this target's wheel is tested and shipped."""
+    """Return the name and version under which this target's wheel is tested and shipped."""
     if not target.label:
         return name, version
     if target.settings.naming == "suffix":

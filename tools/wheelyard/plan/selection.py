@@ -29,7 +29,7 @@ class Selection:
 
 
 def split_names(text: str | None) -> list[str]:
-    """The names in a `--with` list; with no such flag, those in the variable `WHEELYARD`."""
+    """Return the names in a `--with` list; with no such flag, those in the variable `WHEELYARD`."""
     written = os.environ.get("WHEELYARD", "") if text is None else text
     return split_commas([written.lower()])
 

@@ -43,7 +43,7 @@ class TargetId:
 
     @classmethod
     def parse(cls, text: str) -> TargetId:
-        """Raises ValueError."""
+        """Parse a target's id. Raises ValueError."""
         name, *others = text.split("-")
         python = Interpreter.from_name(name)
         if python is None or not others:
@@ -58,7 +58,10 @@ class TargetId:
 
     @property
     def timings_name(self) -> str:
-        """Tests take other times on another processor, and above all under its emulator."""
+        """Return the name under which the target's test timings are stored.
+
+        Tests take other times on another processor, and above all under its emulator.
+        """
         return "-".join((self.variant, *self._ending))
 
     @property
@@ -67,7 +70,7 @@ class TargetId:
 
     @property
     def flavour(self) -> str:
-        """What the targets of all Pythons and platforms have in common, such as `cuda12-torch216`."""
+        """Return what the targets of all Pythons and platforms have in common, such as `cuda12-torch216`."""
         return "-".join((self.variant, *self.axis_values))
 
 
@@ -102,12 +105,12 @@ class Target:
 
     @property
     def wheel_id(self) -> TargetId:
-        """That of the target which builds the same wheel with its own Python."""
+        """Return the id of the target that builds the same wheel with its own Python."""
         return dataclasses.replace(self.id, python=self.build_python)
 
     @property
     def selector(self) -> str:
-        """The `--with` list that selects this target alone."""
+        """Return the `--with` list that selects this target alone."""
         names = list(self.id.names)
         if self.platform == LINUX_X86_64 and self.settings.platforms != (str(LINUX_X86_64),):
             names.append(self.platform.machine)
@@ -119,7 +122,10 @@ class Target:
 
     @property
     def native_twin(self) -> Target:
-        """The same for the machine that builds. Its sdist serves every platform, and needs no emulator."""
+        """Return this target for the build platform.
+
+        Its sdist serves every platform, and needs no emulator.
+        """
         if not self.is_cross:
             return self
         toolchain = _toolchain(self.merged, self.variant)
@@ -128,7 +134,7 @@ class Target:
         return dataclasses.replace(self, id=twin, toolchain=toolchain)
 
     def entries(self) -> Iterator[tuple[str, Any, str]]:
-        """Each setting with its value and origin, less the toolchains that this target does not use."""
+        """Yield each setting with its value and origin, less the toolchains that this target does not use."""
         own = tuple(
             f"toolchains.{self.settings.toolchain}{ending}." for ending in {"", _ending_of(self.platform)}
         )
@@ -144,7 +150,7 @@ class Target:
 
     @property
     def test_toolchain_image(self) -> ImageRecipe:
-        """For tests that compile, and for requirements of the tests that have no wheel."""
+        """Return the image for tests that compile, and for test requirements that have no wheel."""
         return definitions.toolchain_image(self.settings, self.toolchain, self.python, self.platform)
 
     def test_image(self, engine: Platform = definitions.BUILD_PLATFORM) -> ImageRecipe:
@@ -156,7 +162,7 @@ class Target:
 
 
 def _ending_of(platform: Platform) -> str:
-    """Of the name of a toolchain that compiles for it."""
+    """Return the suffix of the name of a toolchain that compiles for this platform."""
     return "" if platform == definitions.BUILD_PLATFORM else f"-{platform.machine}"
 
 
@@ -184,7 +190,10 @@ def _toolchain(merged: Merged, variant: str) -> Toolchain:
 
 
 def _archs(merged: Merged, toolchain: Toolchain, variant: str) -> tuple[Arch, ...]:
-    """A list that several variants share may name both vendors; each takes its own."""
+    """Return the variant's GPU architectures.
+
+    A list that several variants share may name both vendors; each takes its own.
+    """
     written = merged.settings.archs
     listed = parse_archs(toolchain.archs if written is None else written)
     own = tuple(arch for arch in listed if arch.vendor == toolchain.vendor)
@@ -283,7 +292,7 @@ def _target(project: Project, profiles: Sequence[str], target_id: TargetId) -> T
 
 
 def select_targets(project: Project, names: Sequence[str]) -> list[Target]:
-    """The targets that the names of a `--with` list select. All problems are reported together.
+    """Return the targets that the names of a `--with` list select. All problems are reported together.
 
     A target that wheelyard cannot build is among them, with its obstacle. Only `exclude` leaves one out.
     """

@@ -22,7 +22,7 @@ class _Locked(msgspec.Struct):
 
 
 def lock_files(source: Snapshot) -> list[str]:
-    """The outermost comes first."""
+    """Return the Cargo.lock files, the outermost first."""
     return sorted(filter(_LOCK.fullmatch, source.listing), key=lambda name: (name.count("/"), name))
 
 

@@ -67,7 +67,7 @@ def _git_path(checkout: Path, name: str) -> Path:
 
 
 def _with_borrowed(objects: Path) -> list[Path]:
-    """A folder of objects, and those that it borrows from in turn."""
+    """Return a folder of objects, and those that it borrows from in turn."""
     folders = [objects]
     alternates = objects / "info/alternates"
     if alternates.is_file():

@@ -118,7 +118,7 @@ def read_package(folder: Path) -> Package:
 
 
 def group_requirements(folders: Sequence[Path], names: Sequence[str]) -> list[str]:
-    """The requirements of PEP 735 groups, from the pyproject.toml in any of the folders."""
+    """Return the requirements of PEP 735 groups, from the pyproject.toml in any of the folders."""
     if not names:
         return []
     groups: dict[str, Any] = {}

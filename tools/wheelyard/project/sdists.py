@@ -55,7 +55,7 @@ def _check_size(size: int) -> None:
 
 
 def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
-    """Each file by its path under the top folder. A link stands for the file that it leads to."""
+    """Yield each file by its path under the top folder. A link stands for the file that it leads to."""
     by_name = {posixpath.normpath(member.name): member for member in archive}
     if len({name.split("/")[0] for name in by_name}) != 1:
         raise _refuse("does not have exactly one top folder")
@@ -71,7 +71,9 @@ def _members(archive: tarfile.TarFile) -> Iterator[tuple[str, tarfile.TarInfo]]:
 def _files_at(
     name: str, by_name: Mapping[str, tarfile.TarInfo], links_followed: int
 ) -> Iterator[tuple[str, tarfile.TarInfo]]:
-    """The file at `name`, or the files under it if a link led to a folder, each with the rest of its path."""
+    """Yield the file at `name`, or the files under it if a link led to a folder, each with the rest of its
+    path.
+    """
     member = by_name.get(name)
     if links_followed > _MOST_LINKS or (member and member.isdev()):
         raise _refuse(f"has a member that is a device or a loop of links: {name}")
@@ -117,7 +119,10 @@ def _name_and_version(pkg_info: bytes) -> tuple[str, str]:
 
 
 def nightly_version(version: str, day: str) -> str:
-    """`1.2.0.dev20260131`. It replaces any development and local part, which would defeat the ordering."""
+    """Return a nightly version, such as `1.2.0.dev20260131`.
+
+    It replaces any development and local part, which would defeat the ordering.
+    """
     parsed = Version(version)
     return f"{parsed.public.removesuffix(f'.dev{parsed.dev}')}.dev{day}"
 

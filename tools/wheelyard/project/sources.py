@@ -33,7 +33,7 @@ def is_lfs_pointer(content: bytes) -> bool:
 
 
 def digest_of_signature(signature: str) -> str | None:
-    """The file's SHA-256, unless it is a link."""
+    """Return the file's SHA-256, or None if it is a link."""
     return None if signature.startswith(_LINK) else signature.removeprefix(_PROGRAM)
 
 
@@ -54,7 +54,7 @@ class Sources:
     def __init__(
         self, root: Path, digests: Digests, left_out: Sequence[Path] = (), named: Sequence[str] = ()
     ) -> None:
-        """`named` has the paths that the settings list, relative to `root`."""
+        """List the project's files. `named` has the paths that the settings list, relative to `root`."""
         self._digests = digests
         top = find_top(root)
         # A project inside a folder that some other repository ignores is not part of that repository.
@@ -126,7 +126,7 @@ class Sources:
 
     @functools.cached_property
     def edited(self) -> dict[str, str | None]:
-        """The signature of each tracked file that is not as the commit has it; none for a deleted one."""
+        """Return the signature of each tracked file that differs from the commit; None if it is deleted."""
         return {
             name: self._signature(name)
             for repository in self._repositories
@@ -164,11 +164,11 @@ class Sources:
 
     @property
     def edits(self) -> str | None:
-        """A digest of the uncommitted changes to tracked files, if there are any."""
+        """Return a digest of the uncommitted changes to tracked files, if there are any."""
         return sha256_json(self.edited) if self.commit and self.edited else None
 
     def is_tracked(self, name: str) -> bool:
-        """Outside git, every file counts as tracked."""
+        """Return whether git tracks a file. Outside git, every file counts as tracked."""
         return name not in self._untracked
 
     @functools.cached_property
@@ -183,7 +183,10 @@ class Sources:
 
     @functools.cached_property
     def own_files(self) -> frozenset[str]:
-        """The project's files without its submodules', named from its root. Tracked ones may be absent."""
+        """Return the project's files without its submodules', named from its root.
+
+        Tracked ones may be absent.
+        """
         prefix, submodules = f"{self.name_of(self.root)}/".lstrip("/"), set(self.submodules)
         return frozenset(
             name.removeprefix(prefix)
@@ -193,7 +196,7 @@ class Sources:
 
     @functools.cached_property
     def _absent(self) -> list[str]:
-        """The tracked files that are not on disk. One that was only moved does not count."""
+        """Return the tracked files that are not on disk. One that was only moved does not count."""
         absent: list[str] = []
         for repository in self._repositories:
             absent += (name for name in repository.modes if not os.path.lexists(f"{self.top}/{name}"))
@@ -326,7 +329,7 @@ class Snapshot:
                 self._copy_file(name, signature, destination / name)
 
     def below(self, folder: str) -> Snapshot | None:
-        """The same files, named from that folder, if they are all in it."""
+        """Return the same files, named from that folder, if they are all in it."""
         if not all(under(name, {folder}) for name in self.listing):
             return None
         prefix = f"{folder}/".lstrip("/")

@@ -75,13 +75,13 @@ class PytestSettings:
         return lambda name: name.endswith(".py") and bool(is_test.match(f"/{name}"))
 
     def named_files(self, args: Sequence[str]) -> list[str]:
-        """The settings files that arguments name."""
+        """Return the settings files that arguments name."""
         return _NAMES_A_FILE.findall(" ".join([*self.words("addopts"), *args]))
 
 
 @dataclass(frozen=True)
 class Suite:
-    """Paths are relative to the project."""
+    """The test files of a project. Paths are relative to the project."""
 
     paths: list[str]  # the files and directories that hold tests, outside any package
     in_package: list[str] = field(default_factory=list)  # test files inside a package
@@ -91,7 +91,7 @@ class Suite:
 
 
 def _is_in_package(name: str, names: Collection[str]) -> bool:
-    """Whether it lies in a package, or holds one, other than a folder of tests."""
+    """Return whether a path lies in a package, or holds one, other than a directory of tests."""
     folders = [name, *map(str, PurePosixPath(name).parents[:-1])]
     outermost = next((folder for folder in reversed(folders) if f"{folder}/__init__.py" in names), None)
     if outermost is None:
@@ -143,7 +143,10 @@ def _outermost(paths: Sequence[str]) -> list[str]:
 
 
 def _arguments(root: Path, package: str, found: Sequence[str]) -> list[str]:
-    """Plain pytest reads only the root's settings. Settings further down apply if it is given their tests."""
+    """Return the paths that pytest must be given.
+
+    Plain pytest reads only the root's settings. Settings further down apply if it is given their tests.
+    """
     if PytestSettings.read(root).exists:
         return []
     if package != "." and PytestSettings.read(root / package).exists:
@@ -153,7 +156,10 @@ def _arguments(root: Path, package: str, found: Sequence[str]) -> list[str]:
 
 
 def find_suite(root: Path, package: str, names: Collection[str]) -> Suite:
-    """`names` are the project's files, and `package` is the directory that it builds."""
+    """Find the project's tests.
+
+    `names` are the project's files, and `package` is the directory that it builds.
+    """
     package = os.path.normpath(package)
     testpaths, base = _testpaths(root, package, names)
     tests = _collected(names, PytestSettings.read(root / base))

@@ -17,7 +17,7 @@ _IgnoreRules = Sequence[tuple[str, pathspec.GitIgnoreSpec]]  # each with its fol
 
 
 def _is_ignored(name: str, rules: _IgnoreRules) -> bool:
-    """As in git, the nearest .gitignore that says anything of a name decides."""
+    """Return whether a name is ignored. As in git, the nearest .gitignore that mentions it decides."""
     for folder, spec in rules:
         verdict = spec.check_file(name.removeprefix(folder)).include
         if verdict is not None:
@@ -26,7 +26,10 @@ def _is_ignored(name: str, rules: _IgnoreRules) -> bool:
 
 
 def _is_pattern(line: str) -> bool:
-    """git passes over a line that it cannot read, such as one that ends in a backslash."""
+    """Return whether a line of a .gitignore is a valid pattern.
+
+    git passes over a line that it cannot read, such as one that ends in a backslash.
+    """
     try:
         pathspec.GitIgnoreSpec.from_lines([line])
     except (ValueError, re.error):

@@ -40,7 +40,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 def read_wheel(path: Path) -> WheelMetadata:
-    """What a wheel says of itself. Its file name and its metadata must agree."""
+    """Return what a wheel says of itself. Its file name and its metadata must agree."""
     with _reading(path):
         name, version, _, _ = parse_wheel_filename(path.name)
         metadata = read_wheel_metadata(path)
@@ -50,7 +50,7 @@ def read_wheel(path: Path) -> WheelMetadata:
 
 
 def shared_libraries(path: Path) -> dict[str, str]:
-    """The SHA-256 of each shared library and extension module in a wheel, by its path there."""
+    """Return the SHA-256 of each shared library and extension module in a wheel, by its path there."""
     digests = {}
     with _reading(path), zipfile.ZipFile(path) as archive:
         for member in sorted(archive.namelist()):
@@ -61,7 +61,10 @@ def shared_libraries(path: Path) -> dict[str, str]:
 
 
 def sdist_contents(path: Path) -> dict[str, str]:
-    """The SHA-256 of each file in an sdist. Times and owners, which differ between jobs, are left out."""
+    """Return the SHA-256 of each file in an sdist.
+
+    Times and owners, which differ between jobs, are left out.
+    """
     digests = {}
     with _reading(path), tarfile.open(path) as archive:
         for member in archive:

@@ -26,7 +26,10 @@ PATH = f"{PREFIXES}/python/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin
 def write_base_layer(
     platform: Platform, settings: Settings, images: Images, containers: Containers, path: Path, log: StepLog
 ) -> None:
-    """With no registry it is Debian's packages as they unpack, which is enough for Python but not for apt."""
+    """Write the base system's layer.
+
+    With no registry it is Debian's packages as they unpack, which is enough for Python but not for apt.
+    """
     name = settings.test.base or DEFAULT_BASE
     if settings.pull:
         with contextlib.suppress(TransferFailed), images.pulled_for(name, platform) as image:
@@ -44,7 +47,7 @@ def write_base_layer(
 
 
 def take_staged_layer(archive: Path, path: Path) -> None:
-    """`archive` is the folder `STAGING`, as an engine packs it."""
+    """Turn the engine's archive of the directory `STAGING` into a layer."""
     prefix = f"{STAGING[1:]}/"
     with tarfile.open(archive) as staged, tarfile.open(path, "w") as layer:
         for member in staged:
@@ -57,7 +60,7 @@ def take_staged_layer(archive: Path, path: Path) -> None:
 
 
 def smoke_command(platform: Platform, code: str) -> list[str]:
-    """For a container that has an emulator, and both layers in `STAGING`."""
+    """Return the smoke test's command, for a container that has an emulator and both layers in `STAGING`."""
     emulator = f"{PREFIXES}/emulator/bin/qemu-execve-{platform.machine}"
     python = f"{STAGING}{PREFIXES}/target-python/bin/python"
     return [emulator, "-cpu", EMULATED_PROCESSOR, "-L", STAGING, python, "-I", "-c", code]

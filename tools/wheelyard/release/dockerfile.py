@@ -117,7 +117,7 @@ def _install_system_packages(names: Sequence[str], *, is_debian: bool) -> str:
 
 
 def _text(value: str) -> str:
-    """For the inside of double quotes, where a Dockerfile would expand `$NAME`."""
+    """Escape a value for double quotes, in which a Dockerfile would expand `$NAME`."""
     if "\n" in value or "\r" in value:
         raise UsageError(
             "a Dockerfile cannot set a variable that holds a line break", "Take it out of `env`."
@@ -153,7 +153,10 @@ def _final_stage(locked: LockedImage) -> Iterator[str]:
 
 
 def dockerfile(target: Target, root: Path) -> str:
-    """That of the image in which `target` is built. `root` is the project's, for its lock."""
+    """Return the Dockerfile of the image in which `target` is built.
+
+    `root` is the project's, for its lock.
+    """
     recipe = target.build_image
     if recipe.local_toolkit:
         raise UsageError(
@@ -179,7 +182,7 @@ def is_generated(text: str) -> bool:
 
 
 def built_in_dockerfiles() -> dict[str, str]:
-    """By file name, one for each built-in toolchain that has an image."""
+    """Return the Dockerfile of each built-in toolchain that has an image, by file name."""
     folder = definitions_folder()
     project = load_project(folder, environ={})
     built_in = [layer for layer in project.base if layer.source == "built-in"]

@@ -73,13 +73,17 @@ def version_tag(manifest: Manifest) -> str:
 
 
 def _source_address(metadata: WheelMetadata) -> str | None:
-    """GitHub's registry links an image to the repository that this label names."""
+    """Return the URL for the image's source label.
+
+    GitHub's registry links an image to the repository that this label names.
+    """
     server, repository = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_REPOSITORY")
     return f"{server}/{repository}" if server and repository else metadata.repository
 
 
 def describe(manifest: Manifest, name: str, folder: Path) -> list[ReleaseImage]:
-    """`name` is like `cuda12-runtime`. Each platform has one, from its newest Python's target.
+    """Return the images of a name such as `cuda12-runtime`: one for each platform, from its newest Python's
+    target.
 
     Of several, each is tagged with its architecture, and a registry joins them under the version.
     """
@@ -169,7 +173,7 @@ def _find_base(images: Images, image: ReleaseImage, registry: str | None) -> Ima
 
 
 def _binutils() -> LockedEnvironment:
-    """A test image has no `strip`, so it is lent that of the built-in toolchains."""
+    """Return the binutils of the built-in toolchains, since a test image has no `strip`."""
     compiler = next(each for each in read_locks(built_in_lock()).values() if "binutils" in each.specs)
     needed = (each for each in compiler.packages if each.file.partition("/")[2].startswith(_BINUTILS))
     return msgspec.structs.replace(compiler, packages=tuple(needed))
@@ -185,7 +189,10 @@ class _RuntimeBuilder:
     log: StepLog
 
     def build(self, base: ImageDetails) -> str:
-        """Gives the image's id. It is flattened, since only that takes the installer's bytes out again."""
+        """Build the image and return its id.
+
+        It is flattened, since only that removes the installer's bytes.
+        """
         if self.image.platform != BUILD_PLATFORM:
             return self._build_for_other_platform()
         archive = self.folder / "root.tar"
@@ -205,7 +212,10 @@ class _RuntimeBuilder:
         return candidate
 
     def _check_for_secrets(self, archive: Path) -> None:
-        """The installer had this machine's logins, so they are looked for besides the project's secrets."""
+        """Search the image's files for secrets.
+
+        The installer had this machine's logins, so they are looked for besides the project's secrets.
+        """
         secrets = {name: os.environ.get(name, "") for name in self.settings.secrets}
         SecretScanner({**secrets, **self.network.credentials}).check_file(archive, self.image.local_name)
 
@@ -279,7 +289,7 @@ class _RuntimeBuilder:
         return self.settings.release.smoke or "\n".join(f"import {name}" for name in modules)
 
     def _smoke_test(self, container: str) -> None:
-        """As the image's own user, with no network."""
+        """Run the smoke test as the image's own user, with no network."""
         if self.docker.containers.run(container, self.log, SMOKE_SECONDS).code != 0:
             raise WheelyardError(
                 f"the smoke test of {self.image.local_name} failed",
@@ -307,7 +317,7 @@ def _make_devel(docker: _Docker, image: ReleaseImage, base: ImageDetails) -> str
 
 
 def _settings_of(project: Project, target: ReleaseTarget) -> Settings:
-    """As far as the project that is here still has the target's variant and axis values."""
+    """Return the target's settings, as far as the project still has its variant and axis values."""
     own_values = target.target_id.axis_values
     axes = {axis: value for axis, values in project.axes.items() for value in own_values if value in values}
     variant = target.variant if target.variant in project.variants else None

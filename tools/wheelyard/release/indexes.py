@@ -35,7 +35,7 @@ def _document(content: bytes) -> Any:
 
 
 def parse_project(content: bytes) -> list[Link]:
-    """Raises ValueError if the page is not one of ours."""
+    """Parse a project's index page. Raises ValueError if wheelyard did not write it."""
     try:
         links = [
             Link(

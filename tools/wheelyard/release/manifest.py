@@ -92,7 +92,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def payload(self) -> tuple[ReleaseFile, ...]:
-        """The files that the records describe."""
+        """Return the files that the records describe."""
         return tuple(file for file in self.files if file.kind != "record")
 
     @property
@@ -101,7 +101,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_manifest(path: Path) -> Manifest:
-    """`path` is a manifest or the folder that holds one."""
+    """Read a manifest. `path` is the file, or the directory that holds it."""
     if not path.exists():
         raise UsageError(f"{path} does not exist", "Name a folder that `wheelyard release stage` wrote.")
     if path.is_dir():
@@ -133,7 +133,7 @@ def decode_manifest(content: bytes, path: str) -> Manifest:
 
 
 def checksums_text(digests: dict[str, str]) -> str:
-    """What `sha256sum --check` reads."""
+    """Return what `sha256sum --check` reads."""
     return "".join(f"{digests[name]}  {name}\n" for name in sorted(digests))
 
 

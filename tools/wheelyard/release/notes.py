@@ -61,7 +61,7 @@ def _resolve(root: Path, reference: str) -> str:
 
 
 def _last_tag(root: Path, until: str, template: str) -> str | None:
-    """The newest final version before `until`, so that a release's notes cover its pre-releases too."""
+    """Return the newest final version before `until`, so that the notes cover pre-releases too."""
     before, _, after = template.partition("{version}")
     finals = {}
     for tag in _git(root, "tag", "--merged", until, "--no-contains", until, f"{before}*{after}").split():
@@ -86,7 +86,10 @@ def _read_commits(root: Path, since: str | None, until: str) -> list[Commit]:
 
 
 def _text(words: str) -> str:
-    """Keeps a commit's words from becoming markup or a mention. Code spans are inert, and stay."""
+    """Escape a commit's words, so that they cannot become markup or a mention.
+
+    Code spans are inert, and stay.
+    """
     pieces = re.split(r"((?<!`)`[^`]+`(?!`))", " ".join(re.sub(r"[\x00-\x1f\x7f]", " ", words).split()))
     for position in range(0, len(pieces), 2):
         escaped = re.sub(r"[\\`*_\[\]<>&~|]", r"\\\g<0>", pieces[position])
@@ -95,7 +98,7 @@ def _text(words: str) -> str:
 
 
 def classify(commit: Commit) -> tuple[str, str] | None:
-    """The section and the text of a commit, or nothing for housekeeping."""
+    """Return the section and the text of a commit, or nothing for housekeeping."""
     form = _CONVENTIONAL.fullmatch(commit.subject)
     kind = form["type"].lower() if form else ""
     text = commit.subject
@@ -159,7 +162,7 @@ def _contributors(root: Path, commits: list[Commit]) -> list[str]:
 
 
 def is_draft(text: str) -> bool:
-    """Whether a text is empty, or has nothing but the kinds of line that a draft has, in one."""
+    """Return whether a text is empty, or has nothing but the kinds of line that a draft has, in one."""
     title, *lines = [line for line in text.splitlines() if line.strip()] or ["# Release notes"]
     headings = [f"## {name}" for name in (*SECTIONS, "Not proven", "Thanks")]
     is_title = re.fullmatch(r"# (Release notes|[a-z0-9-]+ \d\S*)", title)

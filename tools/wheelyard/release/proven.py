@@ -137,7 +137,7 @@ def _existing_file(part: Part, relative: str | None) -> Path | None:
 
 
 def _holds_sdist(part: Part) -> bool:
-    """Tells the job that built a wheel from one that only took a copy to test it."""
+    """Return whether this is the job that built the wheel, and not one that only took a copy to test it."""
     sdist = part.target.sdist
     return sdist is not None and _existing_file(part, sdist.path) is not None
 
@@ -200,14 +200,17 @@ def _prove(parts: Sequence[Part], commit: str | None, allowed: Allowed) -> Prove
 
 
 def _mixed(what: str, holders: dict[str, str]) -> list[str]:
-    """`holders` has, for each value that was seen, one place where it was."""
+    """Return a problem if the release mixes several values of something.
+
+    `holders` has, for each value that was seen, one place where it was.
+    """
     if len(holders) < 2:
         return []
     return [f"mixed {what}: " + ", ".join(f"{value} ({holder})" for value, holder in holders.items())]
 
 
 def find_proven(folders: Sequence[Path], expectation: Expectation, allowed: Allowed) -> ProvenSet:
-    """All that stands in the way of a release is reported together."""
+    """Return the targets that may be released. All obstacles are reported together."""
     problems: list[str] = []
     commits: dict[str | None, str] = {}
     parts_by_target: dict[str, list[Part]] = defaultdict(list)

@@ -74,7 +74,10 @@ def destination_module(url: str) -> ModuleType:
 def configured(
     settings: ReleaseSettings, channel: str, *, in_workflow: bool = False
 ) -> list[DestinationSettings]:
-    """A workflow's project that names no destination releases to its own repository."""
+    """Return the destinations that the settings name for a channel.
+
+    A workflow's project that names no destination releases to its own repository.
+    """
     named = list(settings.destination.values())
     if not named and (in_workflow or actions.is_running()):
         named = [DestinationSettings(url="github://")]
@@ -101,7 +104,10 @@ def _checked(destination: DestinationSettings) -> DestinationSettings:
 
 
 def _named(word: str, settings: ReleaseSettings) -> DestinationSettings:
-    """Whatever is not understood would be taken for a folder, so a near miss is stopped here."""
+    """Return the destination that a word names.
+
+    A near miss is refused, since it would be taken for a directory.
+    """
     if word in settings.destination:
         return settings.destination[word]
     if not word.strip():
@@ -138,7 +144,7 @@ def _destinations(request: PublishRequest) -> list[DestinationSettings]:
 
 
 def image_labels(manifest: Manifest) -> dict[str, set[str]]:
-    """Each image that this release can have, such as `cuda12-runtime`, with its kind and variant."""
+    """Return each image that this release can have, such as `cuda12-runtime`, with its kind and variant."""
     return {
         f"{t.target_id.flavour}-{kind}": {"image", t.variant}
         for t in manifest.targets
@@ -147,7 +153,7 @@ def image_labels(manifest: Manifest) -> dict[str, set[str]]:
 
 
 def select(labels: dict[str, set[str]], terms: Sequence[str], strict: bool) -> set[str]:
-    """The names that match any term, by a label (variant or kind) or as a pattern; with no term, all."""
+    """Return the names that match any term, by variant, kind or pattern. With no term, return all."""
     chosen = set() if terms else set(labels)
     for term in terms:
         matches = {name for name in labels if term in labels[name] or fnmatch.fnmatchcase(name, term)}
@@ -166,7 +172,7 @@ def _file_labels(manifest: Manifest) -> dict[str, set[str]]:
 
 
 def bound_for_pypi(manifest: Manifest, settings: ReleaseSettings) -> list[ReleaseFile]:
-    """The wheels and the sdist that the settings send there."""
+    """Return the wheels and the sdist that the settings send to PyPI."""
     chosen: set[str] = set()
     for destination in configured(settings, _channel(manifest)):
         url = destination.url
@@ -199,7 +205,7 @@ def _shipment(request: PublishRequest, destination: DestinationSettings) -> Ship
 
 
 def publish(request: PublishRequest, say: Callable[[str], None]) -> int:
-    """Returns the number of writes that were made, or that a dry run would make."""
+    """Publish a release. Return the number of writes that were made, or that a dry run would make."""
     shipments = [_shipment(request, destination) for destination in _destinations(request)]
     pending: list[tuple[str, Write]] = []
     for shipment in shipments:

@@ -39,7 +39,7 @@ def _name_problems(name: str) -> Iterator[str]:
 
 
 def _description_problems(fields: RawMetadata) -> Iterator[str]:
-    """Markdown and plain text always render."""
+    """Yield the problems with a reStructuredText description. Markdown and plain text always render."""
     kind = fields.get("description_content_type", "text/x-rst").partition(";")[0].strip().lower()
     if kind == "text/x-rst" and (description := fields.get("description", "")).strip():
         complaints = io.StringIO()
@@ -85,7 +85,7 @@ def _metadata_problems(path: Path) -> Iterator[str]:
 
 
 def remarks(paths: Sequence[Path]) -> list[str]:
-    """What is wrong with the metadata, for a release that may yet be sent to PyPI by hand."""
+    """Return what is wrong with the metadata, for a release that may yet be sent to PyPI by hand."""
     problems = dict.fromkeys(problem for path in paths for problem in _metadata_problems(path))
     return [escape_controls(f"PyPI would refuse this release: {problem}") for problem in problems]
 

@@ -108,7 +108,10 @@ def _wheels_at(path: Path) -> list[Path]:
 
 
 def _is_from_another_system(path: Path) -> bool:
-    """A Linux wheel with no report has more likely lost it, so that one joins only through --unproven."""
+    """Return whether a wheel is for a system that wheelyard does not build for.
+
+    A Linux wheel with no report has more likely lost it, so that one joins only through --unproven.
+    """
     if (path / REPORT).exists():
         return False
     wheels = list(path.glob("*.whl")) if path.is_dir() else [path]
@@ -163,7 +166,7 @@ def _artifact_name(target: str, path: str) -> str:
 
 
 def _add_artifacts(draft: _ReleaseFolder, manifest: Manifest, proven_set: ProvenSet) -> None:
-    """One archive for each flavour and platform, from the build for its oldest Python."""
+    """Add one archive of artifacts for each variant and platform, from the build for its oldest Python."""
     pairs = sorted(
         zip(manifest.targets, proven_set.targets, strict=True), key=lambda p: p[0].target_id.python
     )
@@ -182,7 +185,10 @@ def _add_artifacts(draft: _ReleaseFolder, manifest: Manifest, proven_set: Proven
 
 
 def _add_unproven(draft: _ReleaseFolder, manifest: Manifest, wheel: Path) -> None:
-    """Its variant is the one that its local version or suffix names, and otherwise the CPU one."""
+    """Add an unproven wheel.
+
+    Its variant is the one that its local version or suffix names, or else the CPU one.
+    """
     metadata = archives.read_wheel(wheel)
     suffix = canonicalize_name(metadata.name).removeprefix(manifest.name)
     label = f"{suffix}-{Version(metadata.version).local or ''}"
@@ -194,7 +200,7 @@ def _add_unproven(draft: _ReleaseFolder, manifest: Manifest, wheel: Path) -> Non
 
 
 def _allowed_libraries(settings: Settings, proven_set: ProvenSet) -> tuple[dict[str, str], tuple[str, ...]]:
-    """The project's `external` and `bundle`, and what a variant's own settings let through its audit."""
+    """Return the project's `external` and `bundle`, and what a variant's settings let through its audit."""
     external, bundle = dict(settings.external), set(settings.bundle)
     for target in proven_set.targets:
         audit = target.build.read_audit() or WheelAudit(file="")
@@ -205,7 +211,7 @@ def _allowed_libraries(settings: Settings, proven_set: ProvenSet) -> tuple[dict[
 
 
 def _audit_waivers(settings: Settings, proven_set: ProvenSet, *, has_unproven: bool) -> tuple[Waiver, ...]:
-    """One for each finding that a target's audit waived; and the project's own, for wheels from elsewhere."""
+    """Return a waiver for each finding that a target's audit waived, and the project's for other wheels."""
     audits = filter(None, (target.build.read_audit() for target in proven_set.targets))
     waived = [each for audit in audits for each in audit.waived]
     waivers = [Waiver(rule=each.rule, reason=each.reason, path=glob.escape(each.path)) for each in waived]
@@ -274,7 +280,7 @@ def _check_tag(request: StageRequest, version: str) -> None:
 
 
 def _check_none_is_missing(settings: Settings, unproven: Sequence[Path]) -> None:
-    """A nightly has none of cibuildwheel's."""
+    """Check that cibuildwheel's wheels are all there. A nightly has none of them."""
     kinds = (
         []
         if settings.nightly
@@ -288,7 +294,7 @@ def _check_none_is_missing(settings: Settings, unproven: Sequence[Path]) -> None
 
 
 def _check_replaceable(out: Path) -> None:
-    """Only an earlier staging is ever replaced."""
+    """Refuse to replace any directory but an earlier staging."""
     if not out.exists():
         return
     if not out.is_dir():

@@ -84,7 +84,10 @@ def _proof_problems(manifest: Manifest) -> Iterator[str]:
 
 
 def _evidence(target: ReleaseTarget, audit: WheelAudit) -> Evidence:
-    """A manifest lists only whole suites, and of their tests it keeps only the counts."""
+    """Rebuild a target's evidence from the manifest.
+
+    A manifest lists only whole suites, and of their tests it keeps only the counts.
+    """
     faults = _audit_faults(audit)
     if target.tests.get("failed") or target.tests.get("error"):
         faults.append(f"{target.id} has failed tests")

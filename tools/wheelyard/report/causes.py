@@ -23,7 +23,7 @@ _EXCEPTION = re.compile(r"^(?!subprocess\.)[\w.]*(Error|Exception): .*|^error: .
 
 
 def find_cause(log: str) -> str:
-    """Empty if no line of the log is of a known kind."""
+    """Return the line of a log that explains a failure, or an empty string if no line is of a known kind."""
     log = plain_log(log)
     matches = (re.search(pattern, log, re.MULTILINE) for pattern in _TOOL_ERRORS)
     if found := next(filter(None, matches), None):

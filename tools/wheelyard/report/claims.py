@@ -11,7 +11,9 @@ from wheelyard.results.report import TargetResult
 
 
 def claims_table(targets: Sequence[TargetResult]) -> tuple[list[str], list[tuple[str, ...]]]:
-    """The names of the claims that any target has, and a row for each target: its id, then their statuses."""
+    """Return the names of the claims that any target has, and a row for each target: its id, then their
+    statuses.
+    """
     statuses = {target.id: {claim.name: claim.status for claim in target.claims} for target in targets}
     names = [name for name in CLAIMS if any(name in own for own in statuses.values())]
     return names, [(target, *(own.get(name, "-") for name in names)) for target, own in statuses.items()]
@@ -31,7 +33,7 @@ def _remarks(target: TargetResult) -> list[str]:
 
 
 def claim_remarks(targets: Sequence[TargetResult]) -> list[str]:
-    """What a reader of a green result should still know. Targets with the same remark share a line."""
+    """Return what a reader of a green result should still know. Targets with the same remark share a line."""
     sharers = defaultdict(list)
     for target in targets:
         for remark in _remarks(target):

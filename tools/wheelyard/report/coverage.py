@@ -44,7 +44,7 @@ def merge_coverage(suites: Iterable[SuiteResult]) -> Coverage:
 
 
 def count_lines(files: Iterable[dict[int, bool]]) -> tuple[int, int]:
-    """Those that ran, and all."""
+    """Return (covered lines, total lines)."""
     hits = [hit for lines in files for hit in lines.values()]
     return sum(hits), len(hits)
 

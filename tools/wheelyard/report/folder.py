@@ -40,7 +40,10 @@ def _had_a_run(out: Path) -> bool:
 
 
 def _is_own_folder(out: Path) -> bool:
-    """A folder that wheelyard made holds its outputs and nothing else, so even a damaged one is replaced."""
+    """Return whether wheelyard made this output directory.
+
+    A folder that wheelyard made holds its outputs and nothing else, so even a damaged one is replaced.
+    """
     ignore = out / ".gitignore"
     return ignore.is_file() and ignore.read_bytes() == _IGNORE_ALL and _had_a_run(out)
 
@@ -57,7 +60,10 @@ def _in_the_way(out: Path, targets: Iterable[str]) -> list[str]:
 
 @contextlib.contextmanager
 def _locked(out: Path) -> Iterator[None]:
-    """Two runs in one directory would give a report of one that names the files of the other."""
+    """Lock an output directory.
+
+    Two runs in one directory would give a report of one that names the files of the other.
+    """
     descriptor = os.open(out, os.O_RDONLY)
     try:
         try:

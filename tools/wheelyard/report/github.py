@@ -35,7 +35,10 @@ def _with_outcome(report: Report, *outcomes: str) -> list[TestResult]:
 
 
 def annotation_lines(report: Report, troubles: Sequence[Trouble], folder: str = "") -> list[str]:
-    """`folder` is the working folder's path in the repository, with a final slash."""
+    """Return the workflow's annotations.
+
+    `folder` is the working folder's path in the repository, with a final slash.
+    """
 
     def of_test(level: Literal["error", "warning"], test: TestResult) -> str:
         title = one_line(_title(test.target, test.nodeid))
@@ -53,7 +56,7 @@ def annotation_lines(report: Report, troubles: Sequence[Trouble], folder: str = 
 
 
 def _code(text: str) -> str:
-    """In a code span nothing is markup, a link or a mention."""
+    """Return the text as a code span, in which nothing is markup, a link or a mention."""
     line = one_line(text, 500)
     ticks = "`" * (max(map(len, re.findall("`+", line)), default=0) + 1)
     return f"{ticks} {line} {ticks}" if line else ""

@@ -10,7 +10,7 @@ _NEEDS_ESCAPE = re.compile(r"[^ !#-%(-;=?-~]")
 
 
 def visible(text: str) -> str:
-    """With each control character spelt as pytest's own JUnit report spells it, such as `#x1B`."""
+    """Return the text with each control character spelt as in pytest's own JUnit report, such as `#x1B`."""
     return escape_controls(text, keep="\t\n\r", spell=lambda character: f"#x{ord(character):02X}")
 
 
@@ -20,14 +20,14 @@ def one_line(text: str, limit: int = 200) -> str:
 
 
 def markup(text: str) -> str:
-    """For the content of an XML or HTML element."""
+    """Escape a text for the content of an XML or HTML element."""
     return (
         visible(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;").replace("\r", "&#13;")
     )
 
 
 def attribute(text: str) -> str:
-    """For an XML or HTML attribute in double quotes."""
+    """Escape a text for an XML or HTML attribute in double quotes."""
     if not _NEEDS_ESCAPE.search(text):
         return text
     return markup(text).replace('"', "&quot;").replace("\n", "&#10;").replace("\t", "&#9;")

@@ -50,7 +50,7 @@ def reported_failures(output: str, *, read_pytest: bool) -> str | None:
 
 
 def nothing_passed(output: str) -> str | None:
-    """The runner's own words, if they say that it found no test, or that none passed."""
+    """Return the runner's own words, if they say that it found no test, or that none passed."""
     output = plain_log(output)
     if found := _NO_TESTS.search(output):
         return found[0].strip("= ")

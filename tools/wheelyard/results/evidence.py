@@ -52,7 +52,7 @@ class BuildFacts(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class ImportFacts(msgspec.Struct, frozen=True, kw_only=True):
-    """Of the wheel in an environment with only what it declares."""
+    """The result of importing the wheel with only the requirements that it declares."""
 
     modules: int = 0
     libraries: int = 0
@@ -172,7 +172,7 @@ class Evidence:
 
     @property
     def claim_under_test(self) -> str | None:
-        """The claim to fail if the test step ends without a result."""
+        """Return the claim to fail if the test step ends without a result."""
         if self.tests:
             return None
         return "suite" if self.observed.imports else "stands-alone"
@@ -218,7 +218,7 @@ def _join_releases(releases: Sequence[EarlierRelease]) -> EarlierRelease | None:
 
 
 def join_observed(parts: Sequence[Observed]) -> Observed:
-    """What several runs saw of one wheel. Where they differ, the one that shows less counts."""
+    """Join what several runs saw of one wheel. Where they differ, the one that shows less counts."""
     builds = [part.build for part in parts if part.build]
     imports = [part.imports for part in parts if part.imports]
     checks = [pair for part in parts for pair in part.checks.items()]

@@ -38,7 +38,7 @@ class Recorded:
 
     @property
     def is_lost(self) -> bool:
-        """Whether the report lists tests, and their recorded results are gone."""
+        """Return whether the report lists tests, and their recorded results are gone."""
         return bool(self.reported) and not self.recordings
 
 
@@ -55,7 +55,7 @@ class Part:
 
 
 def read_recorded(folder: Path, report: Report, target: TargetResult | None) -> Recorded:
-    """With no target, the suite of `wheelyard pytest`."""
+    """Read a target's recorded test results. With no target, read those of `wheelyard pytest`."""
     name = target.id if target else ""
     results = results_folder(folder, name)
     places = []
@@ -72,7 +72,7 @@ def read_parts(folder: Path) -> tuple[Report, list[Part]]:
 
 
 def mismatches(recorded: Recorded, target: TargetResult | None) -> Iterator[str]:
-    """Where a folder's recorded results are not those that its report speaks of."""
+    """Yield each way in which a directory's recorded results differ from its report."""
     folder, recordings = recorded.folder, recorded.recordings
     if recordings and not any(each.damage for each in recordings):
         tests = join_recordings(recordings, merged=False).tests
@@ -93,7 +93,7 @@ def _was_narrowed(part: Part) -> bool:
 
 
 def command_evidence(facts: TestFacts) -> TestEvidence:
-    """Of a `test.command` that exited with 0."""
+    """Return the evidence of a `test.command` that exited with 0."""
     is_waived = any(waived.rule == "device" for waived in facts.checked.waived)
     summary = f"{COMMAND_PASSED}, {facts.deselected} deselected" if facts.deselected else COMMAND_PASSED
     return TestEvidence(summary, whole=True, on_device=facts.opened_device or is_waived)
@@ -126,8 +126,29 @@ def _test_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> TestEvid
     return max(found, key=lambda tests: (tests.whole, tests.on_device), default=None)
 
 
+def _is_draft(target: TargetResult) -> bool:
+    build = target.evidence.build
+    return target.outcome == "draft" or (build is not None and build.draft)
+
+
+def _faults_of(part: Part, suite: SuiteResult | None) -> list[str]:
+    """Return what went wrong in one directory, apart from failed tests, which the joined suite reports."""
+    target = part.target
+    if _is_draft(target):
+        return [f"{part.folder} holds a draft, which proves nothing; run again without --draft"]
+    failed_steps = {step.name for step in target.steps if step.status == "failed"}
+    if suite is not None and not suite.ok and failed_steps <= {"test"}:
+        return []
+    if failed_steps or target.outcome == "failed":
+        return [f"failed in {part.folder}: {target.detail or 'see its run.log'}"]
+    return [f"`{claim.name}` failed in {part.folder}" for claim in target.claims if claim.status == "failed"]
+
+
 def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidence:
-    """What the folders show of one target together. `suite` joins their recordings, if they have any."""
+    """Return what the folders show of one target together.
+
+    `suite` joins their recordings, if they have any.
+    """
     faults: list[str] = []
     obstacles: list[str] = []
     wheels = {part.target.sha256: part.folder for part in parts if part.target.sha256}
@@ -136,19 +157,10 @@ def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidenc
         faults.append(f"the folders hold different wheels: {places}")
     for part in parts:
         target = part.target
-        why = target.detail or "see its run.log"
-        failed_steps = {step.name for step in target.steps if step.status == "failed"}
-        suite_says_why = suite is not None and not suite.ok and failed_steps <= {"test"}
-        if target.outcome == "draft" or ((build := target.evidence.build) and build.draft):
-            faults.append(f"{part.folder} holds a draft, which proves nothing; run again without --draft")
-        elif target.outcome == "blocked":
-            obstacles.append(f"blocked in {part.folder}: {why}")
-        elif (failed_steps or target.outcome == "failed") and not suite_says_why:
-            faults.append(f"failed in {part.folder}: {why}")
-        elif not suite_says_why:
-            faults += (
-                f"`{each.name}` failed in {part.folder}" for each in target.claims if each.status == "failed"
-            )
+        if target.outcome == "blocked" and not _is_draft(target):
+            obstacles.append(f"blocked in {part.folder}: {target.detail or 'see its run.log'}")
+        else:
+            faults += _faults_of(part, suite)
     shards = {
         (facts.source.commit, facts.source.edits, facts.files): part.folder
         for part in parts
@@ -171,7 +183,7 @@ def stored_evidence(parts: Sequence[Part], suite: SuiteResult | None) -> Evidenc
 
 
 def own_evidence(part: Part) -> Evidence:
-    """What one folder shows of a target by itself."""
+    """Return what one folder shows of a target by itself."""
     suite = None
     if part.tests.recordings:
         suite = join_recordings(part.tests.recordings, merged=part.tests.was_merged)

@@ -21,7 +21,7 @@ class JobFile(msgspec.Struct):
 
 
 def parse_shard(text: str) -> Shard:
-    """`I/N`, as `--shard` takes it."""
+    """Parse `I/N`, as `--shard` takes it."""
     found = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
     if not found or not 1 <= int(found[1]) <= int(found[2]) <= MOST_SHARDS:
         raise UsageError(
@@ -32,7 +32,7 @@ def parse_shard(text: str) -> Shard:
 
 
 def runner_requirements(job: SuiteJob) -> list[str]:
-    """What the test environment needs from PyPI to run `job`."""
+    """Return what the test environment needs from PyPI to run `job`."""
     needed = ["pytest>=8"]
     if job.workers > 1 or any(re.fullmatch(r"-n.*|--numprocesses(=.*)?", arg) for arg in job.args):
         needed.append("pytest-xdist>=3.6")
@@ -53,7 +53,7 @@ def encode_job(job: SuiteJob) -> bytes:
 
 
 def supervisor_command(python: str | PurePath, inside: str | PurePath, results: str | PurePath) -> list[str]:
-    """The supervisor's argv, given paths as its environment sees them. It needs a writable TMPDIR.
+    """Return the supervisor's argv, given paths as its environment sees them. It needs a writable TMPDIR.
 
     On SIGINT or SIGTERM it ends its tests and exits 130 within 2 s. Take the verdict from `read_results`,
     whatever the exit code: that also explains a supervisor that was killed or never started.

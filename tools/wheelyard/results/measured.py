@@ -24,14 +24,14 @@ def _add(recording: Recording, timings: Timings) -> None:
 
 
 def _cut_short(recording: Recording) -> set[str]:
-    """Files with tests that never ran would look quicker than they are."""
+    """Return the files with tests that never ran, which would look quicker than they are."""
     finished = {(result.file, result.key) for result in recording.results}
     tests = recording.collection.tests if recording.collection else ()
     return {file for file, key, _, _ in tests if (file, key) not in finished}
 
 
 def measure(suites: Iterable[SuiteResult]) -> dict[str, Timings]:
-    """By variant. Where several targets share one, each file takes its slowest."""
+    """Return the timings by variant. Where several targets share one, each file takes its slowest."""
     variants: dict[str, Timings] = {}
     for suite in suites:
         timings: Timings = defaultdict(FileTiming)

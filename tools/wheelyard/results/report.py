@@ -75,13 +75,13 @@ class TargetResult(msgspec.Struct, kw_only=True):
 
     @property
     def was_built(self) -> bool:
-        """Whether its wheel passed the audit or, after `wheelyard image`, its images are there."""
+        """Return whether the wheel passed its audit or, after `wheelyard image`, the images exist."""
         if [step.name for step in self.steps] == ["image"]:
             return self.succeeded_in("image")
         return self.passed_audit
 
     def read_audit(self) -> WheelAudit | None:
-        """Raises ValidationError if it is damaged."""
+        """Return the stored audit, if there is one. Raises ValidationError if it is damaged."""
         return msgspec.convert(self.audit, WheelAudit) if self.audit else None
 
     @property
@@ -92,7 +92,7 @@ class TargetResult(msgspec.Struct, kw_only=True):
 
     @property
     def files(self) -> list[Artifact]:
-        """Its wheel, its sdist and its artifacts, as far as it has them."""
+        """Return the target's wheel, sdist and artifacts, as far as it has them."""
         files = []
         if self.wheel and self.sha256:
             files.append(Artifact(path=self.wheel, sha256=self.sha256))

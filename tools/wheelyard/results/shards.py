@@ -21,7 +21,7 @@ class _RecordedShard(NamedTuple):
 
 
 def find_gaps(recordings: Sequence[Recording]) -> list[str]:
-    """Each reason why they are not the whole suite."""
+    """Return each reason why the recordings are not the whole suite."""
     shards = [_RecordedShard(each.job, each) for each in recordings if each.job]
     if not shards:
         return ["no shard has a result"]
@@ -37,7 +37,7 @@ def find_gaps(recordings: Sequence[Recording]) -> list[str]:
 
 
 def _traits(shard: _RecordedShard) -> dict[str, object]:
-    """What all the shards of one suite have in common."""
+    """Return what all the shards of one suite have in common."""
     job, plan, collection = shard.job, shard.recording.plan, shard.recording.collection
     traits: dict[str, object] = {
         "the number of shards": job.shard.count,
@@ -95,7 +95,10 @@ def _by_function(keys: Iterable[str]) -> dict[str, list[str]]:
 
 
 def _gaps_in_split_files(shards: Sequence[_RecordedShard]) -> Iterator[str]:
-    """Each shard with a part of a file saw all of it, so their views and their shares can be compared."""
+    """Yield the tests of split files that no shard ran, or that several did.
+
+    Each shard with a part of a file saw all of it, so their views and their shares can be compared.
+    """
     views: dict[str, list[dict[str, list[str]]]] = defaultdict(list)
     taken: dict[str, list[str]] = defaultdict(list)
     owners: dict[str, int] = Counter()

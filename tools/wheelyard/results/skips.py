@@ -44,7 +44,10 @@ def own_module_findings(
     test_files: Iterable[str],
     vendor: str | None,
 ) -> Iterator[Finding]:
-    """`skipped` has the node id and the reason of each test or file that was skipped."""
+    """Yield a finding for each skip that a module missing from the wheel caused.
+
+    `skipped` has the node id and the reason of each test or file that was skipped.
+    """
     names = {posixpath.basename(file) for file in test_files}
     reported = set()
     for module in missed:

@@ -65,7 +65,7 @@ class SuiteResult:
 
     @property
     def reasons(self) -> list[str]:
-        """Why it is not ok, a sentence each."""
+        """Return why the suite did not pass, in a sentence for each reason."""
         reasons = [problem.message for problem in self.problems]
         if failures := self.failures:
             reasons.append(f"failed: {abridged(test.nodeid for test in failures)}")
@@ -77,7 +77,7 @@ class SuiteResult:
 
     @property
     def on_device(self) -> bool:
-        """Whether GPU tests ran on a device, and none was left out for want of one."""
+        """Return whether GPU tests ran on a device, and none was left out for want of one."""
         every = (result for each in self.recordings for result in (*each.collectors, *each.results))
         return self.gpu_ran > 0 and not self.device_unused and not any(result.no_device for result in every)
 
@@ -96,7 +96,7 @@ class SuiteResult:
 
     @property
     def missing_modules(self) -> list[str]:
-        """Those for want of which tests were skipped."""
+        """Return the modules whose absence made tests skip."""
         reasons = (test.message for test in self.tests if test.outcome == "skipped")
         return sorted({found[1] for reason in reasons if (found := _MISSING_MODULE.search(reason))})
 
@@ -152,19 +152,22 @@ def results_folder(out: Path, target: str) -> Path:
 
 
 def shard_folders(folder: Path) -> list[Path]:
-    """The folders that hold one supervisor's results each; none if no tests were run."""
+    """Return the folders that hold one supervisor's results each; none if no tests were run."""
     if (folder / job_spec.JOB_FILE).exists():
         return [folder]
     return sorted(folder.glob("shard-*"), key=lambda path: (len(path.name), path.name))
 
 
 def read_results(folder: Path) -> SuiteResult:
-    """Those of one supervisor. Missing or damaged ones give a result that is not ok, and no exception."""
+    """Read one supervisor's results.
+
+    Missing or damaged ones give a result that is not ok, and no exception.
+    """
     return join_recordings([read_recording(folder)], merged=False)
 
 
 def join_recordings(recordings: Sequence[Recording], *, merged: bool) -> SuiteResult:
-    """With `merged`, the recordings must be all the shards of one suite."""
+    """Join recordings into one result. With `merged`, they must be all the shards of one suite."""
     jobs = [each.job for each in recordings if each.job]
     suite = SuiteResult(
         recordings,

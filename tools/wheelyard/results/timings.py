@@ -32,7 +32,10 @@ class _TimingsFile(msgspec.Struct):
 
 
 def read_timings(path: Path, variant: str = "") -> Timings:
-    """Those of `variant`, or of another variant if it has none. pytest-split's durations will also do."""
+    """Read the timings of `variant`, or of another variant if it has none.
+
+    pytest-split's durations will also do.
+    """
     if not path.is_file():
         raise UsageError(
             f"the timings file {path} does not exist", "Leave out --timings until a run has written one."

@@ -46,7 +46,10 @@ class Trial:
         return cls(failure.step, failure.error.cause)
 
     def compared_with(self, bad_step: str) -> Literal["good", "bad", "skip"]:
-        """A commit is bad if it fails at the same step as BAD. One that stops earlier shows nothing."""
+        """Judge this trial against the step at which the bad commit fails.
+
+        A commit is bad if it fails at the same step as BAD. One that stops earlier shows nothing.
+        """
         if self.failed_step == bad_step:
             return "bad"
         order = [BEFORE_ANY_STEP, *STEPS, None]
@@ -71,7 +74,7 @@ def _check_out(clone: Path, commit: str) -> None:
 
 
 def _fill_submodules(original: Path, clone: Path) -> None:
-    """From the checkout's own copies, so that no network and no credentials are needed."""
+    """Check out submodules from the checkout's own copies, so that no network or credentials are needed."""
     for entry in git_names(clone, "ls-files", "--stage", "-z"):
         facts, _, name = entry.partition("\t")
         mode, commit, _stage = facts.split()
@@ -88,7 +91,7 @@ class Bisection:
     def __init__(
         self, top: Path, clone: Path, run_trial: Callable[[], Trial], say: Callable[[str], None]
     ) -> None:
-        """`run_trial` tries whatever is checked out in `clone`."""
+        """Prepare a bisection. `run_trial` tries whatever is checked out in `clone`."""
         self._top = top
         self._clone = clone
         self._run_trial = run_trial
@@ -98,7 +101,7 @@ class Bisection:
         return git(self._top, "log", "-1", "--format=%h %s", commit).strip()
 
     def search(self, good_name: str, bad_name: str) -> list[str]:
-        """The first bad commit, or all that it may be where skipped commits hide it."""
+        """Return the first bad commit, or all that it may be where skipped commits hide it."""
         good, bad = _resolve(self._top, good_name), _resolve(self._top, bad_name)
         if good == bad or ask_git(self._top, "merge-base", good, bad) != good:
             raise UsageError(f"{good_name} is not an ancestor of {bad_name}", "Name the good commit first.")

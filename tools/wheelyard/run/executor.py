@@ -205,7 +205,9 @@ class Executor:
                     )
 
     def _check_for_secrets(self, files: Iterable[File]) -> None:
-        for file in files if self.scanner else ():
+        if not self.scanner:
+            return
+        for file in files:
             if file.sha256 not in self._scanned:
                 self.scanner.check_file(file.path, file.name)
                 self._scanned.add(file.sha256)
@@ -226,7 +228,10 @@ class Executor:
 
 
 def _key(step: Step[Inputs, Result], inputs: Inputs) -> Key:
-    """A step often does less when a secret is empty, so that much of each value is part of its key."""
+    """Return a step's key, which also says which of its secrets are empty.
+
+    A step often does less when a secret is empty, so that much of each value is part of its key.
+    """
     names = inputs.secrets if isinstance(inputs, SandboxInputs) else ()
     empty = [name for name in names if not os.environ.get(name)]
     return Key(step.name, {**step.key(inputs), "empty secrets": empty})

@@ -52,7 +52,7 @@ from wheelyard.toolchains.definitions import ImageRecipe
 
 class TargetInputs:
     def __init__(self, session: Session, target: Target, jobs: int = 1) -> None:
-        """`jobs` is how many the target's compilers may use."""
+        """Prepare a target's inputs. Its compilers may use `jobs` jobs."""
         self.session = session
         self.request = session.request
         self.target = target
@@ -62,7 +62,7 @@ class TargetInputs:
 
     @functools.cached_property
     def native(self) -> TargetInputs:
-        """The inputs of this target on the build platform, which are used for the sdist."""
+        """Return the inputs of this target on the build platform, which are used for the sdist."""
         if not self.target.is_cross:
             return self
         return TargetInputs(self.session, self.target.native_twin, self._jobs)
@@ -74,7 +74,7 @@ class TargetInputs:
         return self.target.test_image(self.session.engine.platform)
 
     def image_recipes(self) -> dict[str, ImageRecipe]:
-        """The images that this run may need, in the order in which it would."""
+        """Return the images that this run may need, in the order in which it would."""
         needed = {}
         if not self.request.wheels_from:
             if self.target.is_cross:
@@ -117,7 +117,7 @@ class TargetInputs:
         return dataclasses.replace(self.requirements("repair", toolchain, [AUDITWHEEL]), foreign_machine=None)
 
     def backend_subject(self, step: str) -> object:
-        """What usually decides which requirements the backend asks for."""
+        """Return what usually decides which requirements the backend asks for."""
         build = self.settings.build
         return [
             step,
@@ -166,7 +166,7 @@ class TargetInputs:
         )
 
     def edited_members(self, inputs: DraftInputs, draft: Draft) -> dict[str, File]:
-        """The files that take the place of the stored draft's own."""
+        """Return the files that take the place of the stored draft's own."""
         source = inputs.source
         return {
             draft.copies[name]: File(name, source.top / name, digest_of_signature(source.listing[name]))
@@ -209,7 +209,7 @@ class TargetInputs:
     def _backend_call(
         self, toolchain: Image, environment: Environment, given: DiscoveredNeeds, *, asks_git: bool
     ) -> dict[str, Any]:
-        """The fields of `BuildInputs`."""
+        """Return the fields of `BuildInputs`."""
         self._check_framework(environment)
         build, caches = self.settings.build, self._compiler_caches
         system = given.build_system or self._package.build_system
@@ -277,7 +277,10 @@ class TargetInputs:
         return downloads
 
     def _check_framework(self, environment: Environment) -> None:
-        """An extension shares its framework's CUDA run time, so the two must be of one major release."""
+        """Check that PyTorch was built for the variant's CUDA.
+
+        An extension shares its framework's CUDA run time, so the two must be of one major release.
+        """
         ours = recipes.cuda_major(self.target)
         theirs = cuda_major_of("\n".join(environment.pins.values()))
         if "torch" in environment.pins and ours and theirs and ours != theirs:
@@ -303,7 +306,7 @@ class TargetInputs:
 
     @functools.cached_property
     def _checkout(self) -> Snapshot:
-        """All of it, since whether it is dirty, and so its version, depends on all of it."""
+        """Return the whole checkout, since the version depends on whether any of it has changed."""
         return self._snapshot([""])
 
     def _snapshot(self, paths: Sequence[str]) -> Snapshot:

@@ -127,7 +127,10 @@ def run_nodes(
 
 
 def open_shell(project: Project, target: Target, request: Request, observer: Observer) -> int | Failure:
-    """`wheelyard shell`. Gives the shell's exit code, or the failure of a step that had to come first."""
+    """Run `wheelyard shell`.
+
+    Return the shell's exit code, or the failure of a step that had to come first.
+    """
     with claim_output_folder(request.out, [str(target.id)], keep_verdict=True):
         if not (request.out / "run.log").exists():  # by which a later run knows the folder for its own
             (request.out / "run.log").write_text(f"wheelyard {__version__}\n")
@@ -158,7 +161,7 @@ class _Worker(threading.Thread):
         leader: _Worker | None,
         observer: Observer,
     ) -> None:
-        """It compiles only after `leader` has, whose objects then serve it too."""
+        """Prepare a target's thread. It compiles after `leader`, whose objects then serve it too."""
         super().__init__(daemon=True)
         self.target = target
         self.target_run = TargetRun(session, target, observer, jobs)
@@ -210,26 +213,34 @@ def _admit(session: Session, targets: Sequence[Target]) -> tuple[list[Target], d
 
 
 def _plan_workers(session: Session, targets: Sequence[Target], observer: Observer) -> list[_Worker]:
-    """Targets that would compile the same things take turns, so that the later ones find them in the cache.
+    """Return a thread for each target.
+
+    Targets that would compile the same files take turns, so that the later ones hit the cache.
 
     A platform's first target leads its variants, and a variant's first Python leads its others.
     """
-    firsts: dict[tuple[Platform, str | None], Target] = {}
-    leaders: dict[TargetId, Target] = {}
-    for target in targets:
-        of_platform = firsts.setdefault((target.platform, None), target)
-        of_variant = firsts.setdefault((target.platform, target.id.flavour), target)
-        leader = of_platform if of_variant is target else of_variant
-        if leader is not target and target.settings.ccache.enabled:
-            leaders[target.id] = leader
-    slots = session.slots.count
-    workers: dict[TargetId, _Worker] = {}
+    first_of_platform: dict[Platform, _Worker] = {}
+    first_of_variant: dict[tuple[Platform, str], _Worker] = {}
+    workers = []
     for rank, target in enumerate(targets):
-        is_first = target is firsts[target.platform, target.id.flavour]
-        jobs = max(_LEAST_JOBS_OF_A_LEADER if is_first else 1, slots // max(1, len(targets) - 1))
-        ahead = workers[leaders[target.id].id] if target.id in leaders else None
-        workers[target.id] = _Worker(session, target, rank, slots if rank == 0 else jobs, ahead, observer)
-    return list(workers.values())
+        variant = (target.platform, target.id.flavour)
+        leader = first_of_variant.get(variant) or first_of_platform.get(target.platform)
+        if not target.settings.ccache.enabled:
+            leader = None
+        jobs = _compiler_jobs(session.slots.count, rank, len(targets), leads=variant not in first_of_variant)
+        worker = _Worker(session, target, rank, jobs, leader, observer)
+        first_of_platform.setdefault(target.platform, worker)
+        first_of_variant.setdefault(variant, worker)
+        workers.append(worker)
+    return workers
+
+
+def _compiler_jobs(slots: int, rank: int, targets: int, *, leads: bool) -> int:
+    """Return how many jobs a target may use. The first has all the slots, and the others share them."""
+    if rank == 0:
+        return slots
+    least = _LEAST_JOBS_OF_A_LEADER if leads else 1
+    return max(least, slots // (targets - 1))
 
 
 def _wait_for(workers: Sequence[_Worker], seconds: float) -> None:
@@ -239,7 +250,7 @@ def _wait_for(workers: Sequence[_Worker], seconds: float) -> None:
 
 
 def _run_side_by_side(session: Session, workers: Sequence[_Worker]) -> bool:
-    """Whether the run was interrupted."""
+    """Run the targets' threads to their end. Return whether the run was interrupted."""
     try:
         for worker in workers:
             worker.start()
@@ -264,7 +275,7 @@ def _source(session: Session, results: Sequence[TargetResult]) -> Source | None:
 
 
 def _unused_waivers(targets: Sequence[Target], results: Sequence[TargetResult]) -> list[str]:
-    """Only a run that took every step can tell."""
+    """Return a note for each waiver that nothing needed. Only a run that took every step can tell."""
     if not all(result.ok for result in results):
         return []
     waived = [each for result in results for each in result.waived]
@@ -274,7 +285,7 @@ def _unused_waivers(targets: Sequence[Target], results: Sequence[TargetResult]) 
 
 
 def _exit_code(results: Sequence[TargetResult], failures: Sequence[Failure]) -> int:
-    """Where targets end in different ways, the lowest code that is not 0."""
+    """Return the run's exit code. Where targets end in different ways, it is the lowest that is not 0."""
     explained = {failure.target: failure.error.exit_code for failure in failures}
     codes = []
     for result in results:

@@ -34,6 +34,9 @@ def nodes_of(request: Request) -> Nodes:
 def run_pipeline(
     run: TargetRun, nodes: Nodes, turn: contextlib.AbstractContextManager[None] | None = None
 ) -> None:
-    """`turn` is entered for the wheel step, and may hold it back until another target has compiled."""
+    """Run a target's nodes.
+
+    `turn` is entered for the wheel step, and may hold it back until another target has compiled.
+    """
     run.machines.identify_images(run.inputs.image_recipes())
     run.graph.run(nodes, run, {"wheel": turn} if turn else None)

@@ -24,7 +24,7 @@ class Observer(Protocol):
     def note(self, text: str) -> None: ...
 
     def doing(self, target: str, step: str, status: str) -> None:
-        """An empty `status` says that the step has begun."""
+        """Show what a step is doing. An empty `status` says that it has begun."""
 
     def output(self, target: str, step: str, lines: bytes) -> None: ...
 
@@ -89,12 +89,12 @@ class StepRecorder:
 
     @property
     def log(self) -> StepLog:
-        """That of the step under way."""
+        """Return the log of the current step."""
         assert self._current
         return self._current.log
 
     def set_status(self, status: StepStatus, detail: str = "") -> None:
-        """Of the step under way."""
+        """Set the status of the current step."""
         assert self._current
         self._current.result.status, self._current.result.detail = status, detail
 
@@ -104,7 +104,10 @@ class StepRecorder:
         return self._current.result.status
 
     def leave_out_wait(self, seconds: float) -> None:
-        """A step's time is what it took, and not how long it stood in line. Shards wait side by side."""
+        """Take a wait for a job slot out of the current step's time.
+
+        Shards wait side by side, and do not count.
+        """
         if self._current and threading.current_thread() is self._thread:
             self._current.result.started += seconds
             self._current.result.seconds -= seconds

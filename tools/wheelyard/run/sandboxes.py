@@ -42,7 +42,7 @@ class Machines(Protocol):
 
     @property
     def main(self) -> Engine:
-        """The engine that builds. It also installs every environment."""
+        """Return the engine that builds. It also installs every environment."""
 
     def engine_for(self, inputs: SandboxInputs) -> Engine: ...
 
@@ -111,7 +111,8 @@ class Sandboxes:
         with self._turn:
             attachments = [Attachment(name, KeptTree(Tree(key))) for name, key in inputs.trees.items()]
             for name, environment in (("env", inputs.environment), (TOOLS_FOLDER, inputs.tools)):
-                attachments += self.install(name, environment) if environment else ()
+                if environment:
+                    attachments += self.install(name, environment)
             for name, prefix in inputs.programs.items():
                 attachments.append(Attachment(name, self._executor.obtain(PREFIX, prefix), PREFIX, prefix))
             for name, wanted in inputs.downloads.items():
@@ -211,7 +212,8 @@ class Sandboxes:
             versions: dict[str, str] = {}
             for attachment in attachments:
                 self._attach(sandbox, engine, attachment)
-                versions |= attachment.kept.versions if attachment.name == "env" else {}
+                if attachment.name == "env":
+                    versions |= attachment.kept.versions
             for name, downloaded in downloads.items():
                 sandbox.put(name, downloaded.tree)
             prompt = {"TERM": os.environ.get("TERM", "xterm"), "PS1": f"[{self._recorder.target}] \\w $ "}

@@ -36,7 +36,7 @@ class Request:
 
     @property
     def steps(self) -> tuple[str, ...]:
-        """The steps that the report lists."""
+        """Return the steps that the report lists."""
         if self.wheels_from:
             return ("wheel", "image", "test")
         return STEPS[: STEPS.index(self.last_step) + 1]

@@ -44,12 +44,15 @@ class Session(Services):
 
     @property
     def engine(self) -> Engine:
-        """The engine that builds."""
+        """Return the engine that builds."""
         return self.engines.main
 
     @functools.cached_property
     def source(self) -> Source:
-        """The commit, and whether the files differ from it. A build that lacks some of them differs too."""
+        """Return the commit, and whether the files differ from it.
+
+        A build that lacks some of them differs too.
+        """
         sources = self.sources
         return Source(
             commit=sources.commit, dirty=sources.dirty or bool(sources.not_checked_out(self.built_paths))
@@ -57,7 +60,7 @@ class Session(Services):
 
     @property
     def built_paths(self) -> list[str]:
-        """The paths that the run's builds are given, named from the top of the checkout."""
+        """Return the paths that the run's builds are given, named from the top of the checkout."""
         paths = {
             path for each in self.targets for path in (each.settings.package, *each.settings.build.files)
         }
@@ -72,7 +75,10 @@ def _named_paths(targets: Sequence[Target]) -> list[str]:
 
 
 def _nightly_day(today: str) -> str:
-    """The jobs of one workflow agree on a date through the variable, even across midnight."""
+    """Return the date of a nightly version.
+
+    The jobs of one workflow agree on a date through the variable, even across midnight.
+    """
     day = os.environ.get("WHEELYARD_NIGHTLY_DATE") or today
     if not re.fullmatch(r"[1-9][0-9]{7}", day):
         raise UsageError(f"WHEELYARD_NIGHTLY_DATE is `{day}`", "Write it as YYYYMMDD.")
@@ -80,7 +86,7 @@ def _nightly_day(today: str) -> str:
 
 
 def make_redactor(targets: Sequence[Target], network: NetworkSettings) -> Redactor:
-    """For all that a run logs or reports."""
+    """Return the redactor for all that a run logs or reports."""
     redactions = dict(network.redactions)
     for settings in (target.settings for target in targets):
         redactions |= {os.environ.get(name, ""): "<secret>" for name in settings.secrets}
@@ -91,7 +97,7 @@ def make_redactor(targets: Sequence[Target], network: NetworkSettings) -> Redact
 
 
 def shared_store(project: Project, settings: Settings, notify: Callable[[str], None]) -> SharedStore | None:
-    """A folder may be named from the project's own."""
+    """Open the shared store, if there is one. A directory may be named relative to the project's."""
     url = settings.store.url
     if not url or (settings.offline and "://" in url.removeprefix("file://")):
         return None

@@ -73,7 +73,10 @@ class SuiteInputs:
     def __init__(
         self, target_inputs: TargetInputs, image: Image, wheel: Wheel, *, is_shared: bool = False
     ) -> None:
-        """With `is_shared` the tests' files leave this machine, so untracked ones are left out."""
+        """Prepare the inputs of a wheel's checks.
+
+        With `is_shared` the tests' files leave this machine, so untracked ones are left out.
+        """
         self._target_inputs = target_inputs
         self._session = target_inputs.session
         self._target = target_inputs.target
@@ -162,7 +165,7 @@ class SuiteInputs:
     def tests(
         self, environment: Environment, imported: ImportFacts, place: CheckEnvironment
     ) -> list[TestInputs]:
-        """One for each shard that runs at once."""
+        """Return the test step's inputs, one for each shard that runs at the same time."""
         whole, job = self._tests(environment, imported, place), self._runner
         request = self._session.request
         if place.shards == 1 or not isinstance(job, SuiteJob) or request.shard.count > 1 or request.test_args:
@@ -265,7 +268,7 @@ class SuiteInputs:
         )
 
     def _placement(self, place: CheckEnvironment) -> dict[str, Any]:
-        """The fields of `SandboxInputs` that say where a step runs."""
+        """Return the fields of `SandboxInputs` that say where a step runs."""
         if place.machine:
             return {"image": place.image, "machine": place.machine, "vendor": self._target.toolchain.vendor}
         return {"image": place.image, "gpus": self._gpus}
@@ -293,7 +296,7 @@ class SuiteInputs:
         return Volume(f"data/{variable}", self._session.cache.root / "test-data" / name, writable=True)
 
     def _marker_environment(self) -> dict[str, str]:
-        """What the markers of requirements are to see: the target's Python, and not this one."""
+        """Return what the markers of requirements are to see: the target's Python, and not this one."""
         target = self._target
         full_version = (
             self._image.locked.prefixes["python"].version_of("python") or target.python.language_version

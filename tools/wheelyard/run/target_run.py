@@ -25,7 +25,10 @@ class TargetRun:
     def __init__(
         self, session: Session, target: Target, observer: Observer, jobs: int, *, shares_tests: bool = False
     ) -> None:
-        """The target's compilers may use `jobs` jobs. With `shares_tests`, the tests go into a kit."""
+        """Set up a target's executor and graph.
+
+        The target's compilers may use `jobs` jobs. With `shares_tests`, the tests go into a kit.
+        """
         self.session = session
         self.request = request = session.request
         self.target = target
@@ -44,7 +47,7 @@ class TargetRun:
 
     @functools.cached_property
     def suite(self) -> SuiteInputs:
-        """The inputs of the checks, once the wheel has passed its audit."""
+        """Return the inputs of the checks, once the wheel has passed its audit."""
         wheel = self.graph.result(AUDITED).wheel
         return SuiteInputs(self.inputs, self.machines.images["test"], wheel, is_shared=self._shares_tests)
 

@@ -78,13 +78,13 @@ class Cache:
 
     @property
     def is_shared(self) -> bool:
-        """Whether its folder has other things in it too."""
+        """Return whether the cache's directory has other things in it too."""
         return any(
             path.name not in _NAMES and not path.name.startswith((".", _LOCK)) for path in self.root.glob("*")
         )
 
     def _own_entries(self, *names: str) -> list[Path]:
-        """What wheelyard can show that it put in these of its folders."""
+        """Return what wheelyard can show that it put in these of its folders."""
         if self.is_shared:
             names = tuple(name for name in names if name not in _ALSO_OTHER_PROGRAMS)
         entries = []
@@ -99,7 +99,7 @@ class Cache:
 
     @contextlib.contextmanager
     def claimed(self, on_wait: Callable[[], object], *, alone: bool = False) -> Iterator[None]:
-        """Runs share the cache; a prune has it alone."""
+        """Lock the cache. Runs share it, and a prune has it alone."""
         self.root.mkdir(parents=True, exist_ok=True)
         if self.plain != self.root:
             self.plain.mkdir(mode=0o700, exist_ok=True)
@@ -113,7 +113,9 @@ class Cache:
 
     @contextlib.contextmanager
     def working_folder(self, *, for_compilers: bool) -> Iterator[Path]:
-        """An empty folder, named after this run, so that a later run removes it if this one is killed."""
+        """Create an empty directory that is named after this run, so that a later run removes it if this one
+        is killed.
+        """
         root = self.plain if for_compilers else self.root
         folder = root / "work" / f"{owner.run_name()}-{os.urandom(2).hex()}"
         folder.mkdir(parents=True)
@@ -158,7 +160,10 @@ class Cache:
 
 
 def _size(entry: Path, seen_inodes: set[int]) -> int:
-    """Hard links take space once, so an inode that was seen before does not count."""
+    """Return the size of a file or directory.
+
+    Hard links take space once, so an inode that was seen before does not count.
+    """
     files = [os.path.join(parent, name) for parent, _, names in os.walk(entry) for name in names]
     if entry.is_file():
         files.append(str(entry))

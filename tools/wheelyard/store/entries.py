@@ -151,7 +151,7 @@ class Store:
             self._make(key, produce, "", shared=None, withdrawal=None)
 
     def hint(self, subject: object) -> list[str]:
-        """A guess that an earlier run left. A wrong or lost one costs time, and changes no result."""
+        """Return a guess that an earlier run left. A wrong or lost one costs time, and changes no result."""
         path = self._hint_path(subject)
         try:
             if self.shared and not self._force and not path.exists():
@@ -179,7 +179,10 @@ class Store:
         return self._root / "last" / sha256_json([owner, key.step])[:40]
 
     def _find(self, key: Key, inspect: Inspector, withdrawal: str | None) -> StoreEntry | _Miss:
-        """`withdrawal` is the one that the shared store has for the key, if any."""
+        """Return the stored entry for a key, or the reason for a miss.
+
+        `withdrawal` is the one that the shared store has for the key, if any.
+        """
         if self._force and key.digest not in self._made:
             return _Miss("forced")
         path = self._pointer_path(key.step, key.digest)
@@ -275,7 +278,9 @@ class Store:
         return None if inspect(entry) else self._keep(key, entry)
 
     def _offer(self, shared: SharedStore, key: Key, entry: StoreEntry) -> None:
-        """Even one that it has: pruning goes by when a record was last written."""
+        """Write an entry to the shared store even if it is there, since pruning goes by when it was last
+        written.
+        """
         sizes = {name: (entry.folder / name).stat().st_size for name in entry.files}
         checksum = _object_name(entry.files, [key.digest, entry.data])
         record = msgspec.json.encode(

@@ -28,7 +28,10 @@ class Key:
         return hashlib.sha256(self.record).hexdigest()[:40]
 
     def changes_since(self, earlier_record: bytes) -> str:
-        """Such as `source changed: src/a.c, src/b.c (new)`; empty if nothing did."""
+        """Describe what changed, as in `source changed: src/a.c, src/b.c (new)`.
+
+        The text is empty if nothing did.
+        """
         earlier, now = (json.loads(record)["inputs"] for record in (earlier_record, self.record))
         changes = [
             _describe_change(name, earlier.get(name), now.get(name))

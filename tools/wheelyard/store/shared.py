@@ -37,7 +37,10 @@ class DamagedEntry(Exception):
 
 
 def _within(seconds: float, action: Callable[[], _Answer]) -> _Answer:
-    """Not every file system has a time limit of its own. An action that overruns is left behind."""
+    """Run an action with a time limit.
+
+    Not every file system has a time limit of its own. An action that overruns is left behind.
+    """
     ended: queue.SimpleQueue[tuple[Any, Exception | None]] = queue.SimpleQueue()
 
     def attempt() -> None:
@@ -81,7 +84,10 @@ class SharedStore:
         return files, f"{root.rstrip('/')}/{LAYOUT}"
 
     def _attempt(self, action: Callable[[Any, str], _Answer], size: int = 0) -> _Answer | None:
-        """`action` gets the file system and the store's folder there."""
+        """Run an action on the store, and return None if it fails.
+
+        `action` gets the file system and the store's directory.
+        """
         if self._is_down:
             return None
         try:
@@ -106,7 +112,7 @@ class SharedStore:
         return record
 
     def fetch(self, digest: str, size: int, destination: Path) -> None:
-        """Raises DamagedEntry, unless `destination` then has that digest."""
+        """Download a blob. Raises DamagedEntry unless `destination` then has that digest."""
         if not _DIGEST.fullmatch(digest):
             raise DamagedEntry
         destination.parent.mkdir(parents=True, exist_ok=True)
@@ -115,7 +121,10 @@ class SharedStore:
             raise DamagedEntry
 
     def write(self, name: str, record: bytes, blobs: Mapping[str, Path], *, replace: bool = False) -> None:
-        """With `replace`, a blob is written even if it is there, since it may be damaged."""
+        """Write a record and its blobs.
+
+        With `replace`, a blob is written even if it is there, since it may be damaged.
+        """
 
         def send(files: Any, root: str) -> None:
             for digest, path in blobs.items():
@@ -146,7 +155,10 @@ class SharedStore:
 
 
 def _write_whole(files: Any, path: str, write: Callable[[str], object]) -> None:
-    """A bucket shows an object only when it is whole. In a folder, renaming does that."""
+    """Write a file so that no reader sees it incomplete.
+
+    A bucket shows an object only when it is whole. In a folder, renaming does that.
+    """
     if "file" not in files.protocol:
         write(path)
         return

@@ -47,7 +47,10 @@ class Changes:
     """What differs between a commit and the working tree, as it matters to each tool."""
 
     def __init__(self, repository: Repository, commit: str, pin_file: str) -> None:
-        """`pin_file`, relative to the repository's root, sets the version of wheelyard that CI runs."""
+        """Prepare to compare the style settings with a commit's.
+
+        `pin_file`, relative to the repository's root, sets the version of wheelyard that CI runs.
+        """
         self._repository = repository
         self._commit = commit
         self._sources = FileContents(repository.root)

@@ -52,7 +52,7 @@ def _merge_base(repository: Repository, names: list[str], shallow: bool) -> Base
 
 
 def _event_value(*keys: str) -> str:
-    """A string in the payload of the workflow's event, or an empty one."""
+    """Return a string in the payload of the workflow's event, or an empty one."""
     try:
         value = actions.event()
         for key in keys:

@@ -33,7 +33,10 @@ class Verdicts:
 
 
 def is_plain(path: str) -> bool:
-    """Tools print other names escaped, each in its own way, so those files run alone."""
+    """Return whether tools print a path as it is.
+
+    Tools print other names escaped, each in its own way, so those files run alone.
+    """
     return bool(_PLAIN_NAME.fullmatch(path))
 
 

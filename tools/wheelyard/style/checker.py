@@ -57,7 +57,7 @@ class Checker:
         self._processes = ToolRunner(sources.root)
 
     def check(self, paths: Sequence[str], affected: Mapping[str, Sequence[str]]) -> StyleResult:
-        """Every tool reads its share of `paths`, and also the files that `affected` lists under its name."""
+        """Run each tool on its share of `paths`, and on the files that `affected` lists under its name."""
         assigned = self._sources.assign(self._tools, paths)
         for name, more in affected.items():
             assigned[name] = sorted({*assigned[name], *more})
@@ -108,7 +108,7 @@ class Checker:
         return work
 
     def _fetch(self, works: list[_Work]) -> list[_Work]:
-        """The works whose tools are ready. One that cannot be fetched does not hold up the others."""
+        """Return the works whose tools are ready. One that cannot be fetched does not hold up the others."""
         ready = []
         for work in (work for work in works if work.pending):
             try:

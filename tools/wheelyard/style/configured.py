@@ -54,7 +54,7 @@ def _is_configured_in(tool: Tool, folder: Path) -> bool:
 
 
 def configured_paths(tool: Tool, root: Path, paths: list[str]) -> list[str]:
-    """Those with the tool's settings in or above their folder, as far up as the repository goes."""
+    """Return the paths that have the tool's settings in or above their directory, within the repository."""
     top = find_top(root) or root
     above = {path: [each for each in (root / path).parents if each.is_relative_to(top)] for path in paths}
     configured = {folder for folder in set().union(*above.values()) if _is_configured_in(tool, folder)}

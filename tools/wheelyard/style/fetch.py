@@ -39,7 +39,7 @@ def lock_file(source: ToolSource) -> Path:
 
 
 def identity(source: ToolSource) -> str:
-    """A digest that changes whenever the installed programs would. It needs no installation."""
+    """Return a digest that changes whenever the installed programs would. It needs no installation."""
     parts = [source.registry, *source.packages, str(host_platform())]
     if source.registry == "pypi":
         parts += [sys.version, sys.base_prefix]
@@ -49,7 +49,7 @@ def identity(source: ToolSource) -> str:
 
 
 def ensure_installed(source: ToolSource) -> Path:
-    """The folder that holds the source's programs. Safe with several runs at once."""
+    """Return the folder that holds the source's programs. Safe with several runs at once."""
     folder = cache_folder() / "style" / "tools" / identity(source)
 
     def install(folder: Path) -> None:

@@ -41,7 +41,10 @@ class Rewriter:
         self._result = Rewrite()
 
     def rewrite(self, suspecting: Sequence[Tool], tools: Sequence[Tool]) -> Rewrite:
-        """`suspecting` are the tools that did not pass the file. The others may act on their fixes."""
+        """Run the fixers on one file.
+
+        `suspecting` are the tools that did not pass the file. The others may act on their fixes.
+        """
         for tool in suspecting:
             formatted = self._format(tool, self._original)
             if formatted is None or tool.check:
@@ -94,7 +97,7 @@ class Rewriter:
         raise ToolBroke(complaint.explain())
 
     def _syntax_error(self, text: str) -> tuple[int, int, str] | None:
-        """The place in this file, not in a config file, that a formatter complains about."""
+        """Return the place in this file, not in a config file, that a formatter complains about."""
         names = "|".join([re.escape(self._path), "^-", "<stdin>"])
         found = re.search(f"(?:{names}){_POSITION.pattern}", text, re.MULTILINE)
         if not found:
@@ -125,7 +128,7 @@ def apply(root: Path, fix: Fix) -> bool:
 
 
 def unified_diff(fix: Fix) -> bytes:
-    """A patch that `git apply` takes."""
+    """Return a patch that `git apply` takes."""
     import difflib
 
     before, after = (re.findall(rb"[^\n]*\n|[^\n]+", content) for content in (fix.before, fix.after))

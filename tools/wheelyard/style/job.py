@@ -33,7 +33,10 @@ class Scope(NamedTuple):
 
 class StyleJob:
     def __init__(self, folder: Path, pin_file: str) -> None:
-        """`pin_file`, relative to the repository's root, sets the version of wheelyard that CI runs."""
+        """Prepare a style run.
+
+        `pin_file`, relative to the repository's root, sets the version of wheelyard that CI runs.
+        """
         self._pin_file = pin_file
         self._folder = folder.resolve()
         top = find_top(self._folder)

@@ -38,7 +38,7 @@ class Keys:
         self._source_links = re.compile(tool.source_links.encode())
 
     def configs(self, path: str) -> Configs:
-        """Every config file that could apply to `path`, nearest first."""
+        """Return every config file that could apply to `path`, nearest first."""
         return self._configs_in(path.rpartition("/")[0])
 
     def config_text(self, path: str) -> str:
@@ -103,7 +103,7 @@ class Keys:
         return queue
 
     def _linked_from(self, file: str, pattern: str) -> list[str]:
-        """Every file that a name in `file` could mean. One too many costs only a needless rerun."""
+        """Return every file that a name in `file` could mean. One too many costs only a needless rerun."""
         if not pattern:
             return []
         if (file, pattern) not in self._links:

@@ -38,7 +38,10 @@ def _destinations(token: Token) -> Iterator[str]:
 
 
 def _locate(lines: list[str], block: list[int], destination: str) -> tuple[int, int]:
-    """The parser knows only the block, so look for the text in it."""
+    """Return the line and column of a link.
+
+    The parser knows only the block, so look for the text in it.
+    """
     for number in range(block[0], min(block[1], len(lines))):
         for spelling in (destination, unquote(destination)):
             if found := re.search(rf"""(?<=[(<"'=]){re.escape(spelling)}""", lines[number]):

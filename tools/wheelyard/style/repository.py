@@ -38,7 +38,7 @@ class Repository:
 
     @cached_property
     def paths(self) -> list[str]:
-        """Tracked and untracked paths. Some may be deleted, or be links or submodules."""
+        """Return the tracked and untracked paths. Some may be deleted, or be links or submodules."""
         tracked = self._names("ls-files", "-z", "--cached") if self.top else []
         return sorted({*tracked, *self.untracked})
 
@@ -60,7 +60,9 @@ class Repository:
             return None
 
     def may_contain(self, *texts: str) -> list[str]:
-        """A superset of the text files that hold any of `texts`, found without reading each one in Python."""
+        """Return a superset of the text files that hold any of `texts`, found without reading each one in
+        Python.
+        """
         if not self.top:
             return self.untracked
         search = ("grep", "-z", "-l", "-F", "--no-color", "--no-recurse-submodules")

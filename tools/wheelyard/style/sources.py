@@ -22,7 +22,7 @@ _INTERPRETER = re.compile(rb"#![ \t]*(?:\S*/)?(?:env[ \t]+(?:-\S+[ \t]+)*)?([a-z
 
 
 def read_text_file(path: str, limit: int = MAX_BYTES + 1) -> bytes | None:
-    """Up to `limit` bytes, or None for what is binary, deleted, a link or a folder."""
+    """Read up to `limit` bytes. Return None for a binary or deleted file, a link or a directory."""
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
     except OSError as error:
@@ -45,7 +45,7 @@ def read_text_file(path: str, limit: int = MAX_BYTES + 1) -> bytes | None:
 
 
 def excluder(patterns: Sequence[str]) -> Callable[[Iterable[str]], list[str]]:
-    """A function that drops the paths that `.gitignore` patterns match."""
+    """Return a function that drops the paths that `.gitignore` patterns match."""
     if not patterns:
         return list
     import pathspec
@@ -81,7 +81,7 @@ class FileContents:
         return set(paths).difference(self._contents)
 
     def peek(self, path: str) -> bytes:
-        """The content, without keeping it."""
+        """Return a file's content, without caching it."""
         return self._contents.get(path) or read_text_file(self._folder + path) or b""
 
     def is_unchanged(self, path: str) -> bool:
@@ -92,7 +92,7 @@ class FileContents:
         return found[1].decode() if found else ""
 
     def assign(self, tools: Sequence[Tool], paths: Sequence[str]) -> dict[str, list[str]]:
-        """The paths that each tool would read, going by name and `#!` line."""
+        """Return the paths that each tool would read, going by name and `#!` line."""
         # Paths are many and endings few, so most globs can pass over a whole group at once.
         by_ending: dict[str, list[str]] = defaultdict(list)
         for path in paths:

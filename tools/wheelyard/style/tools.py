@@ -246,7 +246,10 @@ def _customise(tool: Tool, chosen: ToolSettings) -> Tool:
 
 
 def _in_folder(tool: Tool, root_name: str) -> Tool:
-    """ruff holds the project's own folder to its exclusions too, and under `dist` would read nothing."""
+    """Adapt a tool to the name of the project's directory.
+
+    ruff holds the project's own folder to its exclusions too, and under `dist` would read nothing.
+    """
     if tool.source != _RUFF.source or root_name not in _RUFF_EXCLUDES:
         return tool
     others = json.dumps([name for name in _RUFF_EXCLUDES if name != root_name])
@@ -260,7 +263,7 @@ def _in_folder(tool: Tool, root_name: str) -> Tool:
 
 
 def chosen_tools(settings: StyleSettings, root_name: str) -> list[Tool]:
-    """The built-in table with a project's changes."""
+    """Return the built-in table with a project's changes."""
     tools = {tool.name: _in_folder(tool, root_name) for tool in BUILT_IN}
     if settings.only_configured:
         for name in tools.keys() - settings.tool.keys():

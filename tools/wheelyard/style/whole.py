@@ -55,13 +55,13 @@ class WholeChecks:
         return results
 
     def _first_file(self, entry: str, paths: Sequence[str]) -> str | None:
-        """A file that is `entry` or is inside it, and has not been deleted."""
+        """Return a file that is `entry` or is inside it, and has not been deleted."""
         inside = (path for path in paths if f"{path}/".startswith(f"{entry}/"))
         return next((path for path in inside if os.path.lexists(self._repository.root / path)), None)
 
     @cached_property
     def _entries(self) -> set[str]:
-        """Every file and folder that a clone would have."""
+        """Return every file and folder that a clone would have."""
         entries = set(self._repository.paths)
         for folder in {path.rpartition("/")[0] for path in entries}:
             while folder and folder not in entries:

@@ -23,11 +23,11 @@ def locked_bats(platform: Platform) -> LockedEnvironment:
 
 
 def fetch_bats() -> Path:
-    """The program for this machine, fetched on first use."""
+    """Return the program for this machine, fetched on first use."""
     return conda.ensure_prefix(locked_bats(host_platform())) / "bin/bats"
 
 
 def refresh_lock() -> Path:
-    """For `wheelyard lock --built-in`."""
+    """Solve bats again for `wheelyard lock --built-in`, and return the lock's path."""
     write_lock(LOCK, [conda.solve(specs, platform) for platform, specs in read_locks(LOCK)])
     return LOCK

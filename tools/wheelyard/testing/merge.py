@@ -39,7 +39,7 @@ class _Inputs:
 
 
 def merge(given: Sequence[Path], out: Path, expected: Sequence[str] = ()) -> Report:
-    """The merged report, which is also written to `out` with all that a release needs."""
+    """Merge output directories. The report is also written to `out`, with all that a release needs."""
     if not any(folder.resolve() == out.resolve() for folder in given):
         withdraw_verdict(out)
     folders = _find_output_folders(given, out)
@@ -89,7 +89,10 @@ def _join(folders: Sequence[Path], inputs: _Inputs, out: Path, expected: Sequenc
 
 
 def _ran_only_a_part(target: TargetResult, evidence: Evidence) -> bool:
-    """A whole suite can be `partial` too, as on the host engine. That fails no job."""
+    """Return whether a target ran only a part of its suite.
+
+    A whole suite can be `partial` too, as on the host engine. That fails no job.
+    """
     if target.outcome != "partial":
         return False
     tests, facts = evidence.tests, evidence.observed.tests
@@ -106,7 +109,10 @@ def _search(folder: Path, out: Path, depth: int) -> Iterator[Path]:
 
 
 def _find_output_folders(given: Sequence[Path], out: Path) -> list[Path]:
-    """A given folder in which none is found stands for itself, and fails when it is read."""
+    """Return the output directories in or below the given ones.
+
+    A given folder in which none is found stands for itself, and fails when it is read.
+    """
     folders = []
     for folder in given:
         if not folder.is_dir():
@@ -242,7 +248,7 @@ def _carry_files(target: TargetResult, parts: Sequence[Part], out: Path) -> list
 
 
 def _join_steps(parts: Sequence[Part], suite: SuiteResult | None, out: Path) -> list[StepResult]:
-    """The builder's steps, any other step that failed, and one test step that spans the shards'."""
+    """Return the builder's steps, any other step that failed, and one test step that spans the shards'."""
     chosen: dict[str, tuple[Path, StepResult]] = {}
     for part in parts:
         for step in part.target.steps:

@@ -32,7 +32,7 @@ _DRIVER_SECONDS = 600
 
 
 def coverage_sources(specs: Iterable[str]) -> dict[str, str]:
-    """From `NAME` or `NAME=PATH` to the mapping of `SuiteJob.coverage`."""
+    """Turn `NAME` and `NAME=PATH` into the mapping of `SuiteJob.coverage`."""
     sources = {}
     for spec in specs:
         name, _, path = spec.partition("=")
@@ -45,7 +45,7 @@ def coverage_sources(specs: Iterable[str]) -> dict[str, str]:
 
 
 def find_driver(python: str) -> DriverAnswer | None:
-    """The first vendor's that shows this environment a device."""
+    """Return the answer of the first vendor's driver that shows this environment a device."""
     for vendor in VENDORS:
         if answer := process.ask(python, RUNNER, "devices", vendor, timeout=_DRIVER_SECONDS):
             with contextlib.suppress(msgspec.DecodeError):  # that Python is about to be refused
@@ -56,7 +56,10 @@ def find_driver(python: str) -> DriverAnswer | None:
 
 
 def source_of(folder: Path) -> Source | None:
-    """Files that git does not track are left out, since one shard's tests may have written them."""
+    """Return the commit and its edits.
+
+    Untracked files are left out, since a shard's tests may have written them.
+    """
     top = find_top(folder)
     commit = top and find_commit(top, "HEAD")
     if not (top and commit):
@@ -73,7 +76,7 @@ def _log_text(job: SuiteJob, suite: SuiteResult) -> str:
 
 
 def run_job(job: SuiteJob, out: Path, python: str, timings_path: Path | None) -> tuple[Report, int]:
-    """The report, which is also written to `out`, and the exit code."""
+    """Run a suite. Return the report, which is also written to `out`, and the exit code."""
     with claim_output_folder(out, timings=timings_path):
         return _run_and_record(job, out, python, timings_path)
 

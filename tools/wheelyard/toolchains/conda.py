@@ -38,7 +38,7 @@ _Result = TypeVar("_Result")
 
 
 def _channel_alias() -> str | None:
-    """The mirror that conda and mamba are set to use on this machine, if any."""
+    """Return the mirror that conda and mamba are set to use on this machine, if any."""
     for variable in ("CONDA_CHANNEL_ALIAS", "MAMBA_CHANNEL_ALIAS"):
         if alias := os.environ.get(variable):
             return alias
@@ -83,7 +83,10 @@ def _wrong_digest(what: str) -> UnusableEnvironment:
 
 
 def _explain(error: Exception) -> WheelyardError:
-    """rattler has one class for all of these. Its text may name a mirror, so only file names are kept."""
+    """Turn an error of rattler's into one with a remedy.
+
+    rattler has one class for all of these. Its text may name a mirror, so only file names are kept.
+    """
     text = " ".join(re.sub(r"\w+://\S*/([^/\s)]*)", r"\1", str(error)).split())
     if "No space left" in text:
         return disk_full(f" ({cache_folder()})")
@@ -197,5 +200,5 @@ def prefix_path(environment: LockedEnvironment, parent: Path | None = None) -> P
 
 
 def ensure_prefix(environment: LockedEnvironment, parent: Path | None = None) -> Path:
-    """The folder on the host that holds `environment`, installed on first use."""
+    """Return the folder on the host that holds `environment`, installed on first use."""
     return install_once(prefix_path(environment, parent), lambda folder: install(environment, folder))

@@ -41,7 +41,7 @@ _CUDA_ARCHS: dict[tuple[tuple[int, int], tuple[int, int] | None], str] = {
 
 @dataclass(frozen=True)
 class ImageLayer:
-    """Either system packages, or conda prefixes by name."""
+    """One layer of an image: either system packages, or conda prefixes by name."""
 
     system: Words = ()
     conda: Mapping[str, Words] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class ImageRecipe:
 
     @property
     def conda_specs(self) -> dict[str, tuple[Platform, Words]]:
-        """By the name of each prefix."""
+        """Return the platform and the specs of each conda prefix, by its name."""
         return {
             name: (
                 self.target_platform if self.target_platform and name in _TARGET_PREFIXES else self.platform,
@@ -108,7 +108,7 @@ def _cuda_archs(release: str) -> Words:
 
 
 def resolve_toolchain(settings: Settings, name: str) -> Toolchain:
-    """The named toolchain with its release, host compiler and CUDA libraries filled in."""
+    """Return the named toolchain with its release, host compiler and CUDA libraries filled in."""
     toolchain = settings.toolchains[name]
     if toolchain.vendor == "rocm" and not toolchain.local:
         toolchain = _with_rocm_libraries(toolchain, settings.rocm_libraries)
@@ -160,7 +160,7 @@ def _names_of(specs: Iterable[str]) -> set[str]:
 
 
 def with_languages(toolchain: Toolchain, build: Build, languages: Sequence[Language]) -> Toolchain:
-    """With the compilers that the project needs, unless it has named its own."""
+    """Return the toolchain with the compilers that the project needs, unless it has named its own."""
     conda, env = dict(toolchain.conda), dict(toolchain.env)
     gcc = next((spec for spec in conda.get("gcc", ()) if spec.startswith("gcc=")), None)
     # gfortran links only in gcc's own prefix, and at its release.
@@ -179,7 +179,10 @@ def _layers(*layers: ImageLayer) -> tuple[ImageLayer, ...]:
 
 
 def _emulation_layers(python: Interpreter, platform: Platform | None) -> list[ImageLayer]:
-    """The emulator's system is the oldest that the wheel's tag allows, so its tests show that too."""
+    """Return the layers with the emulator and the target platform's Python.
+
+    The emulator's system is the oldest that the wheel's tag allows, so its tests show that too.
+    """
     if platform is None:
         return []
     emulator = (f"qemu-execve-{platform.machine}", f"sysroot_{platform}=2.28")
@@ -189,7 +192,10 @@ def _emulation_layers(python: Interpreter, platform: Platform | None) -> list[Im
 def toolchain_image(
     settings: Settings, toolchain: Toolchain, python: Interpreter, platform: Platform
 ) -> ImageRecipe:
-    """What most targets share comes first, so that they share its layers."""
+    """Return the recipe of a toolchain image.
+
+    What most targets share comes first, so that they share its layers.
+    """
     build = settings.build
     target_platform = None if platform == BUILD_PLATFORM else platform
     packages = build.conda
@@ -223,7 +229,7 @@ def toolchain_image(
 def clean_image(
     settings: Settings, toolchain: Toolchain, python: Interpreter, platform: Platform, runs_on: Platform
 ) -> ImageRecipe:
-    """The test image: Python, an installer and the vendor's run-time libraries, and no compiler."""
+    """Return the test image: Python, an installer and the vendor's run-time libraries, and no compiler."""
     target_platform = None if platform == runs_on else platform
     layers = _layers(
         ImageLayer(conda={"uv": INSTALLER, "python": python.conda_specs}),
@@ -238,6 +244,6 @@ def clean_image(
 
 
 def search_path(prefixes: Sequence[str], env: Mapping[str, str], inherited: str) -> str:
-    """`PATH` for an image: the toolchain's own, then its prefixes from last to first, then the base's."""
+    """Return an image's `PATH`: the toolchain's own, its prefixes from last to first, then the base's."""
     folders = [env.get("PATH"), *(f"{prefix}/bin" for prefix in reversed(prefixes)), inherited]
     return ":".join(filter(None, folders))

@@ -82,7 +82,7 @@ class BudgetedClient:
         return self._read(path).body
 
     def get_all(self, path: str) -> Iterator[Any]:
-        """The entries of every page."""
+        """Yield the entries of every page."""
         seen = set()
         page: str | None = f"{path}{'&' if '?' in path else '?'}per_page=100"
         while page:

@@ -21,7 +21,7 @@ _SAME_VISIT = timedelta(minutes=10)
 
 
 def decide_from_labels(item: Item, settings: StaleSettings) -> Decision | None:
-    """The decision, if it needs no timeline."""
+    """Return the decision, if it needs no timeline."""
     if not item.is_open:
         return Decision("it is already closed")
     policy = policy_for(item, settings)
@@ -37,7 +37,7 @@ def decide_from_labels(item: Item, settings: StaleSettings) -> Decision | None:
 
 
 def decide(item: Item, timeline: Sequence[Event], settings: StaleSettings, now: datetime) -> Decision:
-    """`timeline` is oldest first."""
+    """Decide what to do with an item. `timeline` is oldest first."""
     if decision := decide_from_labels(item, settings):
         return decision
     policy = policy_for(item, settings)
@@ -90,7 +90,10 @@ class _History:
         return f"`{event.label}` was {'added' if event.kind is Kind.LABELED else 'removed'}"
 
     def was_pushed_since_warning(self) -> bool:
-        """A commit bears the date when it was made, which can be long before its push."""
+        """Return whether the pull request got a commit after the warning.
+
+        A commit bears the date when it was made, which can be long before its push.
+        """
         return self.warned > self.start and self.events[self.warned].commit != self.last_commit
 
     def warning_of_another_bot(self) -> int:

@@ -27,7 +27,7 @@ def is_signed(body: str) -> bool:
 
 
 def read_signature(body: str) -> tuple[Kind, str]:
-    """What a comment of our own is, and the commit that it names."""
+    """Return what a comment of our own is, and the commit that it names."""
     found = _SIGNATURE.search(body)
     if found and int(found[1]) > FORMAT:
         raise UsageError(f"a newer wheelyard has commented here, in format {found[1]}", "Upgrade wheelyard.")
@@ -65,7 +65,7 @@ def warning(item: Item, policy: AppliedRule, last_commit: str) -> str:
 
 
 def farewell(item: Item, policy: AppliedRule) -> str:
-    """The closing comment, or nothing if the rule wants none."""
+    """Return the closing comment, or nothing if the rule wants none."""
     text = _choose(item, policy.rule.close_message, policy.rule.pr_close_message)
     if text is None:
         text = (

@@ -31,7 +31,7 @@ class Item:
     repository: str = ""
 
     def label_like(self, *names: str) -> str | None:
-        """The item's own spelling of one of `names`."""
+        """Return the item's own spelling of one of `names`."""
         wanted = {name.casefold() for name in names}
         return next((label for label in self.labels if label.casefold() in wanted), None)
 

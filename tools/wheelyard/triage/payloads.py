@@ -79,7 +79,10 @@ class _Entry(msgspec.Struct):
 
 
 class Decoder:
-    """Raises msgspec.ValidationError for what is not in GitHub's documented shape."""
+    """Decodes GitHub's payloads.
+
+    It raises msgspec.ValidationError for any that is not in the documented shape.
+    """
 
     def __init__(self, bots: Iterable[str], own_login: Callable[[], str | None]) -> None:
         self._bots = {login.casefold() for login in bots}
@@ -113,7 +116,7 @@ class Decoder:
         )
 
     def timeline(self, item: Item, entries: list[Any], review_comments: list[Any]) -> list[Event]:
-        """Oldest first."""
+        """Return an item's events, oldest first."""
         events: list[Event] = []
         remarks = list(review_comments)
         for entry in msgspec.convert(entries, list[dict[str, Any]]):

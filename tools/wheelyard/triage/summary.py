@@ -38,7 +38,7 @@ def closing_lines(result: SweepResult, requests: int, dry_run: bool) -> list[str
 
 
 def _as_text(text: str) -> str:
-    """Neither Markdown nor HTML gives an entity any meaning but its character."""
+    """Escape a text with entities, to which neither Markdown nor HTML gives any other meaning."""
     printable = (char if char.isprintable() else " " for char in text)
     return "".join(char if char.isalnum() or char in " ,'" else f"&#{ord(char)};" for char in printable)
 

@@ -29,7 +29,7 @@ class Tracker:
 
     @cached_property
     def _own_login(self) -> str | None:
-        """The account behind a personal token. An app's token, a workflow's among them, has none."""
+        """Return the account behind a personal token. An app's token, a workflow's among them, has none."""
         try:
             with self._decoding():
                 return str(msgspec.convert(self.client.get("/user"), dict).get("login"))

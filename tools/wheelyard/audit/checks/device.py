@@ -23,7 +23,10 @@ _NAMES_AN_ARCH = re.compile(r"(?<![a-z])(sm_?[0-9]{2,3}|gfx[0-9])")
 
 
 def _own(libraries: Sequence[Library]) -> list[Library]:
-    """A vendor's library says nothing about whether the project's kernels were compiled."""
+    """Return the project's own libraries.
+
+    A vendor's library says nothing about whether the project's kernels were compiled.
+    """
     return [
         library
         for library in libraries
@@ -32,7 +35,7 @@ def _own(libraries: Sequence[Library]) -> list[Library]:
 
 
 def _is_specialised(library: Library) -> bool:
-    """Whether it is meant for some GPUs only, as a lone cubin or a library of Hopper kernels is."""
+    """Return whether a library is meant for some GPUs only, as a lone cubin or Hopper kernels are."""
     return (
         library.format == "device"
         or bool(_NAMES_AN_ARCH.search(library.path))
@@ -41,7 +44,7 @@ def _is_specialised(library: Library) -> bool:
 
 
 def code_groups(libraries: Sequence[Library], vendor: str) -> list[set[str]]:
-    """The sets of architectures that must each suit a GPU for all of the wheel to run on it."""
+    """Return the sets of architectures that must each suit a GPU for all of the wheel to run on it."""
     general, specialised = [], set()
     for library in _own(libraries) or libraries:
         archs = {arch for arch in library.archs if compatibility.vendor_of(arch) == vendor}
@@ -112,7 +115,10 @@ def _check_vendor(
 
 
 def coverage(vendor: str, groups: Collection[Collection[str]]) -> Coverage:
-    """`groups` holds the architectures of each part of the wheel that has this vendor's code."""
+    """Work out which GPUs the wheel runs on.
+
+    `groups` holds the architectures of each part of the wheel that has this vendor's code.
+    """
     gpus = compatibility.NVIDIA
     if vendor == "rocm":
         built = {arch.partition(":")[0] for group in groups for arch in group}

@@ -13,7 +13,10 @@ _REMEDY = "Have the build backend pack that module, or correct the entry point."
 
 
 def _is_left_out(module: str, archive: Archive) -> bool:
-    """Only what would lie in one of the wheel's own packages. Anything else may be a requirement's."""
+    """Return whether a module of the wheel's own packages is missing.
+
+    Other modules may be a requirement's.
+    """
     folder = ""
     for name in module.split("."):
         is_in_package = f"{folder}__init__.py" in archive.files

@@ -34,7 +34,7 @@ def _loader_key(name: str, binary: Binary) -> str:
 
 
 def resolve_needs(binaries: Mapping[str, Binary], policy: Policy) -> list[Need]:
-    """Each library that one of the wheel's needs, and where it will come from."""
+    """Return each library that the wheel's binaries need, and where it will come from."""
     members = {
         _loader_key(name, binary): path
         for path, binary in binaries.items()
@@ -128,7 +128,10 @@ def _build_paths(binary: Binary) -> list[str]:
 
 
 def _searches(binary: Binary) -> bool:
-    """macOS looks in a library's RPATH only for names that ask for it, where Linux does for all."""
+    """Return whether the loader would use the binary's RPATH.
+
+    macOS looks in a library's RPATH only for names that ask for it, where Linux does for all.
+    """
     return binary.format != "mach-o" or any(name.startswith("@rpath/") for name in binary.needed)
 
 

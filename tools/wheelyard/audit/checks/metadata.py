@@ -32,7 +32,7 @@ class WheelName:
 
     @classmethod
     def parse(cls, file_name: str) -> WheelName:
-        """Raises ValueError."""
+        """Parse a wheel's file name. Raises ValueError."""
         project, version, _, tags = parse_wheel_filename(file_name)
         return cls(project, str(version), tags)
 
@@ -78,7 +78,10 @@ def check_metadata(archive: Archive, dist_info: str, name: WheelName | None) -> 
 def _licence_problems(
     fields: RawMetadata, archive: Archive, dist_info: str
 ) -> Iterator[tuple[str, str, str]]:
-    """Only from version 2.4 does the metadata say where licence files are."""
+    """Yield the problems with the licence files that the metadata names.
+
+    Only from version 2.4 does the metadata say where licence files are.
+    """
     if re.fullmatch(r"2\.([4-9]|[1-9][0-9])", fields.get("metadata_version", "")):
         for licence in fields.get("license_files", ()):
             if f"{dist_info}/licenses/{licence}" not in archive.files:

@@ -44,7 +44,7 @@ def _modern(tag: str) -> str:
 
 
 def _platform(tag: str) -> _Platform | None:
-    """Nothing for a platform whose rules are not known here."""
+    """Parse a platform tag. Return None for a platform whose rules are not known here."""
     family, _, rest = tag.partition("_")
     if found := _VERSIONED.fullmatch(_modern(tag)):
         version, machines = (int(found[2]), int(found[3])), _MACHINES.get(found[4], [found[4]])
@@ -60,7 +60,10 @@ def _platform(tag: str) -> _Platform | None:
 
 
 def programs_for_other_machines(binaries: Mapping[str, Binary], tags: Collection[Tag]) -> list[str]:
-    """Such as firmware. They are data only in a wheel that also has native code for its own machine."""
+    """Return the programs for other machines, such as firmware.
+
+    They count as data only in a wheel that also has native code for its own machine.
+    """
     machines = {
         machine for tag in tags if (platform := _platform(tag.platform)) for machine in platform.machines
     }
@@ -130,7 +133,7 @@ def _check_binary(path: str, binary: Binary, platform: _Platform) -> Iterator[Fi
 
 
 def check_python(wheel: str, tags: Collection[Tag], version: str) -> Iterator[Finding]:
-    """Whether the target's own Python can install it, which may not be the one that built it."""
+    """Check that the target's Python can install the wheel. It may not be the Python that built it."""
     python = Interpreter.from_version(version)
     numbers, name = (python.major, python.minor), f"cp{python.major}{python.minor}"
     accepted = (*cpython_tags(numbers, [python.abi], ["any"]), *compatible_tags(numbers, name, ["any"]))
@@ -145,7 +148,10 @@ def is_extension_module(path: str) -> bool:
 
 
 def check_abi(binaries: Mapping[str, Binary], tags: Collection[Tag]) -> Iterator[Finding]:
-    """Python imports only the modules whose file name has its own version, or none."""
+    """Check the names of the extension modules against the wheel's tags.
+
+    Python imports only the modules whose file name has its own version, or none.
+    """
     modules: dict[str, dict[str | None, str]] = defaultdict(dict)
     for path in binaries:
         if found := _EXTENSION.fullmatch(path):

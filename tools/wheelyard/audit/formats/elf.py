@@ -168,7 +168,7 @@ def _needed_versions(table: Region, count: int, header: Header, strings: Region)
 
 
 def _has_driver_interface(header: Header, sections: Sections) -> bool:
-    """Whether the file exports a driver's interface and little else, as a renamed driver library does."""
+    """Return whether the file exports little but a driver's interface, as a renamed driver library does."""
     symbols, strings = sections.get(".dynsym"), sections.get(".dynstr")
     # A driver exports a few thousand C functions at most; tables larger than this are a C++ library's.
     if symbols is None or strings is None or max(symbols.size, strings.size) > 1 << 20:

@@ -23,7 +23,7 @@ _OS_ABI_SINCE_BLACKWELL = 0x41
 
 
 def read_container(source: Region, allowance: RecordLimit) -> tuple[set[str], int]:
-    """The architectures of the fat binary at the start of `source`, and its length."""
+    """Return the architectures of the fat binary at the start of `source`, and its length."""
     magic, size = source.unpack("<8sQ", 0, "a fat binary")
     if magic != MAGIC:
         raise Corrupt("a fat binary has no magic number")

@@ -23,7 +23,7 @@ _DEVICE_SUFFIXES = (".co", ".hsaco", ".hipfb")
 
 
 def is_native(path: str, head: bytes) -> bool:
-    """Whether a member is worth reading as a binary, from its name and first bytes."""
+    """Return whether a member is worth reading as a binary, from its name and first bytes."""
     return (
         head.startswith((elf.MAGIC, fatbin.MAGIC, offload.MAGIC))
         or macho.has_magic(head)
@@ -34,7 +34,10 @@ def is_native(path: str, head: bytes) -> bool:
 
 
 def inspect(file: Region) -> Binary | None:
-    """Nothing for a file that is never loaded, such as an object file. Raises Corrupt."""
+    """Read a binary, or return None for a file that is never loaded, such as an object file.
+
+    Raises Corrupt.
+    """
     head = file.peek(0, 32)
     allowance = RecordLimit(MAX_DEVICE_ENTRIES, "entries of device code")
     if macho.has_magic(head):
@@ -79,7 +82,10 @@ def _device_code(file: Region, sections: Sections, allowance: RecordLimit) -> se
 
 
 def _read_section(section: Region, allowance: RecordLimit) -> set[str]:
-    """A section holds one container for each source file, with zeros between them."""
+    """Return the architectures in a section of device code.
+
+    A section holds one container for each source file, with zeros between them.
+    """
     archs: set[str] = set()
     offset = 0
     while block := section.peek(offset, 4096):
@@ -100,7 +106,7 @@ def _read_section(section: Region, allowance: RecordLimit) -> set[str]:
 
 
 def _scavenge(source: Region, magics: tuple[bytes, ...], allowance: RecordLimit) -> set[str]:
-    """The containers that lie anywhere in `source`. A magic number alone may be there by chance."""
+    """Return the containers that lie anywhere in `source`. A magic number alone may be there by chance."""
     archs: set[str] = set()
     for magic in magics:
         for offset in source.search(magic):

@@ -23,7 +23,7 @@ def has_magic(head: bytes) -> bool:
 
 
 def read(file: Region) -> Binary | None:
-    """Nothing for object files and static archives."""
+    """Read a Mach-O file. Return None for object files and static archives."""
     slices = [file]
     if file.peek(0, 4) == _UNIVERSAL:
         (count,) = file.unpack(">I", 4, "the universal header")

@@ -26,7 +26,7 @@ _ENTRY_TARGET = re.compile(rf"-({_TARGET}|amdgcnspirv)$")
 
 
 def read_plain(source: Region, allowance: RecordLimit) -> tuple[set[str], int]:
-    """The architectures of the bundle at the start of `source`, and its length."""
+    """Return the architectures of the bundle at the start of `source`, and its length."""
     return _read_table(source, source.size, allowance)
 
 
@@ -53,7 +53,10 @@ def _read_table(head: Region, whole_size: int, allowance: RecordLimit) -> tuple[
 
 
 def read_compressed(source: Region, allowance: RecordLimit) -> tuple[set[str], int | None]:
-    """The same for a compressed bundle. The first version of the format does not record its length."""
+    """Return the architectures and the length of a compressed bundle.
+
+    The first version of the format does not record its length.
+    """
     what = "a compressed offload bundle"
     allowance.spend(_COST_OF_UNPACKING)
     version, method = source.unpack("<4xHH", 0, what)
@@ -81,7 +84,7 @@ def _unpack_start(packed: bytes, method: int) -> bytes:
 
 
 def code_object_arch(file: Region) -> str | None:
-    """From the target that a code object's metadata names."""
+    """Return the architecture that a code object's metadata names."""
     prefix = b"amdgcn-amd-amdhsa--"
     offset = next(file.search(prefix), None)
     if offset is None:

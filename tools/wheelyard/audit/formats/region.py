@@ -31,7 +31,7 @@ class Region:
         return self.part(offset, self.size - offset, what)
 
     def peek(self, offset: int, size: int) -> bytes:
-        """Up to `size` bytes."""
+        """Return up to `size` bytes at `offset`."""
         if not 0 <= offset < self.size:
             return b""
         self.stream.seek(self.start + offset)
@@ -50,7 +50,7 @@ class Region:
         return struct.iter_unpack(layout, self.read(offset, count * struct.calcsize(layout), what))
 
     def string(self, offset: int, what: str) -> str:
-        """The text at `offset`, up to its NUL."""
+        """Return the text at `offset`, up to its NUL."""
         for size in (256, _MAX_STRING):
             text, terminator, _ = self.peek(offset, size).partition(b"\0")
             if terminator:
@@ -58,7 +58,7 @@ class Region:
         raise Corrupt(f"{what} does not end")
 
     def search(self, needle: bytes) -> Iterator[int]:
-        """Each offset at which `needle` starts."""
+        """Yield each offset at which `needle` starts."""
         for block_start in range(0, self.size, _BLOCK):
             block = self.peek(block_start, _BLOCK + len(needle) - 1)
             found = block.find(needle)

@@ -45,7 +45,7 @@ def _connection_arguments() -> dict[str, Any]:
 
 
 def _is_denied(error: BaseException | None) -> bool:
-    """The SDK wraps the socket's own error several times."""
+    """Return whether a PermissionError caused this one. The SDK wraps the socket's error several times."""
     while error is not None:
         if isinstance(error, PermissionError):
             return True
@@ -63,7 +63,7 @@ def _unreachable(address: str, error: Exception) -> UnusableEnvironment:
 
 
 def connect() -> docker.APIClient:
-    """A client that has had an answer. It has no time limit, since an engine is silent while it works."""
+    """Connect to the engine. The client has no time limit, since an engine is silent while it works."""
     address = _DEFAULT_ADDRESS
     try:
         arguments = _connection_arguments()
@@ -79,7 +79,7 @@ def connect() -> docker.APIClient:
 
 
 def engine_info() -> dict[str, Any]:
-    """What `docker info` shows."""
+    """Return what `docker info` shows."""
     with connect() as client, engine_errors():
         client.timeout = _INFO_SECONDS
         return dict(client.info())
@@ -115,7 +115,10 @@ def read_facts(client: docker.APIClient) -> EngineFacts:
 
 
 def _explain(error: docker.errors.APIError) -> UnusableEnvironment:
-    """The API has one status for most refusals, so only its words tell them apart."""
+    """Turn an error of the API into one with a remedy.
+
+    The API has one status for most refusals, so only its words tell them apart.
+    """
     text = str(error.explanation or error)
     if "no space left" in text.lower():
         return disk_full(" (Docker's data folder)")

@@ -70,7 +70,10 @@ class Containers:
         takes_input: bool = False,
         **host: Any,
     ) -> Iterator[str]:
-        """A container, not yet started, for the length of the block. `host` is more of its host config."""
+        """Create a container for the length of the block, without starting it.
+
+        `host` is more of its host config.
+        """
         self.stop_if_closed()
         name = f"{owner.run_name()}-{next(_numbers)}"
         host_config = self._client.create_host_config(

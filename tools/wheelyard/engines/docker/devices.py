@@ -12,7 +12,10 @@ from wheelyard.gpu.devices import AMD_DEVICE_PATHS, Gpu, amd_device_groups
 
 
 def _nvidia(uuids: Sequence[str] | None, *, by_cdi: bool) -> dict[str, Any]:
-    """None stands for all. With no driver named, an engine takes any that offers a `gpu`, even AMD's."""
+    """Return the host config that requests these NVIDIA GPUs.
+
+    None stands for all. With no driver named, an engine takes any that offers a `gpu`, even AMD's.
+    """
     if by_cdi:
         request = DeviceRequest(
             driver="cdi", device_ids=[f"nvidia.com/gpu={name}" for name in uuids or ["all"]]
@@ -25,7 +28,7 @@ def _nvidia(uuids: Sequence[str] | None, *, by_cdi: bool) -> dict[str, Any]:
 
 
 def chosen_devices(gpus: Sequence[Gpu], *, by_cdi: bool) -> dict[str, Any]:
-    """For an engine on this machine."""
+    """Return the host config that passes these GPUs of this machine to a container."""
     if not gpus:
         return {}
     if gpus[0].vendor == "cuda":
@@ -34,7 +37,7 @@ def chosen_devices(gpus: Sequence[Gpu], *, by_cdi: bool) -> dict[str, Any]:
 
 
 def all_devices(vendor: Vendor, *, by_cdi: bool) -> dict[str, Any]:
-    """For an engine on another machine, whose GPUs cannot be listed from here."""
+    """Return the host config that requests all of a remote engine's GPUs, which cannot be listed."""
     if vendor == "cuda":
         return _nvidia(None, by_cdi=by_cdi)
     return {"devices": list(AMD_DEVICE_PATHS)}

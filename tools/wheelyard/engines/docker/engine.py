@@ -28,7 +28,7 @@ class DockerEngine:
     shards = 1
 
     def __init__(self, options: EngineOptions) -> None:
-        """Raises UnusableEnvironment if no engine answers."""
+        """Connect to the engine. Raises UnusableEnvironment if none answers."""
         self._options = options
         self._client = connect()
         self._facts = read_facts(self._client)
@@ -113,7 +113,10 @@ class DockerEngine:
         return True
 
     def _named_base_key(self, name: str, platform: Platform, log: StepLog) -> str:
-        """A tag can move, so a base that the settings name counts by its content."""
+        """Return the digest of a base image's content, and pull the image if that is needed.
+
+        A tag can move, so a base that the settings name counts by its content.
+        """
         may_pull = self._options.pull and not self._options.offline
         found = self._images.inspect(name)
         if may_pull and not (found and found.platform == platform):

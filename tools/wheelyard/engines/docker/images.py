@@ -87,7 +87,7 @@ class Images:
 
     @engine_errors()
     def pull(self, name: str, platform: Platform, *, local_name: str | None = None) -> None:
-        """Raises TransferFailed, also if the registry has the image only for another platform."""
+        """Pull an image. Raises TransferFailed, also if the registry has it only for another platform."""
         try:
             _follow_transfer(
                 self._client.pull(name, stream=True, decode=True, platform=platform.for_containers)
@@ -146,7 +146,7 @@ class Images:
 
     @engine_errors()
     def push(self, name: str, remote_name: str) -> None:
-        """Raises TransferFailed."""
+        """Push an image under another name. Raises TransferFailed."""
         self.tag(name, remote_name)
         try:
             _follow_transfer(self._client.push(remote_name, stream=True, decode=True))
@@ -155,7 +155,7 @@ class Images:
 
     @engine_errors()
     def remove(self, name: str, *, force: bool = False) -> bool:
-        """False if it stays, as one does that a container uses."""
+        """Remove an image. Return False if it stays, as it does while a container uses it."""
         try:
             self._client.remove_image(name, force=force)
         except docker.errors.APIError:
@@ -172,7 +172,7 @@ class Images:
 
     @engine_errors()
     def remove_volume(self, name: str) -> bool:
-        """False if there is none, or a container uses it."""
+        """Remove a volume. Return False if there is none, or a container uses it."""
         try:
             self._client.remove_volume(name)
         except docker.errors.APIError:
@@ -181,7 +181,10 @@ class Images:
 
     @engine_errors()
     def own(self) -> dict[str, int]:
-        """The size of each image that runs have made. The largest come first, ahead of their own layers."""
+        """Return the size of each image that runs have made.
+
+        The largest come first, ahead of their own layers.
+        """
         sizes = {
             tag: image["Size"]
             for image in self._client.images()

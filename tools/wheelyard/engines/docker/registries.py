@@ -14,13 +14,13 @@ DEFAULT_ORIGIN: str = urljoin(docker.auth.INDEX_URL, "/")
 
 
 def host_of(prefix: str) -> str:
-    """Of the images under a prefix such as `example.com/team`. With no host, that is the default one."""
+    """Return the registry host of a prefix such as `example.com/team`, or else the default one."""
     host, _ = docker.auth.resolve_repository_name(f"{prefix.lower()}/image")
     return host
 
 
 def stored_login(host: str) -> dict[str, str]:
-    """What `docker login` stored, in its file or with a credential helper. Keys are in lower case."""
+    """Return what `docker login` stored, in its file or with a credential helper. Keys are in lower case."""
     try:
         found = docker.auth.load_config().resolve_authconfig(host) or {}
     except docker.errors.DockerException as error:

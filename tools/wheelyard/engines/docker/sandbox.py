@@ -75,7 +75,7 @@ class _Attached(SocketChannel):
         return f"its container ended with exit code {state['ExitCode']} {last_words}".strip()
 
     def _read(self, count: int) -> bytes:
-        """Empty if the stream ends first."""
+        """Read exactly `count` bytes. Return none if the stream ends first."""
         data = b""
         while len(data) < count:
             if not (more := self._socket.recv(count - len(data))):
@@ -153,7 +153,10 @@ class DockerSandbox(AgentSandbox):
 
     @contextlib.contextmanager
     def _start_remote(self) -> Iterator[_Attached]:
-        """The API cannot list a remote engine's GPUs, so this asks for all of them, and then for none."""
+        """Start the agent in a container on a remote engine.
+
+        The API cannot list a remote engine's GPUs, so this asks for all of them, and then for none.
+        """
         vendor, mounts = self._spec.vendor, [docker.types.Mount(_CACHE_FOLDER, cache_volume())]
         with contextlib.ExitStack() as stack:
             try:

@@ -27,7 +27,10 @@ def _prefixes(locked: LockedImage) -> dict[str, str]:
 
 
 def tag_layers(locked: LockedImage, base: str) -> list[TaggedLayer]:
-    """`base` is the content of a named base, or the key of the default one."""
+    """Return an image's layers with their tags.
+
+    `base` is the content of a named base, or the key of the default one.
+    """
     recipe = locked.recipe
     layers = []
     key = base

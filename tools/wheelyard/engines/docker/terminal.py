@@ -18,7 +18,7 @@ from docker.utils.socket import STDERR, frames_iter
 
 
 def raw_socket(stream: Any) -> socket.socket:
-    """The SDK wraps a plain socket, and no other kind."""
+    """Return the socket of an attached stream. The SDK wraps a plain socket, and no other kind."""
     connection: socket.socket = getattr(stream, "_sock", stream)
     return connection
 
@@ -26,7 +26,7 @@ def raw_socket(stream: Any) -> socket.socket:
 def run_on_terminal(
     client: docker.APIClient, container: str, argv: Sequence[str], env: Mapping[str, str], **options: Any
 ) -> str:
-    """Gives the id of the execution, once its output has ended."""
+    """Run a command on the caller's terminal. Return the id of the execution, once its output has ended."""
     on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     created = client.exec_create(
         container, list(argv), environment=dict(env), stdin=True, tty=on_terminal, **options

@@ -38,7 +38,7 @@ def _forward(listener: socket.socket, argv: list[str]) -> None:
 
 @functools.cache
 def open_tunnel(address: SshAddress) -> str:
-    """Gives its URL. It lasts as long as this process."""
+    """Forward a remote engine's socket for as long as this process lives, and return the local URL."""
     client = SshClient(address, _FIND_PROGRAM)
     atexit.register(client.close)
     program = next((name for name in _PROGRAMS if f"wheelyard has {name}" in client.output), None)

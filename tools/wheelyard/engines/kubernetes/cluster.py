@@ -138,7 +138,7 @@ class Cluster:
         return str(events[-1].get("message", "")) if events else ""
 
     def denied(self) -> list[str]:
-        """Those of `PERMISSIONS` that the user lacks."""
+        """Return those of `PERMISSIONS` that the user lacks."""
         denied = []
         for group, name, verb in PERMISSIONS:
             resource, _, subresource = name.partition("/")
@@ -168,7 +168,7 @@ class Cluster:
         return PodChannel(execution, why_lost)
 
     def _call(self, method: Callable[..., Any], *arguments: object, **options: object) -> Manifest:
-        """The answer as plain data, which is the same in every release of the client."""
+        """Call the API, and return plain data, which is the same in every release of the client."""
         with self._errors():
             response = method(*arguments, **options, _preload_content=False, _request_timeout=_ANSWER_SECONDS)
             answer: Manifest = json.loads(response.data)

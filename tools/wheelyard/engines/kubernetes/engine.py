@@ -86,7 +86,7 @@ class KubernetesEngine:
         return name_image(locked, default_base_key(locked.recipe.platform))
 
     def make(self, image: Image, log: StepLog) -> bool:
-        """The node pulls it, when a pod needs it."""
+        """Do nothing, since the node pulls the image when a pod needs it."""
         return False
 
     def push(self, image: Image, registry: str, log: StepLog) -> None:
@@ -138,7 +138,10 @@ class KubernetesEngine:
             self._delete(name)
 
     def _delete(self, job: str) -> None:
-        """`close` waits here for a step's own call: a thread that is inside TLS at exit can crash Python."""
+        """Delete a Job.
+
+        `close` waits here for a step's own call, since a thread that is inside TLS at exit can crash Python.
+        """
         with self._deleting:
             if job in self._jobs:
                 self._cluster.delete_job(job)
@@ -191,7 +194,10 @@ class KubernetesEngine:
 
 class _Pod(AgentSandbox):
     def run(self, command: Command, log: StepLog) -> Exit:
-        """Some nodes kill a whole pod for memory, and others one process, which would look like a crash."""
+        """Run a command, and report a kill for lack of memory as the cluster's fault.
+
+        Some nodes kill a whole pod for memory, and others one process, which would look like a crash.
+        """
         ended = super().run(command, log)
         if ended.out_of_memory:
             raise UnusableEnvironment(

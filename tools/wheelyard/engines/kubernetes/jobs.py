@@ -30,7 +30,10 @@ _CANNOT_PULL = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImag
 
 
 def job_manifest(name: str, image: str, spec: SandboxSpec, settings: Kubernetes) -> Manifest:
-    """It meets the `restricted` Pod Security Standard. Secrets come from a Secret of the same name."""
+    """Return a Job that meets the `restricted` Pod Security Standard.
+
+    Its secrets come from a Secret of the same name.
+    """
     resources = {key: str(amount) for key, amount in settings.resources.items()}
     container: Manifest = {
         "name": "step",

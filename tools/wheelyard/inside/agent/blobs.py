@@ -24,7 +24,7 @@ class Blobs:
         folder.mkdir(parents=True, exist_ok=True)
 
     def find(self, entry: Entry) -> str | None:
-        """A sound copy of its content; if there is one, that with its own mode and time."""
+        """Return an undamaged copy of the entry's content, preferably one with its own mode and time."""
         if self._is_sound(own := self._path(entry), entry.size):
             return own
         folder = os.path.dirname(own)

@@ -127,7 +127,10 @@ def _follow(child: int, output: int, wire: Wire, timeout: float | None, silence:
 
 
 def run(launch: Launch, wire: Wire, timeout: float | None, silence: float | None) -> Message:
-    """`silence` is how long the harness may say nothing before it counts as lost."""
+    """Run a command or a step program, and return how it ended.
+
+    `silence` is how long the harness may say nothing before it counts as lost.
+    """
     output, child_output = os.pipe()
     child = os.fork()
     if child == 0:

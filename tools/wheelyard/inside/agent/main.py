@@ -61,7 +61,10 @@ def _prune_daily(cache: Path) -> None:
 
 
 def _become(folder: Path, user: int, group: int) -> None:
-    """A new volume of a container belongs to root, so the agent starts as root and takes it over."""
+    """Become the given user.
+
+    A new volume of a container belongs to root, so the agent starts as root and takes it over.
+    """
     for path in (folder, _OWN_CODE, *_OWN_CODE.rglob("*")):
         os.chown(path, user, group)
     amd_devices = [*Path("/dev").glob("kfd"), *Path("/dev/dri").glob("*")]
@@ -71,7 +74,7 @@ def _become(folder: Path, user: int, group: int) -> None:
 
 
 def _hold_open(pipe: Path) -> None:
-    """The pod's own process makes it, and ends when it is closed."""
+    """Open the pod's lifeline. The pod's own process creates the pipe, and ends when it is closed."""
     while not pipe.exists():
         time.sleep(0.02)
     os.open(pipe, os.O_WRONLY)
@@ -79,7 +82,10 @@ def _hold_open(pipe: Path) -> None:
 
 
 class Agent:
-    """Each public method answers the request of its name. Names are relative to `root`."""
+    """Serves one sandbox.
+
+    Each public method answers the request of its name, and paths are relative to `root`.
+    """
 
     def __init__(self, wire: Wire, setup: Message) -> None:
         self._wire = wire
@@ -149,8 +155,9 @@ class Agent:
     def run(
         self, argv: list[str], library: str | None, env: dict[str, str], timeout: float | None
     ) -> Message:
-        for module in _PRELOADED if library else ():
-            importlib.import_module(module)
+        if library:
+            for module in _PRELOADED:
+                importlib.import_module(module)
         answer = self._work / ANSWER_FILE
         answer.unlink(missing_ok=True)
         launch = commands.Launch(argv, library, self._folder, self._inherited | env, self._leaves_network)

@@ -9,7 +9,7 @@ SUITE_NAMES = frozenset({"test", "tests", "conftest"})
 
 
 class ImportRules(TypedDict):
-    """Paths are from the top of the checkout."""
+    """The rules for what the tests may import from the checkout. Paths are from its top."""
 
     wheel_modules: list[str]  # top-level names that are never imported from the checkout
     source_roots: dict[str, str]  # for each of them, the directory that holds its source

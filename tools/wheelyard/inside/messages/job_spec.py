@@ -81,7 +81,10 @@ class RoundSpec(TypedDict):
 
 
 def nodeid_of(key: str) -> str:
-    """A test's key is its node id. Where an id is repeated, a NUL and a number follow it."""
+    """Return the node id in a test's key.
+
+    A test's key is its node id. Where an id is repeated, a NUL and a number follow it.
+    """
     return key.partition("\0")[0]
 
 

@@ -79,7 +79,7 @@ class CratesJob:
 
 @dataclass(frozen=True)
 class DownloadPlacement:
-    """Of a download, which the build finds in `folder`."""
+    """Where a build is to find a download, which arrives in `folder`."""
 
     folder: str
     is_file: bool

@@ -34,7 +34,7 @@ def hash_file(path: str, status: os.stat_result) -> str:
 
 
 def list_tree(top: str, digest_of: Callable[[str, os.stat_result], str] = hash_file) -> Iterator[Entry]:
-    """Each folder comes ahead of what it holds. Pipes, sockets and devices are left out."""
+    """List a tree, with each directory ahead of what it holds. Pipes, sockets and devices are left out."""
     pending = [""]
     while pending:
         name = pending.pop()

@@ -31,7 +31,10 @@ class Garbled(Exception):
 
 class Wire:
     def __init__(self, receive: Callable[[], bytes], send: Callable[[bytes], object]) -> None:
-        """`receive` waits for some bytes, and gives none once the stream has ended."""
+        """Wrap a stream of bytes.
+
+        `receive` waits for some bytes, and gives none once the stream has ended.
+        """
         self.compression = 1  # zlib's level. Within one machine, 0 is quicker
         self._receive = receive
         self._send = send
@@ -53,7 +56,7 @@ class Wire:
         self.send(BLOCK)
 
     def wait_for_bytes(self) -> None:
-        """Raises EOFError."""
+        """Wait until more bytes have arrived. Raises EOFError."""
         data = self._receive()
         if not data:
             raise EOFError
@@ -66,7 +69,7 @@ class Wire:
         del self._received[: start + len(GREETING)]
 
     def receive(self) -> tuple[bytes, bytes]:
-        """The next frame's kind and content."""
+        """Return the next frame's kind and content."""
         kind, length = _HEADER.unpack(self._take(_HEADER.size))
         if kind not in (MESSAGE, BLOCK, BEAT) or length > _MOST_BYTES:
             raise Garbled("a frame has no known kind, or is too long")
@@ -88,7 +91,7 @@ class Wire:
 
 
 def file_blocks(receive: Callable[[], tuple[bytes, bytes]]) -> Iterator[bytes]:
-    """The content that `send_file` sent. `receive` gives the frames that are not beats."""
+    """Yield the content that `send_file` sent. `receive` gives the frames that are not heartbeats."""
     while True:
         kind, content = receive()
         if kind != BLOCK:

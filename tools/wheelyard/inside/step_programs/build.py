@@ -38,7 +38,10 @@ from .usage_hook import IGNORED_OPENS_FILE
 
 
 def _config_settings(work: Path, job: BuildJob) -> dict[str, str | list[str]]:
-    """Backends that would build in a folder with a random name get a fixed one, or no object would hit."""
+    """Return the backend's config settings.
+
+    Backends that would build in a folder with a random name get a fixed one, or no object would hit.
+    """
     os.environ.setdefault("SKBUILD_BUILD_DIR", str(work / "build"))
     settings = dict(job.config_settings)
     if job.backend != "mesonpy":
@@ -142,7 +145,10 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
 
 
 def _report_what_wrappers_saw(work: Path) -> None:
-    """The scripts in front of git and the compilers run in other processes, so they leave files."""
+    """Report what the wrappers of git and the compilers noted.
+
+    The scripts in front of git and the compilers run in other processes, so they leave files.
+    """
     native = work / NATIVE_FLAGS_FILE
     flags = native.read_text(errors="replace").splitlines() if native.exists() else []
     report(work, asked_git=(work / ASKED_GIT_FILE).exists(), native_flags=sorted(set(flags)))

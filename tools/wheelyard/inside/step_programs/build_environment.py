@@ -15,7 +15,7 @@ _SYSTEM_LIBRARIES = ("/usr/lib/x86_64-linux-gnu", "/usr/lib64")
 
 
 def _set_variables(work: Path, job: BuildJob) -> None:
-    """The settings' search paths and flags add to the toolchain's."""
+    """Set the build's environment variables. The settings' search paths and flags add to the toolchain's."""
     own = dict(job.env)
     for name in _SEARCH_PATHS.intersection(own):
         prepend(name, [own.pop(name)])
@@ -33,7 +33,10 @@ def _offer_prefixes(prefixes: list[Path]) -> None:
 
 
 def _system_library_flags(job: BuildJob) -> list[str]:
-    """A locked compiler sees only its own old C library. With these it sees the system's files after that."""
+    """Return the flags that add the base system's headers and libraries.
+
+    A locked compiler sees only its own old C library. With these it sees the system's files after that.
+    """
     if not job.compilation.system_libraries or "gcc" not in job.prefixes:
         return []
     headers = ["-idirafter", "/usr/include", "-idirafter", "/usr/include/x86_64-linux-gnu"]
@@ -55,7 +58,7 @@ def search_flags(work: Path, job: BuildJob, *, is_host: bool) -> list[str]:
 
 
 def tell_cmake(work: Path, variables: Mapping[str, object]) -> None:
-    """Through a toolchain file, which CMake reads however the build calls it."""
+    """Set CMake variables through a toolchain file, which CMake reads however the build calls it."""
     path = work / "wheelyard.cmake"
     with path.open("a") as stream:
         if (projects := os.environ.get("CMAKE_TOOLCHAIN_FILE")) not in (None, str(path)):

@@ -21,13 +21,13 @@ _GLIBC_ITSELF = re.compile(r"lib(c|m|dl|rt|pthread|util|mvec|resolv|anl)[.-]|ld-
 
 
 def glibc_of(tags: str) -> int | None:
-    """The oldest that these platform tags name, as 28 for 2.28."""
+    """Return the oldest that these platform tags name, as 28 for 2.28."""
     return min(map(int, re.findall(r"manylinux_2_(\d+)", tags)), default=None)
 
 
 class Bundler:
     def __init__(self, work: Path, job: RepairJob, libraries: dict[str, Path]) -> None:
-        """`libraries` are the wheel's own, by their names in it."""
+        """Prepare to bundle. `libraries` are the wheel's own, by their names in it."""
         self._work = work
         self._job = job
         self._libraries = libraries
@@ -63,14 +63,16 @@ class Bundler:
         if any(library.is_relative_to(compilers) for library in copied):  # its packages install their own
             for terms in compilers.glob("share/licenses/gcc"):
                 shutil.copytree(terms, dist_info / "licenses/bundled/gcc", dirs_exist_ok=True)
-        for library in copied if shutil.which("dpkg") else ():
+        if not shutil.which("dpkg"):
+            return
+        for library in copied:
             package = ask("dpkg", "--search", library).partition(":")[0]
             if package and (terms := Path("/usr/share/doc", package, "copyright")).is_file():
                 (dist_info / "licenses/bundled" / package).mkdir(parents=True, exist_ok=True)
                 shutil.copy(terms, dist_info / "licenses/bundled" / package)
 
     def too_new(self) -> Iterator[str]:
-        """A sentence for each library that needs a newer system than the policy allows."""
+        """Yield a sentence for each library that needs a newer system than the policy allows."""
         glibc = glibc_of(self._job.policy) or 0
         limits = {"GLIBC": (2, glibc), **_COMPILER_VERSIONS.get(glibc, {})}
         for name, path in (self._libraries | {str(path): path for path in self._to_be_copied()}).items():
@@ -107,7 +109,10 @@ class Bundler:
         return StepError(message, code, remedy, "stands-alone")
 
     def repair(self, wheel: Path) -> str:
-        """Leaves the wheel in `out`. Gives the policy that it is to have, which may be `auto`."""
+        """Run auditwheel, which leaves the wheel in `out`.
+
+        Return the policy that it is to have, which may be `auto`.
+        """
         policy = self._job.policy
         if self._job.may_be_newer and (reasons := list(self.too_new())):
             report(self._work, newer_policy=reasons[0])

@@ -24,7 +24,10 @@ _SHARED_LIBRARY_OR_PROGRAM = (b"\2\0", b"\3\0")  # ELF's e_type
 
 
 class StepError(Exception):
-    """With a remedy, the user is shown this very error. Without, the harness goes by the exit and the log."""
+    """A program's failure.
+
+    If it has a remedy, the user sees this error; if not, the harness reads the log.
+    """
 
     def __init__(self, message: str, code: int = 1, remedy: str = "", claim: str | None = None) -> None:
         super().__init__(message)
@@ -61,12 +64,15 @@ def hand_over(argv: Sequence[str], folder: Path) -> NoReturn:
 
 
 def ask(*argv: str | Path) -> str:
-    """The output of a command, which may fail."""
+    """Return the output of a command, which may fail."""
     return subprocess.run(argv, capture_output=True, text=True, errors="replace").stdout.strip()
 
 
 def note_system(work: Path) -> None:
-    """An image's tag does not say which updates its base had, so a result records that."""
+    """Report the base system's packages.
+
+    An image's tag does not say which updates its base had, so a result records that.
+    """
     listing = ask("dpkg-query", "--show") if shutil.which("dpkg-query") else ""
     if not listing and shutil.which("rpm"):
         listing = ask("rpm", "--query", "--all")
@@ -124,7 +130,7 @@ def _elf_header(path: Path) -> bytes:
 
 
 def elf_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """The shared libraries and programs for the wheel's machine among `paths`. Any other's are data."""
+    """Yield the shared libraries and programs for the wheel's machine among `paths`. Any other's are data."""
     emulation = current_emulation()
     own_machine = _elf_header(Path(emulation.python if emulation else sys.executable))[18:20]
     for path in paths:
@@ -137,7 +143,7 @@ def elf_files(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def list_needs(library: Path, search_path: str = "") -> str:
-    """What `ldd` says of it."""
+    """Return what `ldd` says of a library."""
     emulation = current_emulation()
     if emulation is None:
         return ask("env", f"LD_LIBRARY_PATH={search_path}", "ldd", library)

@@ -43,7 +43,7 @@ def _find(command: str) -> list[str]:
 
 
 def _compilers(work: Path, job: BuildJob) -> Iterator[Compiler]:
-    """The real compilers of the toolchain, each with the names that its wrapper goes by."""
+    """Yield the real compilers of the toolchain, each with the names that its wrapper goes by."""
     environ = os.environ
     # A C++ compiler is not needed by every project, so only one that was named has to be there.
     for variable, names in (("CC", ("gcc", "cc")), ("CXX", ("g++", "c++")), ("FC", _FORTRAN)):
@@ -75,7 +75,7 @@ def _compilers(work: Path, job: BuildJob) -> Iterator[Compiler]:
 
 
 def _case_pattern(pattern: str) -> str:
-    """A shell pattern in which only `*` and `?` are special. One with no folder matches in any."""
+    """Return a shell pattern in which only `*` and `?` are special. One with no folder matches in any."""
     parts = re.split(r"(\*+|\?)", pattern.removeprefix("./").replace("**/", "*"))
     glob = ""
     for part in filter(None, parts):
@@ -86,7 +86,10 @@ def _case_pattern(pattern: str) -> str:
 
 
 def _spell(flags: list[str], compiler: Compiler) -> str:
-    """nvcc does not know gcc's flags, and refuses a second -O, so those go to its host compiler."""
+    """Quote flags for a compiler's command line.
+
+    nvcc does not know gcc's flags, and refuses a second -O, so those go to its host compiler.
+    """
     if compiler.language != "cuda":
         return shlex.join(flags)
     spelled = []
@@ -99,7 +102,7 @@ def _spell(flags: list[str], compiler: Compiler) -> str:
 
 
 def _flag_lines(work: Path, job: BuildJob, compiler: Compiler) -> Iterator[str]:
-    """The lines of shell that add the settings' flags to a compiler's arguments."""
+    """Yield the lines of shell that add the settings' flags to a compiler's arguments."""
     flags = list(job.compilation.common_flags)
     if compiler.language == "host":
         flags += job.compilation.host_flags
@@ -124,7 +127,10 @@ def _flag_lines(work: Path, job: BuildJob, compiler: Compiler) -> Iterator[str]:
 
 
 def _identity(job: BuildJob, compiler: Compiler) -> str:
-    """A locked compiler is its packages. Any other may change under the same image tag."""
+    """Return what identifies a compiler in cache keys.
+
+    A locked compiler is its packages. Any other may change under the same image tag.
+    """
     identity = job.identities["host" if compiler.language == "host" else "device"]
     if any(compiler.argv[0].startswith(f"{prefix}/") for prefix in job.prefixes.values()):
         return identity
@@ -173,7 +179,7 @@ def _link_all(source: Path, destination: Path, except_for: tuple[str, ...]) -> N
 
 
 def _cuda_home(work: Path, nvcc: Path) -> Path:
-    """The toolkit in NVIDIA's own layout, with the wrapper as its nvcc."""
+    """Return the toolkit in NVIDIA's own layout, with the wrapper as its nvcc."""
     root, home = nvcc.parent.parent, work / "cuda"
     _link_all(root, home, ("bin", "include", "lib", "lib64"))
     _link_all(root / "bin", home / "bin", ("nvcc", "nvcc.profile"))
@@ -188,7 +194,7 @@ def _cuda_home(work: Path, nvcc: Path) -> Path:
 
 
 def _rocm_home(work: Path, hipcc: Path) -> Path:
-    """The toolkit, with the wrapper as its hipcc."""
+    """Return the toolkit, with the wrapper as its hipcc."""
     root, home = hipcc.parent.parent, work / "rocm"
     _link_all(root, home, ("bin",))
     _link_all(root / "bin", home / "bin", ("hipcc",))
@@ -197,7 +203,10 @@ def _rocm_home(work: Path, hipcc: Path) -> Path:
 
 
 def _put_on_path(wrapper: Path) -> None:
-    """Builds look for the toolkit two folders above the compiler on PATH. It hides only the real one's."""
+    """Put a wrapper's directory on PATH.
+
+    Builds look for the toolkit two folders above the compiler on PATH. It hides only the real one's.
+    """
     folders = os.environ["PATH"].split(os.pathsep)
     holders = (index for index, folder in enumerate(folders) if Path(folder, wrapper.name).exists())
     folders.insert(next(holders, len(folders)), str(wrapper.parent))
@@ -205,7 +214,7 @@ def _put_on_path(wrapper: Path) -> None:
 
 
 def _overlay(destination: Path, own: Path, others: list[Path]) -> None:
-    """The toolkit's own folder, and whatever it lacks from the others."""
+    """Fill a directory with links to the toolkit's own files, and to whatever it lacks from the others."""
     if not others:
         destination.symlink_to(own)
         return

@@ -21,7 +21,10 @@ _NATIVE_TOOLS = ("meson", "cython", "cythonize", "cmake", "ninja", "patchelf")
 
 
 def _write_runner(work: Path, emulation: Emulation) -> Path:
-    """For the programs that a build makes and runs. It is also given Python's script, which needs no help."""
+    """Write the script that runs the programs which a build makes.
+
+    It is also given Python's script, which needs no emulator.
+    """
     runner = work / "bin/emulate"
     runner.write_text(
         '#!/bin/sh\n[ "$(head -c 2 "$1")" = "#!" ] && exec "$@"\n'
@@ -69,7 +72,7 @@ def _tell_meson(work: Path, emulation: Emulation, runner: Path) -> None:
 
 
 def offer_cuda(work: Path) -> None:
-    """Makes one toolkit of NVIDIA's packages, which are installed both for this machine and for that one."""
+    """Make one toolkit of NVIDIA's packages, which are installed for the build and the target platform."""
     for toolkit in (work / TOOLS_FOLDER).glob("lib/*/site-packages/nvidia/cu[0-9]*"):
         if (toolkit / "bin/nvcc").exists() and "CUDA_HOME" not in os.environ:
             libraries = work / "env" / toolkit.relative_to(work / TOOLS_FOLDER) / "lib"
@@ -83,7 +86,10 @@ def offer_cuda(work: Path) -> None:
 
 
 def set_up(work: Path, emulation: Emulation) -> None:
-    """After the compilers' wrappers, whose folder is first on PATH."""
+    """Set up a cross-compilation.
+
+    This comes after the compilers' wrappers, whose directory is first on PATH.
+    """
     for name in _NATIVE_TOOLS:
         if (tool := work / TOOLS_FOLDER / "bin" / name).exists():
             (work / "bin" / name).symlink_to(tool)

@@ -17,7 +17,7 @@ _VERSION = "WHEELYARD_PRIVATE_CXX"
 
 
 def link_runtime(compiler: Sequence[str], archive: Path, folder: Path) -> None:
-    """Link it with the C compiler, and leave it in `folder`, where the linker takes it for libstdc++."""
+    """Link a shared C++ runtime with the C compiler, in `folder`, where the linker takes it for libstdc++."""
     # The loader makes one object of "unique" symbols across a process, whatever their versions.
     call(["objcopy", "--weaken", archive, folder / "weak.a"])
     (folder / "versions").write_text(f"{_VERSION} {{ global: *; }};\n")
@@ -34,7 +34,7 @@ def _cxx_symbols(library: Path, which: str) -> set[str]:
 
 
 def share_cxx_objects(libraries: Sequence[Path]) -> bool:
-    """Whether one of them calls on another through a C++ interface."""
+    """Return whether one of the libraries calls another through a C++ interface."""
     own = [library for library in libraries if library.name != NAME]
     if len(own) < 2:
         return False

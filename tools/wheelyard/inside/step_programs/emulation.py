@@ -19,7 +19,7 @@ from ..messages.jobs import EMULATED_PROCESSOR, FOREIGN_MARK, JOB_FILE, Emulatio
 
 @functools.cache
 def current_emulation() -> Emulation | None:
-    """The machine that the wheel is for, if it is not this one."""
+    """Return how to run the target platform's programs, or None if that is this machine's platform."""
     fields = json.loads(Path(JOB_FILE).read_text())["emulation"]
     return Emulation(**fields) if fields else None
 
@@ -29,7 +29,7 @@ def emulator_command(emulation: Emulation) -> list[str]:
 
 
 def cross_runtime_folders(prefixes: Mapping[str, str]) -> list[Path]:
-    """Where a cross compiler keeps libgcc_s, libgomp and the like, which a native one has in `lib`."""
+    """Return where a cross compiler keeps libgcc_s, libgomp and the like, which a native one has in `lib`."""
     emulation = current_emulation()
     if emulation is None or "gcc" not in prefixes:
         return []
@@ -37,7 +37,10 @@ def cross_runtime_folders(prefixes: Mapping[str, str]) -> list[Path]:
 
 
 def _remove_python(env: Path) -> list[Path]:
-    """These files are hard links into a cache, so they are replaced and never written to."""
+    """Remove an environment's interpreter.
+
+    These files are hard links into a cache, so they are replaced and never written to.
+    """
     (env / "pyvenv.cfg").unlink(missing_ok=True)
     version = f"{sys.version_info.major}.{sys.version_info.minor}"
     programs = [env / "bin" / f"python{suffix}" for suffix in ("", "3", version, f"{version}t")]
@@ -47,7 +50,7 @@ def _remove_python(env: Path) -> list[Path]:
 
 
 def adopt_environment(env: Path) -> None:
-    """It may have been made on another machine, or for another."""
+    """Make an environment work here. It may have been made on another machine, or for another platform."""
     emulation = current_emulation()
     if emulation and (env / FOREIGN_MARK).exists():
         # Python finds its environment from the name that it was started by.

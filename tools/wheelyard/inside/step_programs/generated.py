@@ -57,7 +57,9 @@ def _quotes_other_text(translation: Path, source: Path) -> bool:
 
 
 def stale_translations(work: Path, translations: dict[Path, Path]) -> Iterator[Path]:
-    """Those that were compiled as they were, as happens when the build has no Cython, after an edit."""
+    """Yield the generated files that were compiled although their source had changed, as happens with no
+    Cython.
+    """
     log = work / COMPILED_FILE
     compiled = {Path(line).resolve() for line in log.read_text().splitlines()} if log.exists() else set()
     for translation, source in translations.items():

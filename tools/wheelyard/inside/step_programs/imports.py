@@ -72,7 +72,7 @@ def _plan(site: Path, job: ImportJob) -> Iterator[_Planned]:
 
 
 def _run_attempts(work: Path, job: ImportJob, plan: Sequence[_Planned]) -> dict[int, dict[str, Any]]:
-    """The last word on each. After a crash, the rest are tried in a new process."""
+    """Try each import, and return the outcomes. After a crash, the rest are tried in a new process."""
     outcomes: dict[int, dict[str, Any]] = {}
     plan_file, journal = work / "tmp/plan.json", work / "tmp/journal.jsonl"
     script = Path(__file__).with_name("attempts.py")
@@ -91,7 +91,9 @@ def _run_attempts(work: Path, job: ImportJob, plan: Sequence[_Planned]) -> dict[
 
 
 def _hide_what_requirements_provide(work: Path, site: Path) -> None:
-    """The image has the vendor's libraries. One that a requirement has too, the wheel must find there."""
+    """Hide the image's vendor libraries that a requirement also provides, so that the wheel must find them
+    there.
+    """
     folders = [Path(folder) for folder in os.environ.get("LD_LIBRARY_PATH", "").split(":") if folder]
     if not folders:
         return

@@ -24,7 +24,7 @@ def site_packages(work: Path) -> Path:
 
 
 def install(work: Path, wheel: str) -> None:
-    """In place of any copy that a requirement brought."""
+    """Install the wheel, in place of any copy that a requirement brought."""
     import installer
     from installer.destinations import SchemeDictionaryDestination
     from installer.sources import WheelFile
@@ -52,7 +52,10 @@ def install(work: Path, wheel: str) -> None:
 
 
 def preload_sanitizers(sanitizers: Sequence[str]) -> None:
-    """Python was not built with the sanitizers, so their run time has to be in the process before it."""
+    """Preload the sanitizers' runtime libraries.
+
+    Python was not built with the sanitizers, so their run time has to be in the process before it.
+    """
     if not sanitizers:
         return
     compiler = os.environ.get("CC", "cc").split()
@@ -82,7 +85,7 @@ def _crc32(path: Path) -> int:
 
 
 def changed_files(work: Path, wheel: str) -> list[str]:
-    """Those of the wheel's members that are no longer installed as they are in it."""
+    """Return the wheel's members that were changed or removed after it was installed."""
     site, changed = site_packages(work), []
     with zipfile.ZipFile(wheel) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
@@ -96,7 +99,7 @@ def changed_files(work: Path, wheel: str) -> list[str]:
 
 
 def borrowed_libraries(mapped: Iterable[str]) -> list[str]:
-    """Those that a process found only because conda's Python searches its own folder, as others do not."""
+    """Return the libraries that were found only because conda's Python searches its own directory."""
     emulation = current_emulation()
     python = Path(emulation.python if emulation else sys.executable)
     folder = python.parent.parent / "lib" if emulation else Path(sys.base_prefix, "lib")

@@ -14,7 +14,8 @@ from .emulation import adopt_environment
 
 
 def main(program: str) -> int:
-    """`program` is `MODULE.FUNCTION`. It gets the working folder, the job's fields and the shell.
+    """Run a step program, named `MODULE.FUNCTION`, with the working directory, the job's fields and the
+    shell.
 
     The shell is None, except under `wheelyard shell`, where it takes the place of the program's last command.
     """

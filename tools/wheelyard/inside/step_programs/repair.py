@@ -44,7 +44,10 @@ def _set_header(metadata: bytes, header: bytes, value: str) -> bytes:
 
 
 def _set_requirements(metadata: bytes, job: RepairJob) -> bytes:
-    """Under another name, a project's references to its own extras would install a second copy of it."""
+    """Add the extra requirements to the metadata, and rename references to the project itself.
+
+    Under another name, a project's references to its own extras would install a second copy of it.
+    """
     headers = re.split(rb"\r?\n\r?\n", metadata, maxsplit=1)[0].rstrip(b"\r\n")
     rest = metadata[len(headers) :]
     if job.name != job.project_name:
@@ -98,7 +101,7 @@ def _pack(tree: Path, wheel: Path, stem: str, compression: int) -> None:
 
 
 def _ways_to_packages(name: str, library: Path, job: RepairJob) -> list[str]:
-    """The run path by which it reaches the libraries of `dependencies`, which are installed beside it."""
+    """Return the run path by which a library reaches those of `dependencies`, installed beside it."""
     needs = ask("patchelf", "--print-needed", library).split() if job.provided else []
     folders = [path for start, path in job.provided.items() if any(need.startswith(start) for need in needs)]
     return [f"$ORIGIN/{posixpath.relpath(folder, posixpath.dirname(name) or '.')}" for folder in folders]
@@ -118,7 +121,7 @@ def _clean(name: str, library: Path, job: RepairJob) -> list[str]:
 
 
 def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Path]:
-    """Where auditwheel is to look for the libraries that it bundles, in order."""
+    """Return where auditwheel is to look for the libraries that it bundles, in order."""
     folders: list[str | Path] = [job.libraries, *from_run_paths]
     folders += [f"{job.prefixes[name]}/lib" for name in ("packages", "gcc") if name in job.prefixes]
     folders += cross_runtime_folders(job.prefixes)
@@ -130,7 +133,7 @@ def _library_folders(job: RepairJob, from_run_paths: list[str]) -> list[str | Pa
 
 
 def _hold_to_policy(work: Path, job: RepairJob, bundler: Bundler) -> None:
-    """auditwheel has chosen the oldest policy that the wheel meets. It gets the one that was asked for."""
+    """Give the wheel the policy that was asked for. auditwheel has chosen the oldest that it meets."""
     (wheel,) = (work / "out").glob("*.whl")
     head, _, met = wheel.stem.rpartition("-")
     glibc = glibc_of(met)

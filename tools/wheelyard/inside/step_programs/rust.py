@@ -38,7 +38,7 @@ _REFUSAL = 'echo "wheelyard: error: -C target-cpu=native builds for this very pr
 
 
 def fetch_crates(work: Path, fields: dict[str, Any], shell: None) -> None:
-    """Leaves them in `out/vendor`, with the settings under which cargo takes them from there."""
+    """Vendor the crates in `out/vendor`, with the settings under which cargo takes them from there."""
     first, *others = CratesJob(**fields).manifests
     phase(work, "downloading the crates of Cargo.lock")
     command = ["cargo", "vendor", "--locked", "--versioned-dirs", "--respect-source-config"]
@@ -52,7 +52,10 @@ def fetch_crates(work: Path, fields: dict[str, Any], shell: None) -> None:
 
 @contextlib.contextmanager
 def _sccache(folder: Path) -> Iterator[None]:
-    """A folder of sccache's serves one build at a time, so builds that run at once take one each."""
+    """Run an sccache server for the block.
+
+    One directory serves one build at a time, so concurrent builds take one each.
+    """
     folder.mkdir(exist_ok=True)
     for number in itertools.count():
         lock = (folder / f"{number}.lock").open("w")

@@ -12,7 +12,7 @@ _LOADED = 1
 
 
 def _loaded_image(content: bytes) -> list[object] | None:
-    """All that the loader sees. None if the file is not as a linker leaves it, as with a payload."""
+    """Return all that the loader sees, or None if the file is not as a linker leaves it, like a payload."""
     segments_at, sections_at, segment_size, segments, section_size, sections = _HEADER.unpack_from(content)
     if sections_at + sections * section_size != len(content):
         return None
@@ -28,7 +28,10 @@ def _loaded_image(content: bytes) -> list[object] | None:
 
 
 def strip(binary: Path) -> None:
-    """strip is known to damage files that patchelf has been through, so its result is checked first."""
+    """Strip a binary, unless that would damage it.
+
+    strip is known to damage files that patchelf has been through, so its result is checked first.
+    """
     stripped = binary.with_name(f"{binary.name}.stripped")
     try:
         before = _loaded_image(binary.read_bytes())

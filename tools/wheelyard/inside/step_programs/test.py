@@ -67,7 +67,10 @@ def _watch_python(work: Path, job: TestJob) -> None:
 
 
 def _watch_programs(work: Path, job: TestJob) -> None:
-    """A wheel's native programs start no Python, so a script in front of each notes its use."""
+    """Put a script in front of each of the wheel's native programs.
+
+    A wheel's native programs start no Python, so a script in front of each notes its use.
+    """
     with zipfile.ZipFile(job.wheel) as archive:
         names = [Path(name).name for name in archive.namelist() if ".data/scripts/" in name]
     folder, notes = work / "watched", shlex.quote(str(work / _NOTES_FILE))

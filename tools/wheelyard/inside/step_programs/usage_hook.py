@@ -59,7 +59,10 @@ class _Hook:
             self.log(PROJECT_OPENS_FILE, path)
 
     def is_project_code(self, file: str) -> bool:
-        """setuptools runs setup.py under the name `<string>`."""
+        """Return whether a file name is that of the project's code.
+
+        setuptools runs setup.py as `<string>`.
+        """
         if file.startswith("<"):
             return file == "<string>"
         return os.path.abspath(file).startswith(f"{self.work}/src/")

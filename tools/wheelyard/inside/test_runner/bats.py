@@ -27,7 +27,7 @@ class BatsPlugin:
         self._program = program
 
     def pytest_ignore_collect(self, collection_path: Path) -> bool | None:
-        """A copy of bats, or of one of its helper libraries, comes with tests of its own."""
+        """Ignore a copy of bats or of one of its helper libraries, which comes with tests of its own."""
         if _VENDORED.fullmatch(collection_path.name) or (collection_path / "libexec/bats-core").is_dir():
             return True
         return None
@@ -39,7 +39,7 @@ class BatsPlugin:
 
 
 def _description(name: str) -> str | None:
-    """What bash makes of a declared name, or None if only bash can tell."""
+    """Return what bash makes of a declared name, or None if only bash can tell."""
     try:
         words = shlex.split(f'"{name}"')
     except ValueError:

@@ -65,5 +65,5 @@ class CrashRecorder:
 
 @functools.cache
 def crash_recorder(folder: str) -> CrashRecorder:
-    """This process's one instance."""
+    """Return this process's one crash recorder."""
     return CrashRecorder(folder)

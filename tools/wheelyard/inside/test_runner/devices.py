@@ -11,7 +11,10 @@ _Device = TypeVar("_Device")
 
 
 def shown_to_hip(devices: Sequence[_Device], environ: Mapping[str, str]) -> list[_Device]:
-    """HIP_VISIBLE_DEVICES counts among the devices that ROCr shows. An entry that names none ends it."""
+    """Return the devices that HIP can see.
+
+    HIP_VISIBLE_DEVICES counts among the devices that ROCr shows. An entry that names none ends it.
+    """
     if "HIP_VISIBLE_DEVICES" not in environ:
         return list(devices)
     by_position = {str(position): device for position, device in enumerate(devices)}
@@ -22,7 +25,7 @@ def shown_to_hip(devices: Sequence[_Device], environ: Mapping[str, str]) -> list
 def worker_environments(
     vendor: str | None, devices: Sequence[str], workers: int, per_device: int
 ) -> list[dict[str, str]]:
-    """The variables of each worker that may run, which can be fewer than `workers`."""
+    """Return the variables of each worker that may run, which can be fewer than `workers`."""
     if not (vendor and devices):
         return [{} for _ in range(workers)]
     count = min(workers, len(devices) * per_device)

@@ -39,7 +39,10 @@ class Discovery:
                 node.ihook.pytest_collectreport(report=report)
 
     def restore_conftest(self, path: Path) -> None:
-        """`import conftest` gives the one loaded last, and discovery has loaded them all by now."""
+        """Make a test file's own conftest.py the one that it imports.
+
+        `import conftest` gives the one loaded last, and discovery has loaded them all by now.
+        """
         if module := self._conftests.get(path):
             sys.modules["conftest"] = module
 
@@ -51,7 +54,7 @@ class DirectoryContent(NamedTuple):
 
 
 def read_content(path: Path) -> DirectoryContent:
-    """The same whichever line ends its checkout has."""
+    """Read a test file. The result is the same with LF and with CRLF line ends."""
     try:
         with open(path, "rb", buffering=0) as stream:
             content = stream.read().replace(b"\r\n", b"\n")
@@ -61,7 +64,7 @@ def read_content(path: Path) -> DirectoryContent:
 
 
 def filters(config: pytest.Config) -> dict[str, str]:
-    """The options that choose tests: pytest's, and the switches that the suite itself defines."""
+    """Return the options that choose tests: pytest's, and the switches that the suite itself defines."""
     names = ["keyword", "markexpr", "deselect", "doctestmodules", "keepduplicates", "lf"]
     for name, has_choices in internals.suite_options(config):
         if has_choices or isinstance(config.getoption(name, None), bool):

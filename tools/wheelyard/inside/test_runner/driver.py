@@ -25,12 +25,12 @@ Answer = dict[str, Any]  # `vendor`, `devices`, `version`, and `silence`: why th
 
 
 def _call(driver: ctypes.CDLL, name: str, *arguments: object) -> bool:
-    """Whether it succeeded. An older driver may not have the call."""
+    """Call the driver, and return whether that succeeded. An older driver may not have the call."""
     return hasattr(driver, name) and getattr(driver, name)(*arguments) == _SUCCESS
 
 
 def _number(driver: ctypes.CDLL, name: str, *arguments: object) -> int:
-    """The answer of a CUDA call that gives it through its first argument, or 0."""
+    """Return the answer of a CUDA call that gives it through its first argument, or 0."""
     answer = ctypes.c_int(0)
     _call(driver, name, ctypes.byref(answer), *arguments)
     return answer.value
@@ -126,14 +126,13 @@ def list_devices(vendor: str) -> None:
 
 
 def has_opened_device(vendor: str) -> bool:
-    """Whether this process has. Asking neither loads the driver nor starts it."""
+    """Return whether this process has opened a GPU. Asking neither loads the driver nor starts it."""
     try:
         driver = ctypes.CDLL(_LIBRARIES[vendor], mode=os.RTLD_NOLOAD)
     except OSError:
         return False
-    if (
-        vendor == "rocm"
-    ):  # every call fails until the process has started the runtime, which opens the devices
+    if vendor == "rocm":
+        # Every call fails until the process has started the runtime, which opens the devices.
         return _call(
             driver, "hsa_system_get_info", _HSA_SYSTEM_VERSION_MAJOR, ctypes.byref(ctypes.c_uint16())
         )

@@ -74,7 +74,7 @@ def unit_of(item: pytest.Item, key: str) -> str:
 
 
 def matches(patterns: Sequence[str], names: Sequence[str]) -> bool:
-    """Whether a pattern is `.`, one of `names`, a folder or node above one, or a glob that fits one."""
+    """Return whether a pattern is `.`, one of `names`, a folder or node above one, or a matching glob."""
     for pattern in (each.removeprefix("./").rstrip("/") for each in patterns):
         if pattern in ("", "."):
             return True

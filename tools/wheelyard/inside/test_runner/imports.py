@@ -29,7 +29,7 @@ def _files() -> dict[str, str]:
 
 
 def stray_imports(wheel_modules: Sequence[str]) -> Iterator[str]:
-    """A message for each of the wheel's top-level modules that came from the wrong place."""
+    """Yield a message for each of the wheel's top-level modules that came from the wrong place."""
     if not wheel_modules:
         return
     installed = _folders([sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
@@ -48,7 +48,10 @@ def stray_imports(wheel_modules: Sequence[str]) -> Iterator[str]:
 
 
 def _belongs_to_wheel(name: str, installed: Sequence[str]) -> bool:
-    """With `--import-mode=importlib`, copied test modules take names inside the installed package."""
+    """Return whether a module's name is that of one of the wheel's files.
+
+    With `--import-mode=importlib`, copied test modules take names inside the installed package.
+    """
     parts = name.split(".")
     if SUITE_NAMES.intersection(parts) or parts[-1].startswith("test_") or parts[-1].endswith("_test"):
         return False

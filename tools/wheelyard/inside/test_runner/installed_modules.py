@@ -11,7 +11,9 @@ import pytest
 
 
 class InstalledModules:
-    """With `--import-mode=importlib`, pytest loads a file by its path unless it has been imported already.
+    """A plugin that imports the wheel's modules first.
+
+    With `--import-mode=importlib`, pytest loads a file by its path unless it has been imported already.
 
     The tests' copy of the checkout has links to the installed files. A package that was loaded through one
     would look for its data in that copy.

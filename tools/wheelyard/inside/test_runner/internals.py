@@ -14,7 +14,9 @@ import pytest
 
 
 def collect_children(session: pytest.Session, folder: pytest.Directory) -> tuple[pytest.CollectReport, bool]:
-    """What is directly in a folder, through pytest's own cache, and whether it had been collected before."""
+    """Return what is directly in a folder, through pytest's own cache, and whether it had been collected
+    before.
+    """
     return session._collect_one_node(folder)
 
 
@@ -24,13 +26,15 @@ def forgive_missing_arguments(session: pytest.Session, is_forgiven: Callable[[st
 
 
 def suite_options(config: pytest.Config) -> Iterator[tuple[str, bool]]:
-    """The options that conftest.py files add: where each is stored, and whether it has a list of choices."""
+    """Yield the options that conftest.py files add: where each is stored, and whether it has a list of
+    choices.
+    """
     for option in config._parser._anonymous.options:
         yield option.dest, bool(option.attrs().get("choices"))
 
 
 def captured_streams(config: pytest.Config) -> Iterator[tuple[str, int, IO[Any]]]:
-    """`out` and `err` if they are captured by descriptor: each with that descriptor and its file."""
+    """Yield `out` and `err` if they are captured by descriptor, each with that descriptor and its file."""
     capturing = getattr(config.pluginmanager.getplugin("capturemanager"), "_global_capturing", None)
     for name in ("out", "err"):
         capture: Any = getattr(capturing, name, None)
@@ -39,7 +43,7 @@ def captured_streams(config: pytest.Config) -> Iterator[tuple[str, int, IO[Any]]
 
 
 def take_cov_threshold(config: pytest.Config) -> tuple[float, int] | None:
-    """pytest-cov's threshold and its precision, if it has one. It no longer enforces it then."""
+    """Return pytest-cov's threshold and its precision, if it has one, and stop it from enforcing that."""
     plugin = config.pluginmanager.getplugin("_cov")
     if plugin is None or plugin.cov_controller is None or not plugin.options.cov_fail_under:
         return None
@@ -48,7 +52,7 @@ def take_cov_threshold(config: pytest.Config) -> tuple[float, int] | None:
 
 
 def cov_meter(config: pytest.Config) -> Any:
-    """pytest-cov's `Coverage`, which has the data of all workers once the tests have run."""
+    """Return pytest-cov's `Coverage`, which has the data of all workers once the tests have run."""
     plugin: Any = config.pluginmanager.getplugin("_cov")
     return plugin.cov_controller.cov
 
@@ -64,6 +68,6 @@ def worker_process(gateway: Any) -> subprocess.Popen[bytes]:
 
 
 def allow_workers_to_exit(config: pytest.Config, seconds: int) -> None:
-    """xdist kills a worker that takes longer to end, which would hide a crash at its exit."""
+    """Give workers time to exit. xdist kills one that takes longer, which would hide a crash at its exit."""
     session: Any = config.pluginmanager.getplugin("dsession")
     session.nodemanager.EXIT_TIMEOUT = seconds

@@ -17,7 +17,7 @@ TEXT_LIMIT = 64_000
 
 
 def printable(text: str) -> str:
-    """Without lone surrogates, which no encoding can store."""
+    """Return the text without lone surrogates, which no encoding can store."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
 
 

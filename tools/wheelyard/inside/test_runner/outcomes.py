@@ -27,7 +27,7 @@ def _headline(report: pytest.TestReport | pytest.CollectReport) -> str:
 
 
 def _line(report: pytest.TestReport) -> int:
-    """Where it failed if that is in the test's own file, and otherwise where the test starts."""
+    """Return the line where the test failed if that is in its own file, and otherwise where it starts."""
     crash = getattr(report.longrepr, "reprcrash", None)
     if crash and crash.path.endswith(report.location[0]):
         return int(crash.lineno)
@@ -35,7 +35,7 @@ def _line(report: pytest.TestReport) -> int:
 
 
 def describe(failures: Sequence[pytest.TestReport], last: pytest.TestReport) -> str:
-    """The tracebacks, then the captured output, of which the last report has all."""
+    """Return the tracebacks, then the captured output, of which the last report has all."""
     parts = [shortened(report.longreprtext) for report in failures]
     parts += [f"--- {printable(title)} ---\n{shortened(text)}" for title, text in last.sections]
     return shortened("\n".join(parts), 200_000)

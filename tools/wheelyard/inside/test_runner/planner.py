@@ -50,7 +50,7 @@ class _Piece(NamedTuple):
 
 
 def function_of(name: str) -> str:
-    """`TestA::test_b[1-2]` -> `TestA::test_b`."""
+    """Return a test's name without its parameters, such as `TestA::test_b` for `TestA::test_b[1-2]`."""
     return name.partition("[")[0]
 
 
@@ -71,7 +71,7 @@ def _weights(files: Sequence[SourceFile], timings: Mapping[str, FileTiming]) -> 
 
 
 def _bundles(file: str, units: Mapping[str, float], count: int) -> list[_Piece]:
-    """`count` pieces of nearly equal weight."""
+    """Split a file into `count` pieces of nearly equal weight."""
     if count >= len(units):
         return [_Piece(seconds, file, (unit,)) for unit, seconds in units.items()]
     loads = [0.0] * count
@@ -104,7 +104,7 @@ def _pieces(
 
 
 def _deal(pieces: Iterable[_Piece], share: float, count: int) -> tuple[dict[str, Placement], float]:
-    """The heaviest piece first, each to the lightest shard. Gives the plan and its heaviest load."""
+    """Give each piece, heaviest first, to the lightest shard. Return the plan and its heaviest load."""
     loads = dict.fromkeys(range(1, count + 1), 0.0)
     plan: dict[str, Placement] = {}
     for piece in sorted(pieces, key=lambda each: (-each.seconds, each)):
@@ -125,7 +125,10 @@ def _deal(pieces: Iterable[_Piece], share: float, count: int) -> tuple[dict[str,
 def plan_files(
     files: Sequence[SourceFile], timings: Mapping[str, FileTiming], count: int
 ) -> dict[str, Placement]:
-    """Files whose tests depend on others are placed as if they were one."""
+    """Assign the files to shards.
+
+    Files whose tests depend on others are placed as if they were one.
+    """
     tied = sorted(file for file in files if file.tied)
     if not tied:
         return _plan_apart(files, timings, count)
@@ -140,7 +143,10 @@ def plan_files(
 def _plan_apart(
     files: Sequence[SourceFile], timings: Mapping[str, FileTiming], count: int
 ) -> dict[str, Placement]:
-    """A heavy file goes to as few shards as can hold it, unless scattering it is clearly quicker."""
+    """Assign independent files to shards.
+
+    A heavy file goes to as few shards as can hold it, unless scattering it is clearly quicker.
+    """
     files = sorted(files)
     weights = _weights(files, timings)
     share = math.fsum(weights.values()) / count
@@ -157,7 +163,7 @@ def _plan_apart(
 
 
 def deal_units(placement: Placement, units: Sequence[str]) -> list[int]:
-    """The shard of each collected test of a file, given the unit of each.
+    """Return the shard of each collected test of a file, given the unit of each.
 
     A unit with no timing may have an id that differs in every process, so it goes with its whole function.
     """

@@ -49,11 +49,11 @@ class ShardResults:
         self._stream.flush()
 
     def close(self, interrupted: bool, reason: str) -> None:
-        """`reason` says why any tests that are still owed did not run."""
+        """Finish the results. `reason` says why any remaining tests did not run."""
         self.write("end", time=time.time(), records=self._count, interrupted=interrupted, reason=reason)
 
     def problem(self, message: str, details: str = "", kind: str = "suite") -> None:
-        """A reason to fail that is no single test's."""
+        """Record a failure that belongs to no single test."""
         if message not in self.problems:
             self.problems.append(message)
             self.write("problem", message=message, details=details, kind=kind)

@@ -66,7 +66,7 @@ class Round:
             self._kill_all()
 
     def _wait(self, seconds: float, enough: Callable[[], bool] = lambda: False) -> bool:
-        """Whether pytest ended, or `enough` came true, in that time."""
+        """Return whether pytest ended, or `enough` came true, in that time."""
         deadline = time.monotonic() + seconds
         while not (self._reap() or enough()):
             if time.monotonic() >= deadline:
@@ -75,7 +75,7 @@ class Round:
         return True
 
     def _reap(self) -> bool:
-        """Collect every child that has ended, adopted ones too. Whether pytest has."""
+        """Reap every child that has ended, including adopted ones. Return whether pytest has ended."""
         try:
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 self._exits[ended[0]] = os.waitstatus_to_exitcode(ended[1])
@@ -93,7 +93,10 @@ class Round:
         self._results.flush()
 
     def _notice_lost_workers(self) -> None:
-        """A child that a dead worker forked holds its pipe open, and the controller would wait for ever."""
+        """Kill what a dead worker left behind.
+
+        A child that a dead worker forked holds its pipe open, and the controller would wait for ever.
+        """
         busy = [each for each in self.watched.values() if each.pid != self._pid and not each.dismissed]
         for pid in {each.pid for each in busy} - self._lost_workers:
             if not processes.is_alive(pid):

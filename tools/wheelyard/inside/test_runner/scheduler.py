@@ -98,7 +98,7 @@ class Scheduler:
         self._collections += 1
 
     def remove_node(self, node: Any) -> None:
-        """The supervisor blames a test, and runs what is left in the next round."""
+        """Forget a worker that died. The supervisor blames a test, and runs the rest in the next round."""
         worker = self._workers.pop(node)
         self._given_up |= bool(worker.in_flight or worker.claimed or worker.reserved or worker.rows is None)
 
@@ -122,7 +122,10 @@ class Scheduler:
                 self._top_up(worker, least)
 
     def _unstable_functions(self, leader: _Worker) -> set[Test]:
-        """Those whose ids differ between workers. The leader runs them all, so that it cannot matter."""
+        """Return the functions whose test ids differ between workers.
+
+        One worker runs them all, so that it cannot matter.
+        """
         unstable: set[Test] = set()
         counts = Counter(map(_function, leader.indices))
         for worker in self._workers.values():

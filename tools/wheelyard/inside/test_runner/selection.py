@@ -141,7 +141,10 @@ class ShardSelection:
         return (yield)
 
     def _speaks_for(self, file: str) -> bool:
-        """Several shards may collect a file. Only the first reports on the file as a whole."""
+        """Return whether this shard reports on a file as a whole.
+
+        Several shards may collect a file. Only the first reports on the file as a whole.
+        """
         return self._shard == (self._plan[file].shards[0] if file in self._plan else 1)
 
     def _report_collectors(self) -> None:

@@ -38,12 +38,12 @@ def _say(text: str) -> None:
 
 
 def _show(title: str, details: str) -> None:
-    """In the form of pytest's own failures."""
+    """Print a failure in the form of pytest's own."""
     _say("\n" + f" {title} ".center(79, "_") + f"\n{details}")
 
 
 def _hash_seed(job: SuiteJob) -> str:
-    """One seed for all processes, so that a set has one order in all of them."""
+    """Return one hash seed for all processes, so that a set has the same order in all of them."""
     chosen = os.environ.get("PYTHONHASHSEED", "")
     if chosen.isdigit():
         return chosen
@@ -117,7 +117,7 @@ class Supervisor:
         self._results.retrying = False
 
     def _round(self, wanted: list[Key] | None) -> bool:
-        """Whether every process ended in good order."""
+        """Run pytest once. Return whether every process ended normally."""
         results = self._results
         self._rounds += 1
         round_spec = RoundSpec(

@@ -17,7 +17,7 @@ from .journal import Journal
 
 
 def measured_part(meter: Any, least: float, precision: int, name_of: Callable[[str], str]) -> dict[str, Any]:
-    """For each file, how many statements and branches it has, and which of them were not run."""
+    """Return, for each file, how many statements and branches it has, and which of them did not run."""
     files = {}
     if meter.get_data().measured_files():
         with tempfile.TemporaryDirectory() as folder:

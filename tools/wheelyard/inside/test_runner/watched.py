@@ -33,7 +33,7 @@ _DOING = {
 
 
 class WatchedProcess:
-    """Each `_on_*` method takes the journal event of that name."""
+    """One pytest process, followed through its journal. Each `_on_*` method takes the event of that name."""
 
     def __init__(self, folder: str, pid: int, results: ShardResults) -> None:
         self.pid = pid
@@ -60,7 +60,10 @@ class WatchedProcess:
         self._failing: list[str] = []
 
     def time_out(self, limit: float) -> None:
-        """Whatever it wrote after this moment is ignored, so that the blame stays where the time went."""
+        """Mark the process as timed out.
+
+        Later events are ignored, so that the blame stays where the time went.
+        """
         self.timed_out = limit
 
     def read(self) -> None:
@@ -141,7 +144,10 @@ class WatchedProcess:
         self.worker_exits[pid] = code
 
     def overdue(self, timeout: float, is_worker: bool) -> float | None:
-        """The limit that it has outlasted, if it has. A worker with no test waits on others."""
+        """Return the time limit that the process has exceeded, or None.
+
+        A worker with no test is waiting for others.
+        """
         if self.state == "waiting" and (is_worker or self.role == "controller"):
             return None
         if is_worker and self.dismissed:

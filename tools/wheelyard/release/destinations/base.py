@@ -80,7 +80,10 @@ def refuse_other_bytes(name: str, where: str) -> NoReturn:
 
 
 def without_secrets(text: object) -> str:
-    """Libraries quote URLs in their errors, and a URL can hold a password or a signature."""
+    """Return an error's text without credentials.
+
+    Libraries quote URLs in their errors, and a URL can hold a password or a signature.
+    """
     line = " ".join(str(text).split())
     line = re.sub(r"(?<=://)[^/\s]*@", "", line)
     return re.sub(r"\?[\w.-]+=\S*", "", line)[:500]

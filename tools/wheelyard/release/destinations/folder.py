@@ -64,7 +64,10 @@ def _upload(storage: Storage, shipment: Shipment, file: ReleaseFile) -> None:
 def plan_site(
     storage: Storage, shipment: Shipment, address: Callable[[ReleaseFile], str], index_phase: Phase
 ) -> list[Write]:
-    """The indexes and `latest`. Each is worked out again when its turn comes, from what is there by then."""
+    """Plan the writes of the indexes and `latest`.
+
+    Each is worked out again when its turn comes, from what is there by then.
+    """
     by_variant: dict[str, list[ReleaseFile]] = defaultdict(list)
     for file in shipment.files:
         if file.kind != "wheel":
@@ -133,7 +136,7 @@ def _listed(storage: Storage, folder: str, parse: Callable[[bytes], list[_Entry]
 
 
 def _pages(storage: Storage, variant: str, wheels: list[indexes.Link]) -> dict[str, bytes]:
-    """The pages of one variant that must change, in an order that never links to a missing one."""
+    """Return the pages of one variant that must change, in an order that never links to a missing one."""
     root = f"simple/{variant}"
     projects: dict[str, list[indexes.Link]] = defaultdict(list)
     for wheel in wheels:

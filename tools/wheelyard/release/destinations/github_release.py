@@ -38,7 +38,10 @@ _UPLOAD_ATTEMPTS = 3
 
 
 def nightly_tag(version: str) -> str:
-    """It has no digit: setuptools-scm takes any tag that has one for a version, and fails on `.devN`."""
+    """Return a nightly's tag.
+
+    It has no digit, since setuptools-scm takes any tag that has one for a version, and fails on `.devN`.
+    """
     return "nightly-" + sha256_json(version)[:12].translate(str.maketrans("0123456789", "ghijklmnop"))
 
 
@@ -101,7 +104,10 @@ class _GithubRelease:
         self._assets = self._list_assets()
 
     def _choose_tag(self) -> str:
-        """A development version keeps the usual tag only if someone has already given it that."""
+        """Return the release's tag.
+
+        A development version keeps the usual tag only if someone has already given it that.
+        """
         version = self._manifest.version
         usual = self._tag_template.format(version=version)
         if not Version(version).is_devrelease or any(release.tag_name == usual for release in self._known):
@@ -126,7 +132,10 @@ class _GithubRelease:
 
     @functools.cached_property
     def commit(self) -> str | None:
-        """What was built, if this repository has it; wheels are often hosted apart from their source."""
+        """Return the commit that was built, if this repository has it.
+
+        Wheels are often hosted apart from their source.
+        """
         return self._commit(self._manifest.commit) if self._manifest.commit else None
 
     def check_tag(self) -> None:
@@ -138,7 +147,10 @@ class _GithubRelease:
             )
 
     def check_may_write(self) -> None:
-        """GitHub states a person's rights. Those of a job's or an app's token it does not."""
+        """Check the right to write.
+
+        GitHub states a person's rights, but not those of a job's or an app's token.
+        """
         rights = self._repository.raw_data.get("permissions") or {}
         if rights.get("push") is False and not _token().startswith("ghs_"):
             raise WheelyardError(
@@ -215,7 +227,10 @@ class _GithubRelease:
             self._update(make_latest="true")
 
     def should_be_latest(self) -> bool:
-        """Compares with all published releases: the one marked latest may have a tag of another form."""
+        """Return whether this is the newest of all published releases.
+
+        The one marked latest may have a tag of another form.
+        """
         if self.found and self.found.prerelease:
             return False
         with contextlib.suppress(github.UnknownObjectException):

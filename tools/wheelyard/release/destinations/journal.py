@@ -36,7 +36,10 @@ class PageUpdate(Generic[_Entry]):
         record_type: type[list[_Entry]],
         changes: Callable[[list[_Entry]], dict[str, bytes]],
     ) -> None:
-        """`changes` reads the pages of `subject`, and returns those that must change to hold some entries."""
+        """Prepare to update the index pages of one subject.
+
+        `changes` reads the pages of `subject`, and returns those that must change to hold some entries.
+        """
         self._storage = storage
         self._entries = entries
         self._record_type = record_type

@@ -33,7 +33,9 @@ _EMPTY_CONFIG = b"{}"
 
 
 def split_address(url: str) -> tuple[str, str]:
-    """The host and the prefix, in lower case: GitHub's owners may have capitals, and image names may not."""
+    """Return the host and the prefix, in lower case: GitHub's owners may have capitals, and image names may
+    not.
+    """
     found = re.fullmatch(rf"oci://(?P<host>{_HOST})(?P<prefix>(/{_PART})*)/?", url.lower())
     if not found:
         raise UsageError(
@@ -72,7 +74,10 @@ def plan(shipment: Shipment) -> list[Write]:
 def _plan_image(
     shipment: Shipment, image: images.ReleaseImage, repository: RegistryRepository, tag: str
 ) -> list[Write]:
-    """Layers are not reproducible, so an image is known by the inputs that its label records."""
+    """Plan the push of one image.
+
+    Layers are not reproducible, so an image is known by the inputs that its label records.
+    """
     if stored := repository.manifest(tag):
         if repository.labels(stored).get(images.INPUTS_LABEL) != image.labels[images.INPUTS_LABEL]:
             refuse_other_bytes(f"the tag {tag}", repository.name)
@@ -113,7 +118,7 @@ def _index_of(of_platforms: list[images.ReleaseImage], repository: RegistryRepos
 def _plan_index(
     of_platforms: list[images.ReleaseImage], repository: RegistryRepository, tag: str, *, has_all: bool
 ) -> list[Write]:
-    """Under the one tag, each machine then pulls its own image."""
+    """Plan the push of a multi-platform index, from which each machine pulls its own image."""
     if stored := repository.manifest(tag):
         if not (has_all and stored == _index_of(of_platforms, repository)):
             refuse_other_bytes(f"the tag {tag}", repository.name)
@@ -178,7 +183,10 @@ def _put_listing(
 
 
 def _latest_should_move(repository: RegistryRepository, version: str, wanted: Stored | None) -> bool:
-    """It also follows its own version when more files join that."""
+    """Return whether `latest` should move to this version.
+
+    It also follows its own version when more files join that.
+    """
     latest = repository.manifest("latest")
     current = repository.labels(latest).get(images.VERSION_LABEL, "") if latest else None
     if current == version:

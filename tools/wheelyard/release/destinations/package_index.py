@@ -55,7 +55,7 @@ class _Anchors(html.parser.HTMLParser):
 
 
 def _twine_settings(url: str) -> twine.settings.Settings:
-    """Through twine's own parser, which is what reads its variables."""
+    """Return twine's settings, from twine's own parser, which reads its environment variables."""
     parser = argparse.ArgumentParser()
     twine.settings.Settings.register_argparse_arguments(parser)
     arguments = parser.parse_args(["--non-interactive", "--disable-progress-bar"])
@@ -71,7 +71,7 @@ def _twine_settings(url: str) -> twine.settings.Settings:
 
 
 def _public_site(settings: twine.settings.Settings) -> str | None:
-    """The site of PyPI or TestPyPI, if that is where uploads go."""
+    """Return the site of PyPI or TestPyPI, if that is where uploads go."""
     sites = {
         urlsplit(twine.repository.WAREHOUSE).hostname: twine.repository.WAREHOUSE_WEB,
         urlsplit(twine.repository.WAREHOUSE_WEB).hostname: twine.repository.WAREHOUSE_WEB,
@@ -88,7 +88,10 @@ def is_pypi(url: str) -> bool:
 
 
 def _server_words(reply: requests.Response) -> str:
-    """PyPI explains itself in the status line, and most other indexes in the body."""
+    """Return the server's reason for a refusal.
+
+    PyPI explains itself in the status line, and most other indexes in the body.
+    """
     body = re.sub(r"(?is)<(head|script|style)\b.*?</\1>|</?[a-z!][^<>]*>", " ", reply.text[:_LONGEST_REPLY])
     body = " ".join(html.unescape(body).split())
     status = f"{reply.status_code} {reply.reason}"
@@ -131,7 +134,7 @@ class _Index:
             raise unreachable(self.name, error) from error
 
     def _get(self, address: str) -> requests.Response:
-        """Credentials go only to the index's own host, and only if it asks."""
+        """Get a page. Credentials go only to the index's own host, and only if it asks."""
         get = functools.partial(
             requests.get,
             address,
@@ -149,7 +152,7 @@ class _Index:
         return reply
 
     def _listing(self, project: str) -> dict[str, str]:
-        """File name -> address."""
+        """Map each of a project's file names to its URL."""
         if project not in self._projects:
             with self._get(f"{self._simple}/{project}/") as reply:
                 anchors = _Anchors()
@@ -185,7 +188,9 @@ class _Index:
 
     @functools.cached_property
     def trusts_the_job(self) -> bool:
-        """Whether twine will log in by trusted publishing, as it does on PyPI when it finds no password."""
+        """Return whether twine will log in by trusted publishing, as it does on PyPI when it finds no
+        password.
+        """
         auth = self._settings.auth
         if not (self.is_pypi and os.environ.get("ACTIONS_ID_TOKEN_REQUEST_URL")):
             return False
@@ -193,7 +198,7 @@ class _Index:
 
     @property
     def new_projects(self) -> list[str]:
-        """Of those that `holds` was asked about."""
+        """Return the projects that `holds` was asked about and that the index does not have."""
         return sorted(self._absent)
 
     def check_metadata(self, paths: list[Path]) -> None:
@@ -202,7 +207,10 @@ class _Index:
                 twine.package.PackageFile.from_filename(str(path), None)
 
     def check_login(self) -> None:
-        """Sends an upload's form with no file. An index looks at the login before it refuses that."""
+        """Check the credentials by sending an upload form with no file.
+
+        An index checks them before it refuses that.
+        """
         form = {":action": (None, "file_upload"), "protocol_version": (None, "1")}
         with self._explained(), contextlib.closing(self._settings.create_repository()) as repository:
             reply = repository.session.post(

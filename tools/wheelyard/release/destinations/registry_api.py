@@ -59,7 +59,7 @@ def _origin(host: str) -> str:
 
 
 class _Authorization(requests.auth.AuthBase):
-    """As `auth`, where a plain header would lose to ~/.netrc."""
+    """A header that is passed as `auth`, since a plain header would lose to ~/.netrc."""
 
     def __init__(self, token: str) -> None:
         self._token = token
@@ -116,7 +116,7 @@ class RegistryRepository:
         return reply
 
     def _call(self, method: str, address: str, body: bytes | Path = b"", **options: Any) -> requests.Response:
-        """The reply is a success, or the 404 of a read."""
+        """Call the API. The reply is a success, or the 404 of a read."""
         reply = self._ask(method, address, body, **options)
         if reply.ok or (reply.status_code == 404 and method in ("GET", "HEAD")):
             return reply
@@ -132,7 +132,10 @@ class RegistryRepository:
         )
 
     def check_may_push(self) -> None:
-        """Adds nothing to an upload that does not exist. A registry looks at the login first."""
+        """Check the credentials by adding nothing to an upload that does not exist.
+
+        A registry checks them first.
+        """
         if self._auth is None and not registries.stored_login(self._host):
             return  # it has asked for no login, and there is none to check
         reply = self._ask("PATCH", f"blobs/uploads/{uuid.uuid4()}")
@@ -151,7 +154,7 @@ class RegistryRepository:
         return Stored(media_type, reply.content)
 
     def labels(self, stored: Stored) -> dict[str, str]:
-        """An image's labels, or an artifact's annotations."""
+        """Return an image's labels, or an artifact's annotations."""
         fields = stored.fields
         if fields.get("manifests"):
             first = self.manifest(fields["manifests"][0]["digest"])

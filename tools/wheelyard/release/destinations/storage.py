@@ -71,7 +71,10 @@ class Storage:
             ) from error
 
     def check_writable(self) -> None:
-        """As far as can be told without a write. Of a bucket, that is only that it is there."""
+        """Check that the destination can be written, without writing.
+
+        For a bucket, this only checks that it exists.
+        """
         if self.is_local:
             root = Path(self._root)
             nearest = next(folder for folder in (root, *root.parents) if os.path.lexists(folder))
@@ -136,7 +139,10 @@ class Storage:
                 self._files.mv(partial, path)
 
     def _typed(self, source: Path) -> dict[str, object]:
-        """Installers refuse an index page that is not served as HTML."""
+        """Return the options that set a file's content type.
+
+        Installers refuse an index page that is not served as HTML.
+        """
         kind = _CONTENT_TYPES.get(source.suffix, "application/octet-stream")
         if "s3" in self._protocols:
             return {"ContentType": kind}
@@ -148,7 +154,7 @@ class Storage:
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Keeps two publishes to one local folder from losing each other's index entries."""
+        """Lock a local directory, so that two publishes cannot lose each other's index entries."""
         with contextlib.ExitStack() as stack:
             if self.is_local:
                 os.makedirs(self._root, exist_ok=True)

@@ -39,7 +39,10 @@ def _check(run: TargetRun) -> Tested | None:
 
 
 def _with_known_timings(shard: TestInputs, run: TargetRun) -> TestInputs:
-    """Timings change with every run, so a run that only looks for a stored shard uses that shard's own."""
+    """Return the shard's inputs, with the timings that a stored result was planned with.
+
+    Timings change with every run, so a run that only looks for a stored shard uses that shard's own.
+    """
     job, store = shard.suite, run.session.store
     if job is None:
         return shard

@@ -79,7 +79,10 @@ def _native_findings(flags: Sequence[str]) -> list[Finding]:
 
 
 def _was_refused(sandbox: StepSandbox) -> bool:
-    """A build that only tries a flag keeps the compiler's answer to itself, and fails for another reason."""
+    """Return whether the build failed because a compiler wrapper refused a flag.
+
+    A build that only tries a flag keeps the compiler's answer to itself, and fails for another reason.
+    """
     return "wheelyard: error: " in sandbox.log.tail()
 
 

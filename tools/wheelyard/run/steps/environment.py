@@ -55,7 +55,10 @@ class _UvInputs(SandboxInputs):
 
 
 def interpreter_of(image: Image) -> tuple[str, ...]:
-    """An environment that was made in one image works in every image for which this is the same."""
+    """Return what identifies an image's Python.
+
+    An environment works in every image for which this is the same.
+    """
     return (image.base, image.digests["python"], image.python)
 
 
@@ -92,7 +95,7 @@ class Environment(_UvInputs):
 
     @property
     def fingerprint(self) -> Mapping[str, str]:
-        """In the key of a step that uses it."""
+        """Return the environment as it stands in the key of a step that uses it."""
         if self.index is None:
             return self.pins
         return {**self.pins, "the index": self.index.fingerprint}

@@ -24,7 +24,7 @@ def lfs_findings(claim: str, pointers: Iterable[str]) -> list[Finding]:
 
 
 class File:
-    """Known by its name and its digest. `path` is where this machine has it, which no command is told."""
+    """A file that is known by its name and its digest. `path` is where this machine has it."""
 
     def __init__(self, name: str, path: Path, sha256: str | None = None) -> None:
         self.name = name  # may have folders in it
@@ -40,7 +40,7 @@ class File:
         return f"{self.name} {self.sha256}"
 
     def read_checked(self) -> bytes:
-        """For one of the project's own files, which may be edited at any time."""
+        """Read one of the project's own files, and check that it has not been edited since it was hashed."""
         content = self.path.read_bytes()
         if hashlib.sha256(content).hexdigest() != self.sha256:
             raise WheelyardError(f"{self.name} changed while wheelyard was running", "Run again.")

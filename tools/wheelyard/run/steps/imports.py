@@ -40,7 +40,7 @@ class ImportInputs(SandboxInputs):
 
 
 def driver_stub(image: Image) -> str | None:
-    """It lets a library that links NVIDIA's driver load where there is none."""
+    """Return the path of the stub that lets a library which links NVIDIA's driver load without one."""
     cuda = image.prefixes.get("cuda")
     if cuda is None:
         return None
@@ -48,14 +48,17 @@ def driver_stub(image: Image) -> str | None:
 
 
 def _oldest_cuda_driver(image: Image) -> int:
-    """A CUDA runtime starts on any driver of its own major release or a later one."""
+    """Return the oldest driver that the image's CUDA runtime accepts.
+
+    A CUDA runtime starts on any driver of its own major release or a later one.
+    """
     cuda = image.locked.prefixes.get("cuda")
     version = cuda.version_of("cuda-version") if cuda else None
     return int(version.partition(".")[0]) * 1000 if version else 0
 
 
 def put_wheel(wheel: File, sandbox: StepSandbox) -> str:
-    """With the installer for it, since another machine may have none."""
+    """Put the wheel in the sandbox, with the `installer` package, and return its path there."""
     sandbox.put_package(Path(installer.__file__).parent)
     return sandbox.put(f"given/{wheel.name}", wheel)
 

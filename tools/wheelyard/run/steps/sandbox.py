@@ -104,7 +104,10 @@ def _read_answer(ended: Exit, result_type: type[_Result]) -> Answer[_Result]:
 
 class StepSandbox:
     def __init__(self, log: StepLog, scratch: Path, context: ExecutionContext | None) -> None:
-        """A step that runs no program has no context, and uses only the log."""
+        """Wrap a sandbox for one step.
+
+        A step that runs no program has no context, and uses only the log.
+        """
         self.log = log
         self._scratch = scratch
         self._context = context

@@ -32,7 +32,7 @@ Result = TypeVar("Result")
 
 
 def unkeyed(default: Any = dataclasses.MISSING) -> Any:
-    """Declares a field that changes how a result is made, such as how fast, and never the result."""
+    """Declare a field that changes how a result is made, such as how fast, and never the result."""
     return dataclasses.field(default=default, compare=False)
 
 
@@ -41,7 +41,7 @@ class FetchInputs(Protocol):
 
     @property
     def step(self) -> Step[Any, Any]:
-        """The step, whose result is `Downloaded` or, if it stays on the engine, a `KeptTree`."""
+        """Return the step, whose result is `Downloaded` or, if it stays on the engine, a `KeptTree`."""
 
     @property
     def components(self) -> tuple[Component, ...]: ...
@@ -102,7 +102,10 @@ def _keyed_fields(value: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """A value as it stands in a key. One of an unknown kind, such as a path on this machine, is refused."""
+    """Return a value as it stands in a key.
+
+    One of an unknown kind, such as a path on this machine, is refused.
+    """
     if hasattr(value, "fingerprint"):
         return value.fingerprint
     if dataclasses.is_dataclass(value):
@@ -137,5 +140,8 @@ class Step(Generic[Inputs, Result]):
     why_outdated: Callable[[Inputs, Result], str | None] = lambda inputs, result: None
 
     def key(self, inputs: Inputs) -> dict[str, Any]:
-        """All that decides the result, as plain data. It needs no image and no installed environment."""
+        """Return all that decides the result, as plain data.
+
+        It needs no image and no installed environment.
+        """
         return {**_keyed_fields(inputs), "wheelyard": code_digest(*self.code)}

@@ -63,7 +63,7 @@ class TestCommand:
 
 @dataclass(frozen=True)
 class DeviceNeeds:
-    """Of a GPU variant."""
+    """What a GPU variant's tests need of a device."""
 
     vendor: Vendor
     archs: tuple[str, ...]  # that the wheel has code for
@@ -116,7 +116,7 @@ class TestRun:
 
 
 def _find_devices(inputs: TestInputs, sandbox: StepSandbox) -> tuple[Usable, dict[str, str]]:
-    """Those that can run the wheel, and the variables under which the tests see no others."""
+    """Return the devices that can run the wheel, and the environment variables that hide all others."""
     needs = inputs.device
     if needs is None:
         return Usable(), {}
@@ -134,7 +134,7 @@ def _find_devices(inputs: TestInputs, sandbox: StepSandbox) -> tuple[Usable, dic
 
 
 def _put_runner(job: SuiteJob, inputs: TestInputs, usable: Usable, sandbox: StepSandbox) -> list[str]:
-    """Gives the command that runs the suite."""
+    """Put the suite's job in the sandbox, and return the command that runs it."""
     folder = sandbox.folder
     job = dataclasses.replace(job, devices=tuple(device.id for device in usable.devices))
     if BATS_FOLDER in (*inputs.programs, *inputs.trees):
@@ -160,7 +160,10 @@ def _file_findings(inputs: TestInputs, checked: PostTestCheck) -> Iterator[Findi
 
 
 def _nodeid(result: Result) -> str:
-    """With `--pyargs`, pytest's own node id may lack the file."""
+    """Return a test's node id, with its file.
+
+    With `--pyargs`, pytest's own node id may lack the file.
+    """
     _, separator, name = nodeid_of(result.key).partition("::")
     return result.file + separator + name
 
@@ -266,7 +269,13 @@ def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
     afterwards = sandbox.check(sandbox.run("test.check_afterwards", job, TestStepResult)).checked
     assert afterwards
 
-    run = TestRun(None if job.is_command else _take_results(sandbox), facts, sandbox.has_network)
+    results = None if job.is_command else _take_results(sandbox)
+    run = TestRun(results, facts, sandbox.has_network)
+    return dataclasses.replace(run, facts=_judge(inputs, run, afterwards, output))
+
+
+def _judge(inputs: TestInputs, run: TestRun, afterwards: PostTestCheck, output: str) -> TestFacts:
+    """Return the run's facts, completed with what the check after the tests found."""
     findings = [*_file_findings(inputs, afterwards), *_skip_findings(inputs, run, afterwards)]
     if run.suite:
         opened, deselected = run.suite.opened_device, run.suite.deselected
@@ -275,15 +284,14 @@ def _test(inputs: TestInputs, sandbox: StepSandbox) -> TestRun:
         findings += _command_findings(afterwards, output)
         opened, deselected = afterwards.opened_device, afterwards.sessions.deselected
         checked = _command_failure(afterwards, output)
-        checked += _device_findings(inputs, tried=bool(usable.devices), opened=opened)
-    facts = msgspec.structs.replace(
-        facts,
+        checked += _device_findings(inputs, tried=bool(run.facts.devices), opened=opened)
+    return msgspec.structs.replace(
+        run.facts,
         opened_device=opened,
         deselected=deselected,
         borrowed=tuple(afterwards.borrowed),
         checked=checked + apply_waivers(findings, inputs.waivers),
     )
-    return TestRun(run.results, facts, run.had_network)
 
 
 def _failure(run: TestRun) -> WheelyardError | None:
@@ -304,7 +312,7 @@ def _is_reusable(inputs: TestInputs, run: TestRun) -> bool:
 
 
 def join_shards(runs: Sequence[TestRun], folder: Path) -> TestRun:
-    """As `merge` lays them out, in `folder`."""
+    """Join the results of shards in `folder`, as `merge` lays them out."""
     for number, run in enumerate(runs, 1):
         assert run.results
         run.results.write_to(folder / f"shard-{number}")
