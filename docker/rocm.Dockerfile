@@ -47,9 +47,15 @@ RUN printf '%s\n' \
     '  echo "file://$here/$archive" >>"$work/packages.txt"' \
     done \
     'mkdir -p "$(dirname "$folder")"' \
-    'HOME=$work "$here/micromamba" create --yes --quiet --no-rc --no-env --offline --no-pyc --always-copy \' \
+    'if ! said=$(HOME=$work "$here/micromamba" create --yes --quiet --no-rc --no-env --offline --no-pyc \' \
     '  --root-prefix "$work/root" --platform "$subdir" --prefix "$folder" --relocate-prefix "$prefix" \' \
-    '  --file "$work/packages.txt"' \
+    '  --file "$work/packages.txt" 2>&1); then' \
+    '  echo "${said:-micromamba failed}" >&2' \
+    '  # On a full disk, micromamba says only that a write failed, or nothing at all.' \
+    '  case $said in *"Write failed"*) echo "No space left on device" >&2 ;; esac' \
+    '  head -c 16777216 /dev/zero >"$work/probe"' \
+    '  exit 1' \
+    fi \
     '' \
     '# A package'"'"'s licences are not installed with it, and a wheel that bundles its library needs them.' \
     'licences=$folder/share/wheelyard-licences' \

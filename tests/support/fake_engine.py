@@ -6,17 +6,21 @@ that resolve, install, build and repair are replaced, by functions that make a p
 
 import contextlib
 import dataclasses
+import importlib.util
 import io
 import json
 import os
 import shutil
 import sys
-import sysconfig
 import tarfile
+import zipfile
 from pathlib import Path
 
+import tomlkit
+
+from pebbles import COMMON, PYPROJECT
 from subjects import Ran, Subject
-from wheel_maker import make_wheel
+from wheel_maker import record_line
 from wheelyard.base.metadata import requirement_name
 from wheelyard.cli.main import main
 from wheelyard.engines import choice
@@ -25,28 +29,71 @@ from wheelyard.engines.host import HostEngine, HostSandbox
 from wheelyard.engines.protocol import Capabilities, Exit
 from wheelyard.inside.messages.jobs import JOB_FILE
 
-_PYPROJECT = """[build-system]
-requires = ["backend"]
-build-backend = "backend"
-[project]
-name = "demo"
-version = "1.0"
-"""
-DEMO = {
-    "pyproject.toml": _PYPROJECT,
-    "demo/__init__.py": "ANSWER = 42\n",
-    "tests/test_answer.py": "import demo\ndef test_answer():\n    assert demo.ANSWER == 42\n",
-    "tests/test_type.py": "import demo\ndef test_type():\n    assert type(demo.ANSWER) is int\n",
+_FILES = {
+    **{name: text for name, text in COMMON.items() if name.endswith(".py")},
+    "pyproject.toml": PYPROJECT.format("backend", "backend"),
+    "pebble/_c.py": "def answer():\n    return 42\n",
+}
+# What is linked from this Python's own packages, in place of installing each requirement.
+_MODULES = {
+    "pytest": "pytest _pytest py pluggy iniconfig packaging pygments exceptiongroup tomli typing_extensions",
+    "six": "six",
 }
 
 
-class FakePrograms:
-    """Each method stands for the step program of its name, and returns the fields of its result."""
+def _link_modules(names, folder):
+    folder.mkdir(parents=True, exist_ok=True)
+    for spec in filter(None, map(importlib.util.find_spec, names)):
+        path = Path(spec.origin).parent if spec.submodule_search_locations else Path(spec.origin)
+        for each in (path, *path.parent.glob(f"{spec.name}-*.dist-info")):
+            if not (folder / each.name).exists():
+                (folder / each.name).symlink_to(each)
+    return folder
 
-    def __init__(self):
+
+def _metadata(project):
+    lines = ["Metadata-Version: 2.4", f"Name: {project['name']}", f"Version: {project['version']}"]
+    lines += (f"Requires-Dist: {each}" for each in project.get("dependencies", ()))
+    for extra, requirements in project.get("optional-dependencies", {}).items():
+        lines += [
+            f"Provides-Extra: {extra}",
+            *(f"Requires-Dist: {each}; extra == '{extra}'" for each in requirements),
+        ]
+    return "\n".join(lines) + "\n"
+
+
+def _write_wheel(folder, project, files):
+    stem = f"{project['name']}-{project['version']}"
+    scripts = "".join(f"{name} = {target}\n" for name, target in project.get("scripts", {}).items())
+    members = {
+        **{name: path.read_bytes() for name, path in files.items()},
+        f"{stem}.dist-info/METADATA": _metadata(project).encode(),
+        f"{stem}.dist-info/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{stem}.dist-info/entry_points.txt": f"[console_scripts]\n{scripts}".encode(),
+    }
+    record = "".join(record_line(*member) for member in members.items()) + f"{stem}.dist-info/RECORD,,\n"
+    with zipfile.ZipFile(folder / f"{stem}-py3-none-any.whl", "w") as wheel:
+        for name, content in {**members, f"{stem}.dist-info/RECORD": record}.items():
+            wheel.writestr(zipfile.ZipInfo(name), content)
+
+
+def _write_sdist(folder, project, package, names):
+    stem = f"{project['name']}-{project['version']}"
+    (package / "PKG-INFO").write_text(_metadata(project))
+    with tarfile.open(folder / f"{stem}.tar.gz", "w:gz") as sdist:
+        for name in ("PKG-INFO", "pyproject.toml", *names):
+            sdist.add(package / name, f"{stem}/{name}")
+
+
+class FakePrograms:
+    """Each method stands for the step program of its name, and returns its result, or None to fail."""
+
+    def __init__(self, folder):
+        self._linked = folder / "linked"
         self.release = "1"  # that every requirement resolves to
         self.backend_requires = []
         self.failing = {}  # the output of each program that is to fail
+        self.unbuildable = None  # a wheel's build fails if pyproject.toml has this text
         self.started = []  # the names of the programs, real ones too, in order
         self.images_made = []
         self.sandboxes = []  # the specs that were opened
@@ -59,31 +106,30 @@ class FakePrograms:
         site.mkdir(parents=True)
         (work / "env/bin").mkdir()
         versions = dict(pin.split("==") for pin in job["pins"])
+        for name in versions.keys() & _MODULES.keys():
+            (site / f"{name}.pth").write_text(str(_link_modules(_MODULES[name].split(), self._linked / name)))
         if "pytest" in versions:
-            (site / "pytest.pth").write_text(sysconfig.get_path("purelib"))
+            (work / "env/bin/pytest").write_text('#!/bin/sh\nexec python -m pytest "$@"\n')
+            (work / "env/bin/pytest").chmod(0o755)
         return {"versions": versions}
 
     def build_run(self, work, job):
+        """Ships the modules that are directly in the package, as `packages = ["pebble"]` would."""
         package = work / job["package"]
-        result = {
-            "pyproject": (package / "pyproject.toml").read_text(),
-            "requirements": self.backend_requires,
-        }
+        text = (package / "pyproject.toml").read_text()
+        result = {"pyproject": text, "requirements": self.backend_requires}
         if job["asking"] == "only" or (job["asking"] == "first" and self.backend_requires):
             return result
-        sources = {str(path.relative_to(package)): path for path in sorted(package.glob("demo/**/*.py"))}
+        if job["kind"] == "wheel" and self.unbuildable and self.unbuildable in text:
+            return None
+        paths = sorted([*package.glob("pebble/*.py"), *package.glob("src/pebble/*.py")])
+        names, project = [str(path.relative_to(package)) for path in paths], tomlkit.parse(text)["project"]
         (work / "out").mkdir()
         if job["kind"] == "wheel":
-            make_wheel(work / "out", sources, "py3-none-any")
+            _write_wheel(work / "out", project, {f"pebble/{path.name}": path for path in paths})
         else:
-            with tarfile.open(work / "out/demo-1.0.tar.gz", "w:gz") as sdist:
-                for name in ("pyproject.toml", *sources):
-                    sdist.add(package / name, f"demo-1.0/{name}")
-                metadata = b"Metadata-Version: 2.4\nName: demo\nVersion: 1.0\n"
-                member = tarfile.TarInfo("demo-1.0/PKG-INFO")
-                member.size = len(metadata)
-                sdist.addfile(member, io.BytesIO(metadata))
-        return {**result, "read_once": list(sources)}
+            _write_sdist(work / "out", project, package, names)
+        return {**result, "read_once": names}
 
     def repair_run(self, work, job):
         (work / "out").mkdir()
@@ -106,9 +152,8 @@ class FakeSandbox(HostSandbox):
         if fake is None:
             return super().run(command, log)
         work = Path(self.folder)
-        return Exit(
-            0, answer=json.dumps({"result": fake(work, json.loads((work / JOB_FILE).read_text())["job"])})
-        )
+        result = fake(work, json.loads((work / JOB_FILE).read_text())["job"])
+        return Exit(1) if result is None else Exit(0, answer=json.dumps({"result": result}))
 
 
 class FakeEngine(HostEngine):
@@ -120,7 +165,7 @@ class FakeEngine(HostEngine):
         self._programs = programs
 
     def identify(self, locked, log):
-        env = {"PATH": os.defpath, "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+        env = {"PATH": os.defpath}
         return dataclasses.replace(name_image(locked, "fake"), env=env, own_python=sys.executable)
 
     def make(self, image, log):
@@ -135,14 +180,14 @@ class FakeEngine(HostEngine):
 
 
 class FakeProject(Subject):
-    """A project whose commands run in this process, on the fake engine."""
+    """A pure-Python pebble whose commands run in this process, on the fake engine."""
 
     def __init__(self, folder, monkeypatch):
         super().__init__(folder / "project", folder / "cache")
-        self.programs = FakePrograms()
+        self.programs = FakePrograms(folder)
         self.cache = folder / "cache"
         self._monkeypatch = monkeypatch
-        for name, text in DEMO.items():
+        for name, text in _FILES.items():
             self.write(name, text)
         monkeypatch.chdir(self.folder)
         monkeypatch.setattr(
@@ -150,7 +195,7 @@ class FakeProject(Subject):
         )
 
     def run(self, *arguments, expect=0, env=None, program=None):
-        if program:
+        if program:  # such as a kit, which has an engine of its own
             return super().run(*arguments, expect=expect, env=env, program=program)
         self.programs.started.clear()
         self.programs.sandboxes.clear()

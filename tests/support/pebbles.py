@@ -4,7 +4,7 @@ from scripted_gpus import OPEN_CUDA, install_driver
 
 PTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry nothing() { ret; }\n"
 GPU_TEST = "import pytest\n@pytest.mark.gpu\ndef test_kernel():\n    {}\n"
-_COMMON = {
+COMMON = {
     "pebble/__init__.py": "from pebble._c import answer\n",
     "pebble/answer.h": "#define ANSWER 42\n",
     "pebble/c.c": """#include <Python.h>
@@ -17,7 +17,7 @@ PyMODINIT_FUNC PyInit__c(void) { return PyModule_Create(&definition); }
     "tests/test_answer.py": "import pebble\ndef test_answer():\n    assert pebble.answer() == 42\n",
     "tests/test_type.py": "import pebble\ndef test_type():\n    assert type(pebble.answer()) is int\n",
 }
-_PYPROJECT = """[build-system]
+PYPROJECT = """[build-system]
 requires = ["{}"]
 build-backend = "{}"
 [project]
@@ -26,13 +26,13 @@ version = "1.0"
 """
 BACKENDS = {
     "setuptools": {
-        "pyproject.toml": _PYPROJECT.format("setuptools", "setuptools.build_meta"),
+        "pyproject.toml": PYPROJECT.format("setuptools", "setuptools.build_meta"),
         "setup.py": "from setuptools import Extension, setup\n"
         "setup(packages=['pebble'], ext_modules=[Extension('pebble._c', ['pebble/c.c'])])\n",
         "MANIFEST.in": "graft pebble\n",
     },
     "scikit-build-core": {
-        "pyproject.toml": _PYPROJECT.format("scikit-build-core", "scikit_build_core.build"),
+        "pyproject.toml": PYPROJECT.format("scikit-build-core", "scikit_build_core.build"),
         "CMakeLists.txt": """cmake_minimum_required(VERSION 3.26)
 project(pebble LANGUAGES C)
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
@@ -41,7 +41,7 @@ install(TARGETS _c DESTINATION pebble)
 """,
     },
     "meson-python": {
-        "pyproject.toml": _PYPROJECT.format("meson-python", "mesonpy"),
+        "pyproject.toml": PYPROJECT.format("meson-python", "mesonpy"),
         "meson.build": """project('pebble', 'c')
 py = import('python').find_installation(pure: false)
 py.extension_module('_c', 'pebble/c.c', install: true, subdir: 'pebble')
@@ -52,7 +52,7 @@ py.install_sources('pebble/__init__.py', subdir: 'pebble')
 
 
 def lay_pebble(subject, backend="setuptools"):
-    for name, text in (_COMMON | BACKENDS[backend]).items():
+    for name, text in (COMMON | BACKENDS[backend]).items():
         subject.write(name, text)
     return subject
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+from subjects import git
+
 
 def test_build_then_test_in_shards_then_merge_is_a_proof(demo):
     built = demo.run("build", "--out", "../built")
@@ -35,7 +37,7 @@ def test_arguments_for_pytest_make_the_run_partial(demo):
     ("file", "text", "claim"),
     [
         ("tests/test_bad.py", "def test_bad():\n    assert 1 == 2\n", "suite"),
-        ("demo/__init__.py", "import pytest\nANSWER = 42\n", "stands-alone"),
+        ("pebble/__init__.py", "import pytest\n", "stands-alone"),
     ],
 )
 def test_a_failed_claim_exits_1_with_a_command_that_reproduces_it(demo, file, text, claim):
@@ -58,3 +60,46 @@ def test_cache_counts_and_prunes_what_the_engine_keeps(demo):
     demo.run("cache", "prune", "--days", "0")
     assert not list(demo.cache.glob("engine/*/[!.]*"))
     assert demo.run("build").ran == ["sdist", "wheel", "repair", "audit"]
+
+
+def test_an_entry_point_must_resolve(demo):
+    demo.edit("pyproject.toml", '"1.0"\n', '"1.0"\nscripts.pebble = "pebble:main"\n')
+    assert "has no attribute 'main'" in demo.run(expect=1).claim("stands-alone")
+
+
+def test_a_secret_reaches_no_file(demo, tmp_path):
+    demo.settings('secrets = ["TOKEN"]')
+    test = "import os, pytest\n@pytest.mark.parametrize('token', [os.environ['TOKEN']])\n"
+    demo.write("tests/test_hub.py", test + "def test_hub(token):\n    raise RuntimeError([token])\n")
+    env = {"TOKEN": "made-up\\value-123456", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md")}
+    ran = demo.run(env=env, expect=1)
+    files = [tmp_path / "summary.md", *(path for path in ran.out.rglob("*") if path.is_file())]
+    assert [path.name for path in files if b"value-123456" in path.read_bytes()] == []
+    assert "<secret>" in ran.report["tests"][1]["nodeid"] and "value-123456" not in ran.output
+
+
+def test_a_build_that_git_calls_clean_is_not_released_if_its_files_are_not_the_commits(demo):
+    demo.write("pebble/optional.py", "")
+    demo.commit()
+    git(demo.folder, "update-index", "--skip-worktree", "pebble/optional.py")
+    (demo.folder / "pebble/optional.py").unlink()
+    assert "with uncommitted changes" in demo.run("build").claim("source")
+
+
+def test_bisect_skips_what_does_not_build_and_leaves_the_checkout_alone(demo):
+    demo.programs.unbuildable = "# oops"
+    good = demo.commit("Start")
+    demo.write("notes", "1").commit("Add notes")
+    demo.edit("pyproject.toml", "[project]", "# oops\n[project]").commit("Break the build")
+    demo.edit("pyproject.toml", "# oops\n", "").commit("Mend the build")
+    culprit = demo.edit("pebble/_c.py", "42", "43").commit("Change the answer")
+    demo.write("notes", "2").commit("Add more notes")
+    demo.write("notes", "uncommitted")
+    state = [git(demo.folder, *asked) for asked in (["status", "-sb"], ["reflog"], ["for-each-ref"])]
+
+    ran = demo.run("bisect", good, "HEAD", "--", "-k", "answer")
+    assert f"The first bad commit is {culprit}" in ran.output
+    assert "Break the build: fails at the wheel step" in ran.output
+    assert state == [git(demo.folder, *asked) for asked in (["status", "-sb"], ["reflog"], ["for-each-ref"])]
+    assert "is not bad" in demo.run("bisect", good, "HEAD~4", expect=1).output
+    assert "not an ancestor" in demo.run("bisect", "HEAD", good, expect=2).output

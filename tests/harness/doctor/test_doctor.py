@@ -121,4 +121,4 @@ def test_disk(tmp_path, monkeypatch, free, status):
 def test_little_memory_and_other_platforms():
     assert machine.check_memory(Resources(8, 10**9)).status == "warning"
     assert "WSL2" in machine.check_platform(Platform("win32", "x86_64")).remedy
-    assert "untested" in machine.check_platform(Platform("darwin", "aarch64")).summary
+    assert "builds need Docker" in machine.check_platform(Platform("darwin", "aarch64")).summary

@@ -2,7 +2,6 @@
 
 import os
 import random
-import re
 import shlex
 import shutil
 import signal
@@ -35,7 +34,7 @@ def holder(client, process):
     """The container that is at work. Others may be idle, with what their last step left."""
 
     def is_at_work(container):
-        phase = work_folder(container) / "phase.txt"
+        phase = work_folder(container) / "answer.json"
         return phase.exists() and "holding" in phase.read_text()
 
     (found,) = filter(is_at_work, containers_of(client, process))
@@ -45,7 +44,8 @@ def holder(client, process):
 def recovers(project, outcome="proven"):
     ran = project.run()
     assert ran.target["outcome"] == outcome
-    assert not list(Path(project.env["WHEELYARD_CACHE_DIR"], "work").iterdir())
+    cache = Path(project.env["WHEELYARD_CACHE_DIR"])
+    assert not list(cache.glob("work/*"))
     return ran
 
 
@@ -101,13 +101,16 @@ def test_sigterm_to_nox_reaches_the_run(subject, docker_client):
     wait_until(lambda: not containers_of(docker_client, run), 60)
 
 
-def test_a_container_killed_from_outside_fails_its_step(subject, docker_client):
+def test_a_container_killed_from_outside_is_no_result_of_the_project(subject, docker_client):
     project = subject("plain")
     with project.running("run", env=HOLD) as process:
         wait_for_hold(project)
         docker_client.api.kill(holder(docker_client, process)["Id"])
-        # The step's script may live just long enough to see its child die.
-        assert re.search("killed (from outside|by SIGKILL)", project.finish(process, 1).output)
+        ran = project.finish(process, 3)
+        assert (ran.target["outcome"], "container ended with exit code 137" in ran.output) == (
+            "blocked",
+            True,
+        )
     recovers(project)
 
 
@@ -127,7 +130,7 @@ def test_a_lost_connection_is_the_environments_fault(subject, docker_client):
         with project.running("run", env=HOLD | {"DOCKER_HOST": relay.url}) as process:
             wait_for_hold(project)
             relay.cut()
-            assert "connection to the Docker engine was lost" in project.finish(process, 3).output
+            assert f"connection to {relay.url} was lost" in project.finish(process, 3).output
     recovers(project)
     assert not containers_of(docker_client, process)
 

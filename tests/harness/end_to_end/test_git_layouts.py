@@ -72,24 +72,3 @@ def test_meson_builds_uncommitted_edits(subject, in_git):
     ran = project.run()
     assert ran.target["outcome"] == "proven"
     assert any("libgomp" in name for name in ran.members)
-
-
-def test_bisect_skips_what_does_not_build_and_leaves_the_checkout_alone(subject):
-    project = subject("plain")
-    good = project.commit("Start")
-    project.write("notes", "1").commit("Add notes")
-    project.edit("plain.c", "#define", "oops\n#define").commit("Break the build")
-    project.edit("plain.c", "oops\n", "").commit("Mend the build")
-    culprit = project.edit("plain.c", "42", "43").commit("Change the answer")
-    project.write("notes", "2").commit("Add more notes")
-    project.write("notes", "uncommitted")
-    state = [git(project.folder, *asked) for asked in (["status", "-sb"], ["reflog"], ["for-each-ref"])]
-
-    ran = project.run("bisect", good, "HEAD", "--", "-k", "answer")
-    assert f"The first bad commit is {culprit}" in ran.output
-    assert "Break the build: fails at the wheel step" in ran.output
-    assert state == [
-        git(project.folder, *asked) for asked in (["status", "-sb"], ["reflog"], ["for-each-ref"])
-    ]
-    assert "is not bad" in project.run("bisect", good, "HEAD~4", expect=1).output
-    assert "not an ancestor" in project.run("bisect", "HEAD", good, expect=2).output

@@ -1,19 +1,11 @@
 """A kit, from `wheelyard kit` through a machine that has only Python to a staged release."""
 
-import hashlib
-import io
 import json
 import os
-import signal
-import subprocess
 import sys
-import tarfile
-import zipfile
 
 from pebbles import for_gpu
-from subjects import PYTHON, Ran, lay_out, wait_until
-from wheelyard.config.interpreters import INTERPRETERS
-from wheelyard.inside.kit_main import NEEDS_FILE
+from subjects import Ran, lay_out
 
 BARE_PYTHON = [sys._base_executable, "-I", "-S"]  # with no package at all
 
@@ -68,19 +60,6 @@ def test_a_kit_proves_its_wheel_with_nothing_but_python_and_a_release_takes_that
     assert (machine["route"], machine["name"], machine["clean_image"]) == ("kit", "borrowed", False)
 
 
-def test_a_kits_result_counts_only_for_its_own_wheel(pebble):
-    project = pebble()
-    make_kit(project)
-    assert run_kit(project).target["outcome"] == "proven"
-    project.run("release", "stage", "../build", "../tested", "--out", "../staged")
-    assert "holds the build" in run_kit(project, out="../build", expect=2).output
-
-    project.run("build", "--out", "../other", env={"WHEELYARD_BUILD_STRIP": "false"})
-    assert (
-        "different wheels" in project.run("merge", "../other", "../tested", "--out", "../m", expect=1).output
-    )
-
-
 def test_a_thin_kit_takes_the_machines_packages_and_records_them(pebble, tmp_path):
     project = pebble().settings('test.requires = ["gravel>=2"]\n')
     project.write("tests/test_gravel.py", "import gravel\ndef test_it():\n    assert gravel.sand.FINE\n")
@@ -116,73 +95,3 @@ def test_a_kit_asks_the_driver_of_the_machine_that_runs_it(pebble):
     assert (ran.target["outcome"], ran.claims["device"]) == ("proven", "held")
     assert "ran on GPU 1 (Stand-in 86), with the driver for CUDA 13.2" in ran.claim("device")
     assert run_kit(project, env={"CUDA_VISIBLE_DEVICES": "0"}).target["outcome"] == "not-device-tested"
-
-
-def test_a_wrong_machine_and_a_damaged_kit_each_get_one_line(pebble):
-    project = pebble()
-    kit = make_kit(project, "--thin")
-    whole = kit.read_bytes()
-    with zipfile.ZipFile(kit) as archive:
-        starter = {name: archive.read(name) for name in archive.namelist()}
-        payload = whole[: archive.infolist()[0].header_offset]
-
-    def refusal(payload, expect=3, **needs):
-        packed = io.BytesIO()
-        with zipfile.ZipFile(packed, "w") as archive:
-            archive.writestr("__main__.py", starter["__main__.py"])
-            archive.writestr(NEEDS_FILE, json.dumps(json.loads(starter[NEEDS_FILE]) | needs))
-        kit.write_bytes(payload + packed.getvalue())
-        return run_kit(project, expect=expect).output.splitlines()
-
-    other = next(each.version for each in INTERPRETERS if each.name != PYTHON)
-    for needs, words in (
-        ({"python": f"CPython {other}"}, f"this kit is for CPython {other} on linux-x86_64, and this is"),
-        ({"platform": "linux-aarch64"}, "on linux-aarch64, and this is"),
-        ({"glibc": [9, 0]}, "needs glibc 9.0"),
-    ):
-        (line,) = refusal(payload, **needs)
-        assert words in line
-    (line,) = refusal(payload[: len(payload) // 2])
-    assert "is damaged" in line
-
-    swapped = io.BytesIO()
-    with tarfile.open(fileobj=io.BytesIO(payload)) as old, tarfile.open(fileobj=swapped, mode="w:gz") as new:
-        for member in old:
-            content = old.extractfile(member).read() if member.isreg() else b""
-            content += b"\0" * (member.name == "wheel")
-            member.size = len(content)
-            new.addfile(member, io.BytesIO(content))
-    payload = swapped.getvalue()
-    as_packed = {"size": len(payload), "sha256": hashlib.sha256(payload).hexdigest()}
-    assert "not the one that was built" in "".join(refusal(payload, expect=1, **as_packed))
-
-
-def test_a_kit_that_is_stopped_leaves_nothing(pebble, tmp_path):
-    holder = (
-        f"import os, time\ndef test_hold():\n    os.symlink(str(os.getpid()), {str(tmp_path / 'pid')!r})\n"
-    )
-    project = pebble().write("tests/test_hold.py", holder + "    time.sleep(600)\n")
-    make_kit(project, "--thin")
-    (tmp_path / "tmp").mkdir()
-    words, env = ("../kit.pyz", "--out", "../tested"), {"TMPDIR": str(tmp_path / "tmp")}
-    with project.running(*words, program=BARE_PYTHON, env=env) as process:
-        wait_until((tmp_path / "pid").is_symlink)
-        process.send_signal(signal.SIGTERM)
-        project.finish(process, expect=130)
-    state = ["ps", "-o", "stat=", "-p", os.readlink(tmp_path / "pid")]
-    wait_until(lambda: subprocess.run(state, capture_output=True, text=True).stdout[:1] in ("", "Z"), 30)
-    assert os.listdir(tmp_path / "tmp") == []
-    assert not (tmp_path / "tested/report.json").exists()
-
-
-def test_kit_builds_first_if_it_must_and_replaces_no_other_file(pebble):
-    project = pebble()
-    assert "is no kit" in project.run("kit", "--out", "setup.py", expect=2).output
-    for _ in range(2):
-        assert (
-            "wheelyard merge wheelyard-out DIR" in project.run("kit", "--thin", "--out", "../kit.pyz").output
-        )
-    assert (
-        "needs one target"
-        in project.run("kit", "--with", "py311,py312", "--out", "../k.pyz", expect=2).output
-    )

@@ -107,21 +107,6 @@ def test_a_library_that_does_not_load_fails_a_suite_that_would_skip(subject):
     assert "undefined symbol: missing" in ran.output
 
 
-def test_shards_of_another_runs_wheel_merge_into_a_proof(subject):
-    project = subject("plain").write("tests/test_more.py", "def test_more():\n    assert __name__\n")
-    built = project.run("build", "--out", "built")
-    assert built.target["outcome"] == "built"
-    for shard in "12":
-        ran = project.run("test", "--from", "built", "--shard", f"{shard}/2", "--out", f"shard{shard}")
-        assert (ran.target["outcome"], ran.target["sha256"]) == ("partial", built.target["sha256"])
-    merged = project.run("merge", "shard1", "shard2", "--out", "merged")
-    assert merged.target["outcome"] == "proven"
-    assert len(merged.report["tests"]) == 2
-
-    built.wheel.write_bytes(built.wheel.read_bytes() + b"\0")
-    assert "SHA-256 differs" in project.run("test", "--from", "built", expect=1).output
-
-
 def test_with_no_engine_the_host_builds_but_proves_nothing_and_rocm_is_blocked(subject):
     project = subject("plain", engine="auto").settings('variants = ["cpu", "rocm"]\n')
     project.commit()

@@ -100,7 +100,7 @@ def test_whatever_ends_the_run_nothing_is_left_there_and_the_next_run_goes_on(pr
     assert project.run("run", "--test-on", box.url).target["outcome"] == "proven"
 
 
-def test_a_full_far_disk_is_no_result_of_the_tests(project, box):
+def test_a_full_remote_disk_is_no_result_of_the_tests(project, box):
     url = "ssh://cramped@box"
     box.sh("fallocate -l 480M /home/ballast")
     assert f"the disk of {url} is full" in project.run("run", "--test-on", url, expect=3).output

@@ -112,7 +112,8 @@ trap 'cd /; umount --lazy "$top"' EXIT
 touch probe; test -e PROBE
 git clone --quiet "$OLDPWD" project; cd project
 WHEELYARD_CACHE_DIR=$top/cache "$@"
-find "$top/cache" -type f -exec sh -c 'for f; do head -c 4 "$f" | grep -q .ELF && echo "binary: $f"; done; :' sh {} +
+find "$top/cache" -type f -exec \\
+  sh -c 'for f; do head -c 4 "$f" | grep -q .ELF && echo "binary: $f"; done; :' sh {} +
 """
 
 

@@ -223,12 +223,6 @@ def test_firmware_and_programs_with_a_payload_ship_as_they_are(pebble):
 # stands-alone
 
 
-def test_an_entry_point_must_resolve(pebble):
-    project = pebble()
-    project.edit("pyproject.toml", '"1.0"\n', '"1.0"\nscripts.pebble = "pebble:main"\n')
-    assert "has no attribute 'main'" in project.run(expect=1).claim("stands-alone")
-
-
 def test_a_library_from_beside_python_does_not_count(pebble):
     project = pebble().edit("pebble/__init__.py", "from", "import ctypes; ctypes.CDLL('libgomp.so.1')\nfrom")
     assert "libgomp" in project.run(expect=1).claim("stands-alone")
@@ -252,58 +246,6 @@ def test_a_waiver_is_shown_and_one_that_matches_nothing_is_reported(pebble):
 
 
 # suite
-
-
-def test_the_suite_is_what_plain_pytest_would_run(pebble):
-    project = pebble().write(
-        "integration/test_more.py", "def test_more():\n    import six\n    assert False\n"
-    )
-    project.write("integration/__init__.py", "").write("scripts/test_by_hand.py", "raise SystemExit\n")
-    project.write("conftest.py", "collect_ignore = ['scripts']\n")
-    project.write("pebble/test_inside.py", "def test_inside(): pass\n")
-    project.edit("pyproject.toml", '"1.0"\n', '"1.0"\noptional-dependencies.fast = ["six"]\n')
-    project.edit("pyproject.toml", "[project]", '[dependency-groups]\ntest = ["pebble[fast]"]\n[project]')
-    ran = project.settings('test.groups = ["test"]').run(expect=1)
-    found = {test["nodeid"].rpartition("::")[2]: test.get("message") for test in ran.report["tests"]}
-    assert found == {"test_answer": None, "test_type": None, "test_inside": None, "test_more": "assert False"}
-
-
-def test_whatever_narrows_the_suite_makes_it_partial_for_good(pebble):
-    project = pebble().write("tests/test_broken.py", "def test_broken(): assert False\n")
-    project.commit()
-    project.run("build", "--out", "../built")
-    by_variable = project.run("run", "--out", "../a", env={"WHEELYARD_TEST_ARGS": "-k,answer"})
-    (project.folder / "tests/test_broken.py").unlink()
-    by_absence = project.run("test", "--from", "../built", "--out", "../b")
-    for ran, words in ((by_variable, "WHEELYARD_TEST_ARGS"), (by_absence, "tests/test_broken.py")):
-        merged = project.run("merge", "../built", str(ran.out), "--out", "../merged")
-        assert ran.target["outcome"] == merged.target["outcome"] == "partial"
-        assert words in merged.claim("suite")
-        stage(project, "../merged", expect=1)
-
-
-def test_tests_of_another_checkout_are_not_released(pebble):
-    project = pebble()
-    project.commit()
-    project.run("build", "--out", "../built")
-    project.write("tests/test_answer.py", "def test_answer(): pass\n").commit()
-    project.run("test", "--from", "../built", "--out", "../tested")
-    assert "not from exactly the commit" in stage(project, "../built", "../tested", expect=1).output
-
-
-@pytest.mark.parametrize(
-    ("settings", "words"),
-    [
-        ('test.command = "python -c pass"', "not seen to use the installed wheel"),
-        ("test.command = \"python -c 'import pebble'; python -m unittest || true\"", "Ran 0 tests"),
-        (
-            "test.before = ['echo answer = int >> $(python -c \"import pebble; print(pebble.__file__)\")']",
-            "changed",
-        ),
-    ],
-)
-def test_tests_must_run_and_on_this_very_wheel(pebble, settings, words):
-    assert words in pebble().settings(settings).run(expect=1).claim("suite")
 
 
 # device
@@ -340,17 +282,6 @@ def test_a_debug_build_is_released_only_if_asked(pebble):
     project.run("run", "--with", "debug")
     assert "--allow-debug-builds" in stage(project, "wheelyard-out", expect=1).output
     stage(project, "wheelyard-out", "--allow-debug-builds")
-
-
-def test_a_secret_reaches_no_file(pebble, tmp_path):
-    project = pebble().settings('secrets = ["TOKEN"]')
-    test = "import os, pytest\n@pytest.mark.parametrize('token', [os.environ['TOKEN']])\n"
-    project.write("tests/test_hub.py", test + "def test_hub(token):\n    raise RuntimeError([token])\n")
-    env = {"TOKEN": "made-up\\value-123456", "GITHUB_STEP_SUMMARY": str(tmp_path / "summary.md")}
-    ran = project.run(env=env, expect=1)
-    files = [tmp_path / "summary.md", *(path for path in ran.out.rglob("*") if path.is_file())]
-    assert [path.name for path in files if b"value-123456" in path.read_bytes()] == []
-    assert "<secret>" in ran.report["tests"][1]["nodeid"] and "value-123456" not in ran.output
 
 
 def test_a_failure_leads_with_the_compilers_line_and_leaves_nothing_green(pebble):

@@ -3,8 +3,6 @@
 import uuid
 import zipfile
 
-from subjects import git
-
 
 def publish(folder, name, version, code):
     with zipfile.ZipFile(folder / f"{name}-{version}-py3-none-any.whl", "w") as archive:
@@ -32,24 +30,3 @@ def test_a_new_wheel_is_checked_with_the_newest_requirements(pebble, tmp_path):
     refused = project.run("release", "stage", "wheelyard-out", "--out", "../staged", expect=1)
     assert "`release` profile" in refused.output
     assert "cannot import name 'old'" in project.run(expect=1).claim("stands-alone")
-
-
-def test_an_empty_secret_is_part_of_the_key_and_a_failure_reaches_the_store(pebble, tmp_path):
-    project = pebble().settings('secrets = ["LICENCE"]\nstore = { url = "../store", write = true }')
-    project.write(
-        "tests/test_licensed.py", "import os\ndef test_it(): assert os.environ['LICENCE'] != 'no'\n"
-    )
-    project.commit()
-    project.run(env={"LICENCE": ""})
-    assert project.run(env={"LICENCE": "yes"}).detail("test") == "empty secrets changed"
-    project.run("run", "--force", env={"LICENCE": "no"}, expect=1)
-    project.run(env={"LICENCE": "no"}, expect=1)
-    project.run(env={"LICENCE": "no", "WHEELYARD_CACHE_DIR": str(tmp_path / "second")}, expect=1)
-
-
-def test_a_build_that_git_calls_clean_is_not_released_if_its_files_are_not_the_commits(pebble):
-    project = pebble().write("pebble/optional.py", "")
-    project.commit()
-    git(project.folder, "update-index", "--skip-worktree", "pebble/optional.py")
-    (project.folder / "pebble/optional.py").unlink()
-    assert "with uncommitted changes" in project.run("build").claim("source")

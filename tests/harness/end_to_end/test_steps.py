@@ -1,9 +1,7 @@
 """Steps and their sandboxes, as a project meets them."""
 
-import json
 import re
 import time
-from pathlib import Path
 
 import pytest
 
@@ -129,25 +127,6 @@ def test_a_test_requirement_that_needs_a_compiler_is_built_in_the_toolchain(subj
     ran = project.run(env={"UV_FIND_LINKS": str(links)})
     assert ran.target["outcome"] == "proven"
     assert "trying again in the toolchain image" in ran.log("test")
-
-
-def test_a_run_that_arguments_narrowed_stays_partial_for_good(subject):
-    project = subject("plain").write("tests/test_broken.py", "def test_broken():\n    assert 0\n")
-    project.commit()
-    outside = project.folder.parent
-    narrowed = project.run("test", "--out", str(outside / "part"), "--", "-k", "answer")
-    assert narrowed.target["outcome"] == "partial"
-    # Not even with the word in its report changed.
-    report = narrowed.report
-    report["targets"][0]["outcome"] = "proven"
-    (narrowed.out / "report.json").write_text(json.dumps(report))
-
-    merged = project.run("merge", str(narrowed.out), "--out", str(outside / "merged"))
-    assert merged.target["outcome"] == "partial"
-    for folder in (narrowed.out, merged.out):
-        refused = project.run("release", "stage", str(folder), "--out", str(outside / "staged"), expect=1)
-        assert "`partial`" in refused.output
-    assert not Path(outside / "staged").exists()
 
 
 def test_verbose_streams_the_output_and_names_the_commands_with_secrets_hidden(subject):

@@ -32,7 +32,7 @@ def test_a_targets_dockerfile_has_its_own_base_packages_and_variables(capsys):
     assert main(["image", "--dockerfile", "--with", "py310,cuda12"]) == 0
     text = capsys.readouterr().out
     assert "ARG BASE=example/base:1\n" in text and "install -y libfoo-dev" in text
-    assert 'ENV WORDS="say \\"\\$HOME\\""' in text and "://" not in text
+    assert 'ENV WORDS="say \\"\\$HOME\\""' in text and "://" not in text.replace("file://", "")
     wanted = ("python=3.10", "cuda-nvcc-impl")
     locked = [each for each in read_locks(built_in_lock()).values() if set(wanted) & set(each.specs)]
     digests = set(re.findall("#([0-9a-f]{64})", text))

@@ -20,8 +20,8 @@ def test_a_stored_result_costs_no_program_and_no_sandbox(demo):
 def test_an_edit_reruns_only_the_steps_that_it_reaches(demo):
     demo.run()
     assert demo.write("tests/test_type.py", "def test_other(): pass\n").run().ran == ["test"]
-    ran = demo.write("demo/more.py", "").run()
-    assert (ran.ran, "demo/more.py" in ran.detail("sdist")) == ([*BUILD, "test"], True)
+    ran = demo.write("pebble/more.py", "").run()
+    assert (ran.ran, "pebble/more.py" in ran.detail("sdist")) == ([*BUILD, "test"], True)
     assert "environment.install" not in demo.programs.started
 
 
@@ -59,7 +59,7 @@ def test_an_environment_that_the_engine_lost_is_installed_again(demo, fault):
 def test_what_the_backend_asks_for_is_installed_and_asked_for_first_next_time(demo):
     demo.programs.backend_requires = ["extra"]
     assert demo.run("build").target["build_requirements"] == {"backend": "1", "extra": "1"}
-    demo.write("demo/more.py", "").run("build")
+    demo.write("pebble/more.py", "").run("build")
     assert (
         demo.programs.started.count("build.run") == 4
     )  # a question and a build, for the sdist and the wheel
@@ -68,7 +68,7 @@ def test_what_the_backend_asks_for_is_installed_and_asked_for_first_next_time(de
 def test_a_new_wheel_is_checked_with_new_releases_but_built_with_the_pinned_ones(demo):
     demo.run()
     demo.programs.release = "2"
-    ran = demo.write("demo/more.py", "").run()
+    ran = demo.write("pebble/more.py", "").run()
     assert ran.target["build_requirements"] == {"backend": "1"}
     assert demo.programs.started.count("environment.install") == 1
 
@@ -83,7 +83,18 @@ def test_another_machine_takes_every_result_from_the_shared_store(demo, tmp_path
 
 def test_a_draft_patches_the_wheel_of_a_full_run(demo):
     demo.run()
-    ran = demo.write("demo/__init__.py", "ANSWER = 41\n").run("run", "--draft", expect=1)
-    assert ran.members["demo/__init__.py"] == b"ANSWER = 41\n"
+    ran = demo.write("pebble/__init__.py", "answer = lambda: 41\n").run("run", "--draft", expect=1)
+    assert ran.members["pebble/__init__.py"] == b"answer = lambda: 41\n"
     assert "build.run" not in demo.programs.started
     assert [test["outcome"] for test in ran.report["tests"]] == ["failed", "passed"]
+
+
+def test_an_empty_secret_is_part_of_the_key_and_a_failure_reaches_the_store(demo, tmp_path):
+    demo.settings('secrets = ["LICENCE"]\nstore = { url = "../store", write = true }')
+    demo.write("tests/test_licensed.py", "import os\ndef test_it(): assert os.environ['LICENCE'] != 'no'\n")
+    demo.commit()
+    demo.run(env={"LICENCE": ""})
+    assert demo.run(env={"LICENCE": "yes"}).detail("test") == "empty secrets changed"
+    demo.run("run", "--force", env={"LICENCE": "no"}, expect=1)
+    demo.run(env={"LICENCE": "no"}, expect=1)
+    demo.run(env={"LICENCE": "no", "WHEELYARD_CACHE_DIR": str(tmp_path / "second")}, expect=1)

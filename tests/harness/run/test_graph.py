@@ -53,7 +53,7 @@ def test_a_new_check_runs_on_the_wheel_and_its_claim_survives_a_merge(demo, add_
     add_check(lambda run: CheckFacts(run.graph.result(AUDITED).wheel.file.name))
     demo.run()
     merged = demo.run("merge", "wheelyard-out", "--out", "../merged")
-    assert (merged.target["outcome"], merged.claim("small")) == ("proven", "demo-1.0-py3-none-any.whl")
+    assert (merged.target["outcome"], merged.claim("small")) == ("proven", "pebble-1.0-py3-none-any.whl")
 
 
 def test_a_new_check_that_does_not_apply_prevents_proven(demo, add_check):

@@ -22,7 +22,7 @@ _NO_BOOTSTRAP = "Let wheelyard pull (`pull = true`), name a base image (`build.b
 
 @functools.cache
 def host_mirror() -> str | None:
-    """`WHEELYARD_DEBIAN_MIRROR`, else the mirror of a host that is Debian itself."""
+    """Return `WHEELYARD_DEBIAN_MIRROR`, or else the mirror of a host that is Debian itself."""
     if chosen := os.environ.get("WHEELYARD_DEBIAN_MIRROR"):
         return chosen
     release = Path("/etc/os-release")
@@ -41,7 +41,7 @@ def host_mirror() -> str | None:
 
 @functools.cache
 def host_proxies() -> dict[str, str]:
-    """The proxies in apt's own settings, as variables."""
+    """Return the proxies in apt's own settings, as variables."""
     found = re.findall(
         r'^Acquire::(https?)::Proxy "(\w+://[^"]+)";', process.ask("apt-config", "dump"), re.M | re.I
     )
@@ -49,7 +49,7 @@ def host_proxies() -> dict[str, str]:
 
 
 def _run(argv: Sequence[str | Path], folder: Path, log: StepLog) -> bool:
-    """Whether the command succeeded."""
+    """Run a command into the log, and return whether it succeeded."""
     env = {**host_proxies(), **os.environ, "LC_ALL": "C", "TMPDIR": str(folder)}
     log.command(argv)
     finished = subprocess.run(

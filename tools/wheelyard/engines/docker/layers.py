@@ -40,7 +40,7 @@ _COMPILE_PYTHON = (
 
 @dataclass(frozen=True)
 class TaggedLayer:
-    """Either system packages, or conda prefixes by name."""
+    """One layer of an image: either system packages, or conda prefixes by name."""
 
     key: str
     system: Sequence[str]
@@ -54,7 +54,7 @@ class TaggedLayer:
 
 @functools.cache
 def definition(name: str) -> str:
-    """A file of the repository's `docker/` folder."""
+    """Return the text of a file in the repository's `docker/` directory."""
     return (definitions_folder() / name).read_text()
 
 

@@ -32,6 +32,7 @@ from wheelyard.inside.messages.jobs import FIXED_WORK
 
 _CACHE_FOLDER = "/wheelyard/cache"
 _TEMPORARY_FOLDERS = ("/tmp", "/var/tmp")
+_EXIT_SECONDS = 2
 _SHARED_MEMORY = "2g"
 _FRAME = struct.Struct(">BxxxI")  # of an attached stream: which stream, and how many bytes
 
@@ -62,6 +63,8 @@ class _Attached(SocketChannel):
 
     def why_lost(self) -> str:
         try:
+            with contextlib.suppress(OSError):  # its streams close a moment before the engine notes its end
+                self._client.wait(self._container, timeout=_EXIT_SECONDS)
             state = self._client.inspect_container(self._container)["State"]
         except docker.errors.NotFound:
             return "its container was removed"
@@ -138,7 +141,7 @@ class DockerSandbox(AgentSandbox):
             stack.callback(discard, root)
             (root / "work").mkdir()
             mounts = [_bind(self._engine_cache, _CACHE_FOLDER), _bind(root / "work", FIXED_WORK)]
-            paths = {volume.name: f"/wheelyard/{volume.name}" for volume in spec.volumes}
+            paths = {volume.name: f"/wheelyard/volumes/{volume.name}" for volume in spec.volumes}
             for volume in spec.volumes:
                 volume.create()
                 mounts.append(_bind(volume.folder, paths[volume.name], writable=volume.writable))
