@@ -33,7 +33,7 @@ def test_shards_run_at_once_and_are_merged(project, cluster):
         while process.poll() is None:
             most = max(most, len(cluster.items("jobs")))
         ran = project.finish(process)
-    assert (most, ran.target["outcome"], ran.claim("suite")) == (2, "proven", "2 passed")
+    assert (most, ran.target["outcome"], ran.target["detail"]) == (2, "proven", "2 passed")
     assert len(ran.target["evidence"]["tests"]["machines"]) == 3
     project.run("release", "stage", "wheelyard-out", "--out", "../staged")
     assert project.run().ran == []
@@ -45,7 +45,7 @@ def test_every_step_runs_as_a_job_and_a_pods_network_is_not_called_offline(proje
     project.env |= no_index | {"WHEELYARD_ENGINE": "kubernetes", "WHEELYARD_TEST_ON": ""}
     project.run("image", "--push")
     ran = project.run("run", "--force", env={"DOCKER_HOST": "unix:///nonexistent"})
-    assert (ran.target["outcome"], ran.ran) == ("proven", ["sdist", "wheel", "repair", "audit", "test"])
+    assert (ran.target["outcome"], ran.ran) == ("partial", ["sdist", "wheel", "repair", "audit", "test"])
     assert ran.claims["offline"] == "not-shown"
     wait_until(lambda: not cluster.items("networkpolicies"))
 

@@ -125,6 +125,8 @@ class Images:
             "os": platform.system,
             "config": config,
             "rootfs": {"type": "layers", "diff_ids": [f"sha256:{sha256_file(layer)}" for layer in layers]},
+            # Podman cannot add a layer to an image whose history has fewer entries than it has layers.
+            "history": [{"created_by": "wheelyard"} for _ in layers],
         }
         listing = [{"Config": "config.json", "Layers": [layer.name for layer in layers]}]
         with tempfile.TemporaryFile(dir=layers[0].parent) as saved:
