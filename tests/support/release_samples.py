@@ -17,6 +17,7 @@ from wheelyard.results import evidence, report
 from wheelyard.results.report import STEPS
 
 COMMIT = "1234567890abcdef1234567890abcdef12345678"
+CHECKS = ("floor", "oldest_python", "contents", "requirements")
 VARIANTS = ("cpu", "cuda12")
 
 
@@ -69,6 +70,7 @@ def sound_evidence(*, tested):
     return evidence.Observed(
         build=evidence.BuildFacts(source=source),
         imports=evidence.ImportFacts() if tested else None,
+        checks=dict.fromkeys(CHECKS if tested else (), evidence.CheckFacts("")),
         tests=evidence.TestFacts(source=source, opened_device=True) if tested else None,
     )
 

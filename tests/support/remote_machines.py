@@ -13,6 +13,7 @@ import shutil
 import socket
 import subprocess
 import tarfile
+import tempfile
 import threading
 from pathlib import Path
 
@@ -28,7 +29,7 @@ from wheelyard.base.platforms import LINUX_X86_64
 from wheelyard.engines.docker.engine import DockerEngine
 from wheelyard.engines.network import read_network_settings
 from wheelyard.engines.protocol import EngineOptions
-from wheelyard.toolchains.definitions import ImageLayer, ImageRecipe
+from wheelyard.toolchains.definitions import EMULATORS, ImageLayer, ImageRecipe
 from wheelyard.toolchains.lock_resolver import LockedImage
 
 _SSH = ("openssh-server",)
@@ -166,6 +167,13 @@ class EngineBox(SshBox):
         wait_until(lambda: "ready" in self.sh(f"{program} info >/dev/null 2>&1 && echo ready", check=False))
         self.program = program
         self.env["DOCKER_HOST"] = self.url
+
+    def load_emulators(self):
+        """Give the engine the layer with Debian's qemu, which it cannot install without a network."""
+        layer = _image_with(Path(tempfile.mkdtemp(dir=self.folder)), EMULATORS).replace("-test:", "-layer:")
+        if "loaded" not in self.sh(f"{self.program} inspect {layer} >/dev/null && echo loaded", check=False):
+            load = f"docker save {layer} | docker exec -i {self.container.id} {self.program} load"
+            subprocess.run(load, shell=True, check=True)
 
 
 class Cluster(Machine):

@@ -25,7 +25,9 @@ _Wanted = set[tuple[Platform, Words]]
 
 def _specs(targets: Iterable[Target]) -> _Wanted:
     possible = [each for target in targets if not target.obstacle for each in (target, target.native_twin)]
-    recipes = (r for t in possible for r in (t.build_image, t.test_toolchain_image, t.test_image()))
+    recipes = (
+        r for t in possible for r in (t.build_image, t.test_toolchain_image, t.test_image(), t.floor_image())
+    )
     return {wanted for recipe in recipes for wanted in recipe.conda_specs.values()}
 
 

@@ -116,12 +116,12 @@ def test_the_globs_work_as_auditwheel_applies_them():
     ],
 )
 def test_build_paths_in_an_rpath(compilers, audit, rpath, passes):
-    result = audit({LIBRARY: compilers.c(rpath=rpath)})
+    result = audit({LIBRARY: compilers.c(rpath=rpath, needs=("libcudart.so.13",))})
     assert rules(result) == ([] if passes else [("build-path", LIBRARY)])
 
 
 def test_the_older_rpath_tag_is_read_too(compilers, audit):
-    library = compilers.c(soname="old-style")
+    library = compilers.c(soname="old-style", needs=("libcudart.so.13",))
     compilers.run("patchelf", "--force-rpath", "--set-rpath", "/tmp/build", library)
     assert "/tmp/build" in audit({LIBRARY: library}).findings[0].message
 

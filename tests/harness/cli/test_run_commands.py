@@ -22,10 +22,10 @@ def test_a_wheel_that_was_changed_after_its_build_is_not_tested(demo):
     assert "its SHA-256 differs" in demo.run("test", "--from", "../built", expect=1).output
 
 
-def test_image_makes_both_images_and_runs_no_program(demo):
+def test_image_makes_every_image_and_runs_no_program(demo):
     ran = demo.run("image")
     assert (list(ran.target["images"].values()), demo.programs.started) == (demo.programs.images_made, [])
-    assert list(ran.target["images"]) == ["toolchain", "test"]
+    assert list(ran.target["images"]) == ["toolchain", "test", "floor"]
 
 
 def test_arguments_for_pytest_make_the_run_partial(demo):

@@ -23,6 +23,7 @@ def box(request, remote_machine):
 
 @pytest.fixture
 def project(pebble, box, no_index):
+    box.load_emulators()
     made = pebble()
     made.env |= box.env | no_index | {"WHEELYARD_ENGINE": "auto"}
     return made
@@ -74,6 +75,7 @@ def test_a_fault_is_no_result_and_leaves_nothing_running(project, box, fault, co
 
 def test_podman_is_asked_for_gpus_by_cdi(pebble, remote_machine, no_index):
     box = remote_machine("podman")
+    box.load_emulators()
     project = for_gpu(pebble(), gpus="86", driver="/opt/driver")
     project.run("build", "--out", "../build")
     project.env |= box.env | no_index
@@ -127,6 +129,7 @@ def test_a_client_that_ignores_letter_case_builds_on_a_remote_engine(
         "/var/lib/remote", {"base.tar": b"".join(docker_client.api.get_image(base))}
     )  # as if it were pulled
     box.sh("docker load --input /var/lib/remote/base.tar")
+    box.load_emulators()
     headers = "find /opt/wheelyard/gcc -iname xt_mark.h | xargs sha256sum | cut -c1-64 | sort -u | wc -l"
     project = pebble().settings(f'build.before = ["test $({headers}) = 2"]\n')
     project.commit()

@@ -29,7 +29,7 @@ def merged_shards(project, expect):
 def test_a_sound_project_holds_every_claim_all_the_way(pebble, backend):
     project = pebble(backend)
     project.commit()
-    held = dict.fromkeys(["source", "offline", "portable", "stands-alone", "suite"], "held")
+    held = dict.fromkeys(["source", "offline", "portable", "contents", "stands-alone", "suite"], "held")
     for ran in (project.run(), merged_shards(project, expect=0)):
         assert (ran.target["outcome"], ran.claims) == ("proven", held)
     stage(project, "../merged")
@@ -54,6 +54,12 @@ def import_what_pytest_brings(project):
     project.edit("pebble/__init__.py", "from", "import packaging\nfrom")
 
 
+def forget_a_data_file(project):
+    project.write("pebble/table.txt", "").write(
+        "pebble/__init__.py", "from ._c import answer\nTABLE = 'table.txt'\n"
+    )
+
+
 def skip_everything(project):
     for name in ("answer", "type"):
         test = "import pytest\ndef test_it():\n    pytest.importorskip('absent')\n"
@@ -76,6 +82,7 @@ def never_touch_the_gpu(project):
         ("setuptools", download_while_building, "offline", "network"),
         ("meson-python", build_for_this_processor, "portable", "-march=native"),
         ("scikit-build-core", promise_kernels, "device-code", "no CUDA device code"),
+        ("meson-python", forget_a_data_file, "contents", "pebble/table.txt"),
         ("meson-python", import_what_pytest_brings, "stands-alone", "No module named 'packaging'"),
         (
             "scikit-build-core",
@@ -173,7 +180,7 @@ def test_a_build_with_a_network_says_so_everywhere(pebble):
 def test_a_build_that_only_tries_a_native_flag_goes_on_without_it(pebble):
     project = pebble("meson-python")
     tried = "c_args: meson.get_compiler('c').get_supported_arguments('-march=native')"
-    ran = project.edit("meson.build", "install: true", f"install: true, {tried}").run("build")
+    ran = project.edit("meson.build", "install: true", f"install: true, {tried}").run()
     assert ran.claims["portable"] == "held" and "went on without it" in ran.log("wheel")
 
 

@@ -13,6 +13,7 @@ from wheelyard.inside.messages.import_job import ImportJob
 from wheelyard.inside.step_programs import imports
 from wheelyard.inside.step_programs.attempts import describe_chain
 from wheelyard.inside.step_programs.device_errors import vendors_reported_missing
+from wheelyard.inside.step_programs.import_rounds import Planned, try_all
 
 NO_LIBCUDA = "libcuda.so.1: cannot open shared object file: No such file or directory"
 NO_DEVICE = "cudaErrorNoDevice: no CUDA-capable device is detected"
@@ -107,8 +108,8 @@ def test_the_driver_decides(tmp_path, monkeypatch, gpus, driver_version, is_gpu_
     for name in ("tmp", "home"):
         (tmp_path / name).mkdir()
     job = ImportJob("", "", list(modules), [], [], is_gpu_variant, 13000, [], None)
-    plan = [imports._Planned("module", name, f"{name}.py") for name in modules]
-    outcomes = imports._run_attempts(tmp_path, job, plan)
-    wants_gpu, broken = (imports._judge(tmp_path, each, outcomes[n], job) for n, each in enumerate(plan))
+    plan = [Planned("module", name, f"{name}.py", is_package=True) for name in modules]
+    outcomes = try_all(imports.importer_for(tmp_path, job), plan)
+    wants_gpu, broken = (imports.judge(tmp_path, each, outcomes[n], job) for n, each in enumerate(plan))
     assert wants_gpu == (("", True) if excused else (f"RuntimeError: {NO_DEVICE}", False))
     assert broken == ("NameError: name 'device' is not defined", False)

@@ -178,7 +178,7 @@ def test_the_built_in_lock_covers_every_built_in_target_and_holds_no_url(select)
         for languages in ("[]", '["fortran", "rust"]')
         for each in select(f"{clang}build.languages = {languages}", names)
         if not each.obstacle
-        for recipe in (each.build_image, each.test_image())
+        for recipe in (each.build_image, each.test_image(), each.floor_image())
     ]
     wanted = {specs for recipe in recipes for specs in recipe.conda_specs.values()}
     assert wanted == set(locks)

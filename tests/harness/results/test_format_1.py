@@ -70,6 +70,8 @@ def test_a_release_verifies_and_staging_its_outputs_again_gives_the_same_files()
     assert [file for file in now["files"] if file["kind"] != "record"] == [
         file for file in before["files"] if file["kind"] != "record"
     ]
+    target = now["targets"][0]
+    target["claims"] = [claim for claim in target["claims"] if claim["name"] != "contents"]  # which is newer
     for field in before["targets"][0].keys() - {"evidence"}:
         assert now["targets"][0][field] == before["targets"][0][field]
     assert (before["format"], now["format"]) == (1, 2)
@@ -81,7 +83,9 @@ def test_an_upgraded_result_says_so_through_every_later_step(samples):
         assert target.detail == "2 passed; judged by the checks of wheelyard 0.1.0"
         not_shown = [claim.name for claim in target.claims if claim.status == "not-shown"]
         assert not_shown == (
-            ["source", "offline", "portable", "stands-alone"] if samples == "format-1" else []
+            ["source", "offline", "portable", "contents", "stands-alone"]
+            if samples == "format-1"
+            else ["contents"]
         )
         shutil.rmtree("whole")
         Path("again").rename("whole")

@@ -14,11 +14,12 @@ from wheelyard.results.claims import CLAIM_RULES
 from wheelyard.results.evidence import BuildFacts, Claim, Evidence, ImportFacts, Observed
 from wheelyard.results.verdict import decide
 
+CHECKS = dict.fromkeys(["floor", "oldest_python", "contents", "requirements"], ev.CheckFacts(""))
 ALL_SHOWN = Evidence(
     gpu_variant=True,
     built=True,
     audit=WheelAudit(file="a.whl", archs=["sm_80"]),
-    observed=Observed(build=BuildFacts(), imports=ImportFacts(), tests=ev.TestFacts()),
+    observed=Observed(build=BuildFacts(), imports=ImportFacts(), tests=ev.TestFacts(), checks=CHECKS),
     tests=ev.TestEvidence("", whole=True, on_device=True),
 )
 # Only these two can be released. Losing a failure may well turn `failed` into `partial`.
@@ -111,6 +112,12 @@ any_evidence = st.builds(
         ),
         imports=st.builds(ImportFacts, needs_driver=mostly((), st.just(("a.so",))), checked=findings),
         tests=st.builds(ev.TestFacts, narrowed_by=mostly((), st.just(("-k",))), checked=findings),
+        checks=st.fixed_dictionaries(
+            {
+                name: st.builds(ev.CheckFacts, st.just(""), is_shown=mostly(True, st.just(False)))
+                for name in CHECKS
+            }
+        ),
         on_host_engine=mostly((), st.sampled_from([("imports",), ("tests",)])),
     ),
     tests=st.builds(
@@ -142,7 +149,15 @@ def without_network_reason(evidence):
     )
 
 
+def without_named_check(name):
+    return lambda evidence: changed(
+        evidence,
+        observed={"checks": {key: each for key, each in evidence.observed.checks.items() if key != name}},
+    )
+
+
 whole_checks = st.sampled_from(["audit", "build", "imports", "tests", "facts"]).map(without_whole_check)
+whole_checks |= st.sampled_from(list(CHECKS)).map(without_named_check)
 single_facts = st.sampled_from(
     [
         without_test_fact("whole"),

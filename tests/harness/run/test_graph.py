@@ -21,9 +21,18 @@ from wheelyard.run.services import Request
     [
         ({"last_step": "image"}, "images"),
         ({"last_step": "audit"}, "sdist wheel repair audit"),
-        ({"last_step": "test"}, "sdist wheel repair audit imports tests"),
-        ({"last_step": "test", "draft": True}, "wheel repair audit imports tests"),
-        ({"last_step": "test", "wheels_from": object()}, "audit imports tests"),
+        (
+            {"last_step": "test"},
+            "sdist wheel repair audit imports floor oldest_python contents requirements tests",
+        ),
+        (
+            {"last_step": "test", "draft": True},
+            "wheel repair audit imports floor oldest_python contents requirements tests",
+        ),
+        (
+            {"last_step": "test", "wheels_from": object()},
+            "audit imports floor oldest_python contents requirements tests",
+        ),
     ],
 )
 def test_a_request_is_a_list_of_nodes(fields, names):

@@ -18,6 +18,7 @@ from wheelyard.base import places
 from wheelyard.base.logs import Redactor
 from wheelyard.config.downloads import Component
 from wheelyard.config.load import load_project
+from wheelyard.config.processors import baseline_of
 from wheelyard.engines.docker import tags
 from wheelyard.engines.network import NetworkSettings
 from wheelyard.inside.messages.job_spec import Shard
@@ -30,14 +31,24 @@ from wheelyard.run.services import Request
 from wheelyard.run.session import open_session
 from wheelyard.run.steps.audit import AUDIT
 from wheelyard.run.steps.build import REQUIRES, SDIST, WHEEL, BuiltWheel, Sdist
+from wheelyard.run.steps.contents import CONTENTS, ContentsInputs
 from wheelyard.run.steps.discovered import DiscoveredNeeds
 from wheelyard.run.steps.downloads import CRATES, DOWNLOAD, CrateInputs, DownloadInputs
 from wheelyard.run.steps.draft import DRAFT, PATCH, PatchInputs
 from wheelyard.run.steps.environment import INSTALL, RESOLVE
 from wheelyard.run.steps.files import File
+from wheelyard.run.steps.floor import (
+    BASELINE_TESTS,
+    FLOOR,
+    FLOOR_TOOLS,
+    BaselineTestInputs,
+    FloorInputs,
+    FloorToolsInputs,
+)
 from wheelyard.run.steps.imports import IMPORTS
+from wheelyard.run.steps.oldest_python import OLDEST_PYTHON, OldestPythonInputs
 from wheelyard.run.steps.repair import REPAIR, RepairedWheel
-from wheelyard.run.steps.step import PrefixInputs, Step
+from wheelyard.run.steps.step import PrefixInputs, Step, extended
 from wheelyard.run.steps.test import TEST
 from wheelyard.run.steps.trees import EXPORT, PREFIX, ExportInputs
 from wheelyard.run.suite_inputs import SuiteInputs, Wheel
@@ -46,6 +57,7 @@ from wheelyard.store.keys import Key
 
 STEPS = {step.name: step for step in (RESOLVE, INSTALL, SDIST, WHEEL, REPAIR, AUDIT, IMPORTS, TEST)}
 OTHER_STEPS = (REQUIRES, DRAFT, PATCH, DOWNLOAD, CRATES, PREFIX, EXPORT)
+OTHER_STEPS += (CONTENTS, FLOOR_TOOLS, FLOOR, BASELINE_TESTS, OLDEST_PYTHON)
 ALL_STEPS = STEPS | {step.name: step for step in OTHER_STEPS}
 BUILD = "sdist wheel"
 ALL_IN_THE_TOOLCHAIN = "sdist wheel repair"
@@ -92,6 +104,9 @@ class World:
             suite = SuiteInputs(made, test_image, Wheel(wheel, "mixed", {}, ["sm_80"]))
             place = CheckEnvironment(test_image, self.machine)
             crate = Component("cargo", "a", "1")
+            imports = suite.imports(self.resolve(suite.own_requirements()), place)
+            tests = suite.tests(self.resolve(suite.test_requirements()), ImportFacts(), place)[0]
+            emulated = {"subject": "", "baseline": baseline_of("x86-64-v2", "x86_64")}
             yield (
                 session,
                 {
@@ -103,8 +118,17 @@ class World:
                         toolchain, self.resolve(made.repair_requirements(toolchain)), sdist, built
                     ),
                     "audit": made.audit(sdist, wheel),
-                    "imports": suite.imports(self.resolve(suite.own_requirements()), place),
-                    "test": suite.tests(self.resolve(suite.test_requirements()), ImportFacts(), place)[0],
+                    "imports": imports,
+                    "test": tests,
+                    "contents": ContentsInputs(wheel=wheel, binaries=(), waivers=()),
+                    "floor-tools": FloorToolsInputs(image=test_image, machine_name="x86_64", sysroots={}),
+                    "floor": extended(imports, FloorInputs, **emulated, glibc="2.28"),
+                    "baseline-tests": extended(
+                        tests, BaselineTestInputs, **emulated, flags=(), tests_per_file=1, seconds=1
+                    ),
+                    "oldest-python": extended(
+                        imports, OldestPythonInputs, version="3.9", why_not_imported=""
+                    ),
                     "requires": made.sdist(toolchain, environment, self.given),
                     "draft": made.draft(toolchain, environment, self.given),
                     "patch": PatchInputs(repaired=RepairedWheel(wheel, []), members={"a.py": wheel}),
@@ -350,6 +374,11 @@ def test_only_these_inputs_are_in_no_key(world):
         "crates": {"source", "offline"},
         "prefix": {"image"},
         "export": {"image"},
+        "contents": set(),
+        "floor-tools": set(),
+        "floor": {"wheel"},
+        "baseline-tests": {"data_volumes", "wheel", "tests", "suite"},
+        "oldest-python": set(),
     }
 
 
@@ -360,6 +389,8 @@ PROGRAMS = {
     "rust": "crates",
     "imports": "imports",
     "test": "test",
+    "floor": "floor-tools floor baseline-tests",
+    "oldest_python": "oldest-python",
 }
 # These hold inputs, or carry files and errors. What they decide is in the key as data.
 PLUMBING = (
@@ -409,9 +440,9 @@ def edit_own_code(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "steps"),
     [
-        ("audit/checks/linking.py", "audit"),
-        ("inside/test_runner/recorder.py", "test"),
-        ("results/suite.py", "test"),
+        ("audit/checks/linking.py", "audit contents"),
+        ("inside/test_runner/recorder.py", "test floor-tools floor baseline-tests"),
+        ("results/suite.py", "test floor-tools floor baseline-tests"),
         ("inside/step_programs/compiler.sh", "requires sdist wheel draft"),
         ("project/sdists.py", "requires sdist wheel draft patch repair"),
         ("inside/step_programs/bundling.py", "repair"),

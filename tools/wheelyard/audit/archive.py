@@ -90,7 +90,7 @@ class Archive:
     def is_link(self, path: str) -> bool:
         return stat.S_ISLNK(self.files[path].external_attr >> 16)
 
-    def _blocks(self, path: str) -> Iterator[bytes]:
+    def blocks(self, path: str) -> Iterator[bytes]:
         size = 0
         with _refusing("it does not unpack", path), self._zipped.open(self.files[path]) as member:
             while block := member.read(_BLOCK):
@@ -102,7 +102,7 @@ class Archive:
     def read(self, path: str) -> bytes:
         if self.files[path].file_size > MAX_TEXT_BYTES:
             raise Refused(f"it is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a metadata file", path)
-        return b"".join(self._blocks(path))
+        return b"".join(self.blocks(path))
 
     def scan(self, algorithms: dict[str, str]) -> Scan:
         """Read and hash every member.
@@ -123,7 +123,7 @@ class Archive:
 
     def _scan_member(self, path: str, algorithm: str, scan: Scan) -> None:
         digest = hashlib.new(algorithm)
-        blocks = self._blocks(path)
+        blocks = self.blocks(path)
         first = next(blocks, b"")
         digest.update(first)
         if is_native(path, first):

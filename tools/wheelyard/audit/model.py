@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
 
 FORMAT = 1
+_LARGE_STATIC_TLS = 256  # all the libraries that a process loads with dlopen share about 1,600 bytes
 
 Source = Literal["system", "bundled", "driver", "vendor", "external", "missing"]
 
@@ -43,6 +45,7 @@ class Library(msgspec.Struct, kw_only=True):
     needed: list[str] = []
     rpath: list[str] = []
     floors: dict[str, str] = {}
+    static_tls: int = 0  # in bytes
     bundled: bool = False
     licenses: list[str] = []  # for a bundled library: the licence files that name it
 
@@ -86,6 +89,15 @@ class WheelAudit(msgspec.Struct, kw_only=True):
     notes: list[str] = []
     findings: list[Finding] = []
     waived: list[Waived] = []
+
+
+def static_tls_notes(libraries: Iterable[Library]) -> list[str]:
+    return [
+        f"{library.path} takes {library.static_tls:,} bytes of static TLS, so it may fail to load after "
+        "other such libraries (avoid the `initial-exec` TLS model)"
+        for library in libraries
+        if library.static_tls > _LARGE_STATIC_TLS
+    ]
 
 
 class AuditReport(msgspec.Struct, kw_only=True):

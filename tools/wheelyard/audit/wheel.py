@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -10,14 +11,14 @@ from pathlib import Path
 from packaging.tags import Tag
 
 from wheelyard.audit.archive import Archive, Refused, Scan, open_archive
-from wheelyard.audit.checks import device, linking, tags
+from wheelyard.audit.checks import device, layout, linking, tags
 from wheelyard.audit.checks.abi3 import check_stable_abi
 from wheelyard.audit.checks.entry_points import check_entry_points
 from wheelyard.audit.checks.metadata import WheelName, check_metadata, dist_info_folders
 from wheelyard.audit.checks.record import Record, check_members
 from wheelyard.audit.formats.binary import Binary
 from wheelyard.audit.licenses import attribute_licences, licence_files
-from wheelyard.audit.model import Finding, Library, Member, WheelAudit, dotted
+from wheelyard.audit.model import Finding, Library, Member, WheelAudit, dotted, static_tls_notes
 from wheelyard.audit.policy import Policy
 from wheelyard.audit.waiving import apply_waivers
 from wheelyard.base.text import abridged
@@ -26,7 +27,7 @@ from wheelyard.gpu import compatibility
 
 MAX_FINDINGS_OF_A_CHECK = 100
 
-_LARGEST_SHOWN = 5
+_LARGEST_SHOWN = _CLASHES_NOTED = 5
 _MAX_MESSAGE = 1000
 _GRAFTED = re.compile(r"(\.libs|\.dylibs)/[^/]+$")
 _GET_IT_AGAIN = "Build or download the wheel again."
@@ -81,11 +82,18 @@ def _examine(path: Path, archive: Archive, policy: Policy, audit: WheelAudit) ->
     _add(audit, policy, linking.check_search_paths(loaded))
     _add(audit, policy, tags.check_platforms(audit.file, scan.binaries, wheel_tags))
     _add(audit, policy, tags.check_abi(loaded, wheel_tags))
+    _add(audit, policy, tags.check_page_size(loaded))
+    _add(audit, policy, layout.check_top_level(archive.files, name.project if name else ""))
+    _add(audit, policy, layout.check_programs(archive, loaded))
+    if layout.is_only_for_linux(wheel_tags):
+        audit.notes += map(str, itertools.islice(layout.case_clashes(archive.files), _CLASHES_NOTED))
+    else:
+        _add(audit, policy, layout.case_clashes(archive.files))
     if policy.python:
         _add(audit, policy, tags.check_python(audit.file, wheel_tags, policy.python))
     if not any(finding.rule in ("archive", "corrupt-binary") for finding in audit.findings):
         _add(audit, policy, check_stable_abi(path, loaded, wheel_tags))
-    audit.notes += linking.unused_search_paths(loaded)
+    audit.notes += linking.unused_search_paths(loaded) + static_tls_notes(audit.libraries)
     if data := tags.programs_for_other_machines(scan.binaries, wheel_tags):
         audit.notes.append(f"taken for data, as static programs for another machine: {abridged(data)}")
 
@@ -132,6 +140,7 @@ def _describe(
             needed=binary.needed,
             rpath=binary.search_paths,
             floors=_floors([binary]),
+            static_tls=binary.static_tls,
             bundled=path in providers or bool(_GRAFTED.search(path)),
         )
         for path, binary in sorted(binaries.items())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import zipfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -40,6 +41,11 @@ def file_stem(name: str, version: str) -> str:
     return f"{canonicalize_name(name).replace('-', '_')}-{version}"
 
 
+def installed_name(member: str) -> str:
+    """Return where a wheel's member lies in site-packages, if it is installed there."""
+    return re.sub(r"^[^/]+\.data/(purelib|platlib)/", "", member)
+
+
 @dataclass(frozen=True)
 class WheelMetadata:
     name: str
@@ -49,6 +55,7 @@ class WheelMetadata:
     extras: tuple[str, ...]  # normalised
     summary: str | None
     license: str | None  # an SPDX expression
+    license_files: tuple[str, ...]
     repository: str | None
     modules: tuple[str, ...]  # the top-level names that it installs
     packages: tuple[str, ...]  # the same, but for a namespace, the packages in it
@@ -130,6 +137,7 @@ def read_wheel_metadata(wheel: Path) -> WheelMetadata:
         extras=tuple(canonicalize_name(extra.strip()) for extra in fields.get("provides_extra", ())),
         summary=fields.get("summary"),
         license=fields.get("license_expression"),
+        license_files=tuple(fields.get("license_files", ())),
         repository=_repository(fields.get("project_urls", {})),
         modules=_top_level_modules(members),
         packages=_packages(members),

@@ -20,9 +20,20 @@ from wheelyard.config.waivers import Waiver
 from wheelyard.gpu.archs import parse_archs
 
 
+def add_wheels_and_waivers(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("wheels", nargs="+", type=Path, metavar="WHEEL")
+    parser.add_argument(
+        "--waive",
+        action="append",
+        default=[],
+        metavar="RULE[:GLOB]=REASON",
+        help="set findings aside, such as 'missing-library:pkg/tbb*=optional'; may be repeated",
+    )
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
+    add_wheels_and_waivers(parser)
     add = parser.add_argument
-    add("wheels", nargs="+", type=Path, metavar="WHEEL")
     add("--variant", help="cpu, cuda* or rocm*: demand that vendor's device code, or none")
     add("--archs", action="append", default=[], metavar="A,B", help="demand these; extra ones pass")
     add("--max-size", metavar="SIZE", help="of the wheel file, such as 100MB")
@@ -39,13 +50,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="GLOB",
         help="vendor libraries that may be in the wheel; may be repeated",
-    )
-    add(
-        "--waive",
-        action="append",
-        default=[],
-        metavar="RULE[:GLOB]=REASON",
-        help="set findings aside, such as 'missing-library:pkg/tbb*=optional'; may be repeated",
     )
     add("--expect-native", action="store_true", help="fail a wheel that is pure Python")
     add("--json", action="store_true", help="print the result as JSON")
@@ -88,7 +92,16 @@ def _waiver(item: str) -> Waiver:
         ) from error
 
 
-def _policy(arguments: argparse.Namespace) -> Policy:
+def wheels_and_waivers(arguments: argparse.Namespace) -> tuple[list[Path], tuple[Waiver, ...]]:
+    waivers = tuple(map(_waiver, arguments.waive))
+    for path in arguments.wheels:
+        if not path.is_file():
+            cause = "is not a file" if path.exists() else "does not exist"
+            raise UsageError(f"{path} {cause}", "Name one or more wheels, such as dist/*.whl.")
+    return arguments.wheels, waivers
+
+
+def _policy(arguments: argparse.Namespace, waivers: tuple[Waiver, ...]) -> Policy:
     try:
         archs = parse_archs(split_commas(arguments.archs))
         max_size = None if arguments.max_size is None else parse_size(arguments.max_size)
@@ -109,17 +122,14 @@ def _policy(arguments: argparse.Namespace) -> Policy:
         external=_external(split_commas(arguments.external)),
         bundle=tuple(split_commas(arguments.bundle)),
         expect_native=arguments.expect_native,
-        waivers=tuple(map(_waiver, arguments.waive)),
+        waivers=waivers,
     )
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    policy = _policy(arguments)
-    for path in arguments.wheels:
-        if not path.is_file():
-            cause = "is not a file" if path.exists() else "does not exist"
-            raise UsageError(f"{path} {cause}", "Name one or more wheels, such as dist/*.whl.")
-    audits = [audit_wheel(path, policy) for path in arguments.wheels]
+    wheels, waivers = wheels_and_waivers(arguments)
+    policy = _policy(arguments, waivers)
+    audits = [audit_wheel(path, policy) for path in wheels]
     notes = unused_waiver_notes(policy.waivers, [each for audit in audits for each in audit.waived])
     report = AuditReport(ok=all(audit.ok for audit in audits), wheels=audits, notes=notes)
     if arguments.json:

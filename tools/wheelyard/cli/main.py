@@ -33,6 +33,7 @@ COMMANDS = {
     "kit": "write one file that tests a wheel on any machine that has Python",
     "plan": "list the targets and their steps, running nothing",
     "config": "show each setting and where its value came from",
+    "check": "try any Linux wheel on the oldest glibc, processor, Python and requirements that it claims",
     "audit": "prove what is inside any wheel",
     "pytest": "run a test suite in the current environment, sharded and crash-proof",
     "merge": "join the output folders of shards and prove that they are whole",

@@ -30,7 +30,7 @@ class PlainProgress:
     ) -> None:
         self._stream = stream
         self._verbose = verbose
-        self._width = max(len(str(target.id)) for target in targets)
+        self._width = max((len(str(target.id)) for target in targets), default=0)
         self._printing = threading.Lock()
 
     def note(self, text: str) -> None:

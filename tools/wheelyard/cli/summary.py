@@ -57,7 +57,7 @@ def _row(target: TargetResult, request: Request) -> tuple[str, ...]:
     return target.id, target.outcome, time, made, "; ".join(filter(None, result))
 
 
-def _print_claims(targets: Sequence[TargetResult]) -> None:
+def print_claims(targets: Sequence[TargetResult]) -> None:
     names, rows = claims_table(targets)
     print_table(("target", *names), rows)
     print()
@@ -76,7 +76,7 @@ def print_result(result: RunResult, request: Request) -> None:
     print_table(("target", "outcome", "time", made, "result"), [_row(target, request) for target in targets])
     print()
     if request.last_step != "image":
-        _print_claims(targets)
+        print_claims(targets)
     if any(target.outcome == "not-device-tested" for target in targets):
         print(
             "not-device-tested: its libraries loaded and its other tests passed, but no GPU ran its kernels."

@@ -11,6 +11,7 @@ from wheelyard.config.delegated import Kind
 from wheelyard.config.downloads import Download
 from wheelyard.config.interpreters import INTERPRETERS, default_interpreter
 from wheelyard.config.languages import Language
+from wheelyard.config.processors import BaselineName
 from wheelyard.config.release import CiSettings, ReleaseSettings
 from wheelyard.config.remote import HERE, Kubernetes, parse_test_machine
 from wheelyard.config.stale import StaleSettings
@@ -135,6 +136,10 @@ class Build(Table, frozen=True):
         ),
     ] = True
     network: Annotated[bool, doc("Let the build reach the network.")] = False
+    cpu_baseline: Annotated[
+        BaselineName,
+        doc("The oldest processor that the wheel must run on; `armv8.0` for Arm. It adds no flag."),
+    ] = "x86-64-v2"
     before: Annotated[Words, doc("Shell commands run in the source, ahead of the sdist and the wheel.")] = ()
     config_settings: Annotated[dict[str, str | Words], doc("Passed to the build backend.")] = {}
     files: Annotated[

@@ -8,22 +8,26 @@ from typing import Annotated
 from wheelyard.base.errors import did_you_mean
 from wheelyard.config.table import Table, doc
 
-CLAIMS = ("source", "offline", "portable", "device-code", "stands-alone", "suite", "device")
+CLAIMS = ("source", "offline", "portable", "device-code", "contents", "stands-alone", "suite", "device")
 # A finding of a rule that has no claim fails its target all the same.
 _CLAIM_OF_AUDIT_RULE = {
     "archive": None,
     "build-path": "stands-alone",
     "bundled-driver": "portable",
     "bundled-vendor-library": None,
+    "case-clash": "contents",
     "corrupt-binary": None,
     "entry-point": "stands-alone",
     "metadata": None,
     "missing-arch": "device-code",
     "missing-library": "stands-alone",
     "no-device-code": "device-code",
+    "not-executable": "contents",
+    "page-size": "portable",
     "pure-python": "source",
     "record": None,
     "size": None,
+    "stray-package": "contents",
     "tags": "portable",
     "unexpected-device-code": None,
 }

@@ -160,6 +160,10 @@ class Target:
         runs_on = self.platform if self.platform == engine else definitions.BUILD_PLATFORM
         return definitions.clean_image(self.settings, self.toolchain, self.python, self.platform, runs_on)
 
+    def floor_image(self, engine: Platform = definitions.BUILD_PLATFORM) -> ImageRecipe:
+        """Return the image that has the tools for checking the wheel on its oldest glibc and processor."""
+        return definitions.floor_image(self.platform, self.test_image(engine).platform)
+
 
 def _ending_of(platform: Platform) -> str:
     """Return the suffix of the name of a toolchain that compiles for this platform."""

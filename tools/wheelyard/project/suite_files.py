@@ -28,6 +28,7 @@ _IMPORTABLE = (".py", ".pyc", ".so")
 class SuiteFiles:
     listing: dict[str, str]
     rules: ImportRules
+    left_out: list[str]  # the files of the wheel's packages that it lacks, named as it would; no tests
 
 
 def _source_roots(names: Collection[str], wheel: WheelMetadata, package: str) -> dict[str, str]:
@@ -111,15 +112,18 @@ def arrange_files(
     sources = {posixpath.join(root, module): root for module, root in roots.items()}
     sources |= {f"{path}.py": root for path, root in sources.items()}
 
-    kept, suite_modules = {}, {}
+    packages = {name.replace(".", "/") for name in wheel.packages}
+    kept, suite_modules, left_out = {}, {}, []
     for name, signature in listing.items():
         root = next((sources[path] for path in with_parents(name) if path in sources), None)
         if root is not None:
             member = name.removeprefix(f"{root}/") if root else name
             if member in wheel.members or member in shipped_folders:
                 continue
+            module = _suite_module(member, is_test, shipped_folders)
+            if module is None and under(member, packages):
+                left_out.append(member)
             if member.endswith(_IMPORTABLE):
-                module = _suite_module(member, is_test, shipped_folders)
                 if module is None:
                     continue
                 suite_modules[module] = posixpath.join(root, *module.split(".")[:-1])
@@ -134,4 +138,4 @@ def arrange_files(
         suite_modules=dict(sorted(suite_modules.items())),
         unshipped={module: unshipped[module] for module in sorted(unshipped) if module not in wheel.modules},
     )
-    return SuiteFiles(kept, rules)
+    return SuiteFiles(kept, rules, sorted(left_out))

@@ -143,7 +143,7 @@ def _holds_sdist(part: Part) -> bool:
 
 
 def _is_debug_build(target: TargetResult) -> bool:
-    if (build := target.evidence.build) and (build.debug or build.sanitizers):
+    if (build := target.evidence.build) and (build.debug or build.unoptimised or build.sanitizers):
         return True
     audit = target.read_audit()  # flags can ask for a sanitizer too
     return audit is not None and any(_SANITIZER_LIBRARY.match(need.name) for need in audit.needs)
@@ -173,8 +173,8 @@ def _prove(parts: Sequence[Part], commit: str | None, allowed: Allowed) -> Prove
         )
     if not allowed.debug_builds and any(_is_debug_build(part.target) for part in parts):
         raise _NotProven(
-            "it is a debug or sanitizer build; build it without, or accept that with --allow-debug-builds "
-            "(the setting `release.allow-debug-builds`)"
+            "it is a debug, unoptimised or sanitizer build; build it without, or accept that with "
+            "--allow-debug-builds (the setting `release.allow-debug-builds`)"
         )
     holders = [(part, wheel) for part in parts if (wheel := _existing_file(part, part.target.wheel))]
     if not holders:

@@ -23,6 +23,7 @@ from wheelyard.release import manifest as records
 from wheelyard.release.manifest import Manifest, ReleaseFile, ReleaseTarget
 from wheelyard.results.evidence import Evidence
 from wheelyard.results.folders import counted_evidence
+from wheelyard.results.format_1 import LATER_AUDIT_RULES
 from wheelyard.results.verdict import decide
 
 
@@ -124,7 +125,10 @@ def _wheel_problems(path: Path, manifest: Manifest) -> Iterator[str]:
             bundle=manifest.bundle,
             waivers=manifest.waivers,
         )
-        return audit_wheel(path, policy)
+        audited = audit_wheel(path, policy)
+        if any(target.evidence.earlier_release for target in manifest.targets):
+            audited.findings = [each for each in audited.findings if each.rule not in LATER_AUDIT_RULES]
+        return audited
 
     targets = [target for target in manifest.targets if target.wheel == path.name]
     if not targets:  # it was built elsewhere

@@ -5,9 +5,10 @@ A rule is only called when every check that its row names has run, so a check th
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from wheelyard.audit.model import static_tls_notes
 from wheelyard.base.text import abridged, count
 from wheelyard.results.evidence import ClaimStatus, Evidence
 from wheelyard.results.report import Outcome
@@ -36,6 +37,10 @@ MISSING_CHECKS: dict[str, Judgement] = {
     "build": Judgement("not-shown", "no wheel was built"),
     "audit": Judgement("not-shown", "no wheel was audited"),
     "imports": Judgement("not-shown", "the wheel was not imported"),
+    "contents": Judgement("not-shown", "the wheel's files were not compared with the project's"),
+    "floor": Judgement("not-shown", "the wheel was not tried on its oldest glibc and processor"),
+    "oldest_python": Judgement("not-shown", "the wheel was not tried on its oldest Python"),
+    "requirements": Judgement("not-shown", "the wheel's lower bounds and extras were not tried"),
     "tests": Judgement("not-shown", "no tests ran", at_best="built"),
 }
 
@@ -61,15 +66,33 @@ def _offline(evidence: Evidence) -> Judgement:
     return Judgement("not-shown", "the build had a network, which this machine cannot cut off")
 
 
+def _with_checks(shown: str, remarks: Sequence[str], evidence: Evidence, *names: str) -> Judgement:
+    """Hold a claim, and add what the named checks showed. An earlier release's result has none of them."""
+    checks = evidence.observed.checks
+    facts = [checks[name] for name in names if name in checks]
+    if reasons := [each.summary for each in facts if not each.is_shown]:
+        return Judgement("not-shown", "; ".join(reasons))
+    summary = ", ".join(filter(None, (shown, *(each.summary for each in facts))))
+    return Judgement("held", "; ".join((summary, *remarks, *(note for each in facts for note in each.notes))))
+
+
 def _portable(evidence: Evidence) -> Judgement:
     audit, build, imports = evidence.audit, evidence.observed.build, evidence.observed.imports
-    assert audit and build
-    remarks = [f"its tags are true: {', '.join(audit.tags)}"]
-    if build.newer_policy:
+    assert audit
+    remarks = static_tls_notes(audit.libraries)
+    if build and build.newer_policy:
         remarks.append(f"older systems cannot install it, since {build.newer_policy}")
     if imports and imports.needs_gil:
         remarks.append(f"importing {abridged(imports.needs_gil)} turns the GIL back on")
-    return Judgement("held", "; ".join(remarks))
+    shown = f"its tags are true: {', '.join(audit.tags)}"
+    return _with_checks(shown, remarks, evidence, "floor", "oldest_python")
+
+
+def _contents(evidence: Evidence) -> Judgement:
+    build, remarks = evidence.observed.build, []
+    if build and build.unoptimised and not build.debug:
+        remarks.append("nothing was compiled with optimisation, so a release takes it for a debug build")
+    return _with_checks("", remarks, evidence, "contents")
 
 
 def _device_code(evidence: Evidence) -> Judgement:
@@ -88,7 +111,7 @@ def _stands_alone(evidence: Evidence) -> Judgement:
         detail = f"a GPU driver is needed for {abridged(imports.needs_driver)}"
         return Judgement("not-shown", detail, "not-device-tested" if evidence.gpu_variant else "partial")
     tried = f"{count(imports.modules, 'module')} and {count(imports.entry_points, 'entry point')}"
-    return Judgement("held", f"{tried} import with only its own requirements")
+    return _with_checks(f"{tried} import with only its own requirements", (), evidence, "requirements")
 
 
 def _suite(evidence: Evidence) -> Judgement:
@@ -136,9 +159,10 @@ def _device(evidence: Evidence) -> Judgement:
 CLAIM_RULES = (
     ClaimRule("source", needs=("build", "audit"), judge=_source),
     ClaimRule("offline", needs=("build", "audit"), judge=_offline),
-    ClaimRule("portable", needs=("build", "audit"), judge=_portable),
+    ClaimRule("portable", needs=("audit", "floor", "oldest_python"), judge=_portable),
     ClaimRule("device-code", needs=("audit",), judge=_device_code, gpu_only=True),
-    ClaimRule("stands-alone", needs=("imports",), judge=_stands_alone),
+    ClaimRule("contents", needs=("audit", "contents"), judge=_contents),
+    ClaimRule("stands-alone", needs=("imports", "requirements"), judge=_stands_alone),
     ClaimRule("suite", needs=("tests",), judge=_suite),
     ClaimRule("device", needs=("tests",), judge=_device, gpu_only=True),
 )

@@ -43,6 +43,8 @@ class BuildFacts(msgspec.Struct, frozen=True, kw_only=True):
     network_reason: str = ""  # the project's own, if it asked for a network
     sanitizers: tuple[str, ...] = ()
     debug: bool = False
+    unoptimised: bool = False  # no source was compiled with optimisation
+    processor_flags: tuple[str, ...] = ()  # with which something was compiled for a newer processor
     components: tuple[Component, ...] = ()  # that were downloaded for it
     newer_policy: str = ""  # why it is for newer systems than its toolchain's wheels are
     system: str = ""  # a digest of the versions of its base system's packages, which its log lists
@@ -59,6 +61,7 @@ class ImportFacts(msgspec.Struct, frozen=True, kw_only=True):
     entry_points: int = 0
     needs_driver: tuple[str, ...] = ()  # what could not be tried, for want of a GPU driver
     needs_gil: tuple[str, ...] = ()  # modules for which a free-threaded Python turned the GIL back on
+    broken_requirements: tuple[str, ...] = ()  # that fail to import by themselves, at their lower bounds
     checked: Checked = Checked()
 
 
@@ -81,8 +84,18 @@ class TestFacts(msgspec.Struct, frozen=True, kw_only=True):
 class CheckFacts(msgspec.Struct, frozen=True):
     """The result of a check that needs no record of its own."""
 
-    summary: str
+    summary: str  # what it showed, which is nothing if the wheel had nothing for it to check
     checked: Checked = Checked()
+    notes: tuple[str, ...] = ()  # what a reader of a pass should still know
+    is_shown: bool = True  # if not, `summary` says why
+
+    def __add__(self, other: CheckFacts) -> CheckFacts:
+        summary = ", ".join(filter(None, (self.summary, other.summary)))
+        is_shown = self.is_shown and other.is_shown
+        return CheckFacts(summary, self.checked + other.checked, self.notes + other.notes, is_shown)
+
+    def as_error(self) -> WheelyardError | None:
+        return self.checked.as_error()
 
 
 class SuiteScope(msgspec.Struct, frozen=True):
@@ -103,11 +116,13 @@ class EarlierRelease(msgspec.Struct, frozen=True):
 
     version: str
     not_required: tuple[str, ...] = ()  # the claims that it did not have to show
+    lacked_checks: tuple[str, ...] = ()  # the checks that its version did not have
 
     def of_build(self) -> EarlierRelease:
         """Return the part that still applies when today's wheelyard tests that release's wheel."""
         return EarlierRelease(
-            self.version, tuple(name for name in self.not_required if name != "stands-alone")
+            self.version,
+            tuple(name for name in self.not_required if name not in ("stands-alone", "contents")),
         )
 
 
@@ -214,7 +229,8 @@ def _join_releases(releases: Sequence[EarlierRelease]) -> EarlierRelease | None:
     if not releases:
         return None
     not_required = dict.fromkeys(name for release in releases for name in release.not_required)
-    return EarlierRelease(releases[0].version, tuple(not_required))
+    lacked = dict.fromkeys(name for release in releases for name in release.lacked_checks)
+    return EarlierRelease(releases[0].version, tuple(not_required), tuple(lacked))
 
 
 def join_observed(parts: Sequence[Observed]) -> Observed:
@@ -229,7 +245,7 @@ def join_observed(parts: Sequence[Observed]) -> Observed:
             imports, key=lambda facts: (len(facts.checked.findings), facts.needs_driver), default=None
         ),
         tests=join_tests(shards) if shards else None,
-        checks=dict(sorted(checks, key=lambda pair: len(pair[1].checked.findings))),
+        checks=dict(sorted(checks, key=lambda pair: (len(pair[1].checked.findings), not pair[1].is_shown))),
         from_shared_store=tuple(dict.fromkeys(name for part in parts for name in part.from_shared_store)),
         on_host_engine=tuple(dict.fromkeys(check for part in parts for check in part.on_host_engine)),
         old_requirements=any(part.old_requirements for part in parts),

@@ -25,6 +25,8 @@ from wheelyard.results.evidence import (
 )
 
 _ONLY_RELEASE = "0.1.0"  # every wheelyard that wrote format 1 had this version
+_LATER_CHECKS = ("contents", "floor", "oldest_python", "requirements")
+LATER_AUDIT_RULES = ("case-clash", "not-executable", "page-size", "stray-package")
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def holds_a_shard(target_folder: Path) -> bool:
 
 def upgrade_evidence(evidence: Observed, target: StoredTarget) -> Observed:
     """Return the evidence of a target as format 2 has it."""
-    not_required = []
+    not_required = ["contents"]
     if evidence.build is None and target.has_wheel:
         not_required += ["source", "offline", "portable"]
         evidence = replace(evidence, build=BuildFacts(source=target.source, debug="debug" in target.profiles))
@@ -81,4 +83,6 @@ def upgrade_evidence(evidence: Observed, target: StoredTarget) -> Observed:
             opened_device=target.outcome == "proven",
         )
         evidence = replace(evidence, tests=facts)
-    return replace(evidence, earlier_release=EarlierRelease(_ONLY_RELEASE, tuple(not_required)))
+    return replace(
+        evidence, earlier_release=EarlierRelease(_ONLY_RELEASE, tuple(not_required), _LATER_CHECKS)
+    )

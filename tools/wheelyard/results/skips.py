@@ -19,7 +19,7 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[a-z0-9]+", text.lower()))
 
 
-def _is_for_another_machine(module: str, vendor: str | None) -> bool:
+def is_for_another_machine(module: str, vendor: str | None) -> bool:
     others = _OTHER_SYSTEMS.union(*_WORDS_OF_VENDORS.values()) - _WORDS_OF_VENDORS.get(vendor or "", set())
     return not others.isdisjoint(_words(module.partition(".")[2]))
 
@@ -51,7 +51,7 @@ def own_module_findings(
     names = {posixpath.basename(file) for file in test_files}
     reported = set()
     for module in missed:
-        if module.name in reported or _is_for_another_machine(module.name, vendor):
+        if module.name in reported or is_for_another_machine(module.name, vendor):
             continue
         for nodeid, reason in skipped:
             if _explains(module, nodeid, reason, names):

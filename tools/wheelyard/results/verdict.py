@@ -39,9 +39,10 @@ def _failure(name: str, evidence: Evidence) -> str | None:
 def _judge(rule: ClaimRule, evidence: Evidence) -> Judgement:
     if failure := _failure(rule.name, evidence):
         return Judgement("failed", failure)
-    if missing := [check for check in rule.needs if not evidence.has_run(check)]:
-        return MISSING_CHECKS.get(missing[0], Judgement("not-shown", f"the `{missing[0]}` check did not run"))
     earlier = evidence.observed.earlier_release
+    needs = [check for check in rule.needs if not (earlier and check in earlier.lacked_checks)]
+    if missing := [check for check in needs if not evidence.has_run(check)]:
+        return MISSING_CHECKS.get(missing[0], Judgement("not-shown", f"the `{missing[0]}` check did not run"))
     if earlier and rule.name in earlier.not_required:
         detail = f"wheelyard {earlier.version}, which made this result, did not require it"
         return Judgement("not-shown", detail, at_best="proven")
@@ -84,7 +85,9 @@ def _reasons_for_partial(evidence: Evidence, judgements: dict[str, Judgement]) -
     if evidence.observed.on_host_engine:
         reasons.append("it was checked on the host engine, and not in a clean image")
     for name, judgement in judgements.items():
-        is_explained = name == "suite" or (name == "stands-alone" and evidence.observed.on_host_engine)
+        is_explained = name == "suite" or (
+            name in ("portable", "stands-alone") and evidence.observed.on_host_engine
+        )
         if judgement.status == "not-shown" and judgement.at_best == "partial" and not is_explained:
             reasons.append(f"`{name}` is not shown: {judgement.detail}")
     return reasons

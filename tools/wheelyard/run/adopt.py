@@ -40,7 +40,8 @@ def _adopt(run: TargetRun) -> Audited:
     run.recorder.set_status("cached", "built by another run")
     wheel = Wheel(files[str(built.wheel)], built.name or "", built.build_requirements, audit.archs)
     made_at = max((step.started for step in built.steps if step.name == "repair"), default=0.0)
-    return Audited(wheel, audit, made_at, earlier=built)
+    flags = built.evidence.build.processor_flags if built.evidence.build else ()
+    return Audited(wheel, audit, made_at, flags, earlier=built)
 
 
 ADOPTED = Node(AUDITED.name, "wheel", _adopt)

@@ -55,6 +55,7 @@ class Audited:
     wheel: Wheel
     audit: WheelAudit
     made_at: float
+    processor_flags: tuple[str, ...]  # with which the build compiled for newer processors
     earlier: TargetResult | None = None  # the entry of the run that built it, if that was another
 
 
@@ -100,7 +101,7 @@ def _audit(run: TargetRun) -> Audited:
     built, repaired = run.graph.result(WHEEL_BUILT), run.graph.result(REPAIRED)
     audit = run.executor.run(AUDIT, run.inputs.audit(built.project, repaired.before_edits.file))
     wheel = Wheel(repaired.final.file, built.project.name, built.wheel.build_requirements, audit.archs)
-    return Audited(wheel, audit, repaired.made_at)
+    return Audited(wheel, audit, repaired.made_at, built.wheel.processor_flags)
 
 
 def _call_backend(

@@ -65,6 +65,8 @@ def _build_facts(run: TargetRun) -> BuildFacts | None:
         network_reason=recipes.network_reason(run.target) if had_network else "",
         sanitizers=settings.build.sanitize,
         debug=settings.build.debug,
+        unoptimised=built is not None and built.wheel.unoptimised and "rust" not in run.target.languages,
+        processor_flags=built.wheel.processor_flags if built else (),
         components=built.wheel.components if built else (),
         system=built.wheel.system if built else "",
         draft=built is not None and isinstance(built.project, Draft),

@@ -73,6 +73,10 @@ class TargetInputs:
     def test_image(self) -> ImageRecipe:
         return self.target.test_image(self.session.engine.platform)
 
+    @property
+    def floor_image(self) -> ImageRecipe:
+        return self.target.floor_image(self.session.engine.platform)
+
     def image_recipes(self) -> dict[str, ImageRecipe]:
         """Return the images that this run may need, in the order in which it would."""
         needed = {}
@@ -82,6 +86,9 @@ class TargetInputs:
             needed["toolchain"] = self.target.build_image
         if self.request.last_step in ("image", "test"):
             needed["test"] = self.test_image
+        # A run makes this one only when a wheel turns out to have native code.
+        if self.request.last_step == "image" and self.session.engine.capabilities.container_images:
+            needed["floor"] = self.floor_image
         return needed
 
     def requirements(self, purpose: str, image: Image, wanted: Iterable[str], **more: Any) -> Requirements:

@@ -83,7 +83,7 @@ def _run_and_record(
         suites = {
             str(worker.target.id): suite for worker in workers if (suite := suite_of(worker.target_run.graph))
         }
-        exit_code = errors.EXIT_INTERRUPTED if interrupted else _exit_code(reported, failures)
+        exit_code = errors.EXIT_INTERRUPTED if interrupted else exit_code_of(reported, failures)
         if request.builds_wheels and request.last_step == "test":
             for note in _unused_waivers(targets, reported):
                 log.note(note)
@@ -99,7 +99,8 @@ def _run_and_record(
     return RunResult(report, failures, exit_code)
 
 
-def run_nodes(
+@contextlib.contextmanager
+def _after_nodes(
     project: Project,
     target: Target,
     request: Request,
@@ -107,8 +108,8 @@ def run_nodes(
     observer: Observer,
     *,
     for_kit: bool = False,
-) -> Failure | None:
-    """Run some nodes of one target, for a command that writes no report."""
+) -> Iterator[TargetRun]:
+    """Run some nodes of one target, and yield its run while the session is still open."""
     network = read_network_settings()
     redact = make_redactor([target], network)
     with open_session(project, [target], request, network, redact, observer.note) as session:
@@ -123,7 +124,29 @@ def run_nodes(
             except Stopped:
                 if run.recorder.failure is None:
                     raise KeyboardInterrupt from None
-            return run.recorder.failure
+        yield run
+
+
+def run_nodes(
+    project: Project,
+    target: Target,
+    request: Request,
+    nodes: Nodes,
+    observer: Observer,
+    *,
+    for_kit: bool = False,
+) -> Failure | None:
+    """Run some nodes of one target, for a command that writes no report."""
+    with _after_nodes(project, target, request, nodes, observer, for_kit=for_kit) as run:
+        return run.recorder.failure
+
+
+def run_one_target(
+    project: Project, target: Target, request: Request, observer: Observer
+) -> tuple[TargetResult, Failure | None]:
+    """Run one target, for a command that writes a report of its own."""
+    with _after_nodes(project, target, request, nodes_of(request), observer) as run:
+        return describe_run(run, finished=run.recorder.failure is None), run.recorder.failure
 
 
 def open_shell(project: Project, target: Target, request: Request, observer: Observer) -> int | Failure:
@@ -284,7 +307,7 @@ def _unused_waivers(targets: Sequence[Target], results: Sequence[TargetResult]) 
     return unused_waiver_notes((waiver for target in targets for waiver in target.settings.waive), waived)
 
 
-def _exit_code(results: Sequence[TargetResult], failures: Sequence[Failure]) -> int:
+def exit_code_of(results: Sequence[TargetResult], failures: Sequence[Failure]) -> int:
     """Return the run's exit code. Where targets end in different ways, it is the lowest that is not 0."""
     explained = {failure.target: failure.error.exit_code for failure in failures}
     codes = []

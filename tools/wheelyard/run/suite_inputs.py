@@ -20,6 +20,7 @@ from wheelyard.base.errors import BrokenClaim, UsageError, did_you_mean
 from wheelyard.base.files import sha256_json
 from wheelyard.base.metadata import read_wheel_metadata, requirement_name
 from wheelyard.base.text import abridged, valid_unicode
+from wheelyard.config.interpreters import Interpreter
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.gpu.devices import Gpu, device_choice, find_gpus
@@ -30,6 +31,7 @@ from wheelyard.project.paths import folders_of, under
 from wheelyard.project.sources import Snapshot
 from wheelyard.project.suite import SETTINGS_FILES, PytestSettings
 from wheelyard.project.suite_files import arrange_files
+from wheelyard.project.suite_imports import tested_modules
 from wheelyard.results.evidence import ImportFacts, Source, SuiteScope
 from wheelyard.results.job import runner_requirements
 from wheelyard.results.timings import Timings, read_timings
@@ -83,7 +85,7 @@ class SuiteInputs:
         self._settings = target_inputs.settings
         self._image = image
         self._wheel = wheel
-        self._metadata = read_wheel_metadata(wheel.file.path)
+        self.metadata = read_wheel_metadata(wheel.file.path)
         self._providers = tuple(sorted(set(self._settings.external.values())))
         self._suite = target_inputs.suite
         self._pytest_settings = PytestSettings.read(self._session.root)
@@ -95,14 +97,17 @@ class SuiteInputs:
         self.withheld = sources.private_among(listing) if is_shared else []
         for name in self.withheld:
             del listing[name]
+        is_test = self._pytest_settings.test_matcher()
         arranged = arrange_files(
             listing,
-            self._metadata,
+            self.metadata,
             sources.name_of(target_inputs.package_folder),
-            is_test=self._pytest_settings.test_matcher(),
+            is_test=is_test,
             allowed=self._test_paths,
         )
         self._files, self._import_rules = Snapshot(sources.top, arranged.listing), arranged.rules
+        self.left_out = arranged.left_out
+        self._test_files = [name for name in listing if name.endswith(".py") and is_test(name)]
         self._runner = self._choose_runner()
 
     @property
@@ -124,26 +129,52 @@ class SuiteInputs:
     # The wheel alone
 
     def own_requirements(self) -> Requirements:
-        python, wanted = self._marker_environment()["python_full_version"], self._metadata.requires_python
+        python, wanted = self._marker_environment()["python_full_version"], self.metadata.requires_python
         if wanted and not SpecifierSet(wanted).contains(python, prereleases=True):
             raise BrokenClaim(
                 "stands-alone",
                 f"the wheel requires Python {wanted}, and cannot be installed on {python}",
                 "Correct `requires-python`, or leave this Python out of the settings.",
             )
-        return self._requirements("import", [])
+        return self._resolvable("import", self.declared_requirements(), checks_wheel=True)
+
+    def declared_requirements(
+        self, extras: Sequence[str] = (), python: Interpreter | None = None
+    ) -> list[str]:
+        """Return what an installer takes from the wheel's metadata, for the target's Python or another."""
+        markers = self._marker_environment()
+        if python:
+            markers |= dict.fromkeys(("python_full_version", "implementation_version"), f"{python.version}.0")
+            markers["python_version"] = python.version
+        return self.metadata.requirements(extras, markers, self._wheel.project_name)
+
+    def trial(self, wanted: Iterable[str]) -> Requirements:
+        """Return requirements that may have no solution."""
+        return self._resolvable("trial", wanted, is_trial=True)
+
+    @functools.cached_property
+    def _tested_modules(self) -> tuple[str, ...]:
+        paths = (self._session.sources.top / name for name in self._test_files)
+        sources = (path.read_text("utf-8-sig", errors="replace") for path in paths if path.is_file())
+        return tuple(tested_modules(sources, self.metadata.members))
 
     def imports(self, environment: Environment, place: CheckEnvironment) -> ImportInputs:
-        packages = self._metadata.packages
+        packages = self.metadata.packages
+        of_extras = set(map(requirement_name, self.metadata.dependencies))
         search_path = self._settings.test.env.get("LD_LIBRARY_PATH", "").split(":")
         return ImportInputs(
             **self._placement(place),
             environment=environment,
             timeout=self._settings.test.step_timeout,
             wheel=self._wheel.file,
-            distribution=self._metadata.name,
+            distribution=self.metadata.name,
             packages=tuple(name for name in packages if not _NOT_FOR_USERS.fullmatch(name.partition(".")[0])),
+            tested_modules=self._tested_modules,
+            extra_requirements=tuple(
+                sorted(of_extras.difference(map(requirement_name, self.declared_requirements())))
+            ),
             external_packages=tuple(map(requirement_name, self._providers)),
+            linked_releases=self._linked_releases(),
             sanitizers=self._settings.build.sanitize,
             is_gpu_variant=self.is_gpu_variant,
             driver_folders=tuple(filter(None, search_path)),
@@ -239,7 +270,7 @@ class SuiteInputs:
             yield f"untracked tests were left out: {abridged(code, 3)}"
 
     def _requirements(self, purpose: str, more: Iterable[str], extras: Sequence[str] = ()) -> Requirements:
-        metadata, markers = self._metadata, self._marker_environment()
+        metadata, markers = self.metadata, self._marker_environment()
         for extra in map(canonicalize_name, extras):
             if extra not in metadata.extras:
                 suggestion = did_you_mean(extra, metadata.extras)
@@ -254,18 +285,19 @@ class SuiteInputs:
                 chosen += sorted(own.extras)
         wanted += metadata.requirements(chosen, markers, self._wheel.project_name)
 
-        # A package whose libraries the wheel was linked against must be the very release that the build saw.
+        return self._resolvable(purpose, wanted, checks_wheel=True, constraints=self._linked_releases())
+
+    def _linked_releases(self) -> tuple[str, ...]:
+        """Return pins of the packages whose libraries the wheel was linked against, as the build saw them."""
         versions = self._wheel.build_requirements
         linked = sorted(set(map(requirement_name, self._providers)).intersection(versions))
+        return tuple(f"{name}=={versions[name]}" for name in linked)
+
+    def _resolvable(self, purpose: str, wanted: Iterable[str], **more: Any) -> Requirements:
         fallback = self._target.test_toolchain_image
-        return self._target_inputs.requirements(
-            purpose,
-            self._image,
-            wanted,
-            checks_wheel=True,
-            constraints=tuple(f"{name}=={versions[name]}" for name in linked),
-            fallback=None if fallback == self._target_inputs.test_image else fallback,
-        )
+        if fallback != self._target_inputs.test_image:
+            more["fallback"] = fallback
+        return self._target_inputs.requirements(purpose, self._image, wanted, **more)
 
     def _placement(self, place: CheckEnvironment) -> dict[str, Any]:
         """Return the fields of `SandboxInputs` that say where a step runs."""
@@ -292,7 +324,7 @@ class SuiteInputs:
         )
 
     def _data_volume(self, variable: str) -> Volume:
-        name = sha256_json([self._metadata.name, variable])[:20]
+        name = sha256_json([self.metadata.name, variable])[:20]
         return Volume(f"data/{variable}", self._session.cache.root / "test-data" / name, writable=True)
 
     def _marker_environment(self) -> dict[str, str]:
@@ -356,7 +388,7 @@ class SuiteInputs:
         if test.command:
             if request.shard.count > 1:
                 raise UsageError("`test.command` cannot be split into shards", "Leave out --shard.")
-            return TestCommand(test.command, request.test_args, self._metadata.modules)
+            return TestCommand(test.command, request.test_args, self.metadata.modules)
         timings: Timings = {}
         if request.timings and request.shard.count > 1:
             timings = read_timings(request.timings, target.id.timings_name)
@@ -378,7 +410,7 @@ class SuiteInputs:
             target=str(target.id),
             variant=target.id.timings_name,
             wheel_sha256=self._wheel.file.sha256,
-            wheel_modules=self._metadata.modules,
+            wheel_modules=self.metadata.modules,
             first=request.first,
         )
         return job.with_given_args(request.test_args)
@@ -386,9 +418,9 @@ class SuiteInputs:
     def _source_folders(self) -> dict[str, str]:
         """Return where each of the wheel's packages lives in the repository."""
         folders = {}
-        for package in self._metadata.packages:
+        for package in self.metadata.packages:
             path = package.replace(".", "/")
-            if f"{path}/__init__.py" not in self._metadata.members:
+            if f"{path}/__init__.py" not in self.metadata.members:
                 path += ".py"
             root = self._import_rules["source_roots"].get(package.partition(".")[0], "")
             folders[package] = posixpath.join(root, path)

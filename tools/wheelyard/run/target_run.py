@@ -17,7 +17,13 @@ from wheelyard.run.inputs import TargetInputs
 from wheelyard.run.machines import TargetMachines
 from wheelyard.run.recorder import Observer, StepRecorder
 from wheelyard.run.session import Session
-from wheelyard.run.steps.environment import RELEASE_RESOLUTION_SECONDS, RESOLVE, Environment, Requirements
+from wheelyard.run.steps.environment import (
+    RELEASE_RESOLUTION_SECONDS,
+    RESOLVE,
+    Environment,
+    Requirements,
+    Resolution,
+)
 from wheelyard.run.suite_inputs import SuiteInputs
 
 
@@ -52,9 +58,12 @@ class TargetRun:
         return SuiteInputs(self.inputs, self.machines.images["test"], wheel, is_shared=self._shares_tests)
 
     def resolve(self, requirements: Requirements) -> Environment:
+        return requirements.pinned(self.resolution(requirements).pins)
+
+    def resolution(self, requirements: Requirements) -> Resolution:
         """Pin requirements. Those that a new wheel is checked with are resolved anew, except in a draft."""
         if not requirements.requirements:
-            return requirements.pinned({})
+            return Resolution({}, time.time())
         if requirements.checks_wheel and not self.request.draft:
             requirements = dataclasses.replace(requirements, not_before=self.graph.result(AUDITED).made_at)
         is_outdated = False
@@ -70,4 +79,4 @@ class TargetRun:
         if requirements.checks_wheel:
             oldest = max(requirements.not_before, time.time() - RELEASE_RESOLUTION_SECONDS)
             self.used_old_requirements |= is_outdated or resolution.resolved_at < oldest
-        return requirements.pinned(resolution.pins)
+        return resolution

@@ -26,7 +26,7 @@ _DIGEST = r"[0-9a-f]{16,40}(\.lock)?"
 _NAMES = {
     "objects": _DIGEST,
     "results": r"requires|sdist|wheel|draft|repair|audit|imports|test"
-    r"|resolve|install|prefix|export|download|crates",
+    r"|contents|floor|floor-tools|baseline-tests|oldest-python|resolve|install|prefix|export|download|crates",
     "last": _DIGEST,
     "hints": _DIGEST,
     "digests": _DIGEST,

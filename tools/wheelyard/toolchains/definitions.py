@@ -21,6 +21,7 @@ INSTALLER = ("uv",)
 TOOLS = ("cmake", "ninja", "make", "ccache", "patchelf", "pkg-config", "git")
 RUST = ("rust", "sccache", "sysroot_linux-64=2.28")
 
+EMULATORS = ("qemu-user",)  # Debian's, since conda-forge has none for x86-64
 BUILD_PLATFORM = LINUX_X86_64
 _TARGET_PREFIXES = ("target-python", "packages")
 
@@ -241,6 +242,28 @@ def clean_image(
     local = toolchain.vendor if toolchain.local else None
     base = settings.test.base or toolchain.test_base
     return ImageRecipe("test", runs_on, base, layers, toolchain.test_env, local, target_platform)
+
+
+def glibc_prefixes(platform: Platform) -> dict[str, str]:
+    """Return the glibc versions that conda-forge has for a platform, each with its prefix's name."""
+    versions = ("2.17", "2.28", "2.34", "2.39") if platform == LINUX_X86_64 else ("2.17", "2.28")
+    return {version: f"glibc-{version}" for version in versions}
+
+
+def floor_image(platform: Platform, runs_on: Platform) -> ImageRecipe:
+    """Return the image that has the emulator and the old C libraries with which wheels are checked.
+
+    It is the same for every project, Python and variant. Its tools are copied into the test sandbox.
+    """
+    name = "linux-64" if platform == LINUX_X86_64 else str(platform)
+    sysroots = {
+        prefix: (f"sysroot_{name}={version}",) for version, prefix in glibc_prefixes(platform).items()
+    }
+    layers = (
+        ImageLayer(system=EMULATORS),
+        ImageLayer(conda={"python": Interpreter(3, 12).conda_specs, **sysroots}),
+    )
+    return ImageRecipe("test", runs_on, None, layers, {})
 
 
 def search_path(prefixes: Sequence[str], env: Mapping[str, str], inherited: str) -> str:

@@ -57,9 +57,12 @@ class LockResolver:
         return read_locks(built_in_lock()) | read_locks(self._project_root / PROJECT_LOCK)
 
     def lock(self, recipe: ImageRecipe) -> LockedImage:
-        with self._solving:
-            locks = {name: self._environment(*wanted) for name, wanted in recipe.conda_specs.items()}
+        locks = {name: self.environment(*wanted) for name, wanted in recipe.conda_specs.items()}
         return LockedImage(recipe, locks)
+
+    def environment(self, platform: Platform, specs: Words) -> LockedEnvironment:
+        with self._solving:
+            return self._environment(platform, specs)
 
     def _environment(self, platform: Platform, specs: Words) -> LockedEnvironment:
         if (platform, specs) in self._locks:

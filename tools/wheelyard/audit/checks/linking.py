@@ -20,8 +20,9 @@ from wheelyard.base.text import abridged
 _RELATIVE = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path|@executable_path)(/|$)")
 # Where a toolkit or the system is installed on a user's machine too.
 _INSTALL_FOLDER = re.compile(
-    r"(/usr/local/cuda(-[0-9.]+)?|/opt/rocm(-[0-9.]+)?)(/.*)?|(/usr)?/lib(64)?(/\w+-linux-gnu|/swift)?/?"
+    r"(/usr/local/cuda(-[0-9.]+)?|/opt/rocm(-[0-9.]+)?)(/.*)?|(/usr(/local)?)?/lib(64)?(/\w+-linux-gnu|/swift)?/?"
 )
+_EXISTS_FOR_USERS = re.compile(r"^(?!/)|^/tmp/?$|/stubs/?$")
 _REPAIR_TOOLS = {"elf": "auditwheel", "mach-o": "delocate", "pe": "delvewheel"}
 
 
@@ -128,11 +129,16 @@ def _build_paths(binary: Binary) -> list[str]:
 
 
 def _searches(binary: Binary) -> bool:
-    """Return whether the loader would use the binary's RPATH.
+    """Return whether the binary relies on its RPATH, or could be misled by it.
 
-    macOS looks in a library's RPATH only for names that ask for it, where Linux does for all.
+    macOS searches it only for names that ask for that. On Linux, the system's libraries are found without
+    it. But an entry in the working directory, in /tmp or among the driver's stubs may well hold another copy.
     """
-    return binary.format != "mach-o" or any(name.startswith("@rpath/") for name in binary.needed)
+    if binary.format == "mach-o":
+        return any(name.startswith("@rpath/") for name in binary.needed)
+    if any(_EXISTS_FOR_USERS.search(path) for path in _build_paths(binary)):
+        return True
+    return not all(is_system_library(name, binary.format) for name in binary.needed)
 
 
 def unused_search_paths(binaries: Mapping[str, Binary]) -> list[str]:

@@ -21,13 +21,18 @@ _LOADER_OR_MUSL = re.compile(
 _WINDOWS = re.compile(
     r"""(
     (api|ext)-ms-.* | python3[0-9]*t?(_d)? | libpypy.* | (vcruntime|msvcp|msvcr|vcomp|concrt)\w* | ucrtbase
-    | d3d\w+ | advapi32 | authz | avrt | bcrypt | bcryptprimitives | cabinet | cfgmgr32 | combase | comctl32
-    | comdlg32 | crypt32 | d2d1 | dbghelp | dnsapi | dwmapi | dwrite | dxcore | dxgi | gdi32 | gdiplus | glu32
-    | hid | imagehlp | imm32 | iphlpapi | kernel32 | mf | mfplat | mfreadwrite | mpr | mscoree | msi | msimg32
-    | mswsock | ncrypt | netapi32 | normaliz | ntdll | odbc32 | ole32 | oleaut32 | opengl32 | pdh | powrprof
-    | propsys | psapi | rpcrt4 | secur32 | setupapi | shcore | shell32 | shlwapi | synchronization | user32
-    | userenv | usp10 | uxtheme | version | wevtapi | winhttp | wininet | winmm | wintrust | wldap32 | ws2_32
-    | wsock32 | wtsapi32
+    | aclui | activeds | adsldpc | advapi32 | authz | avicap32 | avifil32 | avrt | bcrypt | bcryptprimitives
+    | bluetoothapis | cabinet | cfgmgr32 | clusapi | combase | comctl32 | comdlg32 | credui | crypt32
+    | cryptui | d2d1 | d3d\w+ | dbgeng | dbghelp | dcomp | ddraw | dhcpcsvc | dinput8? | dnsapi | dsound
+    | dwmapi | dwrite | dxcore | dxgi | dxva2 | esent | evr | fltlib | fwpuclnt | gdi32 | gdiplus | glu32
+    | hid | httpapi | icu | imagehlp | imm32 | iphlpapi | kernel32 | ktmw32 | loadperf | lz32 | mapi32 | mf
+    | mfcore | mfplat | mfreadwrite | mmdevapi | mpr | msacm32 | mscms | mscoree | msi | msimg32 | msvfw32
+    | mswsock | ncrypt | netapi32 | normaliz | ntdll | ntdsapi | odbc32 | odbccp32 | ole32 | oleacc
+    | oleaut32 | oledlg | opengl32 | pdh | powrprof | propsys | psapi | query | rasapi32 | rasdlg | rpcrt4
+    | rstrtmgr | sechost | secur32 | sensapi | setupapi | sfc | shcore | shell32 | shlwapi | sspicli
+    | synchronization | tbs | tdh | uiautomationcore | urlmon | user32 | userenv | usp10 | uxtheme | version
+    | virtdisk | websocket | wer | wevtapi | windowscodecs | winhttp | wininet | winmm | winscard | wintrust
+    | winusb | wlanapi | wldap32 | ws2_32 | wsock32 | wtsapi32 | xinput\w+ | xmllite
     )\.dll | winspool\.drv""",
     re.VERBOSE | re.IGNORECASE,
 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from packaging.tags import Tag, compatible_tags, cpython_tags
@@ -21,6 +21,7 @@ _LEGACY = {
 }
 _VERSIONED = re.compile(r"(manylinux|musllinux|macosx)_([0-9]{1,4})_([0-9]{1,4})_(\w+)")
 _EXTENSION = re.compile(r"(.+)\.(?:cpython-([0-9]+t?)[dm]*-[\w-]+\.so|cp([0-9]+t?)-win\w+\.pyd|abi3t?\.so)")
+_LARGE_PAGE = 1 << 16
 _MACHINES = {
     "universal2": ["x86_64", "arm64"],
     "intel": ["x86_64"],
@@ -57,6 +58,14 @@ def _platform(tag: str) -> _Platform | None:
     if family in ("win", "win32"):
         return _Platform(tag, "pe", [rest or "x86"])
     return None
+
+
+def oldest_glibc(tags: Iterable[str]) -> tuple[int, int] | None:
+    """Return the oldest glibc that these whole tags promise, if any is a manylinux tag."""
+    matches = (_VERSIONED.fullmatch(_modern(tag.rpartition("-")[2])) for tag in tags)
+    return min(
+        ((int(each[2]), int(each[3])) for each in matches if each and each[1] == "manylinux"), default=None
+    )
 
 
 def programs_for_other_machines(binaries: Mapping[str, Binary], tags: Collection[Tag]) -> list[str]:
@@ -130,6 +139,18 @@ def _check_binary(path: str, binary: Binary, platform: _Platform) -> Iterator[Fi
             f"the wheel is tagged {platform.tag}, but this needs {' and '.join(too_new)}",
             "Build against an older system, or let the repair tool choose the tag.",
         )
+
+
+def check_page_size(binaries: Mapping[str, Binary]) -> Iterator[Finding]:
+    for path, binary in binaries.items():
+        if binary.machines in (["aarch64"], ["ppc64le"]) and binary.largest_page % _LARGE_PAGE:
+            yield Finding(
+                "page-size",
+                path,
+                f"its segments are aligned for pages of {binary.largest_page:,} bytes, so it does not load "
+                "on kernels with 64 kB pages, such as those of RHEL 8 and NVIDIA Grace",
+                "Link it with `-Wl,-z,max-page-size=65536`, and repair it with a current patchelf.",
+            )
 
 
 def check_python(wheel: str, tags: Collection[Tag], version: str) -> Iterator[Finding]:

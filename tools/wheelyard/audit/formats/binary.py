@@ -20,6 +20,8 @@ class Binary:
     needed: list[str] = field(default_factory=list)
     search_paths: list[str] = field(default_factory=list)
     floors: dict[str, tuple[int, ...]] = field(default_factory=dict)  # "GLIBC" -> (2, 28); "macOS" -> (11, 0)
+    largest_page: int = 0  # the largest page size with which an ELF file can be mapped
+    static_tls: int = 0  # the bytes that it takes of the loader's reserve for thread-local variables
     has_driver_interface: bool = False
     archs: set[str] = field(default_factory=set)
 

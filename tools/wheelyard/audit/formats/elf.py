@@ -6,6 +6,7 @@ The tests use it as their oracle.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -20,10 +21,11 @@ EM_CUDA, EM_AMDGPU = 190, 224
 _MACHINES = {3: "i686", 21: "ppc64", 22: "s390x", 40: "armv7l", 62: "x86_64", 183: "aarch64", 243: "riscv64"}
 _MACHINES |= {258: "loongarch64"}
 _ET_EXEC, _ET_DYN = 2, 3
-_PT_LOAD, _PT_DYNAMIC, _PT_INTERP = 1, 2, 3
+_PT_LOAD, _PT_DYNAMIC, _PT_INTERP, _PT_TLS = 1, 2, 3, 7
 _SHT_NOBITS = 8
 _DT_NEEDED, _DT_STRTAB, _DT_SONAME, _DT_RPATH, _DT_RUNPATH = 1, 5, 14, 15, 29
 _DT_VERNEED, _DT_VERNEEDNUM = 0x6FFFFFFE, 0x6FFFFFFF
+_DT_FLAGS, _DF_STATIC_TLS = 30, 0x10
 _STT_FUNC = 2
 _VERSION = re.compile(r"(GLIBC|GLIBCXX|CXXABI|GCC)_([0-9]{1,4}(?:\.[0-9]{1,4}){1,3})")
 # The function that starts each driver library's interface, and the prefix that its other functions share.
@@ -57,6 +59,8 @@ class _Segment(NamedTuple):
     offset: int
     address: int
     size: int
+    size_in_memory: int
+    alignment: int
 
 
 def read_header(file: Region) -> Header:
@@ -77,11 +81,16 @@ def read(file: Region, header: Header) -> tuple[Binary, Sections]:
     machine = _MACHINES.get(header.machine, f"ELF machine {header.machine}")
     if machine == "ppc64" and header.order == "<":
         machine = "ppc64le"
-    layout = header.layout("I4xQQ8xQ16x", "III4xI12x")
+    layout = header.layout("I4xQQ8xQQQ", "III4xII4xI")
     rows = file.table(layout, header.segments_at, header.segment_count, "the table of segments")
     segments = [_Segment(*row) for row in rows]
     is_program = header.kind == _ET_EXEC or any(segment.kind == _PT_INTERP for segment in segments)
     binary = Binary("elf", [machine], is_program=is_program)
+    for segment in segments:
+        if segment.kind == _PT_LOAD:
+            binary.largest_page = math.gcd(
+                binary.largest_page, segment.alignment, segment.address - segment.offset
+            )
     sections = _sections(file, header)
     _read_dynamic(file, header, segments, binary)
     binary.has_driver_interface = _has_driver_interface(header, sections)
@@ -122,6 +131,8 @@ def _read_dynamic(file: Region, header: Header, segments: list[_Segment], binary
         return
     tags = list(_tags(file.part(dynamic.offset, dynamic.size, "the dynamic segment"), header))
     single = dict(tags)
+    if single.get(_DT_FLAGS, 0) & _DF_STATIC_TLS and not binary.is_program:
+        binary.static_tls = sum(segment.size_in_memory for segment in segments if segment.kind == _PT_TLS)
     if _DT_STRTAB not in single:
         return
     strings = at(single[_DT_STRTAB], "the string table")

@@ -16,6 +16,8 @@ class ImportJob:
     oldest_cuda_driver: int  # that the image's CUDA runtime accepts, such as 13000; 0 if that is not known
     driver_folders: list[str]
     driver_stub: str | None
+    tested_modules: list[str] = field(default_factory=list)
+    extra_requirements: list[str] = field(default_factory=list)  # normalised names of those that extras add
 
 
 @dataclass(frozen=True)
@@ -29,8 +31,12 @@ class Attempt:
     needs_driver: bool
     borrowed: list[str]  # libraries that it loaded from Python's own directory
     needs_gil: str  # the module for which a free-threaded Python then turned the GIL back on
+    dependency: str  # the other package in whose own import the error arose, if it did
+    needs_order: bool  # it fails as a process's first import, and works after other modules
+    is_optional: bool  # it is a private extension, and its package imports without it
 
 
 @dataclass(frozen=True)
 class ImportResult:
     attempts: list[Attempt] = field(default_factory=list)
+    overwritten: dict[str, str] = field(default_factory=dict)  # files, each with the requirement that had it

@@ -14,6 +14,7 @@ FIXED_WORK = "/wheelyard/work"  # the working folder in a container, and in ever
 JOB_FILE = "job.json"
 ASKED_GIT_FILE = "asked-git"  # the build asked git for a version
 NATIVE_FLAGS_FILE = "native-flags.txt"  # the flags for this very processor that a compiler was given
+CODE_FLAGS_FILE = "code-flags.txt"  # for each compiled source: its optimisation level, `-m` flags and path
 COMPILED_FILE = "compiled.txt"  # each source file that was compiled
 TOOLS_FOLDER = "tools"  # in a build for another machine: its requirements again, for this one
 CCACHE_LOG, CYTHON_LOG, SCCACHE_LOG = "ccache.log", "cython.log", "sccache.log"  # in a build's journal
@@ -153,6 +154,8 @@ class BuildResult:
     not_packed: list[str] = field(default_factory=list)  # the paths of the downloads that the sdist lacks
     asked_git: bool = False  # for a version
     native_flags: list[str] = field(default_factory=list)  # for this very processor, that a compiler got
+    unoptimised: bool = False  # sources were compiled, and none with optimisation
+    processor_flags: list[str] = field(default_factory=list)  # for newer processors than the baseline
     shares_cxx: bool = False  # the wheel's libraries pass C++ objects to each other
     stale: list[str] = field(default_factory=list)  # generated files whose source had changed
     read_once: list[str] = field(default_factory=list)  # the source files that the build only copied

@@ -21,6 +21,7 @@ from ..messages.jobs import (
 )
 from . import build_environment, compilers, cross, cxx_runtime, downloads, generated, rust, usage
 from .answers import report
+from .code_flags import report_code_flags
 from .common import (
     StepError,
     ask,
@@ -193,4 +194,5 @@ def _build(work: Path, job: BuildJob, shell: list[str] | None) -> None:
         stale = generated.stale_translations(work, translations)
         report(work, stale=[str(path.relative_to(work / job.package)) for path in stale])
         note_system(work)
+        report_code_flags(work)
         compilers.summarize(work, job)

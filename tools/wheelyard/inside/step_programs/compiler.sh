@@ -24,6 +24,21 @@ refuse_native() {
   exit 1
 }
 
+# The harness asks whether anything was optimised, and whether anything needs a newer processor.
+note_code_flags() {
+  [ -n "$source" ] || return 0
+  level=$default_level machine=''
+  for word; do
+    case $word in
+      @*) [ -f "${word#@}" ] && level=unknown machine="$machine $(grep -oE -e ' -m[a-z][^ ]*' "${word#@}" | xargs)" ;;
+      -O*) level=$word ;;
+      -m*) machine="$machine $word" ;;
+      -Xcompiler=-m*) machine="$machine ${word#*=}" ;;
+    esac
+  done
+  printf '%s\t%s\t%s\n' "$level" "$machine" "$PWD/$source" >>"$code_flags"
+}
+
 # A header that the build has made can hide one that an earlier build read, so those on the search path are
 # part of the key. Files of options may name any folder, and then all count.
 list_generated_headers() {

@@ -13,7 +13,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..messages.jobs import CCACHE_LOG, COMPILED_FILE, CYTHON_LOG, FIXED_WORK, NATIVE_FLAGS_FILE, BuildJob
+from ..messages.jobs import (
+    CCACHE_LOG,
+    CODE_FLAGS_FILE,
+    COMPILED_FILE,
+    CYTHON_LOG,
+    FIXED_WORK,
+    NATIVE_FLAGS_FILE,
+    BuildJob,
+)
 from . import cxx_runtime
 from .build_environment import search_flags
 from .common import StepError, ask, install_hook, phase, prepend, tracer_command
@@ -140,7 +148,8 @@ def _identity(job: BuildJob, compiler: Compiler) -> str:
 
 def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
     real = shlex.join(compiler.argv)
-    first, last = [], list(job.compilation.link_flags)
+    # A library's calls to its own functions must not go to a system library's of the same name.
+    first, last = [], ["-Wl,-Bsymbolic-functions", *job.compilation.link_flags]
     if compiler.language == "cuda":  # nvcc links through the host compiler's wrapper
         last = []
     elif job.compilation.static_cxx:
@@ -158,6 +167,9 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
     functions = [
         f"work={shlex.quote(str(work))}",
         f'compiled="$work/{COMPILED_FILE}" native_flags="$work/{NATIVE_FLAGS_FILE}"',
+        f'code_flags="$work/{CODE_FLAGS_FILE}"',
+        # GPU compilers optimise device code unasked.
+        f"default_level={'-O0' if compiler.language == 'host' else 'device'}",
         f"environment={job.identities['image']}-{job.identities['environment']}",
         f"allows_native={'1' if job.compilation.allows_native else ''}",
         f"cached={'1' if is_cached else ''}",
@@ -166,7 +178,7 @@ def _wrapper(work: Path, job: BuildJob, compiler: Compiler) -> str:
         f'through_cache() {{ export {cache}; exec {ccache} {real} "$@"; }}',
         "with_flags() {\n    next=$1\n    shift",
         *(f"    {line}" for line in _flag_lines(work, job, compiler)),
-        '    refuse_native "$@"\n    "$next" "$@"\n}',
+        '    refuse_native "$@"\n    note_code_flags "$@"\n    "$next" "$@"\n}',
     ]
     return Path(__file__).with_name("compiler.sh").read_text().replace("# @functions@", "\n".join(functions))
 

@@ -49,6 +49,14 @@ def _remove_python(env: Path) -> list[Path]:
     return programs[:3]
 
 
+def replace_python(env: Path, script: str, python: str) -> None:
+    """Put a script, which runs `python` under an emulator, in the place of an environment's Python."""
+    for program in _remove_python(env):
+        program.write_text(script)
+        program.chmod(0o755)
+    (env / "pyvenv.cfg").write_text(f"home = {Path(python).parent}\ninclude-system-site-packages = false\n")
+
+
 def adopt_environment(env: Path) -> None:
     """Make an environment work here. It may have been made on another machine, or for another platform."""
     emulation = current_emulation()
@@ -57,11 +65,7 @@ def adopt_environment(env: Path) -> None:
         emulator, python = shlex.join(emulator_command(emulation)), shlex.quote(emulation.python)
         processor = f'export QEMU_CPU="${{QEMU_CPU:-{EMULATED_PROCESSOR}}}"'
         script = f'#!/bin/sh\n{processor}\nexec {emulator} -0 "$0" {python} "$@"\n'
-        for program in _remove_python(env):
-            program.write_text(script)
-            program.chmod(0o755)
-        settings = f"home = {Path(emulation.python).parent}\ninclude-system-site-packages = false\n"
-        (env / "pyvenv.cfg").write_text(settings)
+        replace_python(env, script, emulation.python)
     elif env.is_dir() and (env / "bin/python").resolve() != Path(sys.executable).resolve():
         import venv
 

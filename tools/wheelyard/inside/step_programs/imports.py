@@ -8,9 +8,9 @@ import importlib.metadata
 import json
 import os
 import re
-import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
 
@@ -20,23 +20,55 @@ from .answers import report
 from .common import activate, ask, elf_files, phase
 from .device_errors import lacks_driver_library, vendors_reported_missing
 from .emulation import current_emulation
+from .import_rounds import Importer, Outcomes, Planned, try_all
 
 _SCRIPT_GROUPS = ("console_scripts", "gui_scripts")
 _RUNNER = Path(__file__).parent.parent / "test_runner"
 
 
 @dataclass(frozen=True)
-class _Planned:
-    kind: str  # "module", "entry point" or "library"
-    subject: str
-    path: str  # in the wheel
-    # Only another package calls on it, which brings whatever else it imports.
-    is_plugin: bool = False
+class Installed:
+    """The wheel in an environment that has only its requirements."""
+
+    site: Path
+    files: list[str]  # relative to `site`
+    plan: list[Planned]
+    overwritten: dict[str, str]
+
+    def describe(
+        self,
+        planned: Planned,
+        outcome: dict[str, Any],
+        error: str,
+        *,
+        needs_driver: bool,
+        borrowed: Sequence[str] = (),
+    ) -> Attempt:
+        dependency, raised_in = "", Path(outcome.get("raised_in") or "/")
+        if error and raised_in.is_relative_to(self.site):
+            inner = raised_in.relative_to(self.site)
+            dependency = "" if str(inner) in self.files else inner.parts[0].removesuffix(".py")
+        if error and len(chain := outcome.get("chain", ())) > 1 and chain[-1]["message"] not in error:
+            error += f" (after {chain[-1]['types'][0]}: {chain[-1]['message']})"
+        is_private_extension = bool(planned.extension_file) and "._" in planned.subject
+        return Attempt(
+            planned.kind,
+            planned.subject,
+            planned.path,
+            error,
+            needs_driver,
+            list(borrowed),
+            needs_gil=outcome.get("needs_gil", ""),
+            dependency=dependency,
+            needs_order=outcome.get("needs_order", False),
+            is_optional=is_private_extension and outcome.get("has_parent", False),
+        )
 
 
 def _path_of(module: str, names: Sequence[str]) -> str:
     stem = module.replace(".", "/")
-    return next((name for name in names if name.startswith((f"{stem}/__init__.", f"{stem}."))), stem)
+    own = re.compile(rf"{re.escape(stem)}(/__init__)?(\.py|(\.[\w-]+)?\.so)")
+    return next(filter(own.fullmatch, names), stem)
 
 
 def _extension_name(name: str, file: Path) -> str | None:
@@ -46,48 +78,48 @@ def _extension_name(name: str, file: Path) -> str | None:
             suffix = suffix.replace(os.uname().machine, emulation.machine)
         parts = name.removesuffix(suffix).removesuffix("/__init__").split("/")
         if name.endswith(suffix) and all(part.isidentifier() for part in parts):
-            is_module = re.search(rb"Py(Init|ModExport)_%b\0" % parts[-1].encode(), file.read_bytes())
+            # With Python's tag in its name, a file that has any init function is meant as a module.
+            wanted = parts[-1].encode() if suffix == ".so" else rb"\w+"
+            is_module = re.search(rb"Py(Init|ModExport)_%b\0" % wanted, file.read_bytes())
             return ".".join(parts) if is_module else None
     return None
 
 
-def _plan(site: Path, job: ImportJob) -> Iterator[_Planned]:
-    (distribution,) = importlib.metadata.distributions(name=job.distribution, path=[str(site)])
-    names = sorted(str(file) for file in distribution.files or ())
-    for package in job.packages:
-        yield _Planned("module", package, _path_of(package, names))
+def _plan(site: Path, distribution: Distribution, names: Sequence[str], job: ImportJob) -> Iterator[Planned]:
+    modules = {name: Planned("module", name, _path_of(name, names), is_package=True) for name in job.packages}
     libraries = []
     for file in elf_files(site / name for name in names if name.endswith(".so") or ".so." in name):
         name = os.path.relpath(file, site)
         module = _extension_name(name, file)
         if module is None:
-            libraries.append(_Planned("library", str(file), name))
-        elif module not in job.packages:
-            yield _Planned("module", module, name, is_plugin=bool({"test", "tests"} & set(module.split("."))))
+            libraries.append(Planned("library", str(file), name))
+        elif module not in modules:
+            is_plugin = bool({"test", "tests"} & set(module.split(".")))
+            is_package = "." not in module and not module.startswith("_")
+            modules[module] = Planned("module", module, name, is_package, is_plugin, str(file))
+    for module in job.tested_modules:
+        planned = modules.get(module) or Planned("module", module, _path_of(module, names))
+        modules[module] = replace(planned, is_tested=True)
+    yield from sorted(modules.values(), key=lambda each: not each.is_package)
     for point in distribution.entry_points:
         if point.pattern.match(point.value) and not point.extras:
             is_plugin = point.group not in _SCRIPT_GROUPS
-            yield _Planned("entry point", point.value, _path_of(point.module, names), is_plugin)
+            # A plugin's host may import what `package:module` names, and not look it up as an attribute.
+            dotted = f"{point.module}.{point.attr}"
+            subject = dotted if is_plugin and _path_of(dotted, names) in names else point.value
+            yield Planned("entry point", subject, _path_of(point.module, names), is_plugin=is_plugin)
     yield from libraries
 
 
-def _run_attempts(work: Path, job: ImportJob, plan: Sequence[_Planned]) -> dict[int, dict[str, Any]]:
-    """Try each import, and return the outcomes. After a crash, the rest are tried in a new process."""
-    outcomes: dict[int, dict[str, Any]] = {}
-    plan_file, journal = work / "tmp/plan.json", work / "tmp/journal.jsonl"
-    script = Path(__file__).with_name("attempts.py")
-    while left := [(n, each.kind, each.subject) for n, each in enumerate(plan) if n not in outcomes]:
-        plan_file.write_text(json.dumps({"external": job.external_packages, "attempts": left}))
-        journal.write_text("")
-        subprocess.run(
-            [work / "env/bin/python", "-I", "-X", "faulthandler", script, plan_file, journal],
-            cwd=work / "home",
-        )
-        notes = [json.loads(line) for line in journal.read_text().splitlines()]
-        outcomes |= {note["number"]: note for note in notes if "number" in note}
-        if not notes:
-            outcomes |= {n: {"error": "the process died before it got this far"} for n, _, _ in left}
-    return outcomes
+def importer_for(work: Path, job: ImportJob) -> Importer:
+    """Return the environment's Python. It first imports the packages whose libraries the wheel needs."""
+    path, packages = [str(installed.site_packages(work))], set()
+    for name in job.external_packages:
+        for distribution in importlib.metadata.distributions(name=name, path=path):
+            packages |= {
+                file.parts[0] for file in distribution.files or () if file.parts[1:] == ("__init__.py",)
+            }
+    return Importer(work, work / "env/bin/python", sorted(packages))
 
 
 def _hide_what_requirements_provide(work: Path, site: Path) -> None:
@@ -106,7 +138,7 @@ def _hide_what_requirements_provide(work: Path, site: Path) -> None:
     os.environ["LD_LIBRARY_PATH"] = str(kept)
 
 
-def _lacks_driver(outcomes: dict[int, dict[str, Any]]) -> set[int]:
+def _lacks_driver(outcomes: Outcomes) -> set[int]:
     return {number for number, outcome in outcomes.items() if lacks_driver_library(outcome.get("chain", ()))}
 
 
@@ -119,11 +151,29 @@ def _has_device(work: Path, vendor: str, oldest_cuda_driver: int) -> bool:
     return bool(answer["devices"]) and not is_too_old
 
 
-def _judge(work: Path, planned: _Planned, outcome: dict[str, Any], job: ImportJob) -> tuple[str, bool]:
+def _needs_an_extra(planned: Planned, outcome: dict[str, Any], job: ImportJob) -> bool:
+    """Return whether a part of the wheel that its main package does without lacks an extra's requirement."""
+    main = re.sub(r"[-.]", "_", job.distribution).lower()
+    is_side_package = planned.is_package and main in job.packages and planned.subject != main
+    missing = (outcome.get("missing") or "").partition(".")[0].strip("_").replace("_", "-").lower()
+    is_of_extra = any(f"{missing}-".startswith(f"{name}-") for name in job.extra_requirements)
+    return is_of_extra and (is_side_package or bool(planned.extension_file and outcome.get("has_parent")))
+
+
+def judge(work: Path, planned: Planned, outcome: dict[str, Any], job: ImportJob) -> tuple[str, bool]:
     """Return the error that counts against the wheel, if any, and whether only a GPU was missing."""
     error, missing = outcome.get("error", ""), outcome.get("missing")
     own = {package.partition(".")[0] for package in job.packages}
     if planned.is_plugin and missing and missing.partition(".")[0] not in own:
+        return "", False
+    if _needs_an_extra(planned, outcome, job):
+        return "", False
+    # Such a module may need an extra, or a GPU. It is at fault only if the order of imports matters.
+    if planned.is_tested and not (planned.extension_file or planned.is_package or outcome.get("needs_order")):
+        return "", False
+    # The extension has loaded. It is in a cycle with the module through which the package imports it.
+    is_in_cycle = f"partially initialized module '{planned.subject}'" in error and outcome.get("has_parent")
+    if planned.extension_file and is_in_cycle and not planned.is_tested:
         return "", False
     vendors = vendors_reported_missing(outcome.get("chain", ())) if job.is_gpu_variant else set()
     if vendors and not any(_has_device(work, vendor, job.oldest_cuda_driver) for vendor in sorted(vendors)):
@@ -131,39 +181,59 @@ def _judge(work: Path, planned: _Planned, outcome: dict[str, Any], job: ImportJo
     return error, False
 
 
-def run(work: Path, fields: dict[str, Any], shell: None) -> None:
-    job = ImportJob(**fields)
+def install_alone(work: Path, job: ImportJob) -> Installed:
     activate(work, {})
-    installed.install(work, job.wheel)
-    phase(work, "importing the wheel with only its own requirements")
+    overwritten = installed.install(work, job.wheel)
     site = installed.site_packages(work)
     _hide_what_requirements_provide(work, site)
-    installed.preload_sanitizers(job.sanitizers)
     drivers = [path for folder in job.driver_folders if (path := Path(folder, "libcuda.so.1")).is_file()]
     if drivers:
         installed.offer_driver(work, drivers[0])
-    plan = list(_plan(site, job))
-    outcomes = _run_attempts(work, job, plan)
-    stubbed = set()
-    if job.driver_stub and not drivers and (stubbed := _lacks_driver(outcomes)):
-        print("trying again with the driver's stub, which loads and finds no device", flush=True)
-        installed.offer_driver(work, job.driver_stub)
-        outcomes = _run_attempts(work, job, plan)
+    (distribution,) = importlib.metadata.distributions(name=job.distribution, path=[str(site)])
+    names = sorted(str(file) for file in distribution.files or ())
+    return Installed(site, names, list(_plan(site, distribution, names, job)), overwritten)
+
+
+def offer_driver_stub(work: Path, job: ImportJob) -> bool:
+    """Offer the stub of NVIDIA's driver, which loads and finds no device. Return whether it was needed."""
+    if not job.driver_stub or (work / "driver").exists():
+        return False
+    installed.offer_driver(work, job.driver_stub)
+    return True
+
+
+def attempt_all(work: Path, job: ImportJob, wheel: Installed, importer: Importer) -> list[Attempt]:
+    installed.preload_sanitizers(job.sanitizers)
+    with installed.read_only(wheel.site, wheel.files):
+        outcomes = try_all(importer, wheel.plan)
+        stubbed = _lacks_driver(outcomes)
+        if stubbed and offer_driver_stub(work, job):
+            print("trying again with the driver's stub, which loads and finds no device", flush=True)
+            outcomes = try_all(importer, wheel.plan)
+        else:
+            stubbed = set()
 
     attempts = []
     seen: set[str] = set()
-    checked = None
-    for number, planned in enumerate(plan):
-        error, lacked_gpu = _judge(work, planned, outcomes[number], job)
-        borrowed = []
-        if (mapped := set(outcomes[number].get("mapped", ()))) and mapped != checked:
-            checked = mapped
+    checked: list[set[str]] = [set()]
+    for number, planned in enumerate(wheel.plan):
+        outcome = outcomes[number]
+        error, lacked_gpu = judge(work, planned, outcome, job)
+        borrowed, mapped = [], set(outcome.get("mapped", ()))
+        if mapped not in checked and not importer.site:  # another Python has another directory
+            checked.append(mapped)
             borrowed = [name for name in installed.borrowed_libraries(mapped) if name not in seen]
             seen.update(borrowed)
-        print(f"{planned.kind} {planned.path}: {outcomes[number].get('error', 'ok')}")
+        print(f"{planned.kind} {planned.path}: {outcome.get('error', 'ok')}")
         needs_driver = lacked_gpu or number in stubbed
-        needs_gil = outcomes[number].get("needs_gil", "")
-        attempts.append(
-            Attempt(planned.kind, planned.subject, planned.path, error, needs_driver, borrowed, needs_gil)
-        )
-    report(work, attempts=attempts)
+        attempts.append(wheel.describe(planned, outcome, error, needs_driver=needs_driver, borrowed=borrowed))
+    return attempts
+
+
+def run(work: Path, fields: dict[str, Any], shell: None) -> None:
+    job = ImportJob(**fields)
+    wheel = install_alone(work, job)
+    phase(work, "importing the wheel with only its own requirements")
+    report(
+        work, overwritten=wheel.overwritten, attempts=attempt_all(work, job, wheel, importer_for(work, job))
+    )

@@ -9,13 +9,14 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from .common import ON_EVERY_SYSTEM, ask, list_needs, phase, prepend
 from .emulation import current_emulation
 
+_NAMESPACE = re.compile(rb"extend_path|declare_namespace|\A(\s|#.*\n?)*\Z")
 _RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
 
 
@@ -23,8 +24,29 @@ def site_packages(work: Path) -> Path:
     return next(work.glob("env/lib/python*/site-packages"))
 
 
-def install(work: Path, wheel: str) -> None:
-    """Install the wheel, in place of any copy that a requirement brought."""
+def _clashes(old: bytes, new: bytes, name: str) -> bool:
+    """Return whether two packages' copies of a file differ, unless both only mark a shared namespace."""
+    if name.endswith("__init__.py") and all(_NAMESPACE.search(text) for text in (old, new)):
+        return False
+    return old != new
+
+
+def _owners(site: Path, names: Collection[str], wheel: str) -> dict[str, str]:
+    """Return the distribution other than the wheel's own that lists each of these files."""
+    owners: dict[str, str] = {}
+    for distribution in importlib.metadata.distributions(path=[str(site)]) if names else ():
+        if re.sub(r"[-_.]+", "_", distribution.name).lower() != wheel.lower():
+            owners |= {
+                str(file): distribution.name for file in distribution.files or () if str(file) in names
+            }
+    return owners
+
+
+def install(work: Path, wheel: str) -> dict[str, str]:
+    """Install the wheel, in place of any copy that a requirement brought.
+
+    Return the files of other packages that it replaced with different ones, each with its package.
+    """
     import installer
     from installer.destinations import SchemeDictionaryDestination
     from installer.sources import WheelFile
@@ -32,10 +54,18 @@ def install(work: Path, wheel: str) -> None:
     class Replacing(SchemeDictionaryDestination):
         def write_to_fs(self, scheme: Any, path: str, stream: BinaryIO, is_executable: bool) -> Any:
             # A file that is there is a hard link into a cache, so it must not be written over.
-            Path(self.scheme_dict[scheme], path).unlink(missing_ok=True)
-            return super().write_to_fs(scheme, path, stream, is_executable)
+            file = Path(self.scheme_dict[scheme], path)
+            old = file.read_bytes() if file.is_file() else None
+            file.unlink(missing_ok=True)
+            entry = super().write_to_fs(scheme, path, stream, is_executable)
+            # Stray files at the top, such as a LICENSE, are nobody's code.
+            is_used = "/" in path or path.endswith((".py", ".so"))
+            if old is not None and is_used and _clashes(old, file.read_bytes(), path):
+                replaced.add(os.path.relpath(file, site))
+            return entry
 
     phase(work, "installing the wheel")
+    replaced: set[str] = set()
     env, site = work / "env", site_packages(work)
     with WheelFile.open(Path(wheel)) as source:
         for copy in list(importlib.metadata.distributions(name=source.distribution, path=[str(site)])):
@@ -49,6 +79,29 @@ def install(work: Path, wheel: str) -> None:
         installer.install(
             source, Replacing(scheme, str(env / "bin/python"), "posix"), {"INSTALLER": b"wheelyard"}
         )
+        return _owners(site, replaced, source.distribution)
+
+
+@contextlib.contextmanager
+def read_only(site: Path, own_files: Iterable[str]) -> Iterator[None]:
+    """Make the installed packages read-only, as they are for a user who did not install them.
+
+    The requirements' files are hard links into a cache, so only their directories are changed.
+    """
+    paths = [site / name for name in own_files]
+    # Bytecode can still be written, or every process would compile the wheel's modules again.
+    for folder in {path.parent for path in paths if path.suffix == ".py"}:
+        (folder / "__pycache__").mkdir(exist_ok=True)
+    paths += (Path(folder) for folder, _, _ in os.walk(site) if not folder.endswith("__pycache__"))
+    modes = {path: path.stat().st_mode for path in paths if path.exists()}
+    try:
+        for path, mode in modes.items():
+            path.chmod(mode & ~0o222)
+        yield
+    finally:
+        for path, mode in modes.items():
+            with contextlib.suppress(FileNotFoundError):
+                path.chmod(mode)
 
 
 def preload_sanitizers(sanitizers: Sequence[str]) -> None:

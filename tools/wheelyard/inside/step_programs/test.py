@@ -82,8 +82,8 @@ def _watch_programs(work: Path, job: TestJob) -> None:
     prepend("PATH", [folder])
 
 
-def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
-    job = TestJob(**fields)
+def set_up(work: Path, job: TestJob) -> None:
+    """Install the wheel, run `test.before`, and prepare the environment in which the tests run."""
     (work / job.folder).mkdir(parents=True, exist_ok=True)
     activate(work, job.env)
     installed.install(work, job.wheel)
@@ -95,6 +95,11 @@ def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
     if job.driver_stub:
         installed.offer_driver(work, job.driver_stub)
     _watch_python(work, job)
+
+
+def run(work: Path, fields: dict[str, Any], shell: list[str] | None) -> None:
+    job = TestJob(**fields)
+    set_up(work, job)
     if job.is_command:
         _watch_programs(work, job)
         _watch_pytest(work)

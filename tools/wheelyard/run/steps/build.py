@@ -147,6 +147,8 @@ class BuiltWheel:
     components: tuple[Component, ...] = ()
     reads: Reads = dataclasses.field(default_factory=Reads)  # of the Python files
     system: str = ""  # a digest of the versions of the base system's packages
+    unoptimised: bool = False
+    processor_flags: tuple[str, ...] = ()
     had_network: bool = False
     checked: Checked = Checked()
 
@@ -244,6 +246,8 @@ def build_wheel(inputs: BuildInputs, sandbox: StepSandbox, version: str | None) 
         components=tuple(each for fetched in inputs.downloads.values() for each in fetched.components),
         reads=Reads(tuple(filter(sdists.is_python, reads.once)), tuple(filter(sdists.is_python, reads.used))),
         system=_digest_of_system(result.system_packages, sandbox.log),
+        unoptimised=result.unoptimised,
+        processor_flags=tuple(map(valid_unicode, result.processor_flags)),
         build_requirements=dict(sandbox.context.installed),
         had_network=sandbox.has_network,
         checked=apply_waivers([*findings, *_source_findings(version, wheel, result)], inputs.waivers),

@@ -32,7 +32,7 @@ BUILD = (
     "project/sdists.py",
     *_WAIVERS,
     *_ANY_PROGRAM,
-    *_programs("build.py", "downloads.py", "generated.py", "git.sh", "build_environment.py"),
+    *_programs("build.py", "downloads.py", "generated.py", "git.sh", "code_flags.py", "build_environment.py"),
     *_programs("archives.py", "tracer.py", "usage.py", "usage_hook.py"),
     *_programs("compilers.py", "compiler.sh", "cross.py", "cxx_runtime.py", "cython_cache.py", "rust.py"),
 )
@@ -48,13 +48,14 @@ REPAIR = (
 )
 AUDIT = ("run/steps/audit.py", "audit", "base/metadata.py", "gpu/archs.py", "gpu/libraries.py", *_WAIVERS)
 IMPORTS = (
+    "audit/checks/system.py",
     "run/steps/imports.py",
     "results/evidence.py",
     "inside/test_runner/devices.py",
     "inside/test_runner/driver.py",
     *_WAIVERS,
     *_ANY_PROGRAM,
-    *_programs("imports.py", "attempts.py", "device_errors.py", "installed.py"),
+    *_programs("imports.py", "import_rounds.py", "attempts.py", "device_errors.py", "installed.py"),
     "inside/messages/import_job.py",
 )
 TEST = (
@@ -70,4 +71,12 @@ TEST = (
     *_programs("test.py", "installed.py"),
     "inside/messages",
     "inside/processes.py",
+)
+CONTENTS = ("run/steps/contents.py", "audit", "base/metadata.py", "results/evidence.py", *_WAIVERS)
+FLOOR = ("run/steps/floor.py", *_programs("floor.py"), *IMPORTS, *TEST)
+OLDEST_PYTHON = (
+    "run/steps/oldest_python.py",
+    *_programs("oldest_python.py"),
+    "inside/messages/floor_job.py",
+    *IMPORTS,
 )

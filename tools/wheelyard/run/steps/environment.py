@@ -10,9 +10,11 @@ import re
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 from wheelyard.base.errors import offline_error
 from wheelyard.base.metadata import requirement_name
+from wheelyard.engines.diagnosis import tells_of_no_network
 from wheelyard.engines.protocol import Image
 from wheelyard.engines.volumes import Volume
 from wheelyard.inside.messages.jobs import InstallJob, InstallResult, ResolveJob, ResolveResult
@@ -45,6 +47,7 @@ class _UvInputs(SandboxInputs):
     image: Image = unkeyed()
     interpreter: tuple[str, ...]
     foreign_machine: str | None  # that it is for, if not the image's own
+    other_python: str | None = None  # the version that it is for, if not the image's own
     index: Index | None
     uv_cache: Volume = unkeyed()
     purpose: str = unkeyed()  # such as "build" or "test", for messages
@@ -67,6 +70,8 @@ class Requirements(_UvInputs):
     requirements: tuple[str, ...]
     constraints: tuple[str, ...] = ()
     overrides: tuple[str, ...] = ()
+    strategy: Literal["highest", "lowest-direct"] = "highest"
+    is_trial: bool = False  # only wheels count, and it is no error if none satisfy the requirements
     checks_wheel: bool = unkeyed(False)  # they are installed beside a wheel, as its users would get them
     not_before: float = unkeyed(0.0)  # a resolution from before this time is made again
 
@@ -79,6 +84,7 @@ class Requirements(_UvInputs):
 class Resolution:
     pins: dict[str, str]  # by package: `name==version`, or `name @ url`
     resolved_at: float  # seconds since the epoch
+    unmet: str = ""  # the resolver's reason, if a trial has no solution
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,6 +114,8 @@ def _uv_options(inputs: _UvInputs, sandbox: StepSandbox) -> list[str]:
         options.append("--no-index")
     if inputs.refresh:
         options.append("--refresh")
+    if inputs.other_python:
+        options += ["--python-version", inputs.other_python]
     if inputs.index:
         options += ["--index", inputs.index.url]
     return options
@@ -125,17 +133,30 @@ def _check(answer: Answer[Result], inputs: _UvInputs, sandbox: StepSandbox) -> R
     return sandbox.check(answer)
 
 
+def _reason_in(output: str) -> str:
+    """Return uv's explanation of why it found no solution, on one line."""
+    found = re.search(r"Because .*?unsatisfiable\.", " ".join(output.split()))
+    return found[0][:500] if found else "see the log"
+
+
 def _resolve(inputs: Requirements, sandbox: StepSandbox) -> Resolution:
     sandbox.log.status(f"resolving the {inputs.purpose} requirements")
+    options = [*_uv_options(inputs, sandbox), f"--resolution={inputs.strategy}"]
+    if inputs.is_trial:  # which would otherwise build, and so run, old and optional packages
+        options.append("--only-binary=:all:")
     job = ResolveJob(
         python=inputs.image.python,
         requirements=list(inputs.requirements),
         constraints=list(inputs.constraints),
         overrides=list(inputs.overrides),
         platform_options=_platform_options(inputs),
-        uv_options=_uv_options(inputs, sandbox),
+        uv_options=options,
     )
-    pins = _check(sandbox.run("environment.resolve", job, ResolveResult), inputs, sandbox).pins
+    answer = sandbox.run("environment.resolve", job, ResolveResult)
+    output = sandbox.log.tail().rpartition("== resolving ")[2]
+    if inputs.is_trial and answer.exit.code and not (inputs.offline or tells_of_no_network(output)):
+        return Resolution({}, time.time(), unmet=_reason_in(output))
+    pins = _check(answer, inputs, sandbox).pins
     return Resolution({requirement_name(pin): pin for pin in pins}, time.time())
 
 

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import installer
 
+from wheelyard.audit.checks.system import MANYLINUX_LIBRARIES
 from wheelyard.audit.model import Finding
 from wheelyard.audit.waiving import apply_waivers
 from wheelyard.base.errors import BrokenClaim, UnusableEnvironment, WheelyardError
+from wheelyard.base.text import abridged
 from wheelyard.config.waivers import Waiver
 from wheelyard.engines.diagnosis import TEST_SETTINGS
 from wheelyard.engines.protocol import Image
@@ -19,7 +23,7 @@ from wheelyard.results.evidence import ImportFacts
 from wheelyard.run.steps import code
 from wheelyard.run.steps.files import File
 from wheelyard.run.steps.sandbox import StepSandbox
-from wheelyard.run.steps.step import SandboxInputs, Step
+from wheelyard.run.steps.step import Result, SandboxInputs, Step
 
 _REMEDY = (
     "Pack what is missing, or declare it in the project's `dependencies` or in `external`. "
@@ -32,7 +36,11 @@ class ImportInputs(SandboxInputs):
     wheel: File
     distribution: str
     packages: tuple[str, ...]
+    tested_modules: tuple[str, ...]
+    extra_requirements: tuple[str, ...]
     external_packages: tuple[str, ...]
+    linked_releases: tuple[str, ...]  # pins of those, as the build had them
+    lowest: tuple[str, ...] = ()  # pins of the direct requirements, if `environment` has their lower bounds
     sanitizers: tuple[str, ...]
     is_gpu_variant: bool
     driver_folders: tuple[str, ...]  # where the tests' settings may have a GPU driver
@@ -63,23 +71,8 @@ def put_wheel(wheel: File, sandbox: StepSandbox) -> str:
     return sandbox.put(f"given/{wheel.name}", wheel)
 
 
-def _findings(attempt: Attempt) -> Iterator[Finding]:
-    if attempt.error:
-        rule = "missing-library" if "cannot open shared object" in attempt.error else "stands-alone"
-        what = (
-            "it does not load" if attempt.kind == "library" else f"the {attempt.kind} {attempt.subject} fails"
-        )
-        yield Finding(
-            rule, attempt.path, f"with only the wheel's requirements, {what}: {attempt.error[:1000]}", _REMEDY
-        )
-    for name in attempt.borrowed:
-        message = f"it loads {name} from beside the test image's Python, where users will not have it"
-        yield Finding("missing-library", attempt.path, message, "Link it, so that the repair bundles it.")
-
-
-def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
-    sandbox.log.status("importing the wheel")
-    job = ImportJob(
+def import_job(inputs: ImportInputs, sandbox: StepSandbox) -> ImportJob:
+    return ImportJob(
         wheel=put_wheel(inputs.wheel, sandbox),
         distribution=inputs.distribution,
         packages=list(inputs.packages),
@@ -89,15 +82,78 @@ def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
         oldest_cuda_driver=_oldest_cuda_driver(inputs.image),
         driver_folders=list(inputs.driver_folders),
         driver_stub=driver_stub(inputs.image),
+        tested_modules=list(inputs.tested_modules),
+        extra_requirements=list(inputs.extra_requirements),
     )
+
+
+def run_program(
+    program: str, job: Any, result_type: type[Result], claim: str, sandbox: StepSandbox
+) -> Result:
+    """Run a program that tries the wheel. If the program itself fails, that counts against `claim`."""
     try:
-        attempts = sandbox.check(
-            sandbox.run("imports.run", job, ImportResult), TEST_SETTINGS, downloads=False
-        ).attempts
+        return sandbox.check(sandbox.run(program, job, result_type), TEST_SETTINGS, downloads=False)
     except UnusableEnvironment:
         raise
     except WheelyardError as error:
-        raise BrokenClaim("stands-alone", error.cause, error.remedy) from error
+        raise BrokenClaim(claim, error.cause, error.remedy) from error
+
+
+def _remedy(inputs: ImportInputs, attempt: Attempt) -> str:
+    if attempt.needs_order:
+        return "Break the cycle between the modules, so that each can be imported first."
+    if inputs.lowest:
+        return "Raise the lower bound to the first release with which the wheel works."
+    if attempt.error.startswith("PermissionError"):
+        return "Write to the user's cache or temporary directory. Most users cannot write to site-packages."
+    if inputs.linked_releases:
+        pins = ", ".join(f'"{pin.partition("+")[0]}"' for pin in inputs.linked_releases)
+        return f"{_REMEDY} To require the releases that it was linked against, set `dependencies = [{pins}]`."
+    return _REMEDY
+
+
+def _is_excused(inputs: ImportInputs, attempt: Attempt) -> bool:
+    # An old release may fail by itself, and an optional extension may be meant for newer releases only.
+    if inputs.lowest:
+        return bool(attempt.dependency) or attempt.is_optional
+    # manylinux lets a wheel expect a desktop's libraries, which the test image does not have.
+    library = re.search(r"(\S+): cannot open shared object", attempt.error)
+    return attempt.is_optional and library is not None and library[1] in MANYLINUX_LIBRARIES
+
+
+def _findings(inputs: ImportInputs, attempt: Attempt) -> Iterator[Finding]:
+    if attempt.error and not _is_excused(inputs, attempt):
+        rule = "missing-library" if "cannot open shared object" in attempt.error else "stands-alone"
+        situation = "with only the wheel's requirements"
+        if inputs.lowest:
+            situation = f"with the lowest releases that the wheel allows ({abridged(inputs.lowest)})"
+        elif attempt.needs_order:
+            situation = "as the first import of a process"
+        what = (
+            "it does not load" if attempt.kind == "library" else f"the {attempt.kind} {attempt.subject} fails"
+        )
+        yield Finding(
+            rule, attempt.path, f"{situation}, {what}: {attempt.error[:1000]}", _remedy(inputs, attempt)
+        )
+    for name in attempt.borrowed:
+        message = f"it loads {name} from beside the test image's Python, where users will not have it"
+        yield Finding("missing-library", attempt.path, message, "Link it, so that the repair bundles it.")
+
+
+def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
+    sandbox.log.status("importing the wheel at its lower bounds" if inputs.lowest else "importing the wheel")
+    result = run_program("imports.run", import_job(inputs, sandbox), ImportResult, "stands-alone", sandbox)
+    attempts = result.attempts
+    findings = [
+        Finding(
+            "stands-alone",
+            path,
+            f"installing the wheel overwrites this file of its requirement {owner}",
+            "Move the file into the wheel's own package, or drop the requirement.",
+        )
+        for path, owner in result.overwritten.items()
+    ]
+    findings += (each for attempt in attempts for each in _findings(inputs, attempt))
     kinds = [attempt.kind for attempt in attempts]
     return ImportFacts(
         modules=kinds.count("module"),
@@ -105,7 +161,8 @@ def _try_wheel(inputs: ImportInputs, sandbox: StepSandbox) -> ImportFacts:
         entry_points=kinds.count("entry point"),
         needs_driver=tuple(dict.fromkeys(attempt.path for attempt in attempts if attempt.needs_driver)),
         needs_gil=tuple(dict.fromkeys(attempt.needs_gil for attempt in attempts if attempt.needs_gil)),
-        checked=apply_waivers((each for attempt in attempts for each in _findings(attempt)), inputs.waivers),
+        broken_requirements=tuple(dict.fromkeys(each.dependency for each in attempts if each.dependency)),
+        checked=apply_waivers(findings, inputs.waivers),
     )
 
 

@@ -36,6 +36,12 @@ def unkeyed(default: Any = dataclasses.MISSING) -> Any:
     return dataclasses.field(default=default, compare=False)
 
 
+def extended(inputs: Any, kind: type[Inputs], **more: Any) -> Inputs:
+    """Return a step's inputs as those of a step that needs them and some more."""
+    fields = {field.name: getattr(inputs, field.name) for field in dataclasses.fields(inputs)}
+    return kind(**{**fields, **more})
+
+
 class FetchInputs(Protocol):
     """The inputs of a step that fetches something for another."""
 

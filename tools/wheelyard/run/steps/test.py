@@ -60,6 +60,10 @@ class TestCommand:
     args: tuple[str, ...]
     wheel_modules: tuple[str, ...]
 
+    @property
+    def argv(self) -> list[str]:
+        return ["sh", "-ec", self.script, "sh", *self.args]
+
 
 @dataclass(frozen=True)
 class DeviceNeeds:
@@ -217,13 +221,19 @@ def _device_findings(inputs: TestInputs, *, tried: bool, opened: bool) -> Checke
 def _prepare_job(
     inputs: TestInputs, usable: Usable, variables: dict[str, str], sandbox: StepSandbox
 ) -> TestJob:
-    command, needs = inputs.command, inputs.device
-    if command:
-        argv = ["sh", "-ec", command.script, "sh", *command.args]
+    if inputs.command:
+        argv = inputs.command.argv
         variables = {**variables, OPENED_VARIABLE: f"{sandbox.folder}/{test_job.OPENED_FILE}"}
     else:
         assert inputs.suite
         argv = _put_runner(inputs.suite, inputs, usable, sandbox)
+    return make_test_job(inputs, argv, variables, usable, sandbox)
+
+
+def make_test_job(
+    inputs: TestInputs, argv: list[str], variables: Mapping[str, str], usable: Usable, sandbox: StepSandbox
+) -> TestJob:
+    command, needs = inputs.command, inputs.device
     needs_stub = needs and needs.links_driver and not usable.devices
     return TestJob(
         wheel=put_wheel(inputs.wheel, sandbox),

@@ -1,0 +1,81 @@
+"""The import check installs the wheel read-only, and imports each module as a process's first."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wheelyard.config.interpreters import Interpreter
+from wheelyard.inside.test_runner.sample import in_rounds
+from wheelyard.project import suite_imports
+from wheelyard.run.checks.floor import closest_glibc
+from wheelyard.run.checks.oldest_python import oldest_admitted
+
+
+def test_a_module_that_imports_only_after_another_fails(demo):
+    demo.write("pebble/grid.py", "from . import shapes\ndef area(): return 4\n")
+    demo.write("pebble/shapes.py", "from .grid import area\n")
+    demo.write(
+        "tests/test_grid.py", "from pebble import shapes\ndef test_area(): assert shapes.area() == 4\n"
+    )
+    assert demo.run().target["outcome"] == "proven"
+    demo.edit("tests/test_grid.py", "\ndef", "\nimport pebble.grid\ndef")
+    assert "as the first import of a process, the module pebble.grid" in demo.run(expect=1).claim(
+        "stands-alone"
+    )
+
+
+def test_a_tested_module_may_need_what_only_the_tests_have(demo):
+    demo.write("pebble/plugin.py", "import pytest\n").edit(
+        "tests/test_type.py", "import pebble", "import pebble.plugin"
+    )
+    assert demo.run().claims["stands-alone"] == "held"
+
+
+@pytest.mark.parametrize("name", ["state.txt", "_c.py"])
+def test_a_package_cannot_write_to_its_own_directory(demo, name):
+    write = f"open(__file__.replace('__init__.py', {name!r}), 'a').close()\n"
+    ran = demo.edit("pebble/__init__.py", "from", write + "from").run(expect=1)
+    assert "PermissionError" in ran.claim("stands-alone") and "cannot write to site-packages" in ran.output
+
+
+def test_a_missing_lower_bound_is_only_noted(demo):
+    ran = demo.edit("pyproject.toml", "[project]", '[project]\ndependencies = ["six"]').run()
+    assert (ran.target["outcome"], "states no lower bound for six" in ran.output) == ("proven", True)
+
+
+def test_the_modules_that_tests_import_are_found_in_any_spelling():
+    source = "import os, a.b as c\r\n  from a import (d,  # e\n f as g)\nfrom a.h import i\n"
+    source += "import a._j, a.tests.k\n"
+    members = [f"a/{name}.py" for name in ("__init__", "b", "d", "e", "g", "h/__init__", "_j", "tests/k")]
+    assert suite_imports.tested_modules([source], [*members, "a/f.abi3.so"]) == ["a.b", "a.d", "a.f", "a.h"]
+
+
+@pytest.mark.parametrize(
+    ("tags", "requires", "minor"),
+    [
+        (["cp312-cp312-linux_x86_64"], ">=3.8", 12),
+        (["cp39-abi3-linux_x86_64"], None, 9),
+        (["cp39-abi3-linux_x86_64"], ">=3.10.2", 10),
+        (["py2-none-any", "py3-none-any"], ">=2.7,!=3.0.*,!=3.1.*", 2),
+        (["py3-none-any"], None, None),
+    ],
+)
+def test_the_oldest_python_is_admitted_by_both_the_tags_and_the_metadata(tags, requires, minor):
+    assert oldest_admitted(tags, requires) == (minor and Interpreter(3, minor))
+
+
+@given(st.sets(st.integers(5, 45)), st.integers(5, 45))
+def test_the_closest_glibc_is_never_older_than_the_tags(available, tagged):
+    newer = [minor for minor in available if minor >= tagged]
+    found = closest_glibc((2, tagged), [f"2.{minor}" for minor in available])
+    assert found == (f"2.{min(newer)}" if newer else None)
+
+
+@given(st.lists(st.integers(1, 40), max_size=8), st.integers(1, 6))
+def test_a_sample_starts_with_every_file_and_repeats_no_test(sizes, tests_per_file):
+    rounds = in_rounds(
+        [[(file, test) for test in range(size)] for file, size in enumerate(sizes)], tests_per_file
+    )
+    chosen = [test for tests in rounds for test in tests]
+    assert [file for file, _ in rounds[0]] == list(range(len(sizes)))
+    assert len(chosen) == len(set(chosen)) == sum(min(size, tests_per_file) for size in sizes)
