@@ -143,3 +143,13 @@ def test_check_reads_the_wheels_that_it_cannot_run_and_says_so(compilers, tmp_pa
     assert statuses() == [["built", "not-shown", "held", "not-shown"]]
     assert main(["check", str(stray), str(cut), "--out", str(out)]) == 1
     assert statuses() == [["failed", "not-shown", "failed", "not-shown"], ["failed", *["not-shown"] * 3]]
+
+
+def test_check_keeps_the_report_of_the_run_that_built_the_wheel(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    out = tmp_path / "wheelyard-out"
+    out.mkdir()
+    (out / "report.json").write_text("the run's")
+    wheel = str(make_wheel(out, {}, "py3-none-musllinux_1_2_x86_64"))
+    assert (main(["check", wheel]), main(["check", wheel, "--out", str(out)])) == (0, 2)
+    assert ((out / "report.json").read_text(), (out / "check/report.json").is_file()) == ("the run's", True)

@@ -170,6 +170,7 @@ def test_an_exact_cuda_release_gets_a_host_compiler_that_it_accepts(subject):
     assert re.search(r"NVIDIA 12\.4.*GNU 13\.", ran.log("wheel"))
 
 
+@pytest.mark.slow
 def test_a_free_threaded_wheel_is_proven_and_an_extension_that_needs_the_gil_is_named(pebble):
     project = pebble().settings('python = ["3.14t"]\n')
     ran = project.run()

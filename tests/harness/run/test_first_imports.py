@@ -5,6 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wheelyard.config.interpreters import Interpreter
+from wheelyard.inside.step_programs.floor import modules_for_baseline
+from wheelyard.inside.step_programs.import_rounds import Planned
 from wheelyard.inside.test_runner.sample import in_rounds
 from wheelyard.project import suite_imports
 from wheelyard.run.checks.floor import closest_glibc
@@ -79,3 +81,10 @@ def test_a_sample_starts_with_every_file_and_repeats_no_test(sizes, tests_per_fi
     chosen = [test for tests in rounds for test in tests]
     assert [file for file, _ in rounds[0]] == list(range(len(sizes)))
     assert len(chosen) == len(set(chosen)) == sum(min(size, tests_per_file) for size in sizes)
+
+
+def test_only_modules_that_users_import_directly_are_emulated():
+    extensions = ["fast", "fast_avx2", "simdkit.io._c", "simdkit.sse4.sum", "simdkit.tests.c"]
+    plan = [Planned("module", "simdkit", "", is_package=True)]
+    plan += (Planned("module", name, "", "." not in name, extension_file=name) for name in extensions)
+    assert [each.subject for each in modules_for_baseline(plan)] == ["simdkit", "fast", "simdkit.io"]

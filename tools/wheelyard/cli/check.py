@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import typing
+from collections.abc import Sequence
 from pathlib import Path
 
 from wheelyard.base.errors import UsageError
@@ -59,10 +60,16 @@ def _print_result(result: RunResult, out: Path) -> None:
     print(f"Report: {short_path(out / 'report.html')}")
 
 
+def _holds_any(folder: Path, wheels: Sequence[Path]) -> bool:
+    return any(path.resolve().is_relative_to(folder) for path in wheels)
+
+
 def execute(arguments: argparse.Namespace) -> int:
     wheels, waivers = audit.wheels_and_waivers(arguments)
     out = Path(arguments.out or common.DEFAULT_OUT).resolve()
-    if out.is_file() or any(path.resolve().is_relative_to(out) for path in wheels):
+    if not arguments.out and _holds_any(out, wheels):  # the report of the run that built them must stay
+        out /= "check"
+    if out.is_file() or _holds_any(out, wheels):
         raise UsageError(f"{out} cannot be the output folder", "Name a folder of its own with --out.")
     given = {
         "--engine": (("engine",), arguments.engine),

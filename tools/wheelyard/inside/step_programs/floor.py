@@ -28,10 +28,8 @@ _GLIBC_FILE = re.compile(r"(ld-linux[\w-]+|lib(c|m|dl|rt|pthread|util|mvec|resol
 # Every Python has loaded these, so an extension may use their functions without naming them.
 _LOADED_BY_PYTHON = "libpthread.so.0:libdl.so.2:libutil.so.1:librt.so.1:libm.so.6"
 _UNDEFINED = re.compile(r"^undefined symbol: (\w+)\t\((.+)\)$", re.MULTILINE)
-# Users import these only through code that has checked the processor, or not at all.
-_NOT_IMPORTED_DIRECTLY = re.compile(
-    r"(^|\.)_|avx|sse\d|fma|simd|sve|neon|haswell|skylake|test", re.IGNORECASE
-)
+_FOR_NEWER_PROCESSORS = re.compile(r"avx|sse\d|fma|simd|sve|neon|haswell|skylake", re.IGNORECASE)
+_NOT_PUBLIC = re.compile(r"\._|\.[\w.]*test")
 _V1 = "fpu tsc cx8 cmov mmx fxsr sse sse2 syscall nx lm"
 _V2 = f"{_V1} pni ssse3 cx16 sse4_1 sse4_2 popcnt lahf_lm"
 _FLAGS_OF_MODELS = {
@@ -109,22 +107,28 @@ def _emulate_python(work: Path, model: str) -> None:
     replace_python(work / "env", script, python)
 
 
-def _modules_for_baseline(plan: Sequence[Planned]) -> Iterator[Planned]:
+def modules_for_baseline(plan: Sequence[Planned]) -> Iterator[Planned]:
     """Yield the packages, and the public modules and subpackages through which users reach native code."""
-    yield from (each for each in plan if each.is_package)
-    seen = {each.subject for each in plan if each.is_package}
+    packages = [each for each in plan if each.is_package and not each.extension_file]
+    yield from packages
+    seen = {each.subject for each in packages}
     for each in plan:
         parts = each.subject.split(".") if each.extension_file else []
-        for name in (".".join(parts[:end]) for end in range(1, len(parts) + 1)):
-            if name not in seen and not _NOT_IMPORTED_DIRECTLY.search(name.partition(".")[2]):
-                seen.add(name)
-                yield Planned("module", name, each.path)
+        for end, part in enumerate(parts, 1):
+            name = ".".join(parts[:end])
+            if name in seen:
+                continue
+            # Users import such a module only through code that has checked the processor.
+            if _FOR_NEWER_PROCESSORS.search(part) or _NOT_PUBLIC.search(name):
+                break
+            seen.add(name)
+            yield Planned("module", name, each.path)
 
 
 def _import_on_baseline(work: Path, job: ImportJob, wheel: imports.Installed, model: str) -> list[Attempt]:
     phase(work, f"importing the wheel on an emulated {model}")
     imports.offer_driver_stub(work, job)
-    plan = list(_modules_for_baseline(wheel.plan))
+    plan = list(modules_for_baseline(wheel.plan))
     native = imports.importer_for(work, job)
     _emulate_python(work, model)
     outcomes = native.run_once(dict(enumerate(plan)))
