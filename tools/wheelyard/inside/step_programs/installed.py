@@ -16,7 +16,7 @@ from typing import Any, BinaryIO
 from .common import ON_EVERY_SYSTEM, ask, list_needs, phase, prepend
 from .emulation import current_emulation
 
-_NAMESPACE = re.compile(rb"extend_path|declare_namespace|\A(\s|#.*\n?)*\Z")
+_NAMESPACE = re.compile(rb"extend_path|declare_namespace|\A(\s|#.*(\n|\Z))*\Z")
 _RUNTIMES = {"address": "libasan.so", "thread": "libtsan.so"}
 
 
