@@ -8,11 +8,13 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from wheelyard.base.text import abridged
 from wheelyard.config.waivers import claim_of
 from wheelyard.results.claims import CLAIM_RULES, MISSING_CHECKS, ClaimRule, Judgement
 from wheelyard.results.evidence import Claim, Evidence
-from wheelyard.results.report import Outcome
+from wheelyard.results.report import Outcome, TargetResult
 
 # The outcomes of a target in which nothing failed, from the weakest to the strongest.
 _STRENGTH: tuple[Outcome, ...] = ("draft", "built", "partial", "not-device-tested", "proven")
@@ -99,3 +101,14 @@ def decide(evidence: Evidence) -> Verdict:
     outcome, detail = _outcome(evidence, judgements)
     claims = [Claim(name, judgement.status, judgement.detail) for name, judgement in judgements.items()]
     return Verdict(outcome, detail, claims)
+
+
+def with_verdict(target: TargetResult, evidence: Evidence) -> TargetResult:
+    verdict = decide(evidence)
+    return replace(
+        target,
+        outcome=verdict.outcome,
+        detail=verdict.detail,
+        claims=verdict.claims,
+        evidence=evidence.observed,
+    )

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from wheelyard.results.evidence import CheckFacts, Evidence, Observed
 from wheelyard.results.report import TargetResult
 from wheelyard.results.suite import SuiteResult
-from wheelyard.results.verdict import decide
+from wheelyard.results.verdict import with_verdict
 from wheelyard.run.checks import imports, tests
 from wheelyard.run.graph import Graph
 
@@ -36,17 +36,6 @@ def observed_in(graph: Graph, before: Observed) -> Observed:
             dict.fromkeys((*before.from_shared_store, *graph.executor.from_shared_store))
         ),
         on_host_engine=tuple(sorted({*before.on_host_engine, *on_host})),
-    )
-
-
-def with_verdict(target: TargetResult, evidence: Evidence) -> TargetResult:
-    verdict = decide(evidence)
-    return replace(
-        target,
-        outcome=verdict.outcome,
-        detail=verdict.detail,
-        claims=verdict.claims,
-        evidence=evidence.observed,
     )
 
 

@@ -18,8 +18,9 @@ from wheelyard.project.paths import under
 from wheelyard.report.causes import find_cause
 from wheelyard.results.evidence import BuildFacts, Evidence, Observed
 from wheelyard.results.report import BUILD_FIELDS, Artifact, TargetResult
+from wheelyard.results.verdict import with_verdict
 from wheelyard.run.builds import AUDITED, REPAIRED, SDIST_BUILT, WHEEL_BUILT
-from wheelyard.run.conclusion import conclude, with_verdict
+from wheelyard.run.conclusion import conclude
 from wheelyard.run.recorder import Failure
 from wheelyard.run.steps.draft import Draft
 from wheelyard.run.steps.files import File

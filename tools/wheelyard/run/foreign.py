@@ -38,7 +38,7 @@ from wheelyard.report.folder import claim_output_folder
 from wheelyard.report.write import write_outputs
 from wheelyard.results.evidence import Evidence, Observed
 from wheelyard.results.report import EarlierRun, Report, TargetResult
-from wheelyard.run.conclusion import with_verdict
+from wheelyard.results.verdict import with_verdict
 from wheelyard.run.job import RunResult, exit_code_of, run_one_target
 from wheelyard.run.recorder import Failure, Observer
 from wheelyard.run.services import Request

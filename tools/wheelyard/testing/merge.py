@@ -22,7 +22,7 @@ from wheelyard.results.folders import Part, Recorded, mismatches, read_parts, re
 from wheelyard.results.records import read_recording
 from wheelyard.results.report import BUILD_FIELDS, FILE_NAME, Report, StepResult, TargetResult
 from wheelyard.results.suite import UNTARGETED_FOLDER, SuiteResult, join_recordings, results_folder
-from wheelyard.results.verdict import decide
+from wheelyard.results.verdict import decide, with_verdict
 
 _DEEPEST = 3  # levels below a folder that is given
 
@@ -215,15 +215,8 @@ def _join_target(
     tests_were_planned = any(step.name == "test" for part in parts for step in part.target.steps)
     if is_expected and not (suite or tests_were_planned or evidence.obstacles):
         faults.append("it was built, but every shard of its tests is missing")
-    verdict = decide(dataclasses.replace(evidence, faults=tuple(faults)))
-    return replace(
-        target,
-        outcome=verdict.outcome,
-        detail=verdict.detail,
-        claims=verdict.claims,
-        evidence=evidence.observed,
-        steps=_join_steps(parts, suite, out),
-    )
+    target.steps = _join_steps(parts, suite, out)
+    return with_verdict(target, dataclasses.replace(evidence, faults=tuple(faults)))
 
 
 def _existing_file(folder: Path, relative: str) -> Path | None:
